@@ -1,0 +1,62 @@
+VERSION := 0.1.0
+
+BUILD ?= build
+CLANG ?= clang
+BPFTOOL ?= $(firstword $(wildcard /usr/lib/linux-tools/*/bpftool /usr/sbin/bpftool) bpftool)
+PKG_CONFIG ?= pkg-config
+
+CFLAGS ?= -O2 -g
+LIBRARIES := libbpf yaml-0.1 libevent_core libevent_extra libcares jansson libmnl libseccomp libidn2
+
+WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wno-format-nonliteral -Wstrict-prototypes
+HARDENING := -fPIE -fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2
+SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+HOST_FLAGS = -std=gnu11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Iuser -Ibpf -isystem $(BUILD)/gen \
+	$(WARNINGS) $(CPPFLAGS)
+BPF_FLAGS = -std=gnu11 -target bpf -mcpu=v3 -O2 -g -Wall -Wextra -Werror -Ibpf \
+	-idirafter /usr/include/$(shell $(CC) -print-multiarch)
+LIBS = -Wl,--as-needed $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -lresolv -pthread $(LDLIBS)
+
+SOURCES := $(wildcard user/*/*.c)
+BPF_SOURCES := $(wildcard bpf/*.bpf.c)
+SKELETON := $(BUILD)/gen/postern.skel.h
+
+.DELETE_ON_ERROR:
+.SECONDARY:
+.PHONY: all clean
+
+all: $(BUILD)/postern
+
+$(BUILD)/bpf/%.o: bpf/%.c
+	@mkdir -p $(@D)
+	$(CLANG) $(BPF_FLAGS) -MMD -MP -c $< -o $@
+
+$(BUILD)/bpf/postern.o: $(BPF_SOURCES:%.c=$(BUILD)/%.o)
+	$(BPFTOOL) gen object $@ $^
+
+$(SKELETON): $(BUILD)/bpf/postern.o
+	@mkdir -p $(@D)
+	$(BPFTOOL) gen skeleton $< name postern > $@
+
+$(foreach tree,obj asan,$(patsubst %.c,$(BUILD)/$(tree)/%.o,$(wildcard user/kernel/*.c))): $(SKELETON)
+
+$(BUILD)/obj/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(HOST_FLAGS) $(HARDENING) $(CFLAGS) -MMD -MP -c $< -o $@
+
+$(BUILD)/postern: $(SOURCES:%.c=$(BUILD)/obj/%.o)
+	$(CC) $(CFLAGS) -pie -Wl,-z,relro,-z,now $(LDFLAGS) $^ $(LIBS) -o $@
+
+# The same sources under ASan and UBSan, for the tests.
+$(BUILD)/asan/%.o: %.c
+	@mkdir -p $(@D)
+	$(CC) $(HOST_FLAGS) -Itests $(SANITIZERS) -MMD -MP -c $< -o $@
+
+$(BUILD)/asan/postern: $(SOURCES:%.c=$(BUILD)/asan/%.o)
+	$(CC) $(SANITIZERS) $^ $(LIBS) -o $@
+
+clean:
+	rm -rf $(BUILD)
+
+-include tests/tests.mk
+-include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

@@ -1,0 +1,100 @@
+/* Addresses: their families, the one form in which they are judged, and the private guard. For the
+ * kernel and the host. */
+#pragma once
+
+#include "portable.h"
+#include "postern.h"
+
+#define IPV4(a, b, c, d) ((__u32)(a) << 24 | (b) << 16 | (c) << 8 | (d))
+
+INLINE struct address address_from_ipv4(__be32 ipv4)
+{
+	return (struct address){ .words = { 0, 0, BE32(0xffff), ipv4 } };
+}
+
+INLINE bool address_is_ipv4(const struct address *address)
+{
+	return !address->halves[0] && address->words[2] == BE32(0xffff);
+}
+
+INLINE bool address_equal(const struct address *one, const struct address *other)
+{
+	return !((one->halves[0] ^ other->halves[0]) | (one->halves[1] ^ other->halves[1]));
+}
+
+INLINE bool address_is_unspecified(const struct address *address)
+{
+	return address_is_ipv4(address) ? !address->words[3]
+	                                : !(address->halves[0] | address->halves[1]);
+}
+
+INLINE bool address_is_loopback(const struct address *address)
+{
+	if (address_is_ipv4(address))
+		return address->bytes[12] == 127;
+	return !address->halves[0] && !address->words[2] && address->words[3] == BE32(1);
+}
+
+/* NAT64 and 6to4 addresses are judged by the IPv4 address inside. */
+INLINE struct address address_canonical(const struct address *address)
+{
+	__u32 head = BE32(address->words[0]);
+
+	if (head == 0x0064ff9b && !address->words[1] && !address->words[2])
+		return address_from_ipv4(address->words[3]);
+	if (head >> 16 == 0x2002)
+		return address_from_ipv4(BE32(head << 16 | BE32(address->words[1]) >> 16));
+	return *address;
+}
+
+/* The rest take canonical addresses. */
+
+INLINE bool address_is_metadata(const struct address *address)
+{
+	__u32 last = BE32(address->words[3]);
+
+	if (address_is_ipv4(address))
+		return last == IPV4(169, 254, 169, 254) || last == IPV4(169, 254, 170, 2) ||
+		       last == IPV4(168, 63, 129, 16) || last == IPV4(100, 100, 100, 200);
+	return address->words[0] == BE32(0xfd000ec2) && !address->words[1] && !address->words[2] &&
+	       last == 0x254;
+}
+
+#define WITHIN(word, base, length) (((word) ^ (base)) >> (32 - (length)) ? 0 : (length))
+
+INLINE __u32 guard_length_ipv4(__u32 ip)
+{
+	return WITHIN(ip, IPV4(0, 0, 0, 0), 8) | WITHIN(ip, IPV4(10, 0, 0, 0), 8) |
+	       WITHIN(ip, IPV4(100, 64, 0, 0), 10) | WITHIN(ip, IPV4(127, 0, 0, 0), 8) |
+	       WITHIN(ip, IPV4(169, 254, 0, 0), 16) | WITHIN(ip, IPV4(172, 16, 0, 0), 12) |
+	       WITHIN(ip, IPV4(192, 0, 0, 0), 24) | WITHIN(ip, IPV4(192, 168, 0, 0), 16) |
+	       WITHIN(ip, IPV4(198, 18, 0, 0), 15) | WITHIN(ip, IPV4(224, 0, 0, 0), 3);
+}
+
+INLINE __u32 guard_length_ipv6(const struct address *address)
+{
+	__u32 head = BE32(address->words[0]);
+
+	if (address_is_unspecified(address) || address_is_loopback(address))
+		return ADDRESS_BITS;
+	/* 64:ff9b:1::/48 is a site's own NAT64, with the IPv4 address at an unknown place. */
+	if (head == 0x0064ff9b && BE32(address->words[1]) >> 16 == 1)
+		return 48;
+	return WITHIN(head, 0xfc000000, 7) | WITHIN(head, 0xfe800000, 10) |
+	       WITHIN(head, 0xfec00000, 10) | WITHIN(head, 0xff000000, 8) |
+	       WITHIN(head, 0x20010000, 32); /* Teredo */
+}
+
+/* The length of the guarded range that holds the address, or zero if it is public. A rule that
+ * covers the address lies wholly inside that range exactly when it is at least as long. */
+INLINE __u32 guard_length(const struct address *address)
+{
+	if (address_is_metadata(address))
+		return ADDRESS_BITS;
+	if (!address_is_ipv4(address))
+		return guard_length_ipv6(address);
+
+	__u32 length = guard_length_ipv4(BE32(address->words[3]));
+
+	return length ? IPV4_PREFIX + length : 0;
+}

@@ -1,0 +1,36 @@
+/* The little that differs when a header is compiled for the kernel or for the host. */
+#pragma once
+
+#include <linux/types.h>
+#include <stddef.h>
+
+#define INLINE static inline __attribute__((always_inline))
+
+#if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
+#define BE16(value) __builtin_bswap16(value)
+#define BE32(value) __builtin_bswap32(value)
+#else
+#define BE16(value) ((__u16)(value))
+#define BE32(value) ((__u32)(value))
+#endif
+
+/* repeat() calls `step` until it stops, `limit` times at most. The verifier checks the step once,
+ * not once for each turn. */
+enum {
+	REPEAT_AGAIN,
+	REPEAT_STOP,
+};
+
+#ifdef __bpf__
+#include <linux/bpf.h>
+
+#include <bpf/bpf_helpers.h>
+
+#define repeat(limit, step, context) bpf_loop(limit, step, context, 0)
+#else
+INLINE void repeat(__u32 limit, long (*step)(__u32 turn, void *context), void *context)
+{
+	for (__u32 turn = 0; turn < limit && step(turn, context) == REPEAT_AGAIN; turn++)
+		;
+}
+#endif

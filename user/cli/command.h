@@ -1,0 +1,23 @@
+/* The commands. Each has a file, and one table in main.c drives dispatch and help. */
+#pragma once
+
+enum exit_status {
+	EXIT_DONE = 0,
+	EXIT_FAILED = 1,
+	EXIT_USAGE = 2, /* or a bad policy */
+};
+
+struct command {
+	const char *name;
+	const char *summary;               /* one line, for the list of commands */
+	const char *help;                  /* all that --help prints */
+	int (*run)(int argc, char **argv); /* argv[0] is the command's name */
+};
+
+extern const struct command command_check, command_daemon, command_doctor, command_explain,
+	command_run;
+
+/* Both return the exit status. The second says what was wrong and points to --help. */
+int command_help(const struct command *command);
+__attribute__((format(printf, 2, 3))) int command_misused(const struct command *command,
+                                                          const char *format, ...);

@@ -1,0 +1,45 @@
+/* A policy: rules and settings, loaded from files and flags. This module depends on no other part
+ * of Postern but util/, and keeps no global state, so any thread may load and compile. */
+#pragma once
+
+#include "postern.h"
+#include "util/error.h"
+
+struct rule {
+	char *text;   /* the entry in its one canonical spelling */
+	char *origin; /* "FILE:LINE:COLUMN", or the flag that gave it */
+	__u64 until;  /* FOREVER, unless it is a grant */
+	bool deny, quiet, private;
+};
+
+struct upstream {
+	struct address address;
+	__u16 port;
+};
+
+struct policy {
+	struct rule *rules;
+	size_t rule_count;
+	bool audit, no_inbound;
+	__u64 max_sent; /* FOREVER if there is no budget */
+	struct upstream *upstreams;
+	size_t upstream_count;
+	char **files; /* every file that was read: absolute, with symbolic links left as they are */
+	size_t file_count;
+};
+
+/* Loads a source, which is what the POLICY flags say, in the form that the API takes:
+ *
+ *   { "files": [PATH], "documents": [{ "name": NAME, "text": TEXT }],
+ *     "use": [PRESET or PATH], "allow": [ENTRY], "deny": [ENTRY], "audit": BOOLEAN }
+ *
+ * Every key is optional. A document is a policy that was read already, from a pipe say. Any fault
+ * in the source or its files returns -EINVAL. */
+int policy_load(const json_t *source, struct policy **policy, struct error *error);
+void policy_free(struct policy *policy);
+void policy_release(struct policy **policy); /* for AUTO() */
+
+/* The expanded policy, which loads again without reading any file. Equal policies give equal
+ * JSON. */
+json_t *policy_to_json(const struct policy *policy);
+int policy_from_json(const json_t *json, struct policy **policy, struct error *error);

@@ -1,0 +1,52 @@
+/* A policy compiled for decisions: prefixes for the kernel, and an index of its names. */
+#pragma once
+
+#include "policy/class.h"
+#include "policy/policy.h"
+
+struct ruleset;
+
+struct ruleset_prefix {
+	struct address address;
+	struct prefix value;
+	const struct class *class; /* shared by all the prefixes that have an equal one */
+};
+
+/* The policy must outlive the ruleset. */
+struct ruleset *ruleset_compile(const struct policy *policy);
+void ruleset_free(struct ruleset *ruleset);
+
+const struct ruleset_prefix *ruleset_prefixes(const struct ruleset *ruleset, size_t *count);
+
+/* What the rules say of a name. In each class, what `deny` covers is not allowed. */
+struct name_classes {
+	struct class *all;     /* from every rule that matches */
+	struct class *private; /* from `deny`, and the rules that open private addresses */
+};
+
+/* Takes a name in lower case with no final dot. The caller frees both classes. */
+struct name_classes ruleset_classify(const struct ruleset *ruleset, const char *name);
+
+/* Visits each allowed name that is no pattern, once. */
+void ruleset_each_exact_name(const struct ruleset *ruleset,
+                             void (*visit)(const char *name, void *context), void *context);
+
+struct destination {
+	const char *name;              /* or NULL */
+	const struct address *address; /* or NULL: the name is taken to resolve to a public one */
+	bool own_address;              /* the address is one of the host's */
+	__u32 service;
+};
+
+struct explanation {
+	struct verdict verdict;
+	const struct rule *rule; /* the one that decided, or NULL if none did */
+};
+
+/* Runs the decision function, as if the name had just been resolved to the address. */
+struct explanation ruleset_explain(const struct ruleset *ruleset,
+                                   const struct destination *destination, __u64 now);
+
+/* May the name be looked up? It may if a live rule allows it on some service. */
+struct explanation ruleset_explain_lookup(const struct ruleset *ruleset, const char *name,
+                                          __u64 now);

@@ -1,0 +1,18 @@
+/* The words for verdicts that events, `explain` and hints share. */
+#pragma once
+
+#include "policy/ruleset.h"
+
+const char *reason_word(enum reason reason);
+const char *check_word(enum check check);
+
+/* "tcp", "udp", "icmp", or the name or number of another IP protocol. */
+struct proto_word {
+	char text[16];
+};
+struct proto_word proto_word(__u32 service);
+
+/* What to add to the policy so that a denied destination is allowed: "allow ENTRY", where ENTRY is
+ * what --allow takes. NULL if no rule would help. The caller frees it. */
+char *hint_for(const struct destination *destination, enum reason reason);
+char *hint_for_lookup(const char *name, enum reason reason);

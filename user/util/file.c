@@ -1,0 +1,91 @@
+#include "util/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "util/alloc.h"
+
+int file_read_fd(int fd, size_t limit, char **content, size_t *size)
+{
+	size_t capacity = 4096, used = 0;
+	AUTO_FREE char *buffer = xalloc(capacity);
+
+	for (;;) {
+		ssize_t got = TEMP_FAILURE_RETRY(read(fd, buffer + used, capacity - used - 1));
+
+		if (got < 0)
+			return -errno;
+		if (!got)
+			break;
+		used += got;
+		if (used > limit)
+			return -EFBIG;
+		if (used == capacity - 1)
+			buffer = xrealloc(buffer, capacity *= 2);
+	}
+	buffer[used] = '\0';
+	*content = TAKE(buffer);
+	if (size)
+		*size = used;
+	return 0;
+}
+
+int file_read(const char *path, size_t limit, char **content, size_t *size)
+{
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+
+	return fd < 0 ? -errno : file_read_fd(fd, limit, content, size);
+}
+
+int file_write_fd(int fd, const void *content, size_t size)
+{
+	for (size_t done = 0; done < size;) {
+		ssize_t put =
+			TEMP_FAILURE_RETRY(write(fd, (const char *)content + done, size - done));
+
+		if (put < 0)
+			return -errno;
+		done += put;
+	}
+	return 0;
+}
+
+int file_write_at(int directory, const char *path, const char *text)
+{
+	AUTO_CLOSE int fd = openat(directory, path, O_WRONLY | O_CLOEXEC);
+
+	return fd < 0 ? -errno : file_write_fd(fd, text, strlen(text));
+}
+
+int file_replace(const char *path, const void *content, size_t size)
+{
+	AUTO_FREE char *draft = xasprintf("%s.new", path);
+	AUTO_CLOSE int fd =
+		open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+	int result = fd < 0 ? -errno : file_write_fd(fd, content, size);
+
+	if (!result && rename(draft, path) < 0)
+		result = -errno;
+	if (result)
+		unlink(draft);
+	return result;
+}
+
+int directory_make(const char *path, mode_t mode)
+{
+	AUTO_FREE char *copy = xstrdup(path);
+
+	if (!mkdir(path, mode) || errno == EEXIST)
+		return 0;
+	if (errno != ENOENT)
+		return -errno;
+	for (char *slash = copy; *slash && (slash = strchr(slash + 1, '/')); *slash = '/') {
+		*slash = '\0';
+		if (mkdir(copy, 0755) < 0 && errno != EEXIST)
+			return -errno;
+	}
+	return mkdir(path, mode) < 0 && errno != EEXIST ? -errno : 0;
+}

@@ -1,0 +1,21 @@
+/* Whole files and directories. */
+#pragma once
+
+#include <stddef.h>
+#include <sys/types.h>
+
+/* Reads to the end and adds a terminator. Past `limit` bytes it returns -EFBIG. `size` may be
+ * NULL. */
+int file_read_fd(int fd, size_t limit, char **content, size_t *size);
+int file_read(const char *path, size_t limit, char **content, size_t *size);
+
+int file_write_fd(int fd, const void *content, size_t size);
+
+/* Writes to a file that exists, as the kernel's control files want. */
+int file_write_at(int directory, const char *path, const char *text);
+
+/* Readers see the old content or the new, even if this process is killed. */
+int file_replace(const char *path, const void *content, size_t size);
+
+/* Makes a directory with `mode`, and its missing parents. */
+int directory_make(const char *path, mode_t mode);

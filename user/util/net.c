@@ -1,0 +1,84 @@
+#include "util/net.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <ifaddrs.h>
+#include <string.h>
+
+#include "util/alloc.h"
+
+bool address_parse(const char *text, struct address *address)
+{
+	*address = address_from_ipv4(0);
+	return inet_pton(AF_INET, text, &address->words[3]) == 1 ||
+	       inet_pton(AF_INET6, text, address->bytes) == 1;
+}
+
+struct address_text address_format(const struct address *address)
+{
+	struct address_text out;
+
+	if (address_is_ipv4(address))
+		inet_ntop(AF_INET, &address->words[3], out.text, sizeof(out.text));
+	else
+		inet_ntop(AF_INET6, address->bytes, out.text, sizeof(out.text));
+	return out;
+}
+
+struct address address_from_bytes(int family, const void *bytes)
+{
+	struct address address = address_from_ipv4(0);
+
+	if (family == AF_INET)
+		memcpy(&address.words[3], bytes, 4);
+	else
+		memcpy(address.bytes, bytes, 16);
+	return address;
+}
+
+socklen_t address_to_socket(const struct address *address, __u16 port, union socket_address *out)
+{
+	if (address_is_ipv4(address)) {
+		out->ipv4 = (struct sockaddr_in){ .sin_family = AF_INET,
+			                          .sin_port = htons(port),
+			                          .sin_addr = { address->words[3] } };
+		return sizeof(out->ipv4);
+	}
+	out->ipv6 = (struct sockaddr_in6){ .sin6_family = AF_INET6, .sin6_port = htons(port) };
+	memcpy(&out->ipv6.sin6_addr, address->bytes, sizeof(address->bytes));
+	return sizeof(out->ipv6);
+}
+
+bool address_from_socket(const struct sockaddr *socket, struct address *address, __u16 *port)
+{
+	const struct sockaddr_in *ipv4 = (const void *)socket;
+	const struct sockaddr_in6 *ipv6 = (const void *)socket;
+
+	if (socket->sa_family == AF_INET)
+		*address = address_from_bytes(AF_INET, &ipv4->sin_addr);
+	else if (socket->sa_family == AF_INET6)
+		*address = address_from_bytes(AF_INET6, &ipv6->sin6_addr);
+	else
+		return false;
+	if (port)
+		*port = ntohs(socket->sa_family == AF_INET ? ipv4->sin_port : ipv6->sin6_port);
+	return true;
+}
+
+int address_list_own(struct address **addresses, size_t *count)
+{
+	struct ifaddrs *list;
+
+	*addresses = NULL;
+	*count = 0;
+	if (getifaddrs(&list) < 0)
+		return -errno;
+	for (const struct ifaddrs *item = list; item; item = item->ifa_next) {
+		struct address address;
+
+		if (item->ifa_addr && address_from_socket(item->ifa_addr, &address, NULL))
+			*APPEND(*addresses, *count) = address;
+	}
+	freeifaddrs(list);
+	return 0;
+}

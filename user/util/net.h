@@ -1,0 +1,35 @@
+/* Addresses as text and as socket addresses. */
+#pragma once
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include "address.h"
+
+struct address_text {
+	char text[INET6_ADDRSTRLEN];
+};
+
+union socket_address {
+	struct sockaddr any;
+	struct sockaddr_in ipv4;
+	struct sockaddr_in6 ipv6;
+};
+
+/* Strict: four decimal parts with no leading zeros, or IPv6. */
+bool address_parse(const char *text, struct address *address);
+
+/* Mapped addresses come out as IPv4. */
+struct address_text address_format(const struct address *address);
+
+/* From the 4 or 16 bytes that AF_INET or AF_INET6 implies. */
+struct address address_from_bytes(int family, const void *bytes);
+
+/* Returns the length of `out`. */
+socklen_t address_to_socket(const struct address *address, __u16 port, union socket_address *out);
+
+/* False unless the family is AF_INET or AF_INET6. `port` may be NULL. */
+bool address_from_socket(const struct sockaddr *socket, struct address *address, __u16 *port);
+
+/* The addresses of this network namespace's interfaces. The caller frees them. */
+int address_list_own(struct address **addresses, size_t *count);

@@ -1,0 +1,15 @@
+/* Where Postern keeps its things. POSTERN_DIR moves them all into one directory. */
+#pragma once
+
+struct paths {
+	const char *state;  /* a directory, which holds the next two and the sandboxes' records */
+	const char *socket; /* the API */
+	const char *lock;   /* held while a daemon is started on demand, and while it exits */
+	const char *pins;   /* a directory in bpffs */
+	const char *logs;   /* a directory, which holds the next two */
+	const char *log;    /* the events */
+	const char *daemon_log; /* standard error of a daemon that was started on demand */
+};
+
+/* All are absolute. */
+const struct paths *paths(void);

@@ -1,0 +1,35 @@
+/* A hash table from byte strings to pointers. It copies keys and never owns values. A zeroed table
+ * is empty. The hash is keyed, since sandboxes choose many of the keys. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct table {
+	struct table_entry **buckets;
+	size_t capacity, count;
+};
+
+struct table_cursor {
+	size_t bucket;
+	struct table_entry *next;
+	const void *key; /* of the current entry */
+};
+
+/* Never zero, and the same for the same bytes within one process only. */
+uint64_t hash_bytes(const void *bytes, size_t size);
+
+void *table_get(const struct table *table, const void *key, size_t size);
+
+/* Both return the value that the key had, or NULL. A value is never NULL. */
+void *table_put(struct table *table, const void *key, size_t size, void *value);
+void *table_remove(struct table *table, const void *key, size_t size);
+
+/* Empties the table, passing each value to `release` unless that is NULL. */
+void table_clear(struct table *table, void (*release)(void *value));
+
+void *table_next(const struct table *table, struct table_cursor *cursor);
+
+/* The body may remove the current entry, and must not add or remove any other. */
+#define table_foreach(table, value)                                                                \
+	for (struct table_cursor cursor = { 0 }; ((value) = table_next(table, &cursor));)

@@ -1,0 +1,95 @@
+#include "util/text.h"
+
+#include <stdint.h>
+#include <string.h>
+
+/* The length of the valid UTF-8 sequence at `text`, or zero. */
+static size_t decode(const unsigned char *text, uint32_t *point)
+{
+	static const uint32_t smallest[] = { 0, 0, 0x80, 0x800, 0x10000 };
+	size_t length = __builtin_clz(~((unsigned)text[0] << 24));
+
+	*point = text[0] & (0x7f >> length);
+	if (length == 0)
+		return 1;
+	if (length == 1 || length > 4)
+		return 0;
+	for (size_t i = 1; i < length; i++) {
+		if ((text[i] & 0xc0) != 0x80)
+			return 0;
+		*point = *point << 6 | (text[i] & 0x3f);
+	}
+	if (*point < smallest[length] || *point > 0x10ffff || (*point & ~0x7ffU) == 0xd800)
+		return 0;
+	return length;
+}
+
+static bool steers_terminal(uint32_t point)
+{
+	return point < 0x20 || (point >= 0x7f && point < 0xa0) ||
+	       (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
+}
+
+static char *escape(const char *text, bool for_terminal)
+{
+	char *copy = xalloc(4 * strlen(text) + 1), *end = copy;
+
+	for (const unsigned char *at = (const unsigned char *)text; *at;) {
+		uint32_t point;
+		size_t length = decode(at, &point);
+
+		if (!length || (for_terminal && steers_terminal(point))) {
+			end += sprintf(end, "\\x%02x", *at++);
+			continue;
+		}
+		end = mempcpy(end, at, length);
+		at += length;
+	}
+	return copy;
+}
+
+char *text_printable(const char *text)
+{
+	return escape(text, true);
+}
+
+json_t *text_json(const char *text)
+{
+	AUTO_FREE char *valid = text ? escape(text, false) : NULL;
+
+	return json_string(valid);
+}
+
+char *text_shell_word(const char *text)
+{
+	static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+				    "0123456789.,:/@_-";
+
+	if (*text && !text[strspn(text, plain)])
+		return xstrdup(text);
+
+	char *word = xalloc(4 * strlen(text) + 3), *end = word;
+
+	*end++ = '\'';
+	for (; *text; text++)
+		end = *text == '\'' ? stpcpy(end, "'\\''") : mempcpy(end, text, 1);
+	*end = '\'';
+	return word;
+}
+
+bool text_starts_with(const char *text, const char *prefix)
+{
+	return !strncmp(text, prefix, strlen(prefix));
+}
+
+bool text_ends_with(const char *text, const char *suffix)
+{
+	size_t length = strlen(text), tail = strlen(suffix);
+
+	return length >= tail && !strcmp(text + length - tail, suffix);
+}
+
+const char *json_text(const json_t *object, const char *key)
+{
+	return json_string_value(json_object_get(object, key));
+}
