@@ -4,7 +4,7 @@
 
 #include "util/alloc.h"
 
-static char *absolute(const char *path)
+char *path_absolute(const char *path)
 {
 	AUTO_FREE char *here = path[0] == '/' ? NULL : getcwd(NULL, 0);
 
@@ -21,7 +21,7 @@ const struct paths *paths(void)
 	const char *moved = getenv("POSTERN_DIR");
 
 	if (moved && *moved) {
-		known.state = known.logs = absolute(moved);
+		known.state = known.logs = path_absolute(moved);
 		known.pins = xasprintf("%s/bpf", known.state);
 	} else {
 		known.state = "/run/postern";

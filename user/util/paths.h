@@ -13,3 +13,6 @@ struct paths {
 
 /* All are absolute. */
 const struct paths *paths(void);
+
+/* The path as seen from the root, with symbolic links left as they are. The caller frees it. */
+char *path_absolute(const char *path);

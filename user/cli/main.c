@@ -1,0 +1,76 @@
+/* Dispatch and help. */
+#include <stdarg.h>
+#include <string.h>
+
+#include "cli/command.h"
+#include "util/error.h"
+
+static const struct command *const commands[] = {
+	NULL,
+};
+
+static void list_commands(FILE *out)
+{
+	fputs("Usage: postern COMMAND [OPTION...]\n\n"
+	      "Denies all of a sandbox's outbound traffic but what a policy allows:\n\n"
+	      "  postern run --allow git.example.com --allow '*.cdn.example.com' -- ./agent\n\n"
+	      "Commands:\n",
+	      out);
+	for (size_t i = 0; commands[i]; i++)
+		fprintf(out, "  %-12s %s\n", commands[i]->name, commands[i]->summary);
+	fputs("\n'postern COMMAND --help' explains one. 'postern --version' prints the version.\n",
+	      out);
+}
+
+int command_help(const struct command *command)
+{
+	fputs(command->help, stdout);
+	return EXIT_DONE;
+}
+
+int command_misused(const struct command *command, const char *format, ...)
+{
+	char problem[1024];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(problem, sizeof(problem), format, arguments);
+	va_end(arguments);
+	complain("%s; see 'postern %s --help'", problem, command->name);
+	return EXIT_USAGE;
+}
+
+static int dispatch(int argc, char **argv)
+{
+	bool help = !strcmp(argv[0], "help");
+
+	if (!strcmp(argv[0], "--version")) {
+		puts("postern " VERSION);
+		return EXIT_DONE;
+	}
+	if (!strcmp(argv[0], "--help") || !strcmp(argv[0], "-h") || (help && argc == 1)) {
+		list_commands(stdout);
+		return EXIT_DONE;
+	}
+	for (size_t i = 0; commands[i]; i++)
+		if (!strcmp(argv[help], commands[i]->name))
+			return help ? command_help(commands[i]) : commands[i]->run(argc, argv);
+	complain("there is no command '%s'; see 'postern --help'", argv[help]);
+	return EXIT_USAGE;
+}
+
+int main(int argc, char **argv)
+{
+	if (argc < 2) {
+		list_commands(stderr);
+		return EXIT_USAGE;
+	}
+
+	int status = dispatch(argc - 1, argv + 1);
+
+	if (fflush(stdout) || ferror(stdout)) {
+		complain("cannot write to standard output: %m");
+		return status ?: EXIT_FAILED;
+	}
+	return status;
+}

@@ -1,0 +1,125 @@
+#include "cli/options.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "util/file.h"
+#include "util/paths.h"
+#include "util/text.h"
+
+#define MAX_OPTIONS 32
+#define MAX_DOCUMENT (16 << 20)
+
+static int append(struct options *options, const char *key, json_t *value)
+{
+	if (!value)
+		return command_misused(options->command, "'%s' is not UTF-8 text", optarg);
+	if (!json_object_get(options->source, key))
+		json_object_set_new(options->source, key, json_array());
+	return json_array_append_new(json_object_get(options->source, key), value);
+}
+
+/* The daemon could not open these, or would get something else by the same name. */
+static bool only_ours(const char *path)
+{
+	struct stat info;
+
+	return text_starts_with(path, "/dev/fd/") || text_starts_with(path, "/proc/self/") ||
+	       !strcmp(path, "/dev/stdin") || !strcmp(path, "-") ||
+	       (!stat(path, &info) && S_ISFIFO(info.st_mode));
+}
+
+static int add_document(struct options *options, const char *path)
+{
+	bool input = !strcmp(path, "-");
+	AUTO_FREE char *text = NULL;
+	size_t size;
+	int result = input ? file_read_fd(STDIN_FILENO, MAX_DOCUMENT, &text, &size)
+	                   : file_read(path, MAX_DOCUMENT, &text, &size);
+
+	if (result) {
+		complain("cannot read the policy %s: %s", path, strerror(-result));
+		return EXIT_USAGE;
+	}
+	if (strlen(text) != size) {
+		complain("%s: the policy holds NUL bytes; save it as UTF-8", path);
+		return EXIT_USAGE;
+	}
+	return append(options, "documents",
+	              json_pack("{s:o, s:o}", "name", text_json(input ? "<stdin>" : path), "text",
+	                        text_json(text)));
+}
+
+static int add_path(struct options *options, const char *key, const char *path)
+{
+	AUTO_FREE char *absolute = path_absolute(path);
+
+	return append(options, key, json_string(absolute));
+}
+
+static int add_policy_flag(struct options *options, int option)
+{
+	if (!options->source)
+		options->source = json_object();
+	switch (option) {
+	case 'p':
+		return only_ours(optarg) ? add_document(options, optarg)
+		                         : add_path(options, "files", optarg);
+	case OPTION_USE:
+		/* A preset's name has neither a slash nor a dot. */
+		return strpbrk(optarg, "/.") ? add_path(options, "use", optarg)
+		                             : append(options, "use", json_string(optarg));
+	case OPTION_AUDIT:
+		return json_object_set_new(options->source, "audit", json_true());
+	default:
+		return append(options, option == OPTION_ALLOW ? "allow" : "deny",
+		              json_string(optarg));
+	}
+}
+
+static int read_option(const struct options *options, int argc, char **argv)
+{
+	struct option all[MAX_OPTIONS] = { { "help", no_argument, NULL, 'h' } };
+	char letters[2 * MAX_OPTIONS + 3] = "";
+	char *end = stpcpy(letters, options->stop_at_operand ? "+:h" : ":h");
+
+	for (size_t i = 0; options->known[i].name && i + 2 < MAX_OPTIONS; i++) {
+		all[i + 1] = options->known[i];
+		if (all[i + 1].val < OPTION_ALLOW)
+			end += sprintf(end, all[i + 1].has_arg ? "%c:" : "%c", all[i + 1].val);
+	}
+	return getopt_long(argc, argv, letters, all, NULL);
+}
+
+int options_next(struct options *options, int argc, char **argv)
+{
+	while (!options->status) {
+		int option = read_option(options, argc, argv);
+
+		if (option == 'h') {
+			options->status = command_help(options->command);
+			return OPTION_EXIT;
+		}
+		if (option == ':')
+			options->status = command_misused(options->command, "%s needs a value",
+			                                  argv[optind - 1]);
+		else if (option == '?' && optopt > 0 && optopt < OPTION_ALLOW)
+			options->status =
+				command_misused(options->command, "there is no option -%c", optopt);
+		else if (option == '?')
+			options->status = command_misused(options->command, "there is no option %s",
+			                                  argv[optind - 1]);
+		else if (option == 'p' || (option >= OPTION_ALLOW && option < OPTION_OWN))
+			options->status = add_policy_flag(options, option);
+		else
+			return option;
+	}
+	return OPTION_EXIT;
+}
+
+void options_release(struct options *options)
+{
+	json_decref(options->source);
+}
