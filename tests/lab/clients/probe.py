@@ -1,0 +1,106 @@
+"""Runs in a sandbox and evaluates what the test sends it, one JSON string of Python a line."""
+
+import ast
+import errno
+import json
+import os
+import socket
+import struct
+import sys
+import traceback
+
+PATIENCE = 10
+MESSAGE = b"probe"
+
+
+def open_socket(address, kind=socket.SOCK_STREAM, protocol=0):
+    sock = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, kind, protocol)
+    # The socket stays blocking, as in most programs, so the kernel keeps the time.
+    for option in socket.SO_SNDTIMEO, socket.SO_RCVTIMEO:
+        sock.setsockopt(socket.SOL_SOCKET, option, struct.pack("ll", PATIENCE, 0))
+    return sock
+
+
+def connect(address, port=7, kind=socket.SOCK_STREAM):
+    sock = open_socket(address, kind)
+    sock.connect((address, port))
+    return sock
+
+
+def echoed(sock):
+    reply = sock.recv(100)
+    return "ok" if reply.endswith(MESSAGE) else repr(reply)
+
+
+def echo(sock):
+    sock.send(MESSAGE)
+    return echoed(sock)
+
+
+def tcp(address, port=7):
+    with connect(address, port) as sock:
+        return echo(sock)
+
+
+def fast_open(address, port=7):
+    with open_socket(address) as sock:
+        sock.sendto(MESSAGE, socket.MSG_FASTOPEN, (address, port))
+        return echoed(sock)
+
+
+def udp(address, port=7):
+    with open_socket(address, socket.SOCK_DGRAM) as sock:
+        sock.sendto(MESSAGE, (address, port))
+        return echoed(sock)
+
+
+def connected_udp(address, port=7):
+    with connect(address, port, socket.SOCK_DGRAM) as sock:
+        return echo(sock)
+
+
+def ping(address):
+    protocol, request = (socket.IPPROTO_ICMPV6, 128) if ":" in address else (socket.IPPROTO_ICMP, 8)
+    with open_socket(address, socket.SOCK_DGRAM, protocol) as sock:
+        sock.sendto(struct.pack("B7x", request) + MESSAGE, (address, 0))
+        return echoed(sock)
+
+
+def resolve(name, family=socket.AF_UNSPEC):
+    return sorted({found[4][0] for found in socket.getaddrinfo(name, None, family)})
+
+
+def attempt(function, *arguments):
+    """The function's value, or the name of its error."""
+    try:
+        return function(*arguments)
+    except socket.gaierror as error:
+        return next(name for name in dir(socket)
+                    if name.startswith("EAI_") and getattr(socket, name) == error.errno)
+    except (BlockingIOError, TimeoutError):
+        return "timeout"
+    except OSError as error:
+        return errno.errorcode[error.errno]
+
+
+def evaluate(source):
+    """Runs statements, and returns the value of the last if it is an expression."""
+    tree = ast.parse(source)
+    last = tree.body.pop().value if isinstance(tree.body[-1], ast.Expr) else ast.Constant(None)
+    exec(compile(tree, "<test>", "exec"), globals())
+    return eval(ast.unparse(last), globals())
+
+
+def main():
+    print("ready", flush=True)
+    for line in sys.stdin:
+        try:
+            reply = json.dumps({"value": attempt(evaluate, json.loads(line))}, default=repr)
+        except Exception:
+            reply = json.dumps({"error": traceback.format_exc()})
+        print(reply, flush=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,201 @@
+"""The fixtures of the lab tests. docs/testing.md describes them."""
+
+import fcntl
+import functools
+import hashlib
+import itertools
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import leaks
+from lab.scripted import ScriptedUpstream
+from lab.system import is_sealed, sh
+from lab.wire import Wire
+from lab.world import CHECKOUT, World, install, install_postern
+
+pytest.register_assert_rewrite("harness")
+from harness import Postern  # noqa: E402
+
+CLIENTS = Path(__file__).with_name("clients")
+CACHE = CHECKOUT / "build/lab"
+serial = itertools.count()
+
+
+def pytest_collection_finish(session):
+    if not is_sealed():
+        pytest.exit("these tests run only in the lab: use `make test-lab`", returncode=2)
+
+
+def pytest_unconfigure(config):
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter and reporter.stats and not hasattr(config, "workerinput"):
+        passed, failed, errors = ({report.nodeid for report in reporter.stats.get(outcome, [])}
+                                  for outcome in ("passed", "failed", "error"))
+        print(f"{len(passed - errors)} passed, {len(failed | errors)} failed")
+
+
+@pytest.fixture(scope="session")
+def world():
+    return World()
+
+
+@pytest.fixture(scope="session")
+def recorder(world):
+    return Wire(world.far)
+
+
+@pytest.fixture(scope="session")
+def binary(world):
+    """A copy of $POSTERN that every user can run."""
+    install(CLIENTS / "probe.py")
+    return install_postern()
+
+
+@pytest.fixture(scope="session")
+def keeper(world, binary):
+    """The default instance, for the idle sandbox that keeps its daemon alive between tests."""
+    before = leaks.inventory(world.far)
+    instance = Postern(binary)
+    yield instance
+    instance.stop_commands()
+    instance.wait_for_daemon_exit()
+    instance.check_daemon_log()
+    leaks.assert_none_since(before, world.far)
+
+
+@pytest.fixture
+def shared_daemon(keeper):
+    if not keeper.daemon_pid():
+        keeper.stop_commands()
+        keeper.sandbox()
+    pid = keeper.daemon_pid()
+    yield
+    keeper.check_daemon_log()
+    assert keeper.daemon_pid() == pid, "the shared daemon ended during the test"
+
+
+@pytest.fixture(autouse=True)
+def clean_lab(request, world, recorder):
+    """Each test starts with empty records, and must leave nothing behind."""
+    if "postern" in request.fixturenames:
+        request.getfixturevalue("shared_daemon")
+    before = leaks.inventory(world.far)
+    recorder.clear()
+    world.resolver.reset()
+    world.web.reset()
+    yield
+    leaks.assert_none_since(before, world.far)
+
+
+@pytest.fixture
+def postern(binary):
+    """The default instance, whose daemon is running already. Its DNS cache outlives a test."""
+    instance = Postern(binary)
+    yield instance
+    instance.stop_commands()
+
+
+@pytest.fixture
+def own_postern(binary, tmp_path):
+    """An instance with no daemon yet, for a test that starts, stops or inspects one."""
+    instance = Postern(binary, tmp_path / "postern")
+    yield instance
+    instance.stop_commands()
+    instance.wait_for_daemon_exit()
+    instance.check_daemon_log()
+
+
+@pytest.fixture
+def far(world):
+    return world.far
+
+
+@pytest.fixture
+def wire(recorder):
+    return recorder
+
+
+@pytest.fixture
+def resolver(world):
+    return world.resolver
+
+
+@pytest.fixture
+def web(world):
+    return world.web
+
+
+@pytest.fixture
+def upstream(far):
+    """A scripted resolver. A policy selects it with {"dns": {"upstream": [upstream.address]}}."""
+    server = ScriptedUpstream(far)
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def fresh_name():
+    """Makes names that no cache has seen. By default they resolve to network.CDN."""
+    return lambda zone="cdn.test": f"n{next(serial)}.{zone}"
+
+
+@pytest.fixture
+def tmp_path():
+    """Unlike pytest's own, this is in the lab, and every user can enter it."""
+    path = Path(tempfile.mkdtemp())
+    path.chmod(0o755)
+    return path
+
+
+@pytest.fixture
+def etc():
+    """`etc("resolv.conf", text)` replaces a file in /etc, by rename, until the test ends."""
+    originals = {}
+
+    def replace(path, text):
+        draft = path.with_name(f".{path.name}.new")
+        draft.write_text(text)
+        if path.exists():
+            draft.chmod(path.stat().st_mode)
+        draft.rename(path)
+
+    def write(name, text):
+        path = Path("/etc", name)
+        originals.setdefault(path, path.read_text() if path.exists() else None)
+        replace(path, text)
+
+    yield write
+    for path, text in originals.items():
+        if text is None:
+            path.unlink()
+        else:
+            replace(path, text)
+
+
+def compile_client(source, target):
+    if source.suffix == ".go":
+        sh("env", "CGO_ENABLED=0", f"GOCACHE={CACHE}/go", "go", "build", "-o", target, source)
+    else:
+        sh("musl-gcc", "-static", "-O2", "-D_GNU_SOURCE", "-o", target, source)
+
+
+@pytest.fixture(scope="session")
+def client(world):
+    """`client("fetch.c")` is the path of a static program built from clients/, C with musl."""
+
+    @functools.cache
+    def build(name):
+        source = CLIENTS / name
+        built = CACHE / f"{name}-{hashlib.sha256(source.read_bytes()).hexdigest()[:16]}"
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with open(CACHE / "lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not built.exists():
+                compile_client(source, CACHE / "draft")
+                os.rename(CACHE / "draft", built)
+        return install(built, name.replace(".", "-"))
+
+    return build
