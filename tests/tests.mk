@@ -16,3 +16,58 @@ $(BUILD)/tests/%: $(BUILD)/asan/tests/%.o $(BUILD)/asan/postern.a
 .PHONY: test-unit
 test-unit: $(UNIT_TESTS)
 	@set -e; for test in $^; do $$test; done
+
+LAB := tools/lab/enter
+PYTHON := /usr/bin/python3
+JOBS ?= $(shell nproc)
+
+# A second make, so that it finds the tools that were installed a moment ago.
+SUBMAKE_FLAGS = --no-print-directory --output-sync=line $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
+
+.PHONY: setup demo test test-kernel test-lab lint lint-format lint-scripts
+
+setup:
+	@tools/setup test
+
+demo:
+	@tools/setup demo
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent all
+	@POSTERN=$(BUILD)/postern $(LAB) $(PYTHON) -m lab.demo
+
+test: setup
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent all lint $(UNIT_TESTS) $(KERNEL_TESTS) $(BUILD)/asan/postern
+	@$(MAKE) --no-print-directory -j1 test-unit test-kernel test-lab
+
+test-kernel: $(KERNEL_TESTS)
+	@set -e; for test in $^; do $(LAB) $$test; done
+
+# Each pytest-xdist worker starts in a lab of its own, and takes whole files.
+LABS ?= 2
+test-lab: $(BUILD)/asan/postern
+	@POSTERN=$< PYTHONPATH=tools $(PYTHON) -B -m pytest -q --basetemp=$(BUILD)/pytest \
+		--dist=loadfile --tx='$(LABS)*popen//python=$(LAB) $(PYTHON)' $(PYTEST)
+
+C_FILES := $(shell find bpf user tests tools -name '*.[ch]')
+SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci tools tests)
+TIDY_STAMPS := $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+
+lint: lint-format lint-scripts $(TIDY_STAMPS)
+
+lint-format:
+	clang-format --dry-run --Werror $(C_FILES)
+
+lint-scripts:
+	shellcheck $(SCRIPTS)
+	$(PYTHON) -m flake8
+	$(PYTHON) -m mypy --no-error-summary
+
+TIDY_FLAGS = $(HOST_FLAGS) -Itests
+$(BUILD)/tidy/bpf/%: TIDY_FLAGS = $(BPF_FLAGS)
+
+# clang-tidy writes no dependency file, so the preprocessor does. It is only heard when it fails,
+# because it always counts the warnings that it hid in system headers.
+$(BUILD)/tidy/%.ok: % .clang-tidy | $(SKELETON)
+	@mkdir -p $(@D)
+	@$(CLANG) $(TIDY_FLAGS) -MM -MP -MT $@ -MF $(@:.ok=.d) $<
+	clang-tidy --quiet $< -- $(TIDY_FLAGS) >$(@:.ok=.log) 2>&1 || { cat $(@:.ok=.log); false; }
+	@touch $@
