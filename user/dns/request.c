@@ -1,0 +1,299 @@
+#include "dns/request.h"
+
+#include <string.h>
+
+#include "dns/reply.h"
+#include "util/net.h"
+
+#define HOSTS_TTL 5
+
+/* Types that arpa/nameser.h lacks. */
+enum {
+	TYPE_SVCB = 64,
+	TYPE_HTTPS = 65,
+	FIRST_META_TYPE = 128
+};
+
+/* It lives on the stack, and moves to the heap only if it has to wait. */
+struct dns_request {
+	struct dns_requests *requests;
+	struct dns_client client;
+	struct dns_query query;
+	char name[DNS_TEXT_SIZE];
+	bool reported, unfiltered;
+
+	struct dns_wait wait;
+	struct event *deadline;
+	LIST_ENTRY(dns_request) link;
+};
+
+static void send_nothing(const struct dns_client *client)
+{
+	client->reply(NULL, 0, client->context);
+}
+
+static void send_reply(const struct dns_request *request, struct dns_writer *writer, int rcode)
+{
+	size_t size = dns_reply_finish(writer, rcode);
+
+	request->client.reply(writer->message, size, request->client.context);
+}
+
+static void send_code(const struct dns_request *request, int rcode)
+{
+	__u8 message[NS_PACKETSZ];
+	struct dns_writer writer = dns_reply_start(&request->query, message);
+
+	send_reply(request, &writer, rcode);
+}
+
+static void send_addresses(const struct dns_request *request, struct address *addresses,
+                           size_t count, __u32 ttl)
+{
+	const struct dns_gate *gate = request->requests->gate;
+	size_t size = request->query.type == ns_t_a ? NS_INADDRSZ : NS_IN6ADDRSZ;
+	__u8 message[NS_MAXMSG];
+
+	if (count &&
+	    gate->resolved(&request->client.asker, request->name, addresses, &count, ttl) < 0) {
+		send_code(request, ns_r_servfail);
+		return;
+	}
+
+	struct dns_writer writer = dns_reply_start(&request->query, message);
+
+	for (size_t i = 0; i < count; i++)
+		dns_reply_add(&writer, ttl, addresses[i].bytes + NS_IN6ADDRSZ - size, size);
+	send_reply(request, &writer, ns_r_noerror);
+}
+
+static bool wants_addresses(const struct dns_request *request)
+{
+	return request->query.type == ns_t_a || request->query.type == ns_t_aaaa;
+}
+
+static bool wants_service(const struct dns_request *request)
+{
+	return dns_name_subject(request->name) != request->name;
+}
+
+/* A client that is offered a server which it may not reach would try it, and fail. */
+static bool is_withheld(const struct dns_request *request, const struct dns_record *record)
+{
+	const struct dns_gate *gate = request->requests->gate;
+	char text[DNS_TEXT_SIZE];
+	struct dns_name target;
+
+	if (request->unfiltered || !wants_service(request) ||
+	    !dns_record_target(request->query.type, record, &target))
+		return false;
+	if (target.size == 1) /* the root says that there is no such service */
+		return false;
+	dns_name_format(&target, text);
+	return gate->terms(request->client.asker.sandbox, text).access != DNS_ALLOWED;
+}
+
+static void send_records(const struct dns_request *request, const struct dns_answer *answer)
+{
+	__u8 message[NS_MAXMSG];
+	struct dns_writer writer = dns_reply_start(&request->query, message);
+
+	for (size_t i = 0; i < answer->count; i++) {
+		const struct dns_record *record = &answer->records[i];
+
+		if (!is_withheld(request, record))
+			dns_reply_add(&writer, answer->ttl, record->data, record->size);
+	}
+	send_reply(request, &writer, answer->rcode);
+}
+
+static void send_answer(const struct dns_request *request, const struct dns_answer *answer)
+{
+	int family = request->query.type == ns_t_a ? AF_INET : AF_INET6;
+	struct address addresses[DNS_MAX_RECORDS];
+
+	if (!wants_addresses(request) || !answer->count) {
+		send_records(request, answer);
+		return;
+	}
+	for (size_t i = 0; i < answer->count; i++)
+		addresses[i] = address_from_bytes(family, answer->records[i].data);
+	send_addresses(request, addresses, answer->count, answer->ttl);
+}
+
+static bool answer_from_hosts(const struct dns_request *request)
+{
+	const struct dns_host *host =
+		table_get(request->requests->hosts, request->name, strlen(request->name));
+	struct address addresses[DNS_MAX_RECORDS];
+	size_t count = 0;
+
+	if (!host || !wants_addresses(request))
+		return false;
+	for (size_t i = 0; i < host->count; i++)
+		if (address_is_ipv4(&host->addresses[i]) == (request->query.type == ns_t_a))
+			addresses[count++] = host->addresses[i];
+	send_addresses(request, addresses, count, HOSTS_TTL);
+	return true;
+}
+
+/* Answers the types that never go upstream. HTTPS and SVCB records would hand out addresses that
+ * were not opened, and keys that hide the server's name. A service's name has no address of its
+ * own: the rule is for NAME's. */
+static bool answer_by_type(const struct dns_request *request)
+{
+	__u16 type = request->query.type;
+
+	if (type == TYPE_HTTPS || type == TYPE_SVCB ||
+	    (wants_addresses(request) && wants_service(request)))
+		send_code(request, ns_r_noerror);
+	else if (type == ns_t_axfr || type == ns_t_ixfr)
+		send_code(request, ns_r_refused);
+	else if (!type || type == ns_t_opt || (type >= FIRST_META_TYPE && type <= ns_t_any))
+		send_code(request, ns_r_notimpl);
+	else
+		return false;
+	return true;
+}
+
+/* Asks the gate. Returns whether the look-up may go on, and if not, replies. */
+static bool admit(struct dns_request *request, struct dns_servers *servers)
+{
+	struct dns_requests *requests = request->requests;
+	const struct dns_asker *asker = &request->client.asker;
+	const char *subject = dns_name_subject(request->name);
+	struct dns_terms terms = requests->gate->terms(asker->sandbox, subject);
+
+	if ((terms.access == DNS_DENIED || terms.access == DNS_AUDITED) && !request->reported) {
+		request->reported = true;
+		dns_denials_report(requests->denials, asker, request->name);
+		/* The list of servers did not outlast the report's own calls to the gate. */
+		if (terms.access == DNS_AUDITED)
+			terms = requests->gate->terms(asker->sandbox, subject);
+	}
+	if (terms.access == DNS_GONE) {
+		send_nothing(&request->client);
+		return false;
+	}
+	if (terms.access == DNS_DENIED) {
+		send_code(request, ns_r_nxdomain);
+		return false;
+	}
+	request->unfiltered = terms.unfiltered;
+	*servers = terms.upstream_count
+	                   ? (struct dns_servers){ terms.upstreams, terms.upstream_count }
+	                   : (struct dns_servers){ requests->config->servers,
+		                                   requests->config->server_count };
+	return true;
+}
+
+/* Replies if it can, or else says whom to ask. It runs again after each wait, with the answer if
+ * there is one, since the policy may have changed meanwhile. */
+static bool try_to_reply(struct dns_request *request, const struct dns_answer *answer,
+                         struct dns_servers *servers)
+{
+	struct dns_key *key = &request->wait.key;
+	__u64 answered_by = answer ? key->servers : 0;
+
+	if (!admit(request, servers) || answer_by_type(request) || answer_from_hosts(request))
+		return true;
+	dns_key_init(key, *servers, &request->query.name, request->query.type);
+	if (!answer || answered_by != key->servers)
+		answer = dns_resolver_cached(request->requests->resolver, key);
+	if (answer)
+		send_answer(request, answer);
+	return answer;
+}
+
+static void end_waiting(struct dns_request *request)
+{
+	dns_resolver_cancel(request->requests->resolver, &request->wait);
+	dns_share_return(&request->requests->share, request->client.asker.sandbox);
+	LIST_REMOVE(request, link);
+	event_free(request->deadline);
+	free(request);
+}
+
+static void give_up(struct dns_request *request)
+{
+	send_code(request, ns_r_servfail);
+	end_waiting(request);
+}
+
+static void ask_upstream(struct dns_request *request, struct dns_servers servers)
+{
+	if (dns_resolver_ask(request->requests->resolver, &request->wait, servers) < 0)
+		give_up(request);
+}
+
+static void on_wake(const struct dns_answer *answer, void *request)
+{
+	struct dns_servers servers;
+
+	if (try_to_reply(request, answer, &servers))
+		end_waiting(request);
+	else
+		ask_upstream(request, servers);
+}
+
+static void on_deadline(evutil_socket_t fd, short what, void *request)
+{
+	(void)fd, (void)what;
+	give_up(request);
+}
+
+static void start_waiting(const struct dns_request *original, struct dns_servers servers)
+{
+	struct dns_requests *requests = original->requests;
+	__u32 sandbox = original->client.asker.sandbox;
+
+	if (!dns_share_take(&requests->share, sandbox)) {
+		send_code(original, ns_r_servfail);
+		return;
+	}
+
+	struct dns_request *request = xmemdup(original, sizeof(*original));
+
+	request->wait = (struct dns_wait){
+		.sandbox = sandbox, .key = original->wait.key, .wake = on_wake, .context = request
+	};
+	request->deadline = evtimer_new(requests->loop, on_deadline, request);
+	evtimer_add(request->deadline, &requests->deadline);
+	LIST_INSERT_HEAD(&requests->waiting, request, link);
+	ask_upstream(request, servers);
+}
+
+void dns_requests_serve(struct dns_requests *requests, const struct dns_client *client,
+                        const __u8 *message, size_t size)
+{
+	struct dns_request request = { .requests = requests, .client = *client };
+	int rcode = dns_query_read(message, size, &request.query);
+	struct dns_servers servers;
+
+	if (rcode < 0) {
+		send_nothing(client);
+		return;
+	}
+	if (rcode) {
+		send_code(&request, rcode);
+		return;
+	}
+	if (client->stream)
+		request.query.reply_limit = NS_MAXMSG;
+	dns_name_format(&request.query.name, request.name);
+	if (!try_to_reply(&request, NULL, &servers))
+		start_waiting(&request, servers);
+}
+
+void dns_requests_drop(struct dns_requests *requests, const __u32 *sandbox)
+{
+	struct dns_request *request = LIST_FIRST(&requests->waiting), *next;
+
+	for (; request; request = next) {
+		next = LIST_NEXT(request, link);
+		if (!sandbox || request->client.asker.sandbox == *sandbox) {
+			send_nothing(&request->client);
+			end_waiting(request);
+		}
+	}
+}

@@ -1,0 +1,33 @@
+/* The life of a query: the policy's verdict, then an answer from the hosts file, the cache or
+ * upstream, which leaves only once the gate has opened its addresses. */
+#pragma once
+
+#include "dns/denials.h"
+#include "dns/resolver.h"
+#include "dns/share.h"
+
+struct dns_requests {
+	struct event_base *loop;
+	const struct dns_gate *gate;
+	const struct dns_config *config;
+	const struct table *hosts;
+	struct dns_resolver *resolver;
+	struct dns_denials *denials;
+	struct timeval deadline; /* for a request that has to wait */
+	struct dns_share share;
+	LIST_HEAD(, dns_request) waiting;
+};
+
+struct dns_client {
+	struct dns_asker asker;
+	bool stream;
+	dns_reply *reply;
+	void *context;
+};
+
+/* Replies exactly once, perhaps at once. */
+void dns_requests_serve(struct dns_requests *requests, const struct dns_client *client,
+                        const __u8 *message, size_t size);
+
+/* Ends with an empty reply the requests of one sandbox, or with NULL those of all. */
+void dns_requests_drop(struct dns_requests *requests, const __u32 *sandbox);

@@ -1,0 +1,217 @@
+#include "dns/resolver.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "dns/query.h"
+#include "dns/share.h"
+#include "util/clock.h"
+
+#define CACHE_BUDGET (4 << 20)
+
+/* An open look-up holds a socket and, in c-ares 1.18, about 75 KiB. */
+static const struct dns_limits open_limits = { .each = 64, .total = 512, .modest = 4 };
+
+TAILQ_HEAD(wait_list, dns_wait);
+
+struct dns_resolver {
+	struct event_base *loop;
+	void (*forwarded)(__u32 sandbox, size_t size);
+	struct dns_cache cache;
+	struct table lookups; /* by key */
+	struct dns_share open;
+	struct wait_list queue; /* of those whose sandbox has no room in `open` */
+	struct event *room_made;
+};
+
+/* A question that is being asked. It lasts only while someone waits for it. */
+struct dns_lookup {
+	struct dns_resolver *resolver;
+	struct dns_key key;
+	__u32 sandbox; /* in whose share it counts */
+	struct upstream *servers;
+	size_t server_count;
+	struct dns_chain chain;
+	struct dns_exchange *exchange; /* NULL once the answer is being handed out */
+	struct wait_list waits;
+};
+
+static void wake(struct wait_list *list, struct dns_wait *wait, const struct dns_answer *answer)
+{
+	TAILQ_REMOVE(list, wait, link);
+	wait->waiting = false;
+	wait->wake(answer, wait->context);
+}
+
+static struct dns_wait *next_with_room(const struct dns_resolver *resolver)
+{
+	struct dns_wait *wait;
+
+	TAILQ_FOREACH(wait, &resolver->queue, link)
+		if (dns_share_has_room(&resolver->open, wait->sandbox))
+			return wait;
+	return NULL;
+}
+
+static void on_room_made(evutil_socket_t fd, short what, void *context)
+{
+	struct dns_resolver *resolver = context;
+
+	(void)fd, (void)what;
+	for (struct dns_wait *wait; (wait = next_with_room(resolver));)
+		wake(&resolver->queue, wait, NULL);
+}
+
+/* Stops asking, and lets no one else join. */
+static void close_lookup(struct dns_lookup *lookup)
+{
+	struct dns_resolver *resolver = lookup->resolver;
+
+	dns_exchange_free(TAKE(lookup->exchange));
+	free(TAKE(lookup->servers));
+	table_remove(&resolver->lookups, &lookup->key, dns_key_size(&lookup->key));
+	dns_share_return(&resolver->open, lookup->sandbox);
+	if (!TAILQ_EMPTY(&resolver->queue))
+		event_active(resolver->room_made, 0, 0);
+}
+
+static dns_exchange_done on_response;
+
+static int send_query(struct dns_lookup *lookup, __u32 sandbox)
+{
+	struct dns_servers servers = { lookup->servers, lookup->server_count };
+	__u8 query[DNS_QUERY_MAX];
+	__u16 id;
+
+	if (getrandom(&id, sizeof(id), 0) != sizeof(id))
+		return -EIO;
+
+	size_t size = dns_query_write(query, id, &lookup->chain.name, lookup->chain.type);
+
+	dns_exchange_free(lookup->exchange);
+	lookup->exchange = dns_exchange_start(lookup->resolver->loop, servers, query, size,
+	                                      on_response, lookup);
+	if (!lookup->exchange)
+		return -EHOSTUNREACH;
+	lookup->resolver->forwarded(sandbox, size);
+	return 0;
+}
+
+static void on_response(const __u8 *response, size_t size, void *context)
+{
+	struct dns_lookup *lookup = context;
+	struct dns_answer answer;
+	int result = size ? dns_answer_read(response, size, &lookup->chain, &answer) : -EREMOTEIO;
+
+	if (result == -EAGAIN && !send_query(lookup, TAILQ_FIRST(&lookup->waits)->sandbox))
+		return;
+	if (result < 0)
+		answer = (struct dns_answer){ .rcode = ns_r_servfail };
+	close_lookup(lookup);
+	while (!TAILQ_EMPTY(&lookup->waits))
+		wake(&lookup->waits, TAILQ_FIRST(&lookup->waits), &answer);
+	dns_cache_put(&lookup->resolver->cache, &lookup->key, &answer, clock_now());
+	free(lookup);
+}
+
+/* The sandbox has taken its share already. */
+static struct dns_lookup *open_lookup(struct dns_resolver *resolver, const struct dns_wait *wait,
+                                      struct dns_servers servers)
+{
+	AUTO_FREE struct dns_lookup *lookup = xalloc(sizeof(*lookup));
+
+	lookup->resolver = resolver;
+	lookup->key = wait->key;
+	lookup->sandbox = wait->sandbox;
+	lookup->servers = xmemdup(servers.list, servers.count * sizeof(*servers.list));
+	lookup->server_count = servers.count;
+	lookup->chain = dns_chain_start(&wait->key.name, wait->key.type);
+	TAILQ_INIT(&lookup->waits);
+	if (send_query(lookup, wait->sandbox) < 0) {
+		close_lookup(lookup);
+		return NULL;
+	}
+	table_put(&resolver->lookups, &lookup->key, dns_key_size(&lookup->key), lookup);
+	return TAKE(lookup);
+}
+
+static struct wait_list *list_of(struct dns_resolver *resolver, const struct dns_wait *wait)
+{
+	return wait->lookup ? &wait->lookup->waits : &resolver->queue;
+}
+
+int dns_resolver_ask(struct dns_resolver *resolver, struct dns_wait *wait,
+                     struct dns_servers servers)
+{
+	wait->lookup = table_get(&resolver->lookups, &wait->key, dns_key_size(&wait->key));
+	if (!wait->lookup && dns_share_take(&resolver->open, wait->sandbox)) {
+		wait->lookup = open_lookup(resolver, wait, servers);
+		if (!wait->lookup)
+			return -EHOSTUNREACH;
+	}
+
+	struct wait_list *list = list_of(resolver, wait);
+
+	TAILQ_INSERT_TAIL(list, wait, link);
+	wait->waiting = true;
+	return 0;
+}
+
+void dns_resolver_cancel(struct dns_resolver *resolver, struct dns_wait *wait)
+{
+	if (!wait->waiting)
+		return;
+
+	struct wait_list *list = list_of(resolver, wait);
+
+	TAILQ_REMOVE(list, wait, link);
+	wait->waiting = false;
+	if (wait->lookup && wait->lookup->exchange && TAILQ_EMPTY(list)) {
+		close_lookup(wait->lookup);
+		free(wait->lookup);
+	}
+}
+
+void dns_key_init(struct dns_key *key, struct dns_servers servers, const struct dns_name *name,
+                  __u16 type)
+{
+	key->servers = 0;
+	for (size_t i = 0; i < servers.count; i++) {
+		const struct upstream *server = &servers.list[i];
+		const __u64 words[] = { key->servers, server->address.halves[0],
+			                server->address.halves[1], server->port };
+
+		key->servers = hash_bytes(words, sizeof(words));
+	}
+	key->type = type;
+	key->name = *name;
+}
+
+const struct dns_answer *dns_resolver_cached(struct dns_resolver *resolver,
+                                             const struct dns_key *key)
+{
+	return dns_cache_get(&resolver->cache, key, clock_now());
+}
+
+struct dns_resolver *dns_resolver_new(struct event_base *loop,
+                                      void (*forwarded)(__u32 sandbox, size_t size))
+{
+	struct dns_resolver *resolver = xalloc(sizeof(*resolver));
+
+	resolver->loop = loop;
+	resolver->forwarded = forwarded;
+	resolver->open.limits = open_limits;
+	resolver->room_made = event_new(loop, -1, 0, on_room_made, resolver);
+	dns_cache_init(&resolver->cache, CACHE_BUDGET);
+	TAILQ_INIT(&resolver->queue);
+	return resolver;
+}
+
+void dns_resolver_free(struct dns_resolver *resolver)
+{
+	dns_cache_clear(&resolver->cache);
+	table_clear(&resolver->lookups, NULL);
+	event_free(resolver->room_made);
+	free(resolver);
+}
