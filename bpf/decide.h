@@ -109,7 +109,7 @@ INLINE void apply_checks(const struct decision *decision, const struct span *spa
 	}
 }
 
-INLINE void apply_learned(const struct decision *decision, const struct learned *learned)
+OUTLINE void apply_learned(const struct decision *decision, const struct learned *learned)
 {
 	struct verdict *verdict = decision->verdict;
 	__u64 class = decision->guard ? learned->private_class : learned->class;

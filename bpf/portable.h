@@ -6,6 +6,10 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
+/* A program has 512 bytes of stack along its deepest chain of calls. A function that is kept out of
+ * line gives its share back when it returns. */
+#define OUTLINE static __attribute__((noinline, unused))
+
 #if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
 #define BE16(value) __builtin_bswap16(value)
 #define BE32(value) __builtin_bswap32(value)
@@ -13,6 +17,9 @@
 #define BE16(value) ((__u16)(value))
 #define BE32(value) ((__u32)(value))
 #endif
+
+/* For memory that others change meanwhile. */
+#define READ_ONCE(place) (*(const volatile __typeof__(place) *)&(place))
 
 /* repeat() calls `step` until it stops, `limit` times at most. The verifier checks the step once,
  * not once for each turn. */

@@ -17,9 +17,13 @@
 #define SECOND 1000000000ULL
 #define FOREVER (~0ULL)
 
-/* A DNS name in lower case with no final dot, its terminator, and padding. */
+/* A DNS name in lower case with no final dot, padded with zeros. */
 #define NAME_SIZE 256
 #define NAME_MAX_LENGTH 253
+union name {
+	char text[NAME_SIZE];
+	__u64 words[NAME_SIZE / 8];
+};
 
 /* Destinations */
 
@@ -44,6 +48,15 @@ enum proto {
 #define SERVICE(proto, port) ((__u32)(proto) << 16 | (port))
 #define SERVICE_PROTO(service) ((service) >> 16)
 #define SERVICE_PORT(service) ((service) % 65536)
+
+struct endpoint {
+	struct address address;
+	__u16 port;
+	__u16 pad[3];
+};
+ASSERT_SIZE(struct endpoint, 24);
+
+#define DNS_PORT 53
 
 /* Verdicts */
 
@@ -145,6 +158,7 @@ struct prefix {
 ASSERT_SIZE(struct prefix, 16);
 
 /* An address that Postern resolved. Each name has an entry, and name zero holds their union. */
+#define MAX_LEARNED (1 << 18)
 struct learned_key {
 	struct address address;
 	__u64 name;
@@ -177,7 +191,9 @@ enum word_flag {
 	WORD_AUDIT = 1 << 0,
 	WORD_LOCKDOWN = 1 << 1,
 	WORD_NO_INBOUND = 1 << 2,
-	WORD_ADOPTED = 1 << 3, /* the workload may hold sockets that are older than the hooks */
+	WORD_ADOPTED = 1 << 3,  /* the workload may hold sockets that are older than the hooks */
+	WORD_SETTLING = 1 << 4, /* its names are being resolved: hold old connections, cut none */
+	WORD_DORMANT = 1 << 5,  /* hooks are being attached or detached, and all act as if absent */
 };
 
 /* Who made a socket or used it last. The ids are those of the daemon's PID namespace. */
@@ -189,3 +205,153 @@ struct process {
 	char comm[16];
 };
 ASSERT_SIZE(struct process, 32);
+
+enum outcome {
+	OUTCOME_DENY,
+	OUTCOME_WOULD_DENY,
+	OUTCOME_QUIET,
+	OUTCOME_ALLOW,
+	OUTCOME_COUNT,
+};
+
+/* A slot of the array that the daemon maps into its memory. All zeros denies everything. */
+#define MAX_SANDBOXES 16384
+struct slot {
+	__u64 word;
+	__u64 deadline;  /* or FOREVER */
+	__u64 budget;    /* in bytes, or FOREVER */
+	__u64 exhausted; /* the largest budget that a packet has not fitted into */
+	__u32 sandbox;   /* its id */
+	__u32 pad;
+	__u64 lost_told; /* the daemon's note of how many lost denials it has logged */
+	__u64 reserved[2];
+
+	/* What changes with traffic has a cache line of its own. */
+	__u64 sent;
+	__u64 lost[OUTCOME_COUNT];    /* events beyond the rate limit */
+	__s32 tallies[OUTCOME_COUNT]; /* those that the daemon has yet to collect */
+	__s32 requests;               /* those that it has yet to take */
+	__u32 requests_lost;
+};
+ASSERT_SIZE(struct slot, 128);
+
+/* Ties an attached cgroup to its sandbox. */
+struct owner {
+	__u64 cgroup;
+	__u32 slot;
+	__u32 sandbox;
+};
+ASSERT_SIZE(struct owner, 16);
+
+struct settings {
+	__u32 layout; /* LAYOUT_VERSION. First, in every version */
+	__u32 window; /* repeats are tallied until the daemon moves this on */
+	__u64 name_key[2];
+	__u64 alive_until; /* the daemon's heartbeat: past this, look-ups fail at once */
+	__u64 pid_namespace;
+	__u32 pid_level;
+	__u32 last_epoch;
+	__u16 resolver_port; /* on loopback, for DNS over TCP */
+	__u16 pad[7];
+};
+ASSERT_SIZE(struct settings, 64);
+
+/* Flows */
+
+enum role {
+	ROLE_UNKNOWN,   /* new, or older than the hooks */
+	ROLE_TENTATIVE, /* may go on only if its packets reach one of the sandbox's own sockets */
+	ROLE_OUTBOUND,
+	ROLE_INBOUND,
+	ROLE_OWN,      /* both ends are the sandbox's */
+	ROLE_RESOLVER, /* a listener of the daemon's */
+};
+
+/* What the hooks keep with a socket. A cached verdict holds while its word is the sandbox's. */
+struct flow {
+	__u64 word, until; /* for `peer` */
+	__u8 role;
+	__u8 checks;    /* as in the verdict, until the name check is over */
+	__u8 check;     /* how `name` was presented */
+	__u8 refused;   /* for good: the connection only waits to be aborted */
+	__u8 doubted;   /* a UDP socket that may hold data for a denied destination */
+	__u8 resolving; /* has asked port 53 */
+	__u8 born;      /* made under the hooks, by a process */
+	__u8 audited;   /* its spent budget has been logged */
+	__u32 sandbox;
+	__u32 pad;
+	__u64 sent_word, sent_until; /* for `sent_to` */
+	struct endpoint sent_to;     /* the last explicit destination of a datagram */
+	struct endpoint peer;        /* as the sandbox asked for it, before any NAT */
+	__u64 name;
+	__u64 netns; /* its cookie, or zero */
+	struct process process;
+};
+ASSERT_SIZE(struct flow, 144);
+
+/* Events */
+
+/* Equal events share a tally. Its key goes into the ring when it is made. */
+struct tally_key {
+	struct address address;
+	__u64 name;
+	__u32 sandbox;
+	__u32 service;
+	__u32 pid;
+	__u32 window;
+	__u8 outcome;
+	__u8 reason;
+	__u8 pad[6];
+};
+ASSERT_SIZE(struct tally_key, 48);
+
+struct tally {
+	__u64 count;
+	__u64 time;
+	struct process process;
+	union name name; /* the one that was presented, if any */
+};
+ASSERT_SIZE(struct tally, 304);
+
+/* Requests: what only the daemon can do */
+
+enum request_kind {
+	REQUEST_QUERY,  /* answer this datagram, as from `remote` */
+	REQUEST_LISTEN, /* listen for DNS over TCP in this network namespace */
+	REQUEST_ABORT,  /* end this connection */
+};
+
+#define MAX_QUERY 512
+struct request {
+	__u16 kind;
+	__u16 size; /* of the query */
+	__u32 slot;
+	__u32 sandbox;
+	__u32 pad;
+	__u64 netns;  /* its cookie, or zero if the socket is older than the hooks */
+	__u64 socket; /* its cookie */
+	struct process process;
+	struct endpoint local, remote;
+	__u8 query[MAX_QUERY];
+};
+ASSERT_SIZE(struct request, 624);
+
+/* Tells the daemon who is behind a connection to its listener. */
+struct dns_client_key {
+	struct endpoint client;
+	__u64 netns;
+};
+
+struct dns_client {
+	struct process process;
+	__u32 sandbox;
+};
+
+/* A question with its answer, as the daemon puts it to the kernel. */
+struct ruling {
+	struct question question;
+	struct verdict verdict;
+	__u32 slot;
+	__u32 pad;
+};
+ASSERT_SIZE(struct ruling, 80);

@@ -51,12 +51,6 @@ INLINE __u64 siphash_finish(struct siphash *state)
 	return (state->a ^ state->b ^ state->c ^ state->d) ?: 1;
 }
 
-/* A name, padded with zeros. */
-union name {
-	char text[NAME_SIZE];
-	__u64 words[NAME_SIZE / 8];
-};
-
 INLINE __u64 siphash_name(const __u64 key[2], const union name *name)
 {
 	struct siphash state;

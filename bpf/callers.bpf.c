@@ -1,0 +1,49 @@
+/* UDP has no connections, so a socket remembers who called it lately, and may answer them. The
+ * table is the socket's own: a flood evicts nobody else's callers. */
+#include "cgroup.h"
+#include "siphash.h"
+
+#define REPLY_TIME (180 * SECOND)
+
+static __u64 endpoint_hash(const struct endpoint *endpoint)
+{
+	const struct settings *shared = settings_get();
+	struct siphash state;
+
+	if (!shared)
+		return 0;
+	siphash_start(&state, shared->name_key);
+	siphash_add(&state, endpoint->address.halves[0]);
+	siphash_add(&state, endpoint->address.halves[1]);
+	siphash_add(&state, endpoint->port);
+	return siphash_finish(&state);
+}
+
+__noinline int callers_add(struct callers *noted, const struct endpoint *caller)
+{
+	if (!noted || !caller)
+		return 0;
+
+	__u64 hash = endpoint_hash(caller);
+	struct caller *set = noted->sets[hash % CALLER_SETS], *chosen = set;
+
+	for (int way = 1; way < CALLER_WAYS && chosen->endpoint != hash; way++)
+		if (set[way].endpoint == hash || set[way].until < chosen->until)
+			chosen = &set[way];
+	*chosen = (struct caller){ hash, bpf_ktime_get_boot_ns() + REPLY_TIME };
+	return 0;
+}
+
+__noinline int callers_have(const struct callers *noted, const struct endpoint *caller)
+{
+	if (!noted || !caller)
+		return false;
+
+	__u64 hash = endpoint_hash(caller);
+	const struct caller *set = noted->sets[hash % CALLER_SETS];
+
+	for (int way = 0; way < CALLER_WAYS; way++)
+		if (set[way].endpoint == hash)
+			return not_yet(set[way].until);
+	return false;
+}

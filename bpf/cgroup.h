@@ -1,0 +1,163 @@
+/* What the cgroup hooks have in common: finding the sandbox, a socket's flow, and its peer. */
+#pragma once
+
+#include <linux/in.h>
+#include <linux/in6.h>
+
+#include "shared.h"
+
+#define AF_INET 2
+#define AF_INET6 10
+#define SOCK_STREAM 1
+#define SOCK_DGRAM 2
+#define SOCK_RAW 3
+
+enum {
+	DROP,
+	PASS,
+	DROP_AS_CONGESTION, /* on egress; most senders see no error */
+};
+
+struct hook {
+	const struct owner *owner;
+	struct slot *slot;
+	struct flow *flow;
+	__u64 word;
+};
+
+/* False if the hook is done already, and then `hook_idle` is its result. */
+INLINE bool hook_enter(struct hook *hook)
+{
+	hook->owner = bpf_get_local_storage(&owners, 0);
+	hook->slot = slot_get(hook->owner->slot);
+	hook->word = 0;
+	if (!hook->slot || hook->slot->sandbox != hook->owner->sandbox)
+		return false;
+	hook->word = READ_ONCE(hook->slot->word);
+	return hook->word && !(hook->word & WORD_DORMANT);
+}
+
+INLINE int hook_idle(const struct hook *hook)
+{
+	return hook->word & WORD_DORMANT ? PASS : DROP;
+}
+
+INLINE void socket_peer(const struct bpf_sock *sk, struct endpoint *peer)
+{
+	*peer = (struct endpoint){ .port = BE16(sk->dst_port) };
+	if (sk->family == AF_INET) {
+		peer->address = address_from_ipv4(READ_ONCE(sk->dst_ip4));
+		return;
+	}
+	peer->address.words[0] = READ_ONCE(sk->dst_ip6[0]);
+	peer->address.words[1] = READ_ONCE(sk->dst_ip6[1]);
+	peer->address.words[2] = READ_ONCE(sk->dst_ip6[2]);
+	peer->address.words[3] = READ_ONCE(sk->dst_ip6[3]);
+}
+
+INLINE void socket_local(const struct bpf_sock *sk, bool ipv4, struct endpoint *local)
+{
+	*local = (struct endpoint){ .port = sk->src_port };
+	if (ipv4) {
+		local->address = address_from_ipv4(READ_ONCE(sk->src_ip4));
+		return;
+	}
+	local->address.words[0] = READ_ONCE(sk->src_ip6[0]);
+	local->address.words[1] = READ_ONCE(sk->src_ip6[1]);
+	local->address.words[2] = READ_ONCE(sk->src_ip6[2]);
+	local->address.words[3] = READ_ONCE(sk->src_ip6[3]);
+}
+
+/* False if memory is short. What an earlier sandbox left on the socket is forgotten. */
+INLINE bool hook_find_flow(struct hook *hook, struct bpf_sock *sk)
+{
+	hook->flow = bpf_sk_storage_get(&flows, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
+	if (!hook->flow)
+		return false;
+	if (hook->flow->sandbox != hook->owner->sandbox) {
+		__builtin_memset(hook->flow, 0, sizeof(*hook->flow));
+		socket_peer(sk, &hook->flow->peer);
+		hook->flow->sandbox = hook->owner->sandbox;
+	}
+	return true;
+}
+
+/* Makes way for another connection on the same socket. */
+INLINE void flow_restart(struct flow *flow, enum role role)
+{
+	flow->word = 0;
+	flow->name = 0;
+	flow->role = role;
+	flow->checks = flow->check = flow->refused = flow->audited = 0;
+}
+
+INLINE bool flow_is_current(const struct hook *hook)
+{
+	return hook->flow->word == hook->word && not_yet(hook->flow->until) &&
+	       not_yet(hook->slot->deadline);
+}
+
+/* Caches a ruling that does not block. One that audit mode waved through is logged only once. */
+INLINE void flow_admit(struct flow *flow, const struct ruling *ruling)
+{
+	if (flow->role == ROLE_TENTATIVE || flow->role == ROLE_UNKNOWN)
+		flow->role = ROLE_OUTBOUND;
+	flow->until = ruling->verdict.until ?: FOREVER;
+	flow->word = ruling->question.word;
+}
+
+/* The local socket that would receive a packet. The caller releases it. */
+INLINE struct bpf_sock *socket_find(void *context, bool tcp, const struct endpoint *from,
+                                    const struct endpoint *to)
+{
+	struct bpf_sock_tuple tuple = { 0 };
+
+	if (address_is_ipv4(&to->address)) {
+		tuple.ipv4.saddr = from->address.words[3];
+		tuple.ipv4.daddr = to->address.words[3];
+		tuple.ipv4.sport = BE16(from->port);
+		tuple.ipv4.dport = BE16(to->port);
+		return tcp ? bpf_sk_lookup_tcp(context, &tuple, sizeof(tuple.ipv4),
+		                               BPF_F_CURRENT_NETNS, 0)
+		           : bpf_sk_lookup_udp(context, &tuple, sizeof(tuple.ipv4),
+		                               BPF_F_CURRENT_NETNS, 0);
+	}
+	__builtin_memcpy(tuple.ipv6.saddr, from->address.words, sizeof(tuple.ipv6.saddr));
+	__builtin_memcpy(tuple.ipv6.daddr, to->address.words, sizeof(tuple.ipv6.daddr));
+	tuple.ipv6.sport = BE16(from->port);
+	tuple.ipv6.dport = BE16(to->port);
+	return tcp ? bpf_sk_lookup_tcp(context, &tuple, sizeof(tuple.ipv6), BPF_F_CURRENT_NETNS, 0)
+	           : bpf_sk_lookup_udp(context, &tuple, sizeof(tuple.ipv6), BPF_F_CURRENT_NETNS, 0);
+}
+
+enum receiver {
+	RECEIVER_NONE,
+	RECEIVER_OWN,
+	RECEIVER_RESOLVER,
+	RECEIVER_FOREIGN,
+	RECEIVER_UNMARKED, /* foreign, or older than the hooks */
+};
+
+INLINE enum receiver receiver_by_mark(struct bpf_sock *sk, __u32 sandbox)
+{
+	const struct flow *flow = bpf_sk_storage_get(&flows, sk, NULL, 0);
+
+	if (flow && flow->role == ROLE_RESOLVER)
+		return RECEIVER_RESOLVER;
+	return flow && flow->sandbox == sandbox ? RECEIVER_OWN : RECEIVER_UNMARKED;
+}
+
+/* Notes a caller, or asks whether it is still noted. */
+int callers_add(struct callers *noted, const struct endpoint *caller);
+int callers_have(const struct callers *noted, const struct endpoint *caller);
+
+/* Overturns the denial of a datagram that answers one from outside. */
+INLINE bool allow_as_reply(struct bpf_sock *sk, const struct endpoint *to, struct ruling *ruling)
+{
+	__u8 reason = ruling->verdict.reason;
+
+	if (ruling->verdict.until || ruling->question.word & WORD_NO_INBOUND ||
+	    reason == REASON_LOCKDOWN || reason == REASON_DEADLINE || reason == REASON_BUDGET)
+		return false;
+	return callers_have(bpf_sk_storage_get(&callers, sk, NULL, 0), to);
+}

@@ -1,0 +1,343 @@
+/* Every packet that a sandbox's socket sends. It runs after NAT and before segmentation. */
+#include "local.h"
+
+/* A packet that is off the steady path. */
+struct review {
+	struct __sk_buff *skb;
+	struct bpf_sock *sk;
+	struct hook hook;
+	struct packet packet;
+	struct ruling ruling;
+};
+
+INLINE struct request *request_for(struct review *review, enum request_kind kind)
+{
+	const struct hook *hook = &review->hook;
+	struct request *request = request_reserve(hook->owner->slot, hook->slot, kind);
+
+	if (!request)
+		return NULL;
+	request->netns = hook->flow->netns;
+	request->socket = bpf_get_socket_cookie(review->skb);
+	request->process = hook->flow->process;
+	request->local = review->packet.from;
+	request->remote = review->packet.to;
+	return request;
+}
+
+INLINE enum receiver receiver_of(struct review *review)
+{
+	const struct packet *packet = &review->packet;
+
+	if (!on_loopback(review->skb))
+		return RECEIVER_FOREIGN;
+	return local_receiver(review->skb, packet->protocol == IPPROTO_TCP, &packet->from,
+	                      &packet->to);
+}
+
+INLINE void judge_endpoint(struct review *review, enum proto proto, const struct endpoint *to,
+                           bool open)
+{
+	ruling_start(&review->ruling, review->hook.owner->slot, proto, to);
+	review->ruling.question.open = open;
+	review->ruling.question.name = review->hook.flow->name;
+	review->ruling.question.check = review->hook.flow->check;
+	judge(&review->ruling);
+}
+
+INLINE bool blocked(struct review *review)
+{
+	return report(&review->ruling, &review->hook.flow->process, NULL);
+}
+
+/* The last step for a packet that may leave. */
+INLINE bool affordable(struct review *review)
+{
+	struct hook *hook = &review->hook;
+
+	if (on_loopback(review->skb) || budget_charge(hook->slot, review->skb->len))
+		return true;
+	if (hook->word & WORD_AUDIT) {
+		__sync_fetch_and_add(&hook->slot->sent, review->skb->len);
+		if (hook->flow->audited)
+			return true;
+		hook->flow->audited = true;
+	}
+	review->ruling.question.word = hook->word;
+	review->ruling.verdict = (struct verdict){ .reason = REASON_BUDGET };
+	return !blocked(review);
+}
+
+/* TCP */
+
+/* A dropped segment only stalls its sender, so the daemon has to end the connection. Should the
+ * request be lost, the next retransmission repeats it. */
+INLINE int refuse(struct review *review)
+{
+	struct request *request = request_for(review, REQUEST_ABORT);
+
+	review->hook.flow->refused = true;
+	review->hook.flow->word = 0;
+	if (request) {
+		socket_peer(review->sk, &request->remote);
+		socket_local(review->sk, address_is_ipv4(&request->remote.address),
+		             &request->local);
+		bpf_ringbuf_submit(request, 0);
+	}
+	return DROP;
+}
+
+INLINE int reach_resolver(struct review *review)
+{
+	struct flow *flow = review->hook.flow;
+
+	if (receiver_of(review) != RECEIVER_RESOLVER) {
+		/* By the time that the SYN is sent again, the daemon listens. */
+		struct request *request = request_for(review, REQUEST_LISTEN);
+
+		if (request)
+			bpf_ringbuf_submit(request, 0);
+		return DROP;
+	}
+
+	struct dns_client_key key = { review->packet.from, flow->netns };
+	struct dns_client client = { flow->process, flow->sandbox };
+
+	bpf_map_update_elem(&dns_clients, &key, &client, BPF_ANY);
+	flow->role = ROLE_OWN;
+	return PASS;
+}
+
+/* A connection that is older than the hooks is inbound if the sandbox listens on its port. */
+INLINE bool was_accepted(struct review *review)
+{
+	struct endpoint anyone = { .address = review->packet.to.address };
+
+	return local_receiver(review->skb, true, &anyone, &review->packet.from) == RECEIVER_OWN;
+}
+
+/* Judges a connection that has no verdict under the present word. */
+INLINE int review_connection(struct review *review)
+{
+	struct flow *flow = review->hook.flow;
+	struct ruling *ruling = &review->ruling;
+
+	if (flow->role == ROLE_TENTATIVE && flow->peer.port == DNS_PORT)
+		return reach_resolver(review);
+	if (receiver_of(review) == RECEIVER_OWN) {
+		flow->role = ROLE_OWN;
+		return PASS;
+	}
+	if (flow->role == ROLE_UNKNOWN && was_accepted(review))
+		flow->role = ROLE_INBOUND;
+
+	if (flow->role == ROLE_INBOUND) {
+		socket_peer(review->sk, &flow->peer);
+		ruling_start(ruling, review->hook.owner->slot, PROTO_TCP, &flow->peer);
+		judge_inbound(&review->hook, ruling);
+	} else {
+		judge_endpoint(review, PROTO_TCP, &flow->peer, flow->role != ROLE_TENTATIVE);
+		if (flow->peer.port == DNS_PORT)
+			ruling->verdict = (struct verdict){ .reason = REASON_PORT, .quiet = true };
+	}
+
+	if (!ruling->verdict.until) {
+		if (flow->role == ROLE_UNKNOWN && ruling->question.word & WORD_SETTLING)
+			return verdict_blocks(&ruling->verdict, ruling->question.word) ? DROP
+			                                                               : PASS;
+		if (blocked(review))
+			return refuse(review);
+	}
+	flow_admit(flow, ruling);
+	return PASS;
+}
+
+INLINE int review_tcp(struct review *review)
+{
+	struct hook *hook = &review->hook;
+	struct flow *flow = hook->flow;
+
+	/* The handshakes of a listener were judged on their way in. */
+	if (review->sk->state == BPF_TCP_LISTEN || packet_is_bare_reset(&review->packet))
+		return PASS;
+	if (flow->refused)
+		return refuse(review);
+	if (flow->role == ROLE_OWN)
+		return on_loopback(review->skb) ? PASS : refuse(review);
+	if (!flow_is_current(hook) && review_connection(review) == DROP)
+		return DROP;
+	ruling_start(&review->ruling, hook->owner->slot, PROTO_TCP, &flow->peer);
+	return affordable(review) ? PASS : refuse(review);
+}
+
+/* UDP */
+
+INLINE bool hand_over_query(struct review *review, const struct endpoint *server)
+{
+	struct request *request = daemon_is_alive() ? request_for(review, REQUEST_QUERY) : NULL;
+
+	if (!request)
+		return false;
+	request->remote = *server;
+	request->size = packet_copy(review->skb, &review->packet, request->query);
+	bpf_ringbuf_submit(request, 0);
+	return true;
+}
+
+/* Where the sandbox asked to send the datagram, which NAT may have changed since. */
+INLINE void datagram_destination(struct review *review, struct endpoint *asked)
+{
+	const struct flow *flow = review->hook.flow;
+
+	*asked = review->packet.to;
+	if (review->sk->state == BPF_TCP_ESTABLISHED) {
+		if (!endpoint_equal(asked, &flow->sent_to))
+			socket_peer(review->sk, asked);
+	} else if (!flow->doubted && !flow->peer.port && flow->sent_to.port) {
+		*asked = flow->sent_to;
+	}
+}
+
+INLINE int review_datagram(struct review *review)
+{
+	struct flow *flow = review->hook.flow;
+	struct ruling *ruling = &review->ruling;
+	bool connected = review->sk->state == BPF_TCP_ESTABLISHED;
+	struct endpoint asked;
+
+	datagram_destination(review, &asked);
+	judge_endpoint(review, PROTO_UDP, &asked, connected && flow->role != ROLE_TENTATIVE);
+	if (allow_as_reply(review->sk, &asked, ruling) &&
+	    endpoint_equal(&asked, &review->packet.to))
+		return affordable(review);
+	if (ruling->verdict.until && flow->doubted && !endpoint_equal(&asked, &review->packet.to))
+		judge_endpoint(review, PROTO_UDP, &review->packet.to, false);
+	if (blocked(review))
+		return DROP;
+	if (ruling->verdict.until && connected && endpoint_equal(&asked, &flow->peer))
+		flow_admit(flow, ruling);
+	return affordable(review);
+}
+
+INLINE int review_udp(struct review *review)
+{
+	const struct packet *packet = &review->packet;
+	const struct flow *flow = review->hook.flow;
+	enum receiver receiver = receiver_of(review);
+
+	if (flow->resolving && receiver == RECEIVER_OWN &&
+	    endpoint_equal(&packet->from, &packet->to))
+		return hand_over_query(review, review->sk->state == BPF_TCP_ESTABLISHED
+		                                       ? &packet->to
+		                                       : &flow->sent_to);
+	/* A socket that was connected to its resolver before the hooks came. */
+	if (packet->to.port == DNS_PORT || (!flow->resolving && flow->peer.port == DNS_PORT)) {
+		hand_over_query(review, flow->peer.port == DNS_PORT ? &flow->peer : &packet->to);
+		return DROP_AS_CONGESTION;
+	}
+	if (receiver == RECEIVER_OWN ||
+	    (receiver == RECEIVER_NONE && address_is_loopback(&packet->to.address)))
+		return PASS;
+	return review_datagram(review);
+}
+
+/* Everything else */
+
+/* A network namespace's own sockets belong to the cgroup of whoever made it. They send resets,
+ * errors, echo replies, neighbour discovery and multicast reports. */
+INLINE bool is_housekeeping(struct review *review)
+{
+	const struct packet *packet = &review->packet;
+
+	if (review->hook.flow->born || review->sk->type != SOCK_RAW)
+		return false;
+	switch (packet->protocol) {
+	case IPPROTO_TCP:
+		return !packet->size && !(packet->flags & TCP_SYN);
+	case IPPROTO_ICMP:
+	case IPPROTO_ICMPV6:
+		return !packet_is_echo(packet);
+	case IPPROTO_HOPOPTS:
+		return packet->to.address.words[0] == BE32(0xff020000);
+	default:
+		return false;
+	}
+}
+
+INLINE int review_other(struct review *review)
+{
+	const struct packet *packet = &review->packet;
+	bool echo = packet_is_echo(packet) && !packet->options;
+
+	if (is_housekeeping(review) ||
+	    (echo && on_loopback(review->skb) && address_is_loopback(&packet->to.address)))
+		return PASS;
+	if (review->hook.flow->refused)
+		return refuse(review);
+
+	struct endpoint to = { .address = packet->to.address, .port = echo ? 0 : packet->protocol };
+
+	judge_endpoint(review, echo ? PROTO_ICMP : PROTO_OTHER, &to, false);
+	if (!blocked(review))
+		return affordable(review);
+	return review->sk->protocol == IPPROTO_TCP ? refuse(review) : DROP;
+}
+
+INLINE int review_packet(struct review *review)
+{
+	if (!hook_find_flow(&review->hook, review->sk) || !local_read(review->skb, &review->packet))
+		return DROP;
+	if (review->packet.options || review->sk->type == SOCK_RAW)
+		return review_other(review);
+	if (review->sk->protocol == IPPROTO_TCP)
+		return review_tcp(review);
+	return review->sk->protocol == IPPROTO_UDP ? review_udp(review) : review_other(review);
+}
+
+/* The steady path */
+
+INLINE bool has_plain_header(const struct __sk_buff *skb)
+{
+	const __u8 *start = skb_start(skb);
+	const struct ipv6hdr *ipv6 = (const void *)start;
+
+	if (start + 8 > skb_end(skb))
+		return false;
+	return start[0] == 0x45 || (start[0] >> 4 == 6 &&
+	                            (ipv6->nexthdr == IPPROTO_TCP || ipv6->nexthdr == IPPROTO_UDP));
+}
+
+INLINE bool is_vouched_for(const struct __sk_buff *skb, const struct hook *hook,
+                           const struct bpf_sock *sk)
+{
+	const struct flow *flow = hook->flow;
+
+	if (sk->protocol == IPPROTO_TCP)
+		return flow->role == ROLE_OWN ? on_loopback(skb)
+		                              : !flow->checks && flow_is_current(hook);
+	if (flow->doubted || flow->resolving)
+		return false;
+	if (sk->state == BPF_TCP_ESTABLISHED)
+		return flow_is_current(hook);
+	return flow->sent_word == hook->word && !flow->peer.port && not_yet(hook->slot->deadline);
+}
+
+SEC("cgroup_skb/egress")
+int postern_egress(struct __sk_buff *skb)
+{
+	struct bpf_sock *sk = local_socket(skb);
+	struct hook hook;
+
+	if (!hook_enter(&hook))
+		return hook_idle(&hook);
+	if (!sk)
+		return DROP;
+	hook.flow = bpf_sk_storage_get(&flows, sk, NULL, 0);
+	if (hook.flow && is_vouched_for(skb, &hook, sk) && has_plain_header(skb) &&
+	    (on_loopback(skb) || budget_charge(hook.slot, skb->len)))
+		return PASS;
+
+	struct review review = { .skb = skb, .sk = sk, .hook = hook };
+
+	return review_packet(&review) & (PASS | DROP_AS_CONGESTION);
+}

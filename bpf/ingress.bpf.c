@@ -1,0 +1,101 @@
+/* Every packet for a sandbox's socket: who may connect from outside, and so be answered. */
+#include "local.h"
+
+#define DNS_FLAGS_OFFSET 2
+#define DNS_RESPONSE 0x80
+
+INLINE bool from_inside(struct __sk_buff *skb, const struct packet *packet)
+{
+	return on_loopback(skb) && local_receiver(skb, packet->protocol == IPPROTO_TCP, &packet->to,
+	                                          &packet->from) == RECEIVER_OWN;
+}
+
+/* An inbound event has the caller's address, and the port that was called. */
+INLINE int admit_caller(const struct hook *hook, enum proto proto, const struct packet *packet)
+{
+	struct endpoint caller = { .address = packet->from.address, .port = packet->to.port };
+	struct ruling ruling;
+
+	ruling_start(&ruling, hook->owner->slot, proto, &caller);
+	judge_inbound(hook, &ruling);
+	if (ruling.verdict.until)
+		return PASS;
+	if (proto == PROTO_TCP && !(packet->flags & TCP_SYN))
+		return !verdict_blocks(&ruling.verdict, hook->word);
+	return !report(&ruling, &hook->flow->process, NULL);
+}
+
+/* The query that a socket sent to itself has done its job. Only the daemon's answer goes on. */
+INLINE bool is_response(struct __sk_buff *skb, const struct packet *packet)
+{
+	__u8 flags = 0;
+
+	bpf_skb_load_bytes(skb, packet->payload + DNS_FLAGS_OFFSET, &flags, 1);
+	return flags & DNS_RESPONSE;
+}
+
+/* Noting these would let a peer keep itself open after its rule has gone. */
+INLINE bool answers_us(const struct hook *hook, const struct packet *packet)
+{
+	const struct flow *flow = hook->flow;
+
+	return (flow->sent_until && endpoint_equal(&packet->from, &flow->sent_to)) ||
+	       (flow->role == ROLE_OUTBOUND && endpoint_equal(&packet->from, &flow->peer));
+}
+
+INLINE bool may_be_sent_to(const struct hook *hook, const struct packet *packet)
+{
+	struct ruling ruling;
+
+	ruling_start(&ruling, hook->owner->slot, PROTO_UDP, &packet->from);
+	judge(&ruling);
+	return ruling.verdict.until;
+}
+
+INLINE int receive_datagram(struct __sk_buff *skb, struct bpf_sock *sk, const struct hook *hook,
+                            const struct packet *packet)
+{
+	if (hook->flow->resolving && endpoint_equal(&packet->from, &packet->to))
+		return is_response(skb, packet);
+	if (answers_us(hook, packet) || (on_loopback(skb) && packet->from.port == DNS_PORT) ||
+	    from_inside(skb, packet))
+		return PASS;
+	/* A connected socket hears only its peer, so nobody calls it. */
+	if (sk->state == BPF_TCP_ESTABLISHED || may_be_sent_to(hook, packet))
+		return PASS;
+	if (!admit_caller(hook, PROTO_UDP, packet))
+		return DROP;
+	callers_add(bpf_sk_storage_get(&callers, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE),
+	            &packet->from);
+	return PASS;
+}
+
+__noinline int ingress_review(struct __sk_buff *skb)
+{
+	struct bpf_sock *sk = local_socket(skb);
+	struct packet packet = { 0 };
+	struct hook hook;
+
+	if (!hook_enter(&hook))
+		return hook_idle(&hook);
+	if (!sk || !hook_find_flow(&hook, sk) || !local_read(skb, &packet))
+		return DROP;
+	if (sk->protocol == IPPROTO_UDP)
+		return receive_datagram(skb, sk, &hook, &packet);
+
+	/* Accepted sockets inherit the role. */
+	flow_restart(hook.flow, ROLE_INBOUND);
+	return from_inside(skb, &packet) || admit_caller(&hook, PROTO_TCP, &packet);
+}
+
+SEC("cgroup_skb/ingress")
+int postern_ingress(struct __sk_buff *skb)
+{
+	const struct bpf_sock *sk = local_socket(skb);
+
+	if (!sk || sk->type == SOCK_RAW)
+		return PASS;
+	if (sk->protocol == IPPROTO_UDP || sk->state == BPF_TCP_LISTEN)
+		return ingress_review(skb) & PASS;
+	return PASS;
+}

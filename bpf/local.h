@@ -1,0 +1,37 @@
+/* For the cgroup packet hooks: reading a packet, and finding the local socket that it is for. */
+#pragma once
+
+#include <linux/if_ether.h>
+
+#include "cgroup.h"
+#include "packet.h"
+
+/* By device, not by address: a socket that is bound to a device sends 127.x onto the wire. */
+#define LOOPBACK_INDEX 1
+
+int local_read(struct __sk_buff *skb, struct packet *packet);
+
+/* Returns an `enum receiver`, never RECEIVER_UNMARKED. */
+int local_receiver(struct __sk_buff *skb, bool tcp, const struct endpoint *from,
+                   const struct endpoint *to);
+
+INLINE bool on_loopback(const struct __sk_buff *skb)
+{
+	return skb->ifindex == LOOPBACK_INDEX;
+}
+
+INLINE struct bpf_sock *local_socket(const struct __sk_buff *skb)
+{
+	struct bpf_sock *sk = skb->sk;
+
+	return sk ? bpf_sk_fullsock(sk) : NULL;
+}
+
+/* Rules on a packet that no rule decides: it passes unless the gate is shut or inbound denied. */
+INLINE void judge_inbound(const struct hook *hook, struct ruling *ruling)
+{
+	ruling->question.word = hook->word;
+	ruling->verdict = (struct verdict){ .until = hook->word & WORD_NO_INBOUND ? 0 : FOREVER,
+		                            .reason = REASON_INBOUND };
+	gate_shut(hook->slot, hook->word, bpf_ktime_get_boot_ns(), &ruling->verdict);
+}

@@ -1,0 +1,136 @@
+/* The maps. Each is pinned under its name. They are weak so that every file may define them. */
+#pragma once
+
+#include "portable.h"
+#include "postern.h"
+
+#define MAP(name) name __weak SEC(".maps")
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct settings);
+} MAP(settings);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, MAX_SANDBOXES);
+	__type(key, __u32);
+	__type(value, struct slot);
+} MAP(slots);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_CGROUP_STORAGE);
+	__type(key, __u64);
+	__type(value, struct owner);
+} MAP(owners);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 1 << 22);
+	__type(key, struct prefix_key);
+	__type(value, struct prefix);
+} MAP(prefixes);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 1 << 18);
+	__type(key, __u64);
+	__type(value, struct class_page);
+} MAP(pages);
+
+/* Not an LRU, which would let one sandbox evict another's: the daemon evicts, by quota. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, MAX_LEARNED);
+	__type(key, struct learned_key);
+	__type(value, struct learned);
+} MAP(learned);
+
+/* The text behind the hashes in `learned`. No program reads it; the next daemon does. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, MAX_LEARNED / 4);
+	__type(key, __u64);
+	__type(value, union name);
+} MAP(names);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 1 << 14);
+	__type(key, struct address);
+	__type(value, __u8);
+} MAP(own_addresses);
+
+/* An accepted socket starts with a copy of its listener's. */
+struct {
+	__uint(type, BPF_MAP_TYPE_SK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC | BPF_F_CLONE);
+	__type(key, int);
+	__type(value, struct flow);
+} MAP(flows);
+
+/* Who has sent datagrams to a socket, and so may be answered. */
+#define CALLER_SETS 128
+#define CALLER_WAYS 4
+struct callers {
+	struct caller {
+		__u64 endpoint; /* its hash */
+		__u64 until;
+	} sets[CALLER_SETS][CALLER_WAYS];
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_SK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, struct callers);
+} MAP(callers);
+
+/* An entry lives from a SYN to the daemon's accept(). */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 2048);
+	__type(key, struct dns_client_key);
+	__type(value, struct dns_client);
+} MAP(dns_clients);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 1 << 15);
+	__type(key, struct tally_key);
+	__type(value, struct tally);
+} MAP(tallies);
+
+#define SIGHTINGS_SIZE (1 << 19)
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, SIGHTINGS_SIZE);
+} MAP(sightings);
+
+#define REQUESTS_SIZE (1 << 20)
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, REQUESTS_SIZE);
+} MAP(requests);
+
+INLINE struct settings *settings_get(void)
+{
+	__u32 only = 0;
+
+	return bpf_map_lookup_elem(&settings, &only);
+}
+
+INLINE struct slot *slot_get(__u32 index)
+{
+	return bpf_map_lookup_elem(&slots, &index);
+}

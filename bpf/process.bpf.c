@@ -1,0 +1,77 @@
+/* Who is calling, with the ids that the daemon's PID namespace knows the process by. */
+#include "shared.h"
+
+#include <bpf/bpf_core_read.h>
+
+/* Only these fields are read. libbpf finds where the running kernel has them. */
+#define RELOCATED __attribute__((preserve_access_index))
+
+struct upid {
+	int nr;
+	struct pid_namespace *ns;
+} RELOCATED;
+
+struct pid {
+	unsigned int level;
+	struct upid numbers[1];
+} RELOCATED;
+
+struct task_struct {
+	int pid, tgid;
+	struct task_struct *group_leader;
+	struct pid *thread_pid;
+} RELOCATED;
+
+/* A process has one number for each namespace from the first down to its own. */
+static __u32 number_at(const struct pid *pid, __u32 level, __u64 *namespace)
+{
+	struct {
+		int nr;
+		__u64 ns;
+	} number = { 0 };
+
+	if (level <= pid->level)
+		bpf_probe_read_kernel(&number, sizeof(number),
+		                      (const char *)pid + bpf_core_field_offset(pid->numbers) +
+		                              level * sizeof(number));
+	*namespace = number.ns;
+	return number.nr;
+}
+
+__noinline int process_identify(struct process *process)
+{
+	const struct task_struct *task = bpf_get_current_task_btf();
+	const struct settings *shared = settings_get();
+	__u64 namespace = 0;
+
+	if (!process || !shared)
+		return 0;
+	process->uid = bpf_get_current_uid_gid();
+	bpf_get_current_comm(process->comm, sizeof(process->comm));
+	process->pid = task->tgid;
+	process->tid = task->pid;
+	if (!shared->pid_level)
+		return 0;
+
+	process->pid = process->tid = number_at(task->thread_pid, shared->pid_level, &namespace);
+	if (namespace != shared->pid_namespace)
+		process->pid = process->tid = 0;
+	else if (task->pid != task->tgid)
+		process->pid =
+			number_at(task->group_leader->thread_pid, shared->pid_level, &namespace);
+	return 0;
+}
+
+/* The daemon runs this once, to say which namespace is its own. */
+SEC("syscall")
+int postern_locate(void *nothing __attribute__((unused)))
+{
+	const struct task_struct *task = bpf_get_current_task_btf();
+	struct settings *shared = settings_get();
+
+	if (!shared)
+		return 1;
+	shared->pid_level = task->thread_pid->level;
+	number_at(task->thread_pid, shared->pid_level, &shared->pid_namespace);
+	return 0;
+}

@@ -1,0 +1,72 @@
+/* Events: the first of a kind goes into a ring, and its repeats are only counted. */
+#include "shared.h"
+
+/* A sandbox's rate limit: the tallies of one outcome that it may have waiting. */
+#define MAX_TALLIES 512
+#define MAX_TALLIES_CROWDED 4
+
+static const struct tally blank;
+
+static struct tally *tally_open(struct slot *slot, const struct tally_key *key,
+                                const struct process *process, const union name *name)
+{
+	bool crowded = bpf_ringbuf_query(&sightings, BPF_RB_AVAIL_DATA) > SIGHTINGS_SIZE / 2;
+	__s32 *waiting = &slot->tallies[key->outcome % OUTCOME_COUNT];
+
+	if (*waiting >= (crowded ? MAX_TALLIES_CROWDED : MAX_TALLIES))
+		return NULL;
+
+	struct tally_key *sighting = bpf_ringbuf_reserve(&sightings, sizeof(*sighting), 0);
+
+	if (!sighting)
+		return NULL;
+
+	bool first = !bpf_map_update_elem(&tallies, key, &blank, BPF_NOEXIST);
+	struct tally *tally = bpf_map_lookup_elem(&tallies, key);
+
+	if (!first || !tally) {
+		bpf_ringbuf_discard(sighting, 0);
+		return tally;
+	}
+	__sync_fetch_and_add(waiting, 1);
+	tally->time = bpf_ktime_get_boot_ns();
+	if (process)
+		tally->process = *process;
+	if (name)
+		tally->name = *name;
+	*sighting = *key;
+	bpf_ringbuf_submit(sighting, 0);
+	return tally;
+}
+
+__noinline int report(const struct ruling *ruling, const struct process *process,
+                      const union name *name)
+{
+	const struct settings *shared = settings_get();
+	struct slot *slot = ruling ? slot_get(ruling->slot) : NULL;
+
+	if (!shared || !slot)
+		return true;
+
+	const struct question *question = &ruling->question;
+	const struct verdict *verdict = &ruling->verdict;
+	struct tally_key key = {
+		.address = question->address,
+		.name = question->name ?: verdict->name,
+		.sandbox = slot->sandbox,
+		.service = question->service,
+		.window = shared->window,
+		.outcome = verdict_outcome(verdict, question->word),
+	};
+
+	if (!verdict->until) {
+		key.reason = verdict->reason;
+		key.pid = process ? process->pid : 0;
+	}
+
+	struct tally *tally =
+		bpf_map_lookup_elem(&tallies, &key) ?: tally_open(slot, &key, process, name);
+
+	__sync_fetch_and_add(tally ? &tally->count : &slot->lost[key.outcome % OUTCOME_COUNT], 1);
+	return verdict_blocks(verdict, question->word);
+}

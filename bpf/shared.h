@@ -1,0 +1,76 @@
+/* The functions that all hooks call. They are global, so the verifier checks each once for each
+ * program, whatever calls it; in return each must expect NULL for any pointer. */
+#pragma once
+
+#include "address.h"
+#include "gate.h"
+#include "maps.h"
+
+/* Fills in the word, the time and the verdict of a ruling. False if the word changed meanwhile. */
+int judge_once(struct ruling *ruling);
+
+/* The daemon deletes a policy's entries as soon as it has stored the next word, so a verdict counts
+ * only if the word is the same after it as before. */
+#define JUDGE_ATTEMPTS 4
+INLINE void judge(struct ruling *ruling)
+{
+	for (int attempt = 0; attempt < JUDGE_ATTEMPTS; attempt++)
+		if (judge_once(ruling))
+			return;
+	ruling->verdict = (struct verdict){ 0 };
+}
+
+/* Logs a ruling, and returns whether it blocks. The process and the name may be NULL. */
+int report(const struct ruling *ruling, const struct process *process, const union name *name);
+
+/* Describes the calling process. Only for hooks that run inside its system call. */
+int process_identify(struct process *process);
+
+/* Reserves a request, unless the sandbox has its share of them waiting. */
+#define MAX_REQUESTS 256
+#define MAX_REQUESTS_CROWDED 4
+INLINE struct request *request_reserve(__u32 index, struct slot *slot, enum request_kind kind)
+{
+	bool crowded = bpf_ringbuf_query(&requests, BPF_RB_AVAIL_DATA) > REQUESTS_SIZE / 2;
+	struct request *request = NULL;
+
+	if (slot->requests < (crowded ? MAX_REQUESTS_CROWDED : MAX_REQUESTS))
+		request = bpf_ringbuf_reserve(&requests, sizeof(*request), 0);
+	if (!request) {
+		__sync_fetch_and_add(&slot->requests_lost, 1);
+		return NULL;
+	}
+	__sync_fetch_and_add(&slot->requests, 1);
+	__builtin_memset(request, 0, offsetof(struct request, query));
+	request->kind = kind;
+	request->slot = index;
+	request->sandbox = slot->sandbox;
+	return request;
+}
+
+INLINE bool daemon_is_alive(void)
+{
+	const struct settings *shared = settings_get();
+
+	return shared && bpf_ktime_get_boot_ns() < shared->alive_until;
+}
+
+/* True until a time that is nearly always FOREVER, which spares reading the clock. */
+INLINE bool not_yet(__u64 time)
+{
+	return time == FOREVER || bpf_ktime_get_boot_ns() < time;
+}
+
+INLINE bool endpoint_equal(const struct endpoint *one, const struct endpoint *other)
+{
+	return one->port == other->port && address_equal(&one->address, &other->address);
+}
+
+INLINE void ruling_start(struct ruling *ruling, __u32 slot, enum proto proto,
+                         const struct endpoint *to)
+{
+	*ruling = (struct ruling){
+		.slot = slot,
+		.question = { .address = to->address, .service = SERVICE(proto, to->port) },
+	};
+}
