@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import textwrap
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,6 +25,14 @@ CRASH = re.compile(r"Sanitizer|runtime error:|Assertion .* failed")
 def pick(events, *fields):
     """The events as tuples of those fields, with None for a field that is left out."""
     return [tuple(event.get(field) for field in fields) for event in events]
+
+
+def distinct(events, *fields):
+    return set(pick(events, *fields))
+
+
+def total(events):
+    return sum(event["count"] for event in events)
 
 
 @dataclass
@@ -103,6 +112,20 @@ class Sandbox(Running):
         assert "error" not in reply, reply["error"]
         return reply["value"]
 
+    def pid(self):
+        """The probe's, as the lab sees it."""
+        output = os.fstat(self.process.stdout.fileno())
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if ((process / "cmdline").read_text().split("\0")[:-1] == PROBE
+                        and os.path.samestat((process / "fd/1").stat(), output)):
+                    return int(process.name)
+        raise AssertionError("the probe has ended")
+
+    def cgroup(self):
+        path = Path(f"/proc/{self.pid()}/cgroup").read_text().split("0::/")[-1]
+        return Path("/sys/fs/cgroup", path.strip())
+
     def __getattr__(self, function):
         if function.startswith("_"):
             raise AttributeError(function)
@@ -128,6 +151,8 @@ class Postern:
         self.pins = directory / "bpf" if directory else Path("/sys/fs/bpf/postern")
         self.socket = self.state / "postern.sock"
         self.daemon_log = Log(self.logs / "daemon.log")
+        self._log = Log(self.logs / "events.jsonl")
+        self._log.clear()
         self._started = []
 
     def _spawn(self, kind, words, log=None, env=None, **popen):
@@ -167,6 +192,18 @@ class Postern:
         box = self._start(Sandbox, PROBE, **how)
         assert box.readline() == "ready"
         return box
+
+    def probe_in(self, cgroup):
+        """A probe that joins the cgroup with all of root's powers, unconfined by `run`."""
+        join = 'echo $$ >"$0/cgroup.procs" && exec "$@"'
+        self._started.append(box := Sandbox(["sh", "-c", join, cgroup, *PROBE]))
+        assert box.readline() == "ready"
+        return box
+
+    def logged(self, **fields):
+        """The events with these values that the daemon's own log has gained so far."""
+        events = map(json.loads, self._log.text().split("\n")[:-1])
+        return [event for event in events if fields.items() <= event.items()]
 
     def daemon_pid(self):
         """None if no daemon listens."""

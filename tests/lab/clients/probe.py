@@ -7,6 +7,7 @@ import os
 import socket
 import struct
 import sys
+import threading
 import traceback
 
 PATIENCE = 10
@@ -64,6 +65,38 @@ def ping(address):
     with open_socket(address, socket.SOCK_DGRAM, protocol) as sock:
         sock.sendto(struct.pack("B7x", request) + MESSAGE, (address, 0))
         return echoed(sock)
+
+
+def listen(address, kind=socket.SOCK_STREAM, port=0):
+    """Starts an echo server that lasts as long as the process, and returns its port."""
+    sock = listener(address, kind, port)
+    serve = echo_streams if kind == socket.SOCK_STREAM else echo_datagrams
+    threading.Thread(target=serve, args=(sock,), daemon=True).start()
+    return sock.getsockname()[1]
+
+
+def listen_udp(address, port=0):
+    return listen(address, socket.SOCK_DGRAM, port)
+
+
+def listener(address, kind, port=0):
+    sock = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET, kind)
+    sock.bind((address, port))
+    if kind == socket.SOCK_STREAM:
+        sock.listen()
+    return sock
+
+
+def echo_streams(server):
+    while True:
+        with server.accept()[0] as connection:
+            while data := connection.recv(1 << 16):
+                connection.sendall(data)
+
+
+def echo_datagrams(server):
+    while True:
+        server.sendto(*server.recvfrom(1 << 16))
 
 
 def resolve(name, family=socket.AF_UNSPEC):
