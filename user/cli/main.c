@@ -1,11 +1,13 @@
 /* Dispatch and help. */
 #include <stdarg.h>
+#include <stdbool.h>
 #include <string.h>
 
 #include "cli/command.h"
 #include "util/error.h"
 
 static const struct command *const commands[] = {
+	&command_run,
 	NULL,
 };
 

@@ -1,0 +1,271 @@
+/* postern run: one command in a sandbox of its own.
+ *
+ * Whoever calls it prepares a request with their own rights. Root carries it out: the same process,
+ * or one started through sudo.
+ */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/options.h"
+#include "cli/supervise.h"
+#include "launch/descriptors.h"
+#include "policy/policy.h"
+#include "util/paths.h"
+#include "util/text.h"
+
+#define EXIT_DENIED 3
+
+enum {
+	OPTION_NAME = OPTION_OWN,
+	OPTION_USER,
+	OPTION_LOG,
+	OPTION_FAIL_ON_DENY,
+	OPTION_FROM_CALLER,
+};
+
+static const struct option known[] = {
+	POLICY_OPTIONS,
+	{ "name", required_argument, NULL, OPTION_NAME },
+	{ "user", required_argument, NULL, OPTION_USER },
+	{ "log", required_argument, NULL, OPTION_LOG },
+	{ "fail-on-deny", no_argument, NULL, OPTION_FAIL_ON_DENY },
+	{ SUDO_OPTION, required_argument, NULL, OPTION_FROM_CALLER },
+	{ 0 },
+};
+
+static int report(const struct error *error, int status)
+{
+	complain("%s", error->text);
+	return status;
+}
+
+static void warn_of_proxies(void)
+{
+	static const char *const names[] = { "https_proxy", "HTTPS_PROXY", "http_proxy",
+		                             "HTTP_PROXY",  "all_proxy",   "ALL_PROXY" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+		const char *value = getenv(names[i]);
+
+		/* The value may hold a password, so it is not shown. */
+		if (value && *value) {
+			complain("warning: %s is set; Postern sees only the proxy, and allowing "
+			         "a proxy allows all that it reaches",
+			         names[i]);
+			return;
+		}
+	}
+}
+
+static int check_policy(const json_t *source, struct error *error)
+{
+	AUTO(policy_release) struct policy *policy = NULL;
+	int result = policy_load(source, &policy, error);
+	struct stat info;
+
+	for (size_t i = 0; !result && i < policy->file_count; i++)
+		if (!stat(policy->files[i], &info) && info.st_nlink > 1)
+			complain("warning: %s has other hard links, and only this one is "
+			         "protected from the command",
+			         policy->files[i]);
+	return result;
+}
+
+static int check_user(const char *user, struct error *error)
+{
+	AUTO(identity_release) struct identity identity = { 0 };
+
+	return user ? identity_of_user(user, &identity, error) : 0;
+}
+
+static int open_log(struct caller *caller, struct error *error)
+{
+	const char *path = json_text(caller->request, "log");
+
+	if (!path)
+		return 0;
+
+	/* An earlier command may have left a link where the log goes. */
+	bool stream = text_starts_with(path, "/dev/std") || text_starts_with(path, "/dev/fd/") ||
+	              text_starts_with(path, "/proc/self/fd/");
+	int flags = O_WRONLY | O_APPEND | O_NOCTTY | O_CLOEXEC;
+
+	caller->log = open(path, stream ? flags : flags | O_CREAT | O_TRUNC | O_NOFOLLOW, 0666);
+	if (caller->log < 0 && errno == ELOOP)
+		return fail(error, ELOOP, "the log %s is a symbolic link; name the file itself",
+		            path);
+	if (caller->log < 0)
+		return fail(error, errno, "cannot write the log %s: %m", path);
+	json_object_set_new(caller->request, "protect_log", json_boolean(!stream));
+	return 0;
+}
+
+static bool requested(const struct caller *caller, const char *flag)
+{
+	return json_is_true(json_object_get(caller->request, flag));
+}
+
+static const char **list_protected(const struct caller *caller, const json_t *sandbox,
+                                   size_t *count)
+{
+	const char **files = NULL;
+	json_t *file;
+	size_t i;
+
+	json_array_foreach(json_object_get(sandbox, "files"), i, file)
+		if (json_is_string(file))
+			*APPEND(files, *count) = json_string_value(file);
+	if (requested(caller, "protect_log"))
+		*APPEND(files, *count) = json_text(caller->request, "log");
+	return files;
+}
+
+/* The command's own failure comes first, then Postern's, then a denial. */
+static int conclude(struct session *session, const struct caller *caller, int status)
+{
+	struct error error;
+
+	if (session_end(session, &error))
+		status = report(&error, status ?: EXIT_NOT_LAUNCHED);
+	summary_print(&session->summary, stderr);
+	if (session->log_error) {
+		complain("the log %s is incomplete: %s", json_text(caller->request, "log"),
+		         strerror(session->log_error));
+		status = status ?: EXIT_NOT_LAUNCHED;
+	}
+	if (!status && requested(caller, "fail_on_deny") && summary_has_denials(&session->summary))
+		return EXIT_DENIED;
+	return status;
+}
+
+static int carry_out(const struct caller *caller, char **argv)
+{
+	AUTO(session_release) struct session session = { .log = caller->log };
+	AUTO(identity_release) struct identity other = { 0 };
+	const char *user = json_text(caller->request, "user");
+	struct error error;
+	int result = user ? identity_of_user(user, &other, &error) : 0;
+
+	if (!result)
+		result = session_begin(&session, json_object_get(caller->request, "policy"),
+		                       json_text(caller->request, "name"), &error);
+	if (result)
+		return report(&error, result == -EINVAL ? EXIT_USAGE : EXIT_NOT_LAUNCHED);
+
+	struct launch launch = {
+		.argv = argv,
+		.environment = caller->environment,
+		.identity = user ? &other : &caller->identity,
+		.umask = caller->umask,
+		.cgroup = json_text(session.sandbox, "cgroup"),
+	};
+	AUTO_FREE const char **files = list_protected(caller, session.sandbox, &launch.file_count);
+
+	launch.files = files;
+	result = supervise(&launch, &session, caller, &error);
+	return conclude(&session, caller, result < 0 ? report(&error, EXIT_NOT_LAUNCHED) : result);
+}
+
+static int run_for_caller(const char *ticket, char **argv)
+{
+	AUTO(caller_release) struct caller caller = { .log = -1, .channel = -1 };
+	struct error error;
+
+	if (sudo_receive(ticket, &caller, &error) || descriptors_check_standard(&error))
+		return report(&error, EXIT_NOT_LAUNCHED);
+
+	/* The one variable of the caller's that root heeds. */
+	const char *moved =
+		launch_getenv(&(struct launch){ .environment = caller.environment }, "POSTERN_DIR");
+
+	setenv("POSTERN_DIR", moved ?: "", true);
+	return carry_out(&caller, argv);
+}
+
+static int run_request(json_t *request, char **argv)
+{
+	AUTO(caller_release)
+	struct caller caller = {
+		.environment = environ, .request = json_incref(request), .log = -1, .channel = -1
+	};
+	struct error error;
+
+	caller.umask = umask(0);
+	umask(caller.umask);
+	identity_of_self(&caller.identity);
+	if (check_policy(json_object_get(request, "policy"), &error) ||
+	    check_user(json_text(request, "user"), &error))
+		return report(&error, EXIT_USAGE);
+	if (launch_is_inside()) {
+		complain("this is already inside a Postern sandbox, and sandboxes do not nest; "
+		         "add the rules to the outer 'postern run'");
+		return EXIT_NOT_LAUNCHED;
+	}
+	if (descriptors_check_standard(&error) || open_log(&caller, &error))
+		return report(&error, EXIT_NOT_LAUNCHED);
+	warn_of_proxies();
+	if (!geteuid())
+		return carry_out(&caller, argv);
+
+	int status = sudo_call(&caller, argv, &error);
+
+	return status < 0 ? report(&error, EXIT_NOT_LAUNCHED) : status;
+}
+
+/* Fails if the value is not UTF-8. */
+static int add_option(json_t *request, int option)
+{
+	AUTO_FREE char *path = option == OPTION_LOG ? path_absolute(optarg) : NULL;
+
+	if (option == OPTION_FAIL_ON_DENY)
+		return json_object_set_new(request, "fail_on_deny", json_true());
+	if (path)
+		return json_object_set_new(request, "log", json_string(path));
+	return json_object_set_new(request, option == OPTION_NAME ? "name" : "user",
+	                           json_string(optarg));
+}
+
+static int run(int argc, char **argv)
+{
+	AUTO(options_release)
+	struct options options = { &command_run, known, .stop_at_operand = true };
+	AUTO_JSON json_t *request = json_object();
+	const char *ticket = NULL;
+
+	descriptors_reserve_standard();
+	signal(SIGCHLD, SIG_DFL);
+	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
+		if (option == OPTION_EXIT)
+			return options.status;
+		if (option == OPTION_FROM_CALLER)
+			ticket = optarg;
+		else if (add_option(request, option))
+			return command_misused(&command_run, "'%s' is not UTF-8 text", optarg);
+	}
+	if (optind == argc)
+		return command_misused(&command_run, "name a command to run, after --");
+	if (ticket)
+		return run_for_caller(ticket, argv + optind);
+	json_object_set_new(request, "policy", json_incref(options.source) ?: json_object());
+	return run_request(request, argv + optind);
+}
+
+const struct command command_run = {
+	.name = "run",
+	.summary = "run a command that can reach only what a policy allows",
+	.help = "Usage: postern run [POLICY] [OPTION...] -- COMMAND [ARGUMENT...]\n\n"
+		"Runs COMMAND in a new sandbox, then sums up its denials on standard error.\n"
+		"Without root it calls sudo, and COMMAND still runs as you.\n\n" POLICY_HELP "\n"
+		"Options:\n"
+		"  --name NAME         the sandbox's name in events\n"
+		"  --user USER[:GROUP] run COMMAND as another user\n"
+		"  --log FILE          write the sandbox's events to FILE, as JSON Lines\n"
+		"  --fail-on-deny      exit with 3 if COMMAND succeeded but something was "
+	        "denied\n\n"
+		"The exit status is COMMAND's, or 128 plus the signal that ended it. Otherwise:\n"
+		"2 bad usage or policy, 125 Postern failed, 126 cannot execute, 127 not found.\n",
+	.run = run,
+};

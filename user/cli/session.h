@@ -1,0 +1,29 @@
+/* One sandbox of `run` at the daemon: making it, recording its events, and ending it. */
+#pragma once
+
+#include "cli/client.h"
+#include "cli/summary.h"
+
+struct session {
+	json_t *sandbox; /* as the daemon describes it */
+	struct client_stream events;
+	struct summary summary;
+	int log;       /* gets a copy of each event; or -1 */
+	int log_error; /* the errno of the first write that failed */
+	int restarts;
+	bool ended; /* the sandbox's last event has come */
+};
+
+/* Returns once the kernel enforces and no event can be missed. `name` may be NULL. */
+int session_begin(struct session *session, json_t *policy, const char *name, struct error *error);
+
+/* The descriptor to poll for events, or -1. */
+int session_fd(const struct session *session);
+
+/* Records what has arrived. If the daemon has died, starts another. */
+void session_read(struct session *session);
+
+/* Removes the sandbox and records its last events. */
+int session_end(struct session *session, struct error *error);
+
+void session_release(struct session *session); /* for AUTO() */

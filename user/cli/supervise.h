@@ -1,0 +1,12 @@
+/* Stands in for a running command: passes on signals, stops when it stops, records its events. */
+#pragma once
+
+#include "cli/session.h"
+#include "launch/launch.h"
+#include "launch/sudo.h"
+
+/* Launches the command and returns when nothing of it is left, with its status as a shell would
+ * give it, or a negative errno. The relayed signals stay blocked, so that none cuts short the log
+ * or the summary. */
+int supervise(struct launch *launch, struct session *session, const struct caller *caller,
+              struct error *error);

@@ -1,0 +1,20 @@
+/* Which of the caller's descriptors a command may keep.
+ *
+ * A socket stays in the cgroup that made it, so the hooks never see an inherited one. A directory
+ * stays in the mount namespace that opened it, so it leads to all that the sandbox hides.
+ */
+#pragma once
+
+#include "util/error.h"
+
+/* Fills any gap among 0, 1 and 2 until exec, so that nothing of ours lands there. */
+void descriptors_reserve_standard(void);
+
+/* Fails if standard input, output or error is something that the command may not keep. */
+int descriptors_check_standard(struct error *error);
+
+/* Those above 2 that the command may keep, in rising order. The caller frees them. */
+int descriptors_list(int **fds, size_t *count, struct error *error);
+
+/* Closes all the others above 2, except `spared`. */
+int descriptors_close_others(int spared, struct error *error);

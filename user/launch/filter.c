@@ -1,0 +1,94 @@
+#include "launch/filter.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <stdint.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+/* Newer kernels' flag for a mount namespace with nothing in it. */
+#define UNSHARE_EMPTY_MOUNTS 0x00100000
+
+#ifdef __s390__
+#define CLONE_FLAGS_ARGUMENT 1
+#else
+#define CLONE_FLAGS_ARGUMENT 0
+#endif
+
+/* Refuses `call` when its argument, under the mask, has the value. With no mask, always. */
+static const struct refusal {
+	int call, code;
+	unsigned int argument;
+	uint32_t mask, value;
+} refusals[] = {
+	{ SCMP_SYS(bpf), .code = EPERM },
+	{ SCMP_SYS(setns), .code = EPERM },
+	{ SCMP_SYS(open_by_handle_at), .code = EPERM },
+	/* The kernel would run its DNS helper outside the sandbox. */
+	{ SCMP_SYS(request_key), .code = ENOSYS },
+	/* A filter cannot see what these two are asked. On ENOSYS their users fall back. */
+	{ SCMP_SYS(clone3), .code = ENOSYS },
+	{ SCMP_SYS(io_uring_setup), .code = ENOSYS },
+	/* Typing into the caller's terminal. */
+	{ SCMP_SYS(ioctl), EPERM, 1, UINT32_MAX, TIOCSTI },
+	{ SCMP_SYS(ioctl), EPERM, 1, UINT32_MAX, TIOCLINUX },
+	/* A mount point resists renaming only in its own mount namespace. */
+	{ SCMP_SYS(clone), EPERM, CLONE_FLAGS_ARGUMENT, CLONE_NEWNS, CLONE_NEWNS },
+	{ SCMP_SYS(unshare), EPERM, 0, CLONE_NEWNS, CLONE_NEWNS },
+	{ SCMP_SYS(unshare), EPERM, 0, UNSHARE_EMPTY_MOUNTS, UNSHARE_EMPTY_MOUNTS },
+};
+
+static int refuse_calls(scmp_filter_ctx filter)
+{
+	int result = 0;
+
+	for (size_t i = 0; !result && i < ARRAY_SIZE(refusals); i++) {
+		const struct refusal *rule = &refusals[i];
+
+		result = seccomp_rule_add(
+			filter, SCMP_ACT_ERRNO(rule->code), rule->call, rule->mask ? 1 : 0,
+			SCMP_CMP(rule->argument, SCMP_CMP_MASKED_EQ, rule->mask, rule->value));
+	}
+	return result;
+}
+
+/* The hooks judge IP alone, and Unix and netlink sockets stay on the host. The rest could leave. */
+static int refuse_families(scmp_filter_ctx filter)
+{
+	const uint32_t action = SCMP_ACT_ERRNO(EAFNOSUPPORT);
+	int result = seccomp_rule_add(filter, action, SCMP_SYS(socket), 1,
+	                              SCMP_A0(SCMP_CMP_GT, AF_NETLINK));
+
+	for (int family = AF_INET + 1; !result && family < AF_NETLINK; family++)
+		if (family != AF_INET6)
+			result = seccomp_rule_add(filter, action, SCMP_SYS(socket), 1,
+			                          SCMP_A0(SCMP_CMP_EQ, family));
+	return result;
+}
+
+/* 32-bit programs get the same rules. A call by any other convention fails. */
+static int add_architectures(scmp_filter_ctx filter)
+{
+	int result = seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_ERRNO(ENOSYS));
+
+	if (!result && seccomp_arch_native() == SCMP_ARCH_X86_64)
+		return seccomp_arch_add(filter, SCMP_ARCH_X86);
+	if (!result && seccomp_arch_native() == SCMP_ARCH_AARCH64)
+		return seccomp_arch_add(filter, SCMP_ARCH_ARM);
+	return result;
+}
+
+int filter_install(struct error *error)
+{
+	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+	int result = filter ? add_architectures(filter) : -ENOSYS;
+
+	result = result ?: refuse_calls(filter);
+	result = result ?: refuse_families(filter);
+	result = result ?: seccomp_load(filter);
+	seccomp_release(filter);
+	if (result)
+		return fail(error, -result, "cannot install the seccomp filter: %m");
+	return 0;
+}

@@ -1,0 +1,183 @@
+#include "launch/init.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "launch/descriptors.h"
+#include "launch/filter.h"
+#include "launch/signals.h"
+#include "launch/view.h"
+
+#define RUNNING (-1)
+
+static int confine(const struct launch *launch, int channel, struct error *error)
+{
+	AUTO_FREE char *directory = getcwd(NULL, 0);
+
+	if (!directory)
+		return fail(error, errno, "cannot find the working directory: %m");
+	umask(0);
+
+	int result = descriptors_close_others(channel, error) ?: view_build(launch, error);
+
+	if (result)
+		return result;
+
+	/* Some directories admit only root, and on FUSE and NFS some admit only the user. */
+	bool entered = !chdir(directory);
+
+	result = identity_assume(launch->identity, error);
+	if (result)
+		return result;
+	if (!entered && chdir(directory) < 0)
+		return fail(error, errno, "cannot enter %s inside the sandbox: %m", directory);
+	/* A change of user resets both. Had the parent died by now, the channel would show it. */
+	if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
+		return fail(error, errno, "cannot shield the sandbox's init: %m");
+	return filter_install(error);
+}
+
+/* execvp() says EACCES for a missing command too, if it could not search a directory of PATH. */
+static bool is_on_path(const char *name)
+{
+	AUTO_FREE char *path = xstrdup(getenv("PATH") ?: "/bin:/usr/bin");
+
+	for (char *rest = path, *directory; (directory = strsep(&rest, ":"));) {
+		AUTO_FREE char *file = xasprintf("%s/%s", *directory ? directory : ".", name);
+
+		if (!access(file, F_OK))
+			return true;
+	}
+	return false;
+}
+
+static int execute(const struct launch *launch)
+{
+	const struct identity *user = launch->identity;
+	const char *name = launch->argv[0];
+
+	environ = launch->environment;
+	if (user->name) {
+		setenv("HOME", user->home, true);
+		setenv("USER", user->name, true);
+		setenv("LOGNAME", user->name, true);
+	}
+	umask(launch->umask);
+	sigprocmask(SIG_SETMASK, &launch->blocked, NULL);
+	execvp(name, launch->argv);
+
+	int code = errno;
+
+	if (!strchr(name, '/') && !is_on_path(name)) {
+		complain("%s: command not found", name);
+		return EXIT_NOT_FOUND;
+	}
+	complain("cannot run %s: %s", name, strerror(code));
+	return code == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
+}
+
+/* A signal sent by name or pattern to `postern run` must miss init; see deliver(). */
+static void forget_arguments(char **argv)
+{
+	char *start = program_invocation_name, *end = start;
+
+	for (; *argv; argv++)
+		end = strchr(*argv, '\0');
+	memset(start, 0, end - start);
+	snprintf(start, end - start, INIT_NAME);
+}
+
+/* Init shares a process group with its parent and the command, and keeps signals blocked. So if one
+ * from outside is pending here, it went to the whole group, and the command has had it already. */
+static void deliver(pid_t command, int signal)
+{
+	siginfo_t info;
+	sigset_t one;
+
+	sigemptyset(&one);
+	sigaddset(&one, signal);
+
+	bool to_group = sigtimedwait(&one, &info, &(struct timespec){ 0 }) > 0 && !info.si_pid;
+
+	if (!to_group || getpgid(command) != getpgrp())
+		kill(command, signal);
+}
+
+static int reap(pid_t command, int channel)
+{
+	int status;
+
+	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
+		int signal = WSTOPSIG(status);
+
+		if (pid == command && !WIFSTOPPED(status))
+			return signals_exit_status(status);
+		if (pid == command)
+			send(channel, &signal, sizeof(signal), MSG_NOSIGNAL | MSG_DONTWAIT);
+	}
+	return RUNNING;
+}
+
+static int serve(pid_t command, int channel, int children)
+{
+	struct pollfd watched[] = { { children, POLLIN, 0 }, { channel, POLLIN, 0 } };
+	struct signalfd_siginfo info;
+	int status = RUNNING, signal;
+
+	while (status == RUNNING) {
+		if (TEMP_FAILURE_RETRY(poll(watched, ARRAY_SIZE(watched), -1)) < 0)
+			return EXIT_NOT_LAUNCHED;
+		if (watched[0].revents && read(children, &info, sizeof(info)) > 0)
+			status = reap(command, channel);
+		else if (recv(channel, &signal, sizeof(signal), 0) == sizeof(signal))
+			deliver(command, signal);
+		else
+			status = 128 + SIGKILL;
+	}
+	return status;
+}
+
+/* What reached the process group before the command existed has not reached the command. */
+static void discard_pending_signals(void)
+{
+	sigset_t relayed;
+
+	signals_relayed(&relayed);
+	while (sigtimedwait(&relayed, NULL, &(struct timespec){ 0 }) > 0)
+		;
+}
+
+int init_main(const struct launch *launch, int channel)
+{
+	struct error error;
+	sigset_t child_signal;
+
+	prctl(PR_SET_NAME, INIT_NAME);
+	if (confine(launch, channel, &error)) {
+		complain("%s; the command was not started", error.text);
+		return EXIT_NOT_LAUNCHED;
+	}
+	sigemptyset(&child_signal);
+	sigaddset(&child_signal, SIGCHLD);
+	sigprocmask(SIG_BLOCK, &child_signal, NULL);
+	discard_pending_signals();
+
+	int children = signalfd(-1, &child_signal, SFD_CLOEXEC);
+	pid_t command = children < 0 ? -1 : fork();
+
+	if (command < 0) {
+		complain("cannot start the command: %m");
+		return EXIT_NOT_LAUNCHED;
+	}
+	if (!command)
+		return execute(launch);
+	forget_arguments(launch->argv);
+	return serve(command, channel, children);
+}

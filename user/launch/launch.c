@@ -1,0 +1,109 @@
+#include "launch/launch.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/sched.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "launch/filter.h"
+#include "launch/init.h"
+#include "launch/signals.h"
+#include "util/file.h"
+
+/* Like fork(). With a `cgroup` of -1, the child stays in this process's. */
+static pid_t fork_into(int cgroup)
+{
+	struct clone_args arguments = {
+		.flags = CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWCGROUP,
+		.exit_signal = SIGCHLD,
+	};
+
+	if (cgroup >= 0) {
+		arguments.flags |= CLONE_INTO_CGROUP;
+		arguments.cgroup = cgroup;
+	}
+	return syscall(SYS_clone3, &arguments, sizeof(arguments));
+}
+
+int launch_start(const struct launch *launch, struct child *child, struct error *error)
+{
+	AUTO_CLOSE int cgroup = open(launch->cgroup, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	int ends[2];
+
+	if (cgroup < 0)
+		return fail(error, errno, "cannot open the cgroup %s: %m", launch->cgroup);
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
+		return fail(error, errno, "cannot make a socket pair: %m");
+
+	AUTO_CLOSE int ours = ends[0];
+	AUTO_CLOSE int theirs = ends[1];
+
+	child->init = fork_into(cgroup);
+	if (child->init < 0)
+		return fail(error, errno,
+		            "cannot start a process in new namespaces in %s: %m; "
+		            "'postern doctor' says what is missing",
+		            launch->cgroup);
+	if (!child->init)
+		_exit(init_main(launch, theirs));
+	child->channel = take_fd(&ours);
+	return 0;
+}
+
+void launch_signal(const struct child *child, int signal)
+{
+	send(child->channel, &signal, sizeof(signal), MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+int launch_next_stop(const struct child *child)
+{
+	int signal;
+	ssize_t got = TEMP_FAILURE_RETRY(recv(child->channel, &signal, sizeof(signal), 0));
+
+	return got == sizeof(signal) ? signal : 0;
+}
+
+int launch_finish(struct child *child)
+{
+	int status;
+
+	close(take_fd(&child->channel));
+	if (TEMP_FAILURE_RETRY(waitpid(child->init, &status, 0)) < 0)
+		return EXIT_NOT_LAUNCHED;
+	return signals_exit_status(status);
+}
+
+bool launch_is_inside(void)
+{
+	AUTO_FREE char *name = NULL;
+
+	return !file_read("/proc/1/comm", 64, &name, NULL) && !strcmp(name, INIT_NAME "\n");
+}
+
+int launch_probe(struct error *error)
+{
+	pid_t child = fork_into(-1);
+	int status;
+
+	if (child < 0)
+		return fail(error, errno, "cannot make PID, mount and cgroup namespaces: %m");
+	if (!child)
+		_exit(filter_install(error) ? 1 : 0);
+	if (waitpid(child, &status, 0) < 0 || status)
+		return fail(error, ENOSYS, "cannot install a seccomp filter");
+	return 0;
+}
+
+const char *launch_getenv(const struct launch *launch, const char *name)
+{
+	size_t length = strlen(name);
+
+	for (char **entry = launch->environment; *entry; entry++)
+		if (!strncmp(*entry, name, length) && (*entry)[length] == '=')
+			return *entry + length + 1;
+	return NULL;
+}

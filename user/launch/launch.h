@@ -1,0 +1,55 @@
+/* Starts a command inside a cgroup, confined so that it cannot get out.
+ *
+ * The command is the child of a small init, which is the first process of new PID, mount and cgroup
+ * namespaces and is born in the cgroup. When init ends, the kernel ends all the rest; and init ends
+ * when the command does, or the process that launched it.
+ */
+#pragma once
+
+#include <signal.h>
+#include <stdbool.h>
+
+#include "launch/identity.h"
+
+enum {
+	EXIT_NOT_LAUNCHED = 125,
+	EXIT_NOT_EXECUTABLE = 126,
+	EXIT_NOT_FOUND = 127,
+};
+
+struct launch {
+	char **argv; /* the tail of main()'s */
+	char **environment;
+	const struct identity *identity;
+	mode_t umask;
+	sigset_t blocked;   /* the command's signal mask */
+	const char *cgroup; /* its directory */
+	const char **files; /* absolute paths that the command may read but not change */
+	size_t file_count;
+};
+
+struct child {
+	pid_t init;
+	int channel; /* readable when the command has stopped or ended */
+};
+
+/* Any failure to confine is printed, and ends init with EXIT_NOT_LAUNCHED before the command
+ * exists. The caller has blocked signals_relayed(). */
+int launch_start(const struct launch *launch, struct child *child, struct error *error);
+
+void launch_signal(const struct child *child, int signal);
+
+/* Waits for the command to stop or end. Returns the signal that stopped it, or 0 if it ended. */
+int launch_next_stop(const struct child *child);
+
+/* Ends whatever still runs and waits for that. Returns the command's status as a shell would. */
+int launch_finish(struct child *child);
+
+/* Whether this process was itself started by launch_start(). */
+bool launch_is_inside(void);
+
+/* Tries the namespaces and the seccomp filter in a child that then exits. */
+int launch_probe(struct error *error);
+
+/* A variable of the command's environment, or NULL. */
+const char *launch_getenv(const struct launch *launch, const char *name);

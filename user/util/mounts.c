@@ -1,0 +1,129 @@
+#include "util/mounts.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+#include "util/file.h"
+
+#define MOUNTINFO "/proc/self/mountinfo"
+#define MAX_MOUNTINFO (256 << 20)
+
+/* The kernel spells white space and backslashes as \ooo. */
+static char *unescape(char *text)
+{
+	char *out = text;
+
+	for (const char *in = text; *in; out++) {
+		if (in[0] == '\\' && strspn(in + 1, "01234567") >= 3) {
+			*out = (in[1] - '0') << 6 | (in[2] - '0') << 3 | (in[3] - '0');
+			in += 4;
+		} else {
+			*out = *in++;
+		}
+	}
+	*out = '\0';
+	return text;
+}
+
+static bool parse_line(char *line, struct mount_entry *entry)
+{
+	enum {
+		ID,
+		PARENT,
+		DEVICE,
+		ROOT,
+		POINT,
+		FIELDS
+	};
+	char *field[FIELDS];
+	unsigned int major, minor;
+
+	for (int i = 0; i < FIELDS; i++)
+		field[i] = strsep(&line, " ");
+	line = line ? strstr(line, " - ") : NULL;
+	if (!line || sscanf(field[DEVICE], "%u:%u", &major, &minor) != 2)
+		return false;
+	line += strlen(" - ");
+	*entry = (struct mount_entry){
+		.id = strtoull(field[ID], NULL, 10),
+		.device = makedev(major, minor),
+		.root = unescape(field[ROOT]),
+		.point = unescape(field[POINT]),
+		.type = strsep(&line, " "),
+	};
+	return true;
+}
+
+int mounts_read(struct mounts *mounts, struct error *error)
+{
+	*mounts = (struct mounts){ 0 };
+
+	int result = file_read(MOUNTINFO, MAX_MOUNTINFO, &mounts->text, NULL);
+
+	if (result)
+		return fail(error, -result, "cannot read " MOUNTINFO ": %m; mount /proc");
+	for (char *rest = mounts->text, *line; (line = strsep(&rest, "\n")) && *line;)
+		if (!parse_line(line, APPEND(mounts->entries, mounts->count)))
+			return fail(error, EPROTO, "cannot understand line %zu of " MOUNTINFO,
+			            mounts->count);
+	return 0;
+}
+
+void mounts_release(struct mounts *mounts)
+{
+	free(mounts->entries);
+	free(mounts->text);
+}
+
+const struct mount_entry *mounts_find(const struct mounts *mounts, const char *path)
+{
+	struct statx info;
+
+	if (statx(AT_FDCWD, path, AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC, STATX_MNT_ID, &info) < 0)
+		return NULL;
+	for (size_t i = 0; i < mounts->count; i++)
+		if (mounts->entries[i].id == info.stx_mnt_id)
+			return &mounts->entries[i];
+	return NULL;
+}
+
+static const char *as_prefix(const char *directory)
+{
+	return strcmp(directory, "/") ? directory : "";
+}
+
+const char *path_below(const char *path, const char *directory)
+{
+	size_t length = strlen(as_prefix(directory));
+
+	if (strncmp(path, directory, length) != 0 || (path[length] && path[length] != '/'))
+		return NULL;
+	return path + length;
+}
+
+char *mounts_alias(const struct mount_entry *home, const char *path,
+                   const struct mount_entry *other)
+{
+	const char *rest = path_below(path, home->point);
+	struct stat original, seen;
+
+	if (!rest || home->device != other->device)
+		return NULL;
+
+	AUTO_FREE char *inside = xasprintf("%s%s", as_prefix(home->root), rest);
+
+	rest = path_below(inside, other->root);
+	if (!rest)
+		return NULL;
+
+	AUTO_FREE char *alias = xasprintf("%s%s", as_prefix(other->point), rest);
+
+	/* Another mount may lie over it. */
+	if (stat(path, &original) < 0 || stat(alias, &seen) < 0 || seen.st_dev != original.st_dev ||
+	    seen.st_ino != original.st_ino)
+		return NULL;
+	return TAKE(alias);
+}
