@@ -1,5 +1,7 @@
 """The lab itself: with no Postern in the way, everything arrives and is recorded."""
 
+import shutil
+import signal
 import socket
 import subprocess
 
@@ -9,6 +11,9 @@ from clients import probe
 from lab.network import ALLOWED, CDN, DENIED, PRIVATE
 from lab.scripted import answer
 from lab.system import sh
+from lab.world import CHECKOUT
+
+ENTER = CHECKOUT / "tools/lab/enter"
 
 
 def test_no_route_leads_out():
@@ -52,8 +57,24 @@ def test_the_web_server_is_trusted_and_records(web, name):
     assert [request[:4] for request in web.requests()] == [(name, name, "/page", "HTTP/2.0")]
 
 
-def test_an_inner_lab_changes_nothing_outside_it(pytestconfig):
+def test_an_inner_lab_changes_nothing_outside_it():
     before = sh("cat", "/etc/hosts")
     script = "echo changed > /etc/hosts; mkdir /sys/fs/cgroup/child; sleep 100 & exit 7"
-    assert subprocess.call([pytestconfig.rootpath / "tools/lab/enter", "sh", "-c", script]) == 7
+    assert subprocess.call([ENTER, "sh", "-c", script]) == 7
     assert sh("cat", "/etc/hosts") == before
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_ends_all_of_a_lab(ending):
+    with subprocess.Popen([ENTER, "sh", "-c", "echo ready; sleep 100 & sleep 100"],
+                          stdout=subprocess.PIPE) as lab:
+        assert lab.stdout.readline() == b"ready\n"
+        lab.send_signal(ending)
+        assert lab.communicate(timeout=20)[0] == b""
+
+
+def test_the_checkout_may_lie_under_a_directory_that_the_lab_covers(tmp_path):
+    enter = tmp_path / "tools/lab/enter"
+    enter.parent.mkdir(parents=True)
+    shutil.copy(ENTER, enter)
+    assert sh(enter, "ls", enter.parent) == "enter\n"
