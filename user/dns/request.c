@@ -17,7 +17,7 @@ enum {
 /* It lives on the stack, and moves to the heap only if it has to wait. */
 struct dns_request {
 	struct dns_requests *requests;
-	struct dns_client client;
+	struct dns_caller caller;
 	struct dns_query query;
 	char name[DNS_TEXT_SIZE];
 	bool reported, unfiltered;
@@ -27,16 +27,16 @@ struct dns_request {
 	LIST_ENTRY(dns_request) link;
 };
 
-static void send_nothing(const struct dns_client *client)
+static void send_nothing(const struct dns_caller *caller)
 {
-	client->reply(NULL, 0, client->context);
+	caller->reply(NULL, 0, caller->context);
 }
 
 static void send_reply(const struct dns_request *request, struct dns_writer *writer, int rcode)
 {
 	size_t size = dns_reply_finish(writer, rcode);
 
-	request->client.reply(writer->message, size, request->client.context);
+	request->caller.reply(writer->message, size, request->caller.context);
 }
 
 static void send_code(const struct dns_request *request, int rcode)
@@ -55,7 +55,7 @@ static void send_addresses(const struct dns_request *request, struct address *ad
 	__u8 message[NS_MAXMSG];
 
 	if (count &&
-	    gate->resolved(&request->client.asker, request->name, addresses, &count, ttl) < 0) {
+	    gate->resolved(&request->caller.asker, request->name, addresses, &count, ttl) < 0) {
 		send_code(request, ns_r_servfail);
 		return;
 	}
@@ -90,7 +90,7 @@ static bool is_withheld(const struct dns_request *request, const struct dns_reco
 	if (target.size == 1) /* the root says that there is no such service */
 		return false;
 	dns_name_format(&target, text);
-	return gate->terms(request->client.asker.sandbox, text).access != DNS_ALLOWED;
+	return gate->terms(request->caller.asker.sandbox, text).access != DNS_ALLOWED;
 }
 
 static void send_records(const struct dns_request *request, const struct dns_answer *answer)
@@ -160,7 +160,7 @@ static bool answer_by_type(const struct dns_request *request)
 static bool admit(struct dns_request *request, struct dns_servers *servers)
 {
 	struct dns_requests *requests = request->requests;
-	const struct dns_asker *asker = &request->client.asker;
+	const struct dns_asker *asker = &request->caller.asker;
 	const char *subject = dns_name_subject(request->name);
 	struct dns_terms terms = requests->gate->terms(asker->sandbox, subject);
 
@@ -172,7 +172,7 @@ static bool admit(struct dns_request *request, struct dns_servers *servers)
 			terms = requests->gate->terms(asker->sandbox, subject);
 	}
 	if (terms.access == DNS_GONE) {
-		send_nothing(&request->client);
+		send_nothing(&request->caller);
 		return false;
 	}
 	if (terms.access == DNS_DENIED) {
@@ -208,7 +208,7 @@ static bool try_to_reply(struct dns_request *request, const struct dns_answer *a
 static void end_waiting(struct dns_request *request)
 {
 	dns_resolver_cancel(request->requests->resolver, &request->wait);
-	dns_share_return(&request->requests->share, request->client.asker.sandbox);
+	dns_share_return(&request->requests->share, request->caller.asker.sandbox);
 	LIST_REMOVE(request, link);
 	event_free(request->deadline);
 	free(request);
@@ -245,7 +245,7 @@ static void on_deadline(evutil_socket_t fd, short what, void *request)
 static void start_waiting(const struct dns_request *original, struct dns_servers servers)
 {
 	struct dns_requests *requests = original->requests;
-	__u32 sandbox = original->client.asker.sandbox;
+	__u32 sandbox = original->caller.asker.sandbox;
 
 	if (!dns_share_take(&requests->share, sandbox)) {
 		send_code(original, ns_r_servfail);
@@ -263,22 +263,22 @@ static void start_waiting(const struct dns_request *original, struct dns_servers
 	ask_upstream(request, servers);
 }
 
-void dns_requests_serve(struct dns_requests *requests, const struct dns_client *client,
+void dns_requests_serve(struct dns_requests *requests, const struct dns_caller *caller,
                         const __u8 *message, size_t size)
 {
-	struct dns_request request = { .requests = requests, .client = *client };
+	struct dns_request request = { .requests = requests, .caller = *caller };
 	int rcode = dns_query_read(message, size, &request.query);
 	struct dns_servers servers;
 
 	if (rcode < 0) {
-		send_nothing(client);
+		send_nothing(caller);
 		return;
 	}
 	if (rcode) {
 		send_code(&request, rcode);
 		return;
 	}
-	if (client->stream)
+	if (caller->stream)
 		request.query.reply_limit = NS_MAXMSG;
 	dns_name_format(&request.query.name, request.name);
 	if (!try_to_reply(&request, NULL, &servers))
@@ -291,8 +291,8 @@ void dns_requests_drop(struct dns_requests *requests, const __u32 *sandbox)
 
 	for (; request; request = next) {
 		next = LIST_NEXT(request, link);
-		if (!sandbox || request->client.asker.sandbox == *sandbox) {
-			send_nothing(&request->client);
+		if (!sandbox || request->caller.asker.sandbox == *sandbox) {
+			send_nothing(&request->caller);
 			end_waiting(request);
 		}
 	}

@@ -18,7 +18,7 @@ struct dns_requests {
 	LIST_HEAD(, dns_request) waiting;
 };
 
-struct dns_client {
+struct dns_caller {
 	struct dns_asker asker;
 	bool stream;
 	dns_reply *reply;
@@ -26,7 +26,7 @@ struct dns_client {
 };
 
 /* Replies exactly once, perhaps at once. */
-void dns_requests_serve(struct dns_requests *requests, const struct dns_client *client,
+void dns_requests_serve(struct dns_requests *requests, const struct dns_caller *caller,
                         const __u8 *message, size_t size);
 
 /* Ends with an empty reply the requests of one sandbox, or with NULL those of all. */

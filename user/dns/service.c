@@ -57,9 +57,9 @@ static void on_hosts_notice(evutil_socket_t fd, short what, void *context)
 static void serve_from_stream(void *requests, const struct dns_asker *asker, const __u8 *query,
                               size_t size, dns_reply *reply, void *context)
 {
-	struct dns_client client = { *asker, .stream = true, reply, context };
+	struct dns_caller caller = { *asker, .stream = true, reply, context };
 
-	dns_requests_serve(requests, &client, query, size);
+	dns_requests_serve(requests, &caller, query, size);
 }
 
 static void connect_parts(struct dns_service *service, struct event_base *loop)
@@ -128,9 +128,9 @@ void dns_service_stop(struct dns_service *service)
 void dns_service_datagram(struct dns_service *service, const struct dns_asker *asker,
                           const __u8 *query, size_t size, dns_reply *reply, void *context)
 {
-	struct dns_client client = { *asker, .stream = false, reply, context };
+	struct dns_caller caller = { *asker, .stream = false, reply, context };
 
-	dns_requests_serve(&service->requests, &client, query, size);
+	dns_requests_serve(&service->requests, &caller, query, size);
 }
 
 void dns_service_stream(struct dns_service *service, const struct dns_asker *asker, int fd)
