@@ -186,6 +186,7 @@ INLINE void decide(const struct tables *tables, const struct question *question,
 	apply_names(&decision, &address);
 
 	/* Clients try QUIC beside TCP, and fall back. */
-	if (verdict->reason == REASON_PORT && question->service == SERVICE(PROTO_UDP, 443))
+	if (!verdict->until && verdict->reason == REASON_PORT &&
+	    question->service == SERVICE(PROTO_UDP, 443))
 		verdict->quiet = true;
 }

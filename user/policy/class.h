@@ -4,6 +4,7 @@
 #include <stddef.h>
 
 #include "postern.h"
+#include "util/table.h"
 
 /* Immutable. NULL is the empty class. Release one with free(). */
 struct class
@@ -19,7 +20,13 @@ static inline __u64 class_id(const struct class *class)
 	return class ? class->id : 0;
 }
 
+/* From spans in any order, which may overlap. Where one denies, nothing is allowed. */
+struct class *class_from_spans(const struct span *spans, size_t count);
+
 struct class *class_copy(const struct class *class);
+
+/* The class of two sets of rules together: where either denies, nothing is allowed. */
+struct class *class_combine(const struct class *one, const struct class *other);
 
 /* The class of an address that two names share: what either allows is allowed, since a denied name
  * never blocks an address. */
@@ -29,3 +36,9 @@ struct class *class_union(const struct class *one, const struct class *other);
  * that is not zero. */
 typedef int class_page_visitor(__u64 id, const struct class_page *page, void *context);
 int class_each_page(const struct class *class, class_page_visitor *visit, void *context);
+
+/* Copies those pages into a table by id, unless it has them. Clear the table with free(). */
+void class_keep_pages(const struct class *class, struct table *pages);
+
+/* Until when the span allows with any check; zero if it allows nothing. */
+__u64 span_until(const struct span *span);

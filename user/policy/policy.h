@@ -2,15 +2,11 @@
  * of Postern but util/, and keeps no global state, so any thread may load and compile. */
 #pragma once
 
-#include "postern.h"
-#include "util/error.h"
+#include "policy/rule.h"
 
-struct rule {
-	char *text;   /* the entry in its one canonical spelling */
-	char *origin; /* "FILE:LINE:COLUMN", or the flag that gave it */
-	__u64 until;  /* FOREVER, unless it is a grant */
-	bool deny, quiet, private;
-};
+#define POLICY_MAX_BYTES (16 << 20) /* of all its files together */
+#define POLICY_MAX_ENTRIES 200000
+#define POLICY_MAX_DEPTH 16 /* of YAML, and of `use` */
 
 struct upstream {
 	struct address address;
@@ -18,7 +14,7 @@ struct upstream {
 };
 
 struct policy {
-	struct rule *rules;
+	struct rule *rules; /* in the order written, without duplicates; grow it with APPEND */
 	size_t rule_count;
 	bool audit, no_inbound;
 	__u64 max_sent; /* FOREVER if there is no budget */
@@ -43,3 +39,6 @@ void policy_release(struct policy **policy); /* for AUTO() */
  * JSON. */
 json_t *policy_to_json(const struct policy *policy);
 int policy_from_json(const json_t *json, struct policy **policy, struct error *error);
+
+/* Reads ADDRESS, ADDRESS:PORT or [ADDRESS]:PORT. */
+bool upstream_parse(const char *text, struct upstream *upstream);

@@ -15,6 +15,7 @@ struct ruleset_prefix {
 /* The policy must outlive the ruleset. */
 struct ruleset *ruleset_compile(const struct policy *policy);
 void ruleset_free(struct ruleset *ruleset);
+void ruleset_release(struct ruleset **ruleset); /* for AUTO() */
 
 const struct ruleset_prefix *ruleset_prefixes(const struct ruleset *ruleset, size_t *count);
 

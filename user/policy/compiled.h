@@ -1,0 +1,30 @@
+/* The inside of a ruleset, which ruleset.c builds and explain.c reads. */
+#pragma once
+
+#include "policy/index.h"
+#include "policy/ruleset.h"
+
+/* The rules for one name, pattern or prefix. The ruleset owns the classes. */
+struct group {
+	const struct rule **rules;
+	size_t rule_count;
+	const struct class *all;
+	const struct class *private; /* names only: from `deny`, and rules with `private` */
+	const struct class *denied;  /* names only: from `deny` alone */
+	struct ruleset_prefix prefix;
+	struct group *older;
+};
+
+struct ruleset {
+	struct group *newest;
+	struct index names;
+	struct table by_prefix;
+	bool has_length[2][ADDRESS_BITS + 1]; /* some prefix does, by whether it is IPv4 */
+	struct ruleset_prefix *prefixes;
+	size_t prefix_count;
+	struct table classes, pages; /* by id; only the prefixes' classes have pages */
+};
+
+/* The longest prefix of at most `length` bits that holds the address, or NULL. */
+const struct group *ruleset_longest_prefix(const struct ruleset *ruleset,
+                                           const struct address *address, int length);

@@ -1,0 +1,70 @@
+/* The text of a policy as editors save it, made into the one form that the parsers read. */
+#include <string.h>
+
+#include "policy/loader.h"
+
+#define BYTE_ORDER_MARK 0xfeff
+#define NO_BREAK_SPACE 0xa0
+#define NOT_UTF8 (-1)
+
+static int decode(const unsigned char *at, size_t *length)
+{
+	static const int least[] = { 0, 0, 0x80, 0x800, 0x10000 };
+
+	*length = *at < 0x80 ? 1 : *at < 0xe0 ? 2 : *at < 0xf0 ? 3 : 4;
+	if (*length == 1)
+		return *at;
+	if (*at < 0xc0 || *at > 0xf4)
+		return NOT_UTF8;
+
+	int point = *at & (0x7f >> *length);
+
+	for (size_t i = 1; i < *length; i++) {
+		if ((at[i] & 0xc0) != 0x80)
+			return NOT_UTF8;
+		point = point << 6 | (at[i] & 0x3f);
+	}
+	if (point < least[*length] || point > 0x10ffff || (point >= 0xd800 && point < 0xe000))
+		return NOT_UTF8;
+	return point;
+}
+
+/* YAML ends a line at some of these, where an editor may not: a comment could hide a rule. */
+static bool is_control(int point)
+{
+	return (point < ' ' && point != '\t' && point != '\n') || (point >= 0x7f && point < 0xa0) ||
+	       point == 0x2028 || point == 0x2029 || point == 0xfffe || point == 0xffff;
+}
+
+int encoding_clean(const char *file, char *text, size_t size, struct error *error)
+{
+	struct place place = { file, 1, 1 };
+	char *out = text;
+	size_t length;
+
+	if (size >= 2 &&
+	    (!memcmp(text, "\xff\xfe", 2) || !memcmp(text, "\xfe\xff", 2) || !text[0] != !text[1]))
+		return fail_at(error, &place, "the file is UTF-16 or binary; save it as UTF-8");
+	for (const char *at = text; at < text + size; at += length) {
+		int point = decode((const unsigned char *)at, &length);
+
+		if (point == BYTE_ORDER_MARK || (point == '\r' && at[1] == '\n'))
+			continue;
+		if (point == NOT_UTF8)
+			return fail_at(error, &place, "this is not UTF-8; save the file as UTF-8");
+		if (point == '\r' || point == '\n') {
+			*out++ = '\n';
+			place = (struct place){ file, place.line + 1, 1 };
+			continue;
+		}
+		if (is_control(point))
+			return fail_at(error, &place, "remove the control character U+%04X", point);
+		if (point == NO_BREAK_SPACE)
+			*out++ = ' ';
+		else
+			out = (char *)memmove(out, at, length) + length;
+		place.column++;
+	}
+	*out = '\0';
+	return 0;
+}

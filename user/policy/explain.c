@@ -1,0 +1,205 @@
+/* Runs the decision function over a ruleset, and finds the rule behind its verdict. */
+#include <string.h>
+#include <sys/param.h>
+
+#include "decide.h"
+#include "policy/compiled.h"
+#include "policy/name.h"
+
+/* Stands in for the address of a name that was not resolved. Only 0.0.0.0/0 is taken to hold it. */
+#define SOME_PUBLIC_ADDRESS IPV4(192, 0, 2, 1)
+
+struct tables {
+	const struct ruleset *ruleset;
+	const struct destination *destination;
+	struct learned *learned; /* NULL without a name */
+	struct table name_pages;
+};
+
+static const struct group *find_prefix(const struct tables *tables, const struct address *address,
+                                       int length)
+{
+	if (!tables->destination->address)
+		length = MIN(length, IPV4_PREFIX);
+	return ruleset_longest_prefix(tables->ruleset, address, length);
+}
+
+static const struct prefix *tables_prefix(const struct tables *tables, const struct prefix_key *key)
+{
+	struct address address;
+
+	memcpy(address.words, key->words, sizeof(address.words));
+
+	const struct group *group = find_prefix(tables, &address, key->length - PREFIX_KEY_BITS);
+
+	return group ? &group->prefix.value : NULL;
+}
+
+static const struct class_page *tables_page(const struct tables *tables, __u64 id)
+{
+	return table_get(&tables->ruleset->pages, &id, sizeof(id))
+	               ?: table_get(&tables->name_pages, &id, sizeof(id));
+}
+
+static struct learned *tables_learned(const struct tables *tables, const struct learned_key *key)
+{
+	(void)key;
+	return tables->learned;
+}
+
+static bool tables_own_address(const struct tables *tables, const struct address *address)
+{
+	(void)address;
+	return tables->destination->own_address;
+}
+
+/* A search for the rule that gave a verdict. */
+struct inquiry {
+	const struct verdict *verdict;
+	__u32 service;
+	bool any_service; /* for a look-up */
+	bool may_allow;   /* the rules at hand can open the destination */
+	bool guarded;
+	__u64 now;
+	const struct rule *rule;
+};
+
+static bool gave_verdict(const struct inquiry *inquiry, const struct rule *rule)
+{
+	const struct verdict *verdict = inquiry->verdict;
+
+	if (!inquiry->any_service && !rule_covers(rule, inquiry->service))
+		return false;
+	if (!verdict->until && verdict->reason == REASON_DENY_RULE)
+		return rule->deny && rule->quiet == verdict->quiet;
+	if (rule->deny || !inquiry->may_allow ||
+	    (inquiry->guarded && rule_is_by_name(rule) && !rule->private))
+		return false;
+	if (!verdict->until)
+		return verdict->reason == REASON_EXPIRED && rule->until <= inquiry->now;
+	if (rule->until != verdict->until)
+		return false;
+	return inquiry->any_service || !verdict->checks == !rule_check(rule, inquiry->service);
+}
+
+/* Of several rules that did, the first in the policy is named. */
+static void inquire(void *value, void *context)
+{
+	const struct group *group = value;
+	struct inquiry *inquiry = context;
+
+	for (size_t i = 0; i < group->rule_count; i++) {
+		const struct rule *rule = group->rules[i];
+
+		if (inquiry->rule && rule >= inquiry->rule)
+			return;
+		if (gave_verdict(inquiry, rule))
+			inquiry->rule = rule;
+	}
+}
+
+static const struct rule *find_rule(const struct tables *tables, const struct question *question,
+                                    const struct verdict *verdict)
+{
+	const struct destination *destination = tables->destination;
+	struct address address = address_canonical(&question->address);
+	__u32 guard = guard_length(&address) ?: destination->own_address ? ADDRESS_BITS : 0;
+	struct inquiry inquiry = { .verdict = verdict,
+		                   .service = question->service,
+		                   .guarded = guard,
+		                   .now = question->now };
+
+	for (const struct group *group = find_prefix(tables, &address, ADDRESS_BITS); group;
+	     group = find_prefix(tables, &address, group->prefix.value.length - 1)) {
+		inquiry.may_allow = group->prefix.value.length >= guard;
+		inquire((void *)group, &inquiry);
+	}
+	if (!inquiry.rule && destination->name) {
+		inquiry.may_allow = name_is_plain(destination->name);
+		index_match(&tables->ruleset->names, destination->name, inquire, &inquiry);
+	}
+	return inquiry.rule;
+}
+
+static struct learned learn(struct tables *tables, const char *name)
+{
+	struct name_classes classes = ruleset_classify(tables->ruleset, name);
+	AUTO_FREE struct class *all = classes.all;
+	AUTO_FREE struct class *private = classes.private;
+
+	class_keep_pages(all, &tables->name_pages);
+	class_keep_pages(private, &tables->name_pages);
+	return (struct learned){ .class = class_id(all),
+		                 .private_class = class_id(private),
+		                 .expires = FOREVER,
+		                 .allows = all && all->allows,
+		                 .private = private && private->allows };
+}
+
+struct explanation ruleset_explain(const struct ruleset *ruleset,
+                                   const struct destination *destination, __u64 now)
+{
+	struct tables tables = { .ruleset = ruleset, .destination = destination };
+	struct question question = { .address = address_from_ipv4(BE32(SOME_PUBLIC_ADDRESS)),
+		                     .now = now,
+		                     .service = destination->service };
+	struct explanation explanation;
+	struct learned learned;
+
+	if (destination->address)
+		question.address = *destination->address;
+	if (destination->name) {
+		learned = learn(&tables, destination->name);
+		tables.learned = &learned;
+	}
+	decide(&tables, &question, &explanation.verdict);
+	explanation.rule = find_rule(&tables, &question, &explanation.verdict);
+	table_clear(&tables.name_pages, free);
+	return explanation;
+}
+
+static void note_allow_rule(void *value, void *context)
+{
+	const struct group *group = value;
+
+	for (size_t i = 0; i < group->rule_count; i++)
+		*(bool *)context |= !group->rules[i]->deny;
+}
+
+struct explanation ruleset_explain_lookup(const struct ruleset *ruleset, const char *name,
+                                          __u64 now)
+{
+	struct name_classes classes = ruleset_classify(ruleset, name);
+	AUTO_FREE struct class *all = classes.all;
+	struct verdict verdict = { .reason = REASON_NAME };
+	enum denial denial = DENIAL_NONE;
+	bool denies_https = false, overrides = false;
+	__u64 until = 0;
+
+	free(classes.private);
+	for (size_t i = 0; all && i < all->count; i++) {
+		const struct span *span = &all->spans[i];
+
+		until = MAX(until, span_until(span));
+		denial = MAX(denial, span->denial);
+		denies_https |= span->denial && span->first <= SERVICE(PROTO_TCP, 443) &&
+		                span->last >= SERVICE(PROTO_TCP, 443);
+	}
+	/* A denial of some other port is not what keeps an unlisted name from resolving. */
+	if (!until && denial && !denies_https)
+		index_match(&ruleset->names, name, note_allow_rule, &overrides);
+	if (until > now)
+		verdict.until = until;
+	else if (until)
+		verdict.reason = REASON_EXPIRED;
+	else if (denies_https || overrides)
+		verdict = (struct verdict){ .reason = REASON_DENY_RULE,
+			                    .quiet = denial == DENIAL_QUIET };
+
+	struct inquiry inquiry = {
+		.verdict = &verdict, .any_service = true, .may_allow = until, .now = now
+	};
+
+	index_match(&ruleset->names, name, inquire, &inquiry);
+	return (struct explanation){ verdict, inquiry.rule };
+}

@@ -1,0 +1,188 @@
+#include "policy/index.h"
+
+#include <string.h>
+
+#include "policy/name.h"
+#include "util/alloc.h"
+#include "util/text.h"
+
+/* The lengths of a glob's fixed ends. */
+struct shape {
+	uint8_t head, tail;
+};
+
+struct branch {
+	void *exact, *below, *exact_and_below; /* the values of NAME, **.NAME and .NAME */
+	struct shape *shapes;                  /* of the globs among its children, each once */
+	size_t shape_count;
+	struct branch *alike; /* the next glob with the same parent and ends */
+	char label[];
+};
+
+struct key {
+	size_t size;
+	char bytes[sizeof(uintptr_t) + LABEL_MAX_LENGTH + 1];
+};
+
+struct search {
+	const struct index *index;
+	const char *name;
+	index_visitor *visit;
+	void *context;
+};
+
+static struct key label_key(const struct branch *parent, const char *label, size_t length)
+{
+	uintptr_t id = (uintptr_t)parent;
+	struct key key = { .size = sizeof(id) + length };
+
+	memcpy(mempcpy(key.bytes, &id, sizeof(id)), label, length);
+	return key;
+}
+
+static struct key glob_key(const struct branch *parent, const char *label, size_t length,
+                           struct shape shape)
+{
+	struct key key = label_key(parent, label, shape.head);
+
+	key.bytes[key.size++] = '*';
+	memcpy(key.bytes + key.size, label + length - shape.tail, shape.tail);
+	key.size += shape.tail;
+	return key;
+}
+
+static const char *last_label(const char *name, const char *end)
+{
+	const char *dot = memrchr(name, '.', end - name);
+
+	return dot ? dot + 1 : name;
+}
+
+static void add_glob(struct index *index, struct branch *parent, struct branch *glob)
+{
+	const char *label = glob->label;
+	struct shape shape = { strcspn(label, "*"), strlen(strrchr(label, '*') + 1) };
+	struct key key = glob_key(parent, label, strlen(label), shape);
+
+	glob->alike = table_put(&index->globs, key.bytes, key.size, glob);
+	for (size_t i = 0; i < parent->shape_count; i++)
+		if (parent->shapes[i].head == shape.head && parent->shapes[i].tail == shape.tail)
+			return;
+	*APPEND(parent->shapes, parent->shape_count) = shape;
+}
+
+static struct branch *add_child(struct index *index, struct branch *parent, const char *label,
+                                size_t length)
+{
+	struct key key = label_key(parent, label, length);
+	struct branch *child = table_get(&index->labels, key.bytes, key.size);
+
+	if (child)
+		return child;
+	child = xalloc(sizeof(*child) + length + 1);
+	memcpy(child->label, label, length);
+	table_put(&index->labels, key.bytes, key.size, child);
+	if (strchr(child->label, '*'))
+		add_glob(index, parent, child);
+	return child;
+}
+
+void **index_slot(struct index *index, const char *pattern)
+{
+	if (!index->root)
+		index->root = xalloc(sizeof(*index->root));
+	if (!strcmp(pattern, "*"))
+		return &index->root->below;
+
+	bool below = text_starts_with(pattern, "**."), both = *pattern == '.';
+	const char *name = pattern + (below ? strlen("**.") : both);
+	struct branch *branch = index->root;
+
+	for (const char *end = name + strlen(name), *label;; end = label - 1) {
+		label = last_label(name, end);
+		branch = add_child(index, branch, label, end - label);
+		if (label == name)
+			break;
+	}
+	return below ? &branch->below : both ? &branch->exact_and_below : &branch->exact;
+}
+
+/* Taking each fixed piece as early as it occurs is never wrong, so nothing is tried twice. The
+ * ends are known to match. */
+static bool middle_matches(const char *glob, const char *label, size_t length, struct shape shape)
+{
+	const char *at = label + shape.head, *end = label + length - shape.tail;
+
+	for (const char *piece = glob + shape.head + 1, *star; (star = strchr(piece, '*'));
+	     piece = star + 1) {
+		at = memmem(at, end - at, piece, star - piece);
+		if (!at)
+			return false;
+		at += star - piece;
+	}
+	return true;
+}
+
+static void report(const struct search *search, void *value)
+{
+	if (value)
+		search->visit(value, search->context);
+}
+
+/* `end` ends the part of the name that is left, and is NULL if none is. */
+static void descend(const struct search *search, const struct branch *branch, const char *end)
+{
+	report(search, branch->exact_and_below);
+	report(search, end ? branch->below : branch->exact);
+	if (!end)
+		return;
+
+	const char *label = last_label(search->name, end);
+	const char *rest = label == search->name ? NULL : label - 1;
+	size_t length = end - label;
+
+	if (length <= LABEL_MAX_LENGTH && !memchr(label, '*', length)) {
+		struct key key = label_key(branch, label, length);
+		const struct branch *child = table_get(&search->index->labels, key.bytes, key.size);
+
+		if (child)
+			descend(search, child, rest);
+	}
+	for (size_t i = 0; i < branch->shape_count; i++) {
+		struct shape shape = branch->shapes[i];
+
+		if ((size_t)shape.head + shape.tail > length || memchr(label, '*', shape.head) ||
+		    memchr(end - shape.tail, '*', shape.tail))
+			continue;
+
+		struct key key = glob_key(branch, label, length, shape);
+		const struct branch *glob = table_get(&search->index->globs, key.bytes, key.size);
+
+		for (; glob; glob = glob->alike)
+			if (middle_matches(glob->label, label, length, shape))
+				descend(search, glob, rest);
+	}
+}
+
+void index_match(const struct index *index, const char *name, index_visitor *visit, void *context)
+{
+	if (index->root && *name)
+		descend(&(struct search){ index, name, visit, context }, index->root,
+		        name + strlen(name));
+}
+
+static void free_branch(void *value)
+{
+	struct branch *branch = value;
+
+	if (branch)
+		free(branch->shapes);
+	free(branch);
+}
+
+void index_clear(struct index *index)
+{
+	table_clear(&index->globs, NULL);
+	table_clear(&index->labels, free_branch);
+	free_branch(TAKE(index->root));
+}

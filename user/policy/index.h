@@ -1,0 +1,22 @@
+/* An index of names and patterns: a tree of labels, read from the right. A search visits only the
+ * branches that match, each once. */
+#pragma once
+
+#include "util/table.h"
+
+/* A zeroed index is empty. */
+struct index {
+	struct table labels; /* by parent and label */
+	struct table globs; /* by parent, and what stands before the first '*' and after the last */
+	struct branch *root;
+};
+
+/* Where the value of a canonical name or pattern is kept. It is NULL at first. */
+void **index_slot(struct index *index, const char *pattern);
+
+/* Visits the value of each name and pattern that matches. The name may hold any bytes. */
+typedef void index_visitor(void *value, void *context);
+void index_match(const struct index *index, const char *name, index_visitor *visit, void *context);
+
+/* Leaves the values alone. */
+void index_clear(struct index *index);

@@ -1,0 +1,188 @@
+/* Lists of entries: in YAML, in a block of words, and one to a line. */
+#include <string.h>
+
+#include "policy/loader.h"
+
+#define BLANKS " \t"
+
+enum {
+	KEY_TO,
+	KEY_PRIVATE,
+	KEY_CHECK,
+	KEY_QUIET,
+	KEY_COUNT
+};
+static const char *const keys[] = { "to", "private", "check", "quiet", NULL };
+
+static int read_choice(const struct node *node, const char *key, enum choice *choice,
+                       struct error *error)
+{
+	static const char *const words[] = { "false", "true", "no", "yes", NULL };
+	int index = node ? node_choose(node, key, words, error) : 0;
+
+	if (node && index >= 0)
+		*choice = index % 2 ? CHOICE_YES : CHOICE_NO;
+	return index < 0 ? index : 0;
+}
+
+/* "- example.com: 22" and "- 2001:db8::" are maps to YAML. */
+static int refuse_accidental_map(const struct node *map, struct error *error)
+{
+	if (map->count != 2 || !map->items[0]->text || !map->items[1]->text)
+		return 0;
+
+	const char *key = map->items[0]->text, *value = map->items[1]->text;
+
+	if (!strpbrk(key, ".:") && !strspn(value, "0123456789"))
+		return 0;
+	for (size_t i = 0; keys[i]; i++)
+		if (!strcmp(key, keys[i]))
+			return 0;
+	return fail_at(error, &map->place,
+	               "YAML reads a colon before a space as a key; write \"%.100s%s%.100s\"", key,
+	               *value || strchr(key, ':') ? ":" : "", value);
+}
+
+static int read_options(const struct node *map, struct entry *entry, struct error *error)
+{
+	const struct node *values[KEY_COUNT] = { 0 };
+
+	if (refuse_accidental_map(map, error) || node_fields(map, keys, values, error) ||
+	    read_choice(values[KEY_PRIVATE], "private", &entry->private, error) ||
+	    read_choice(values[KEY_QUIET], "quiet", &entry->quiet, error))
+		return -EINVAL;
+	if (!values[KEY_TO] || !values[KEY_TO]->text)
+		return fail_at(error, &map->place,
+		               "an entry with options needs one 'to', as in "
+		               "{to: \"db.example.com:5432\", private: true}");
+	entry->to = values[KEY_TO]->text;
+	if (values[KEY_CHECK])
+		entry->check = values[KEY_CHECK]->text ?: "";
+	return 0;
+}
+
+static int rule_from_node(const struct node *node, bool deny, struct rule *rule,
+                          struct error *error)
+{
+	struct entry entry = { .to = node->text, .deny = deny };
+
+	if (node->kind == NODE_LIST)
+		return fail_at(error, &node->place,
+		               "a list cannot hold a list; put an IPv6 address in quotes");
+	if (node->kind == NODE_MAP && read_options(node, &entry, error))
+		return -EINVAL;
+	if (rule_from_entry(&entry, rule, error))
+		return error_code(place_blame(&node->place, error));
+	return 0;
+}
+
+int rule_parse(const char *text, bool deny, struct rule *rule, struct error *error)
+{
+	AUTO(tree_clear) struct tree tree = { 0 };
+
+	*rule = (struct rule){ 0 };
+	if (text[strspn(text, BLANKS)] != '{')
+		return rule_from_entry(&(struct entry){ .to = text, .deny = deny }, rule, error);
+	if (tree_parse(NULL, text, &tree, error))
+		return -EINVAL;
+	return rule_from_node(tree.root, deny, rule, error);
+}
+
+int loader_count_entry(struct loader *loader, const struct place *place)
+{
+	if (++loader->entries <= POLICY_MAX_ENTRIES)
+		return 0;
+	return fail_at(loader->error, place, "the policy has more than %d entries",
+	               POLICY_MAX_ENTRIES);
+}
+
+/* Takes the rule over, unless the policy has it already. */
+static int add_rule(struct loader *loader, struct rule *rule, const struct place *place)
+{
+	AUTO_FREE char *key = xasprintf("%c%s", rule->deny ? '-' : '+', rule->text);
+	struct policy *policy = loader->policy;
+
+	if (!table_put(&loader->rules, key, strlen(key), loader)) {
+		rule->origin = place_format(place);
+		*APPEND(policy->rules, policy->rule_count) = *rule;
+		*rule = (struct rule){ 0 };
+	}
+	return loader_count_entry(loader, place);
+}
+
+int loader_add_text(struct loader *loader, const char *text, bool deny, const struct place *place)
+{
+	AUTO(rule_clear) struct rule rule = { 0 };
+
+	if (rule_parse(text, deny, &rule, loader->error))
+		return error_code(place_blame(place, loader->error));
+	return add_rule(loader, &rule, place);
+}
+
+static void cut_comment(char *line)
+{
+	for (char *mark = line; (mark = strchr(mark, '#')); mark++) {
+		if (mark == line || strchr(BLANKS, mark[-1])) {
+			*mark = '\0';
+			return;
+		}
+	}
+}
+
+int loader_add_lines(struct loader *loader, const char *file, char *text)
+{
+	struct place place = { file, 1, 1 };
+
+	for (char *line; (line = strsep(&text, "\n")); place.line++) {
+		size_t indent = strspn(line, BLANKS);
+
+		cut_comment(line);
+		place.column = indent + 1;
+		if (line[indent] && loader_add_text(loader, line + indent, false, &place))
+			return -EINVAL;
+	}
+	return 0;
+}
+
+/* Only in a block do the lines and columns of the text match those of the file. */
+static int add_words(struct loader *loader, const struct node *node, bool deny)
+{
+	AUTO_FREE char *copy = xstrdup(node->block ?: node->text);
+	struct place place = node->place;
+	size_t before = loader->entries;
+
+	for (char *rest = copy, *line; (line = strsep(&rest, "\n"));) {
+		cut_comment(line);
+		place.line += node->block != NULL;
+		for (char *words = line, *word; (word = strsep(&words, BLANKS));) {
+			if (node->block)
+				place.column = word - line + 1;
+			if (*word && loader_add_text(loader, word, deny, &place))
+				return -EINVAL;
+		}
+	}
+	/* A file that was cut short may end so. */
+	if (loader->entries == before)
+		return fail_at(loader->error, &node->place,
+		               "'%1$s' has no entries; if you mean that, write '%1$s: []'",
+		               deny ? "deny" : "allow");
+	return 0;
+}
+
+int loader_add_list(struct loader *loader, const struct node *list, bool deny)
+{
+	if (list->kind == NODE_SCALAR)
+		return add_words(loader, list, deny);
+	if (list->kind == NODE_MAP)
+		return fail_at(loader->error, &list->place,
+		               "'%s' is a list; start each entry with '- '",
+		               deny ? "deny" : "allow");
+	for (size_t i = 0; i < list->count; i++) {
+		AUTO(rule_clear) struct rule rule = { 0 };
+
+		if (rule_from_node(list->items[i], deny, &rule, loader->error) ||
+		    add_rule(loader, &rule, &list->items[i]->place))
+			return -EINVAL;
+	}
+	return 0;
+}

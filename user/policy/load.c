@@ -1,0 +1,209 @@
+/* Finds the documents of a policy: in a source, in files, and through `use`. */
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "policy/loader.h"
+#include "util/file.h"
+#include "util/paths.h"
+#include "util/text.h"
+
+/* A file is read once, however many others use it. Its directory is part of its identity, as the
+ * paths in it start from there. */
+struct identity {
+	__u64 device, inode, directory_device, directory_inode;
+};
+
+struct visit {
+	bool finished;
+};
+
+static int refuse_size(struct loader *loader, const char *name)
+{
+	return fail(loader->error, EINVAL, "%s: the policy is larger than %d MiB in all", name,
+	            POLICY_MAX_BYTES >> 20);
+}
+
+static char *path_beside(const char *file, const char *path)
+{
+	const char *slash = file ? strrchr(file, '/') : NULL;
+
+	if (!slash || *path == '/')
+		return path_absolute(path);
+	while (text_starts_with(path, "./") && path[2] != '/')
+		path += 2;
+	return xasprintf("%.*s/%s", (int)(slash - file), file, path);
+}
+
+/* Opening a device or a FIFO could block or have effects, so the kind is looked at first. */
+static int open_regular(const char *path, struct identity *identity, struct error *error)
+{
+	AUTO_FREE char *directory = path_beside(path, ".");
+	AUTO_CLOSE int fd = -1;
+	struct stat file, parent;
+
+	if (stat(path, &file) || stat(directory, &parent))
+		return fail(error, errno, "cannot read %s: %m", path);
+	if (S_ISREG(file.st_mode)) {
+		fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+		if (fd < 0 || fstat(fd, &file))
+			return fail(error, errno, "cannot read %s: %m", path);
+	}
+	if (!S_ISREG(file.st_mode))
+		return fail(error, EINVAL, "cannot read %s: it is %s", path,
+		            S_ISDIR(file.st_mode) ? "a directory" : "not a regular file");
+	*identity = (struct identity){ file.st_dev, file.st_ino, parent.st_dev, parent.st_ino };
+	return take_fd(&fd);
+}
+
+static int read_file(const struct document *document, int fd)
+{
+	struct loader *loader = document->loader;
+	AUTO_FREE char *text = NULL;
+	size_t size;
+	int result = file_read_fd(fd, POLICY_MAX_BYTES - loader->bytes, &text, &size);
+
+	if (result == -EFBIG)
+		return refuse_size(loader, document->name);
+	if (result)
+		return fail(loader->error, -result, "cannot read %s: %m", document->path);
+	loader->bytes += size;
+	return document_read(document, text, size);
+}
+
+static int add_file(struct loader *loader, const char *path, unsigned depth,
+                    const struct place *place)
+{
+	struct policy *policy = loader->policy;
+	struct identity identity;
+	AUTO_CLOSE int fd = open_regular(path, &identity, loader->error);
+
+	if (fd < 0)
+		return error_code(place_blame(place, loader->error));
+	if (!table_put(&loader->paths, path, strlen(path), loader))
+		*APPEND(policy->files, policy->file_count) = xstrdup(path);
+
+	struct visit *visit = table_get(&loader->visits, &identity, sizeof(identity));
+
+	if (visit && !visit->finished)
+		return fail_at(loader->error, place,
+		               "'use' makes a cycle: %s leads back here; remove one 'use'", path);
+	if (visit)
+		return 0;
+	visit = xalloc(sizeof(*visit));
+	table_put(&loader->visits, &identity, sizeof(identity), visit);
+
+	int result = read_file(&(struct document){ loader, path, path, depth }, fd);
+
+	visit->finished = true;
+	return result;
+}
+
+static int add_preset(struct loader *loader, const char *name, const struct place *place)
+{
+	return fail_at(loader->error, place,
+	               "there is no such preset as '%1$.100s'; for a file, write ./%1$.100s", name);
+}
+
+int document_use(const struct document *document, const char *what, const struct place *place)
+{
+	struct loader *loader = document->loader;
+
+	if (loader_count_entry(loader, place))
+		return -EINVAL;
+	if (document->depth == POLICY_MAX_DEPTH)
+		return fail_at(loader->error, place, "'use' is nested more than %d levels deep",
+		               POLICY_MAX_DEPTH);
+	if (!strpbrk(what, "/."))
+		return add_preset(loader, what, place);
+	/* The daemon's working directory is not the user's. */
+	if (!document->path && document->name && *what != '/')
+		return fail_at(loader->error, place,
+		               "a policy that is not a file has no directory to find '%.100s' in; "
+		               "write an absolute path",
+		               what);
+
+	AUTO_FREE char *path = path_beside(document->path, what);
+
+	return add_file(loader, path, document->depth + 1, place);
+}
+
+static int add_document(struct loader *loader, const json_t *json)
+{
+	struct document document = { loader, json_text(json, "name") ?: "<policy>", NULL, 0 };
+	const json_t *text = json_object_get(json, "text");
+	size_t size = json_string_length(text);
+
+	if (!json_is_string(text))
+		return fail(loader->error, EINVAL, "each of a policy's 'documents' needs a 'text'");
+	if (size > POLICY_MAX_BYTES - loader->bytes)
+		return refuse_size(loader, document.name);
+	loader->bytes += size;
+
+	AUTO_FREE char *copy = xmemdup(json_string_value(text), size + 1);
+
+	return document_read(&document, copy, size);
+}
+
+static int add_item(struct loader *loader, const char *key, const json_t *item)
+{
+	const char *text = json_string_value(item);
+	char flag[16];
+	struct place place = { .file = flag };
+
+	if (!strcmp(key, "documents"))
+		return add_document(loader, item);
+	if (!text || strlen(text) != json_string_length(item))
+		return fail(loader->error, EINVAL, "a policy's '%s' must hold strings", key);
+	if (!strcmp(key, "files")) {
+		AUTO_FREE char *path = path_absolute(text);
+
+		return add_file(loader, path, 0, &(struct place){ 0 });
+	}
+	snprintf(flag, sizeof(flag), "--%s", key);
+	if (!strcmp(key, "use"))
+		return document_use(&(struct document){ .loader = loader }, text, &place);
+	return loader_add_text(loader, text, !strcmp(key, "deny"), &place);
+}
+
+static int add_source(struct loader *loader, const json_t *source)
+{
+	static const char *const lists[] = { "files", "documents", "use", "allow", "deny" };
+	const json_t *audit = json_object_get(source, "audit"), *item;
+	size_t known = json_is_boolean(audit), index;
+
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
+		known += json_is_array(json_object_get(source, lists[i]));
+	if (source && (!json_is_object(source) || known != json_object_size(source)))
+		return fail(loader->error, EINVAL,
+		            "a policy's source is an object that may hold the arrays files, "
+		            "documents, use, allow and deny, and the boolean audit");
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
+		const json_t *list = json_object_get(source, lists[i]);
+
+		json_array_foreach(list, index, item)
+			if (add_item(loader, lists[i], item))
+				return -EINVAL;
+	}
+	loader->policy->audit |= json_is_true(audit);
+	return 0;
+}
+
+int policy_load(const json_t *source, struct policy **policy, struct error *error)
+{
+	AUTO(policy_release) struct policy *fresh = xalloc(sizeof(*fresh));
+	struct loader loader = { .policy = fresh, .error = error };
+
+	fresh->max_sent = FOREVER;
+
+	int result = add_source(&loader, source);
+
+	table_clear(&loader.rules, NULL);
+	table_clear(&loader.paths, NULL);
+	table_clear(&loader.visits, free);
+	free(loader.mode_origin);
+	free(loader.upstream_origin);
+	if (!result)
+		*policy = TAKE(fresh);
+	return result;
+}

@@ -1,0 +1,41 @@
+/* What the parts of policy_load() share: load.c finds the documents, document.c reads the settings
+ * in one, list.c its entries, and encoding.c prepares its text. */
+#pragma once
+
+#include <errno.h>
+
+#include "policy/node.h"
+#include "policy/policy.h"
+#include "util/table.h"
+
+struct loader {
+	struct policy *policy;
+	struct error *error;
+	size_t bytes, entries; /* so far, for the limits */
+	struct table rules;    /* the texts of those that the policy has */
+	struct table paths;    /* those in policy->files */
+	struct table visits;   /* struct visit, by the identity of a file */
+	char *mode_origin, *upstream_origin;
+};
+
+struct document {
+	struct loader *loader;
+	const char *name;
+	const char *path; /* NULL unless it is a file */
+	unsigned depth;   /* how many `use` lead to it */
+};
+
+/* load.c: adds a preset or a file that the document uses. */
+int document_use(const struct document *document, const char *what, const struct place *place);
+
+/* document.c: adds all that the text says, and overwrites the text. */
+int document_read(const struct document *document, char *text, size_t size);
+
+/* list.c */
+int loader_count_entry(struct loader *loader, const struct place *place);
+int loader_add_text(struct loader *loader, const char *text, bool deny, const struct place *place);
+int loader_add_list(struct loader *loader, const struct node *list, bool deny);
+int loader_add_lines(struct loader *loader, const char *file, char *text);
+
+/* encoding.c: checks that the text is UTF-8, drops byte order marks and ends lines with "\n". */
+int encoding_clean(const char *file, char *text, size_t size, struct error *error);

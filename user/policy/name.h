@@ -1,0 +1,14 @@
+/* Names, and patterns of names, in their one spelling. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "util/error.h"
+
+#define LABEL_MAX_LENGTH 63
+
+/* From a name or pattern with no final dot, to lower-case ASCII. The caller frees it. */
+int name_parse(const char *text, char **name, struct error *error);
+
+/* Is each label made of lower-case letters, digits, hyphens and underscores alone? */
+bool name_is_plain(const char *name);

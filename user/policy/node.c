@@ -1,0 +1,105 @@
+#include "policy/node.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <string.h>
+#include <sys/param.h>
+
+#define MAX_WORD 32
+#define MAX_TYPOS 2
+
+char *place_format(const struct place *place)
+{
+	return xasprintf(place->line ? "%s:%u:%u" : "%s", place->file, place->line, place->column);
+}
+
+int place_blame(const struct place *place, struct error *error)
+{
+	if (place->file) {
+		AUTO_FREE char *where = place_format(place);
+
+		error_format(error, EINVAL, "%s: %s", where, error->text);
+	}
+	return EINVAL;
+}
+
+/* The edit distance from one of our own words. */
+static size_t count_typos(const char *typed, const char *word)
+{
+	size_t row[MAX_WORD + 1], length = strnlen(word, MAX_WORD);
+
+	for (size_t j = 0; j <= length; j++)
+		row[j] = j;
+	for (size_t i = 0; typed[i] && i < MAX_WORD; i++) {
+		size_t diagonal = row[0]++;
+
+		for (size_t j = 1; j <= length; j++) {
+			size_t swap = diagonal + (tolower((unsigned char)typed[i]) != word[j - 1]);
+
+			diagonal = row[j];
+			row[j] = MIN(swap, MIN(row[j], row[j - 1]) + 1);
+		}
+	}
+	return row[length];
+}
+
+static char *suggest(const char *typed, const char *const *words)
+{
+	char list[256] = "", *end = list;
+
+	for (size_t i = 0; words[i]; i++) {
+		size_t length = strlen(words[i]);
+
+		if (count_typos(typed, words[i]) <= MIN(MAX_TYPOS, length / 2) ||
+		    (length > 3 && !strncasecmp(typed, words[i], length)))
+			return xasprintf("did you mean '%s'?", words[i]);
+		end = stpcpy(stpcpy(end, !i ? "" : words[i + 1] ? ", " : " or "), words[i]);
+	}
+	return xasprintf("write %s", list);
+}
+
+static int find_word(const char *text, const char *const *words,
+                     int (*compare)(const char *, const char *))
+{
+	for (int i = 0; words[i]; i++)
+		if (!compare(text, words[i]))
+			return i;
+	return -1;
+}
+
+int node_choose(const struct node *node, const char *what, const char *const *words,
+                struct error *error)
+{
+	const char *text = node->text ?: "";
+	int index = find_word(text, words, strcasecmp);
+
+	if (index >= 0)
+		return index;
+
+	AUTO_FREE char *suggestion = suggest(text, words);
+
+	return fail_at(error, &node->place, "'%s' cannot be '%.100s'; %s", what,
+	               node->text ?: "[...]", suggestion);
+}
+
+int node_fields(const struct node *map, const char *const *keys, const struct node **values,
+                struct error *error)
+{
+	for (size_t i = 0; i + 1 < map->count; i += 2) {
+		const struct node *key = map->items[i];
+		int index = find_word(key->text ?: "", keys, strcmp);
+
+		if (index < 0) {
+			AUTO_FREE char *suggestion = suggest(key->text ?: "", keys);
+
+			return fail_at(error, &key->place, "unknown key '%.100s'; %s",
+			               key->text ?: "[...]", suggestion);
+		}
+		if (values[index])
+			return fail_at(error, &key->place,
+			               "the key '%s' is repeated; merge it with the one above",
+			               key->text);
+		values[index] = map->items[i + 1];
+	}
+	return 0;
+}

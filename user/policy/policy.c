@@ -1,0 +1,140 @@
+#include "policy/policy.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "policy/ports.h"
+#include "util/net.h"
+#include "util/text.h"
+
+#define DNS_PORT 53
+
+void policy_free(struct policy *policy)
+{
+	if (!policy)
+		return;
+	for (size_t i = 0; i < policy->rule_count; i++)
+		rule_clear(&policy->rules[i]);
+	for (size_t i = 0; i < policy->file_count; i++)
+		free(policy->files[i]);
+	free(policy->rules);
+	free(policy->files);
+	free(policy->upstreams);
+	free(policy);
+}
+
+void policy_release(struct policy **policy)
+{
+	policy_free(TAKE(*policy));
+}
+
+bool upstream_parse(const char *text, struct upstream *upstream)
+{
+	*upstream = (struct upstream){ .port = DNS_PORT };
+	if (address_parse(text, &upstream->address))
+		return true;
+
+	bool brackets = *text == '[';
+	const char *rest = strchr(text, brackets ? ']' : ':');
+
+	if (!rest)
+		return false;
+
+	AUTO_FREE char *address = xstrndup(text + brackets, rest - text - brackets);
+
+	rest += brackets;
+	if (*rest && (*rest++ != ':' || !port_read(&rest, &upstream->port)))
+		return false;
+	return !*rest && address_parse(address, &upstream->address);
+}
+
+static json_t *upstream_to_json(const struct upstream *upstream)
+{
+	return json_sprintf(address_is_ipv4(&upstream->address) ? "%s:%u" : "[%s]:%u",
+	                    address_format(&upstream->address).text, upstream->port);
+}
+
+static json_t *limit_to_json(__u64 limit)
+{
+	return limit == FOREVER ? NULL : json_integer(limit);
+}
+
+static json_t *rule_to_json(const struct rule *rule)
+{
+	return json_pack("{s:s, s:o*, s:o*}", rule->deny ? "deny" : "allow", rule->text, "origin",
+	                 text_json(rule->origin), "until", limit_to_json(rule->until));
+}
+
+json_t *policy_to_json(const struct policy *policy)
+{
+	json_t *rules = json_array(), *upstreams = json_array(), *files = json_array();
+
+	for (size_t i = 0; i < policy->rule_count; i++)
+		json_array_append_new(rules, rule_to_json(&policy->rules[i]));
+	for (size_t i = 0; i < policy->upstream_count; i++)
+		json_array_append_new(upstreams, upstream_to_json(&policy->upstreams[i]));
+	for (size_t i = 0; i < policy->file_count; i++)
+		json_array_append_new(files, text_json(policy->files[i]));
+	return json_pack("{s:b, s:b, s:o*, s:o, s:o, s:o}", "audit", policy->audit, "no_inbound",
+	                 policy->no_inbound, "max_sent", limit_to_json(policy->max_sent),
+	                 "upstreams", upstreams, "files", files, "rules", rules);
+}
+
+static int add_rule(struct policy *policy, json_t *json, struct error *error)
+{
+	const char *allow = NULL, *deny = NULL, *origin = "";
+	json_int_t until = (json_int_t)FOREVER;
+	struct rule rule;
+
+	if (json_unpack(json, "{s?s, s?s, s?s, s?I !}", "allow", &allow, "deny", &deny, "origin",
+	                &origin, "until", &until) ||
+	    !allow == !deny)
+		return fail(error, EINVAL, "a rule is malformed");
+	if (rule_parse(allow ?: deny, deny != NULL, &rule, error))
+		return -EINVAL;
+	rule.origin = xstrdup(origin);
+	rule.until = until;
+	*APPEND(policy->rules, policy->rule_count) = rule;
+	return 0;
+}
+
+static int fill_policy(struct policy *policy, json_t *json, struct error *error)
+{
+	json_t *upstreams, *files, *rules, *item;
+	json_int_t max_sent = (json_int_t)FOREVER;
+	json_error_t problem;
+	int audit, no_inbound;
+	size_t index;
+
+	if (json_unpack_ex(json, &problem, JSON_STRICT, "{s:b, s:b, s?I, s:o, s:o, s:o}", "audit",
+	                   &audit, "no_inbound", &no_inbound, "max_sent", &max_sent, "upstreams",
+	                   &upstreams, "files", &files, "rules", &rules))
+		return fail(error, EINVAL, "%s", problem.text);
+	if (!json_is_array(upstreams) || !json_is_array(files) || !json_is_array(rules))
+		return fail(error, EINVAL, "upstreams, files and rules must be arrays");
+	*policy = (struct policy){ .audit = audit, .no_inbound = no_inbound, .max_sent = max_sent };
+	json_array_foreach(upstreams, index, item)
+		if (!upstream_parse(json_string_value(item) ?: "",
+		                    APPEND(policy->upstreams, policy->upstream_count)))
+			return fail(error, EINVAL, "an upstream is malformed");
+	json_array_foreach(files, index, item) {
+		if (!json_is_string(item))
+			return fail(error, EINVAL, "a file's path is malformed");
+		*APPEND(policy->files, policy->file_count) = xstrdup(json_string_value(item));
+	}
+	json_array_foreach(rules, index, item)
+		if (add_rule(policy, item, error))
+			return -EINVAL;
+	return 0;
+}
+
+int policy_from_json(const json_t *json, struct policy **policy, struct error *error)
+{
+	AUTO(policy_release) struct policy *fresh = xalloc(sizeof(*fresh));
+
+	/* Unpacking changes nothing, though jansson does not declare so. */
+	if (fill_policy(fresh, (json_t *)json, error))
+		return fail(error, EINVAL, "the stored policy is damaged: %s", error->text);
+	*policy = TAKE(fresh);
+	return 0;
+}

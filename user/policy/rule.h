@@ -1,0 +1,70 @@
+/* One rule, and the grammar of the entry that spells it. */
+#pragma once
+
+#include "postern.h"
+#include "util/error.h"
+
+enum host_kind {
+	HOST_NAME,
+	HOST_PATTERN,
+	HOST_PREFIX,
+	HOST_LOCALHOST, /* 127.0.0.1 and ::1 */
+};
+
+struct host {
+	enum host_kind kind;
+	char *text; /* canonical, without brackets */
+	struct address address;
+	__u8 length; /* of a prefix, out of ADDRESS_BITS */
+};
+
+struct range {
+	__u32 first, last; /* services */
+};
+
+/* A rule's check when it has not chosen one. */
+#define CHECK_BY_PORT CHECK_COUNT
+
+struct rule {
+	char *text;   /* the entry in its one canonical spelling, options included */
+	char *origin; /* "FILE:LINE:COLUMN", or the flag that gave it */
+	__u64 until;  /* FOREVER, unless it is a grant */
+	bool deny, quiet, private;
+	bool portless; /* the entry names no service, so the ranges are the default ones */
+	enum check check;
+	struct host host;
+	struct range *ranges; /* sorted and disjoint */
+	size_t range_count;
+};
+
+enum choice {
+	CHOICE_UNSAID,
+	CHOICE_NO,
+	CHOICE_YES,
+};
+
+/* An entry as it was written. */
+struct entry {
+	const char *to;
+	const char *check; /* or NULL */
+	enum choice private, quiet;
+	bool deny;
+};
+
+/* Fills in all of a rule but its origin. After a failure there is nothing to clear. */
+int rule_from_entry(const struct entry *entry, struct rule *rule, struct error *error);
+
+/* The same from what --allow and --deny take: an entry, or a flow mapping of one with options. */
+int rule_parse(const char *text, bool deny, struct rule *rule, struct error *error);
+
+void rule_clear(struct rule *rule); /* for AUTO() */
+
+static inline bool rule_is_by_name(const struct rule *rule)
+{
+	return rule->host.kind == HOST_NAME || rule->host.kind == HOST_PATTERN;
+}
+
+bool rule_covers(const struct rule *rule, __u32 service);
+
+/* How the rule makes a connection to that service prove its name. */
+enum check rule_check(const struct rule *rule, __u32 service);

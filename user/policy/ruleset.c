@@ -1,0 +1,244 @@
+#include "policy/ruleset.h"
+
+#include <string.h>
+
+#include "address.h"
+#include "policy/compiled.h"
+#include "policy/host.h"
+#include "policy/name.h"
+
+struct prefix_id {
+	struct address address;
+	__u64 length;
+};
+
+enum selection {
+	ALL_RULES,
+	PRIVATE_RULES,
+	DENY_RULES
+};
+
+struct spans {
+	struct span *items;
+	size_t count;
+};
+
+/* A range is cut around the ports that have a check of their own by default. */
+static __u32 same_check_until(__u32 first, __u32 last)
+{
+	static const __u32 special[] = { SERVICE(PROTO_TCP, 80), SERVICE(PROTO_TCP, 443) };
+
+	for (size_t i = 0; i < ARRAY_SIZE(special); i++)
+		if (first <= special[i] && special[i] <= last)
+			return first == special[i] ? first : special[i] - 1;
+	return last;
+}
+
+static void add_spans(struct spans *spans, const struct rule *rule, struct range range)
+{
+	while (range.first <= range.last) {
+		struct span *span = APPEND(spans->items, spans->count);
+
+		span->first = range.first;
+		span->last = range.last;
+		if (rule->deny) {
+			span->denial = rule->quiet ? DENIAL_QUIET : DENIAL_LOUD;
+			return;
+		}
+		if (rule_is_by_name(rule))
+			span->last = same_check_until(range.first, range.last);
+		span->until[rule_check(rule, range.first)] = rule->until;
+		range.first = span->last + 1;
+	}
+}
+
+static const struct class *build_class(struct ruleset *ruleset, const struct group *group,
+                                       enum selection selection)
+{
+	struct spans spans = { 0 };
+
+	for (size_t i = 0; i < group->rule_count; i++) {
+		const struct rule *rule = group->rules[i];
+
+		if (selection == ALL_RULES || rule->deny ||
+		    (selection == PRIVATE_RULES && rule->private))
+			for (size_t j = 0; j < rule->range_count; j++)
+				add_spans(&spans, rule, rule->ranges[j]);
+	}
+
+	AUTO_FREE struct class *class = class_from_spans(spans.items, spans.count);
+
+	free(spans.items);
+	if (!class)
+		return NULL;
+
+	struct class *shared = table_get(&ruleset->classes, &class->id, sizeof(class->id));
+
+	if (shared)
+		return shared;
+	table_put(&ruleset->classes, &class->id, sizeof(class->id), class);
+	return TAKE(class);
+}
+
+static struct group *join(struct ruleset *ruleset, struct group *group, const struct rule *rule)
+{
+	if (!group) {
+		group = xalloc(sizeof(*group));
+		group->older = ruleset->newest;
+		ruleset->newest = group;
+	}
+	*APPEND(group->rules, group->rule_count) = rule;
+	return group;
+}
+
+static void add_rule(struct ruleset *ruleset, const struct rule *rule)
+{
+	struct host prefixes[2];
+
+	if (rule_is_by_name(rule)) {
+		void **slot = index_slot(&ruleset->names, rule->host.text);
+
+		*slot = join(ruleset, *slot, rule);
+	}
+	for (size_t i = 0, count = host_prefixes(&rule->host, prefixes); i < count; i++) {
+		struct prefix_id id = { prefixes[i].address, prefixes[i].length };
+		struct group *group =
+			join(ruleset, table_get(&ruleset->by_prefix, &id, sizeof(id)), rule);
+
+		group->prefix.address = id.address;
+		group->prefix.value.length = id.length;
+		table_put(&ruleset->by_prefix, &id, sizeof(id), group);
+		ruleset->has_length[address_is_ipv4(&id.address)][id.length] = true;
+	}
+}
+
+const struct group *ruleset_longest_prefix(const struct ruleset *ruleset,
+                                           const struct address *address, int length)
+{
+	for (; length >= 0; length--) {
+		if (!ruleset->has_length[address_is_ipv4(address)][length])
+			continue;
+
+		struct prefix_id id = { prefix_mask(address, length), length };
+		const struct group *group = table_get(&ruleset->by_prefix, &id, sizeof(id));
+
+		if (group)
+			return group;
+	}
+	return NULL;
+}
+
+static void finish_prefix(struct ruleset *ruleset, struct group *group)
+{
+	struct ruleset_prefix *prefix = &group->prefix;
+
+	prefix->class = group->all;
+	prefix->value.class = class_id(group->all);
+	prefix->value.allows = group->all && group->all->allows;
+	prefix->value.nested =
+		ruleset_longest_prefix(ruleset, &prefix->address, prefix->value.length - 1) != NULL;
+	class_keep_pages(group->all, &ruleset->pages);
+	*APPEND(ruleset->prefixes, ruleset->prefix_count) = *prefix;
+}
+
+struct ruleset *ruleset_compile(const struct policy *policy)
+{
+	struct ruleset *ruleset = xalloc(sizeof(*ruleset));
+
+	for (size_t i = 0; i < policy->rule_count; i++)
+		add_rule(ruleset, &policy->rules[i]);
+	for (struct group *group = ruleset->newest; group; group = group->older) {
+		group->all = build_class(ruleset, group, ALL_RULES);
+		if (rule_is_by_name(group->rules[0])) {
+			group->private = build_class(ruleset, group, PRIVATE_RULES);
+			group->denied = build_class(ruleset, group, DENY_RULES);
+		} else {
+			finish_prefix(ruleset, group);
+		}
+	}
+	return ruleset;
+}
+
+void ruleset_free(struct ruleset *ruleset)
+{
+	if (!ruleset)
+		return;
+	while (ruleset->newest) {
+		struct group *group = ruleset->newest;
+
+		ruleset->newest = group->older;
+		free(group->rules);
+		free(group);
+	}
+	index_clear(&ruleset->names);
+	table_clear(&ruleset->by_prefix, NULL);
+	table_clear(&ruleset->classes, free);
+	table_clear(&ruleset->pages, free);
+	free(ruleset->prefixes);
+	free(ruleset);
+}
+
+void ruleset_release(struct ruleset **ruleset)
+{
+	ruleset_free(TAKE(*ruleset));
+}
+
+const struct ruleset_prefix *ruleset_prefixes(const struct ruleset *ruleset, size_t *count)
+{
+	*count = ruleset->prefix_count;
+	return ruleset->prefixes;
+}
+
+static void absorb(struct class **class, const struct class *more)
+{
+	if (more) {
+		AUTO_FREE struct class *before = *class;
+
+		*class = class_combine(before, more);
+	}
+}
+
+static void absorb_group(void *value, void *context)
+{
+	const struct group *group = value;
+	struct name_classes *classes = context;
+
+	absorb(&classes->all, group->all);
+	absorb(&classes->private, group->private);
+}
+
+static void absorb_denials(void *value, void *context)
+{
+	const struct group *group = value;
+	struct name_classes *classes = context;
+
+	absorb(&classes->all, group->denied);
+	absorb(&classes->private, group->denied);
+}
+
+struct name_classes ruleset_classify(const struct ruleset *ruleset, const char *name)
+{
+	struct name_classes classes = { 0 };
+
+	index_match(&ruleset->names, name, name_is_plain(name) ? absorb_group : absorb_denials,
+	            &classes);
+	return classes;
+}
+
+void ruleset_each_exact_name(const struct ruleset *ruleset,
+                             void (*visit)(const char *name, void *context), void *context)
+{
+	for (const struct group *group = ruleset->newest; group; group = group->older) {
+		const struct host *host = &group->rules[0]->host;
+
+		if (host->kind != HOST_NAME)
+			continue;
+
+		struct name_classes classes = ruleset_classify(ruleset, host->text);
+
+		if (group->all && group->all->allows && classes.all && classes.all->allows)
+			visit(host->text, context);
+		free(classes.all);
+		free(classes.private);
+	}
+}
