@@ -23,7 +23,8 @@ struct held {
 struct history {
 	struct dns_denials *denials;
 	__u32 sandbox;
-	struct event *timer;
+	struct event *timer; /* for the oldest held report, or else for `end` */
+	__u64 end;
 	struct held held[MAX_HELD]; /* oldest first */
 	size_t held_count;
 	struct {
@@ -52,10 +53,9 @@ static void free_history(void *value)
 	free(history);
 }
 
-/* When nothing is held, the timer ends the history. */
 static void arm_timer(struct history *history, __u64 now)
 {
-	__u64 due = history->held_count ? history->held[0].due : now + RECENT_TIME;
+	__u64 due = history->held_count ? history->held[0].due : history->end;
 	__u64 wait = due > now ? due - now : 0;
 
 	evtimer_add(history->timer, (&(struct timeval){ wait / SECOND, wait % SECOND / 1000 }));
@@ -67,13 +67,12 @@ static void on_timer(evutil_socket_t fd, short what, void *context)
 	__u64 now = clock_now();
 
 	(void)fd, (void)what;
-	if (!history->held_count) {
-		dns_denials_forget(history->denials, history->sandbox);
-		return;
-	}
 	while (history->held_count && history->held[0].due <= now)
 		release(history, 0, false);
-	arm_timer(history, now);
+	if (history->end <= now)
+		dns_denials_forget(history->denials, history->sandbox);
+	else
+		arm_timer(history, now);
 }
 
 static struct history *history_of(struct dns_denials *denials, __u32 sandbox)
@@ -95,7 +94,7 @@ static void remember(struct history *history, const char *name, __u64 now)
 	size_t slot = history->recent_count++ % MAX_RECENT;
 
 	history->recent[slot].hash = hash_bytes(name, strlen(name));
-	history->recent[slot].until = now + RECENT_TIME;
+	history->recent[slot].until = history->end = now + RECENT_TIME;
 }
 
 static bool was_just_asked(const struct history *history, const char *name, __u64 now)
@@ -132,6 +131,15 @@ static void release_steps(struct history *history, const char *name, bool for_se
 		else
 			i++;
 	}
+}
+
+static void hold(struct history *history, struct held held, __u64 now)
+{
+	if (history->held_count == MAX_HELD)
+		release(history, 0, false);
+	history->held[history->held_count++] = held;
+	if (history->held_count == 1)
+		arm_timer(history, now);
 }
 
 enum intent {
@@ -174,15 +182,13 @@ void dns_denials_report(struct dns_denials *denials, const struct dns_asker *ask
 
 	release_steps(history, name, for_service);
 	remember(history, name, now);
-	if (intent == NOISE || (intent == MEANT && !for_service)) {
+	if (intent == NOISE || (intent == MEANT && !for_service))
 		denials->gate->denied(asker, name, intent == NOISE);
-	} else {
-		if (history->held_count == MAX_HELD)
-			release(history, 0, false);
-		history->held[history->held_count++] =
-			(struct held){ *asker, xstrdup(name), for_service, now + HOLD_TIME };
-	}
-	arm_timer(history, now);
+	else
+		hold(history, (struct held){ *asker, xstrdup(name), for_service, now + HOLD_TIME },
+		     now);
+	if (!evtimer_pending(history->timer, NULL))
+		arm_timer(history, now);
 }
 
 void dns_denials_forget(struct dns_denials *denials, __u32 sandbox)
