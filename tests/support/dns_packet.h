@@ -10,7 +10,7 @@
 
 #include <cmocka.h>
 
-#define UNUSED_STATE void **state __attribute__((unused))
+#define UNUSED __attribute__((unused))
 
 #define PACKET_ID 0x1234
 

@@ -22,7 +22,7 @@ static const char *finish(const struct packet *response)
 	return rig_await(&call);
 }
 
-static void an_allowed_name_is_opened_before_each_answer(UNUSED_STATE)
+static void an_allowed_name_is_opened_before_each_answer(UNUSED void **state)
 {
 	struct packet response = begin("ok.test", ns_t_a, ns_r_noerror);
 
@@ -40,7 +40,7 @@ static void an_allowed_name_is_opened_before_each_answer(UNUSED_STATE)
 	assert_string_equal(rig_at_once("ok.test", ns_t_a), "NXDOMAIN");
 }
 
-static void nothing_of_the_client_goes_upstream(UNUSED_STATE)
+static void nothing_of_the_client_goes_upstream(UNUSED void **state)
 {
 	static const char expected[] = "\1\0\0\1\0\0\0\0\0\1\2ok\4test\0\0\1\0\1"
 				       "\0\0\51\4\320\0\0\0\0\0\0";
@@ -61,7 +61,7 @@ static void nothing_of_the_client_goes_upstream(UNUSED_STATE)
 	assert_int_equal(packet_record(&call.reply, ns_s_ar, 0).type, ns_t_opt);
 }
 
-static void a_denied_name_gets_a_short_lived_nxdomain_and_never_leaves(UNUSED_STATE)
+static void a_denied_name_gets_a_short_lived_nxdomain_and_never_leaves(UNUSED void **state)
 {
 	rig_ask(&call, "Unlisted.test", ns_t_a);
 	assert_string_equal(packet_summary(&call.reply), "NXDOMAIN");
@@ -72,7 +72,7 @@ static void a_denied_name_gets_a_short_lived_nxdomain_and_never_leaves(UNUSED_ST
 	assert_false(rig_readable(rig.upstream.datagrams));
 }
 
-static void no_data_is_not_nxdomain_and_both_are_cached(UNUSED_STATE)
+static void no_data_is_not_nxdomain_and_both_are_cached(UNUSED void **state)
 {
 	struct packet response = begin("ok.test", ns_t_aaaa, ns_r_noerror);
 
@@ -90,7 +90,7 @@ static void no_data_is_not_nxdomain_and_both_are_cached(UNUSED_STATE)
 	assert_string_equal(rig_at_once("gone.ok.test", ns_t_a), "NXDOMAIN");
 }
 
-static void an_unfinished_chain_is_chased_and_flattened(UNUSED_STATE)
+static void an_unfinished_chain_is_chased_and_flattened(UNUSED void **state)
 {
 	struct packet response = begin("ok.test", ns_t_a, ns_r_noerror);
 
@@ -104,7 +104,7 @@ static void an_unfinished_chain_is_chased_and_flattened(UNUSED_STATE)
 	assert_string_equal(rig.resolved, "ok.test=1 ");
 }
 
-static void an_endless_chain_fails(UNUSED_STATE)
+static void an_endless_chain_fails(UNUSED void **state)
 {
 	rig_ask(&call, "ok.test", ns_t_a);
 	for (int i = 0; i <= 16; i++) {
@@ -121,7 +121,7 @@ static void an_endless_chain_fails(UNUSED_STATE)
 	assert_int_equal(rig.forwarded_count, 17);
 }
 
-static void some_types_never_go_upstream(UNUSED_STATE)
+static void some_types_never_go_upstream(UNUSED void **state)
 {
 	assert_string_equal(rig_at_once("ok.test", 64), "NOERROR");
 	assert_string_equal(rig_at_once("ok.test", 65), "NOERROR");
@@ -132,7 +132,7 @@ static void some_types_never_go_upstream(UNUSED_STATE)
 	assert_false(rig_readable(rig.upstream.datagrams));
 }
 
-static void other_types_work_with_their_names_expanded(UNUSED_STATE)
+static void other_types_work_with_their_names_expanded(UNUSED void **state)
 {
 	struct packet response = begin("ok.test", ns_t_mx, ns_r_noerror);
 
@@ -150,7 +150,7 @@ static void other_types_work_with_their_names_expanded(UNUSED_STATE)
 	assert_string_equal(rig.resolved, "");
 }
 
-static void a_service_keeps_only_allowed_targets(UNUSED_STATE)
+static void a_service_keeps_only_allowed_targets(UNUSED void **state)
 {
 	struct packet response = begin("_http._tcp.ok.test", ns_t_srv, ns_r_noerror);
 
@@ -175,7 +175,7 @@ static void check_datagram_limit(int offered, size_t limit, int records)
 	assert_int_equal(packet_count(&call.reply, ns_s_ar), offered != 0);
 }
 
-static void a_long_answer_comes_by_tcp_and_fills_each_datagram(UNUSED_STATE)
+static void a_long_answer_comes_by_tcp_and_fills_each_datagram(UNUSED void **state)
 {
 	struct packet response = begin("ok.test", ns_t_aaaa, ns_r_noerror);
 
@@ -201,7 +201,7 @@ static void a_long_answer_comes_by_tcp_and_fills_each_datagram(UNUSED_STATE)
 	check_datagram_limit(4096, 1232, 42);
 }
 
-static void the_policy_is_asked_again_when_the_answer_comes(UNUSED_STATE)
+static void the_policy_is_asked_again_when_the_answer_comes(UNUSED void **state)
 {
 	struct packet response = begin("ok.test", ns_t_a, ns_r_noerror);
 
@@ -218,7 +218,7 @@ static void the_policy_is_asked_again_when_the_answer_comes(UNUSED_STATE)
 	assert_string_equal(rig.resolved, "");
 }
 
-static void an_audited_name_resolves_and_is_reported_once(UNUSED_STATE)
+static void an_audited_name_resolves_and_is_reported_once(UNUSED void **state)
 {
 	rig.unlisted = DNS_AUDITED;
 
@@ -234,7 +234,7 @@ static void deny(const char *name)
 	assert_string_equal(rig_at_once(name, ns_t_srv), "NXDOMAIN");
 }
 
-static void expansions_and_reverse_names_are_noise(UNUSED_STATE)
+static void expansions_and_reverse_names_are_noise(UNUSED void **state)
 {
 	deny("ok.test.a.test");
 	deny("1.2.0.192.in-addr.arpa");
@@ -244,7 +244,7 @@ static void expansions_and_reverse_names_are_noise(UNUSED_STATE)
 	                                "(no.test.b.test) ");
 }
 
-static void a_real_name_under_a_search_domain_stays_visible(UNUSED_STATE)
+static void a_real_name_under_a_search_domain_stays_visible(UNUSED void **state)
 {
 	deny("wiki.a.test.a.test");
 	deny("wiki.a.test.b.test");
@@ -254,7 +254,7 @@ static void a_real_name_under_a_search_domain_stays_visible(UNUSED_STATE)
 	assert_string_equal(rig.denied, "(wiki.a.test.a.test) (wiki.a.test.b.test) wiki.a.test ");
 }
 
-static void one_sandbox_cannot_make_noise_of_anothers_denial(UNUSED_STATE)
+static void one_sandbox_cannot_make_noise_of_anothers_denial(UNUSED void **state)
 {
 	deny("wiki.a.test");
 	rig.asker.sandbox = 2;
@@ -263,7 +263,7 @@ static void one_sandbox_cannot_make_noise_of_anothers_denial(UNUSED_STATE)
 	assert_string_equal(rig.denied, "wiki wiki.a.test ");
 }
 
-static void a_denied_service_is_reported_as_its_name_once(UNUSED_STATE)
+static void a_denied_service_is_reported_as_its_name_once(UNUSED void **state)
 {
 	deny("_http._tcp.one.test");
 	deny("one.test");
@@ -272,7 +272,7 @@ static void a_denied_service_is_reported_as_its_name_once(UNUSED_STATE)
 	assert_string_equal(rig.denied, "(one.test) one.test two.test ");
 }
 
-static void no_held_report_is_lost(UNUSED_STATE)
+static void no_held_report_is_lost(UNUSED void **state)
 {
 	for (int i = 0; i < 500; i++) {
 		AUTO_FREE char *name = xasprintf("n%d.a.test", i);
@@ -285,7 +285,7 @@ static void no_held_report_is_lost(UNUSED_STATE)
 	assert_null(strchr(rig.denied, '('));
 }
 
-static void garbage_gets_a_sound_reply_or_none(UNUSED_STATE)
+static void garbage_gets_a_sound_reply_or_none(UNUSED void **state)
 {
 	unsigned seed = 2, silent = 0, denied = 0;
 

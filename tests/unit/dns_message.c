@@ -40,7 +40,7 @@ static struct packet response_to(int type, int rcode)
 	return packet_response(&query, rcode);
 }
 
-static void odd_bytes_cannot_pass_for_another_name(UNUSED_STATE)
+static void odd_bytes_cannot_pass_for_another_name(UNUSED void **state)
 {
 	static const char *const cases[][2] = {
 		{ "A-b_9.Test.", "a-b_9.test" },
@@ -59,7 +59,7 @@ static void odd_bytes_cannot_pass_for_another_name(UNUSED_STATE)
 	}
 }
 
-static void the_longest_name_is_spelled_and_denied_within_bounds(UNUSED_STATE)
+static void the_longest_name_is_spelled_and_denied_within_bounds(UNUSED void **state)
 {
 	struct packet packet = packet_query(".", ns_t_a), reply;
 	char text[DNS_TEXT_SIZE];
@@ -85,7 +85,7 @@ static void the_longest_name_is_spelled_and_denied_within_bounds(UNUSED_STATE)
 	assert_string_equal(packet_summary(&reply), "NXDOMAIN");
 }
 
-static void bad_queries_get_the_fitting_code(UNUSED_STATE)
+static void bad_queries_get_the_fitting_code(UNUSED void **state)
 {
 	static const struct {
 		size_t at;
@@ -118,7 +118,7 @@ static void bad_queries_get_the_fitting_code(UNUSED_STATE)
 	assert_int_equal(read_query(&good, &query), ns_r_formerr);
 }
 
-static void only_records_on_the_chain_count(UNUSED_STATE)
+static void only_records_on_the_chain_count(UNUSED void **state)
 {
 	struct packet response = response_to(ns_t_a, ns_r_noerror);
 	struct dns_answer answer;
@@ -137,7 +137,7 @@ static void only_records_on_the_chain_count(UNUSED_STATE)
 	dns_answer_clear(&answer);
 }
 
-static void bad_responses_are_failures(UNUSED_STATE)
+static void bad_responses_are_failures(UNUSED void **state)
 {
 	struct packet response = response_to(ns_t_a, ns_r_noerror);
 	struct dns_answer answer;
@@ -152,7 +152,7 @@ static void bad_responses_are_failures(UNUSED_STATE)
 	assert_int_equal(read_answer(&response, ns_t_a, &answer), -EREMOTEIO);
 }
 
-static void ttls_are_bounded(UNUSED_STATE)
+static void ttls_are_bounded(UNUSED void **state)
 {
 	static const __u32 positive[][2] = { { 7, 7 }, { 1U << 30, DNS_MAX_TTL }, { 1U << 31, 0 } };
 	static const __u32 negative[][3] = { { 9, 30, 9 }, { 30, 8, 8 }, { 9999, 9999, 60 } };
@@ -186,7 +186,7 @@ static void check_records(int type, const struct dns_answer *answer)
 			assert_true(dns_record_target(type, &answer->records[i], &target));
 }
 
-static void mutated_responses_give_sound_records_or_fail(UNUSED_STATE)
+static void mutated_responses_give_sound_records_or_fail(UNUSED void **state)
 {
 	static const int types[] = { ns_t_a, ns_t_mx, ns_t_naptr, ns_t_srv };
 	unsigned seed = 1, with_records = 0, failed = 0;
@@ -238,7 +238,7 @@ static int ttl_left(struct dns_cache *cache, int number, __u64 seconds)
 	return answer ? (int)answer->ttl : -1;
 }
 
-static void the_cache_counts_down_and_keeps_what_is_used(UNUSED_STATE)
+static void the_cache_counts_down_and_keeps_what_is_used(UNUSED void **state)
 {
 	struct dns_cache cache;
 
@@ -259,7 +259,7 @@ static void the_cache_counts_down_and_keeps_what_is_used(UNUSED_STATE)
 	assert_int_equal(cache.size, 0);
 }
 
-static void resolv_conf_is_read_as_libc_does(UNUSED_STATE)
+static void resolv_conf_is_read_as_libc_does(UNUSED void **state)
 {
 	char text[] = "# nameserver 192.0.2.66\nnameserver\nnameserver junk\n\ndomain old.test\n"
 		      "nameserver\t192.0.2.1 ; first\r\nnameserver [2001:db8::1]:5353\n"
@@ -285,7 +285,7 @@ static void resolv_conf_is_read_as_libc_does(UNUSED_STATE)
 	dns_config_clear(&config);
 }
 
-static void hosts_lines_add_up_by_name(UNUSED_STATE)
+static void hosts_lines_add_up_by_name(UNUSED void **state)
 {
 	char text[] = "192.0.2.1 One.test two # three\r\njunk four\n192.0.2.9\n"
 		      "2001:db8::1\tone.test.\n192.0.2.1 one.test";

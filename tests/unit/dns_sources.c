@@ -32,7 +32,7 @@ static void resolves_through(const struct fake_upstream *upstream, const char *n
 	assert_string_equal(rig_await(&call), "NOERROR 60 192.0.2.1");
 }
 
-static void equal_questions_are_joined_and_outlive_the_first_asker(UNUSED_STATE)
+static void equal_questions_are_joined_and_outlive_the_first_asker(UNUSED void **state)
 {
 	rig_ask(&calls[0], "ok.test", ns_t_a);
 	rig.asker.sandbox = 2;
@@ -46,7 +46,7 @@ static void equal_questions_are_joined_and_outlive_the_first_asker(UNUSED_STATE)
 	assert_int_equal(rig.forwarded_count, 1);
 }
 
-static void each_set_of_servers_has_its_own_cache(UNUSED_STATE)
+static void each_set_of_servers_has_its_own_cache(UNUSED void **state)
 {
 	resolves_through(&rig.upstream, "ok.test");
 	rig.policy_upstream = &rig.other.server;
@@ -57,7 +57,7 @@ static void each_set_of_servers_has_its_own_cache(UNUSED_STATE)
 	assert_non_null(strstr(rig_at_once("ok.test", ns_t_a), "192.0.2.1"));
 }
 
-static void an_answer_from_servers_that_were_replaced_is_not_used(UNUSED_STATE)
+static void an_answer_from_servers_that_were_replaced_is_not_used(UNUSED void **state)
 {
 	rig_ask(&call, "ok.test", ns_t_a);
 	rig.policy_upstream = &rig.other.server;
@@ -66,7 +66,7 @@ static void an_answer_from_servers_that_were_replaced_is_not_used(UNUSED_STATE)
 	assert_string_equal(rig_await(&call), "NOERROR 60 192.0.2.2");
 }
 
-static void open_queries_have_their_own_ports_and_ids(UNUSED_STATE)
+static void open_queries_have_their_own_ports_and_ids(UNUSED void **state)
 {
 	struct table ports = { 0 }, ids = { 0 };
 
@@ -84,7 +84,7 @@ static void open_queries_have_their_own_ports_and_ids(UNUSED_STATE)
 	table_clear(&ids, NULL);
 }
 
-static void a_flood_is_capped_and_starves_no_neighbour(UNUSED_STATE)
+static void a_flood_is_capped_and_starves_no_neighbour(UNUSED void **state)
 {
 	for (int i = 0; i < WAITING_EACH; i++)
 		ask_numbered(i);
@@ -102,7 +102,7 @@ static void a_flood_is_capped_and_starves_no_neighbour(UNUSED_STATE)
 	assert_string_equal(rig_await(&call), "NOERROR 60 192.0.2.1");
 }
 
-static void a_burst_waits_its_turn(UNUSED_STATE)
+static void a_burst_waits_its_turn(UNUSED void **state)
 {
 	for (int i = 0; i < 2 * OPEN_EACH; i++)
 		ask_numbered(i);
@@ -112,7 +112,7 @@ static void a_burst_waits_its_turn(UNUSED_STATE)
 		assert_string_equal(rig_await(&calls[i]), "NOERROR 60 192.0.2.1");
 }
 
-static void a_name_that_is_denied_while_it_queues_never_leaves(UNUSED_STATE)
+static void a_name_that_is_denied_while_it_queues_never_leaves(UNUSED void **state)
 {
 	for (int i = 0; i <= OPEN_EACH; i++)
 		ask_numbered(i);
@@ -122,7 +122,7 @@ static void a_name_that_is_denied_while_it_queues_never_leaves(UNUSED_STATE)
 	assert_int_equal(rig.forwarded_count, OPEN_EACH);
 }
 
-static void many_greedy_sandboxes_leave_room_for_a_modest_one(UNUSED_STATE)
+static void many_greedy_sandboxes_leave_room_for_a_modest_one(UNUSED void **state)
 {
 	struct dns_share share = { .limits = { .each = 8, .total = 40, .modest = 2 } };
 	static const size_t expected[] = { 8, 8, 4, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 0 };
@@ -140,7 +140,7 @@ static void many_greedy_sandboxes_leave_room_for_a_modest_one(UNUSED_STATE)
 	assert_int_equal(share.held.count, 0);
 }
 
-static void a_silent_server_is_asked_again_and_then_gives_servfail(UNUSED_STATE)
+static void a_silent_server_is_asked_again_and_then_gives_servfail(UNUSED void **state)
 {
 	rig_ask(&call, "ok.test", ns_t_a);
 	rig_arrival(&rig.upstream);
@@ -157,7 +157,7 @@ static void refuse_datagrams(const struct fake_upstream *upstream)
 	assert_int_equal(connect(upstream->datagrams, &self.any, size), 0);
 }
 
-static void a_closed_port_gives_servfail_without_a_time_out(UNUSED_STATE)
+static void a_closed_port_gives_servfail_without_a_time_out(UNUSED void **state)
 {
 	refuse_datagrams(&rig.upstream);
 	rig_ask(&calls[0], "ok.test", ns_t_a);
@@ -186,7 +186,7 @@ static const char *respond_always(int rcode)
 	return rig_await(&call);
 }
 
-static void an_upstream_error_is_servfail_and_is_not_cached(UNUSED_STATE)
+static void an_upstream_error_is_servfail_and_is_not_cached(UNUSED void **state)
 {
 	static const int codes[] = { ns_r_servfail, ns_r_refused, ns_r_formerr, ns_r_notzone };
 
@@ -197,7 +197,7 @@ static void an_upstream_error_is_servfail_and_is_not_cached(UNUSED_STATE)
 	resolves_through(&rig.upstream, "ok.test");
 }
 
-static void a_server_without_edns_is_asked_without(UNUSED_STATE)
+static void a_server_without_edns_is_asked_without(UNUSED void **state)
 {
 	rig_ask(&call, "ok.test", ns_t_a);
 
@@ -211,7 +211,7 @@ static void a_server_without_edns_is_asked_without(UNUSED_STATE)
 	assert_string_equal(rig_await(&call), "NOERROR 60 192.0.2.1");
 }
 
-static void a_response_with_the_wrong_id_or_question_is_ignored(UNUSED_STATE)
+static void a_response_with_the_wrong_id_or_question_is_ignored(UNUSED void **state)
 {
 	rig_ask(&call, "ok.test", ns_t_a);
 
@@ -227,7 +227,7 @@ static void a_response_with_the_wrong_id_or_question_is_ignored(UNUSED_STATE)
 }
 
 /* A mutant may be ignored, retried or chased, so each round ends by dropping the sandbox. */
-static void mutated_responses_harm_nothing(UNUSED_STATE)
+static void mutated_responses_harm_nothing(UNUSED void **state)
 {
 	unsigned seed = 3, answered = 0, failed = 0;
 
@@ -275,7 +275,7 @@ static void replace(const char *path, const char *text)
 	assert_int_equal(file_replace(path, text, strlen(text)), 0);
 }
 
-static void the_next_server_stands_in_for_a_dead_one(UNUSED_STATE)
+static void the_next_server_stands_in_for_a_dead_one(UNUSED void **state)
 {
 	AUTO_FREE char *first = xstrdup(rig_resolv_conf(&rig.upstream));
 	AUTO_FREE char *both = xasprintf("%s%s", first, rig_resolv_conf(&rig.other));
@@ -286,7 +286,7 @@ static void the_next_server_stands_in_for_a_dead_one(UNUSED_STATE)
 	resolves_through(&rig.other, "ok.test");
 }
 
-static void with_no_server_nothing_is_asked_until_the_file_is_mended(UNUSED_STATE)
+static void with_no_server_nothing_is_asked_until_the_file_is_mended(UNUSED void **state)
 {
 	unlink(rig.resolv_conf);
 	list_hosts();
@@ -302,7 +302,7 @@ static void with_no_server_nothing_is_asked_until_the_file_is_mended(UNUSED_STAT
 	assert_string_equal(rig_await(&call), "NOERROR 60 192.0.2.2");
 }
 
-static void the_hosts_file_answers_for_allowed_names(UNUSED_STATE)
+static void the_hosts_file_answers_for_allowed_names(UNUSED void **state)
 {
 	assert_string_equal(rig_at_once("Host.ok.test", ns_t_a), "NOERROR 5 192.0.2.9");
 	assert_string_equal(rig_at_once("host.ok.test", ns_t_aaaa), "NOERROR");
@@ -317,7 +317,7 @@ static void expect_change(size_t number, const char *summary)
 	assert_string_equal(rig_at_once("ok.test", ns_t_a), summary);
 }
 
-static void the_hosts_file_is_followed_however_it_changes(UNUSED_STATE)
+static void the_hosts_file_is_followed_however_it_changes(UNUSED void **state)
 {
 	AUTO_FREE char *target = xasprintf("%s/target", rig.directory);
 	AUTO_FREE char *link = xasprintf("%s/link", rig.directory);

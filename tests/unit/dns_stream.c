@@ -39,7 +39,7 @@ static struct packet framed_query(void)
 	return frame;
 }
 
-static void a_slow_answer_holds_up_no_later_one_and_survives_a_half_close(UNUSED_STATE)
+static void a_slow_answer_holds_up_no_later_one_and_survives_a_half_close(UNUSED void **state)
 {
 	AUTO_CLOSE int client = connect_client();
 
@@ -55,7 +55,7 @@ static void a_slow_answer_holds_up_no_later_one_and_survives_a_half_close(UNUSED
 	assert_string_equal(next_reply(client), "silence");
 }
 
-static void a_query_may_be_split_anywhere(UNUSED_STATE)
+static void a_query_may_be_split_anywhere(UNUSED void **state)
 {
 	AUTO_CLOSE int client = connect_client();
 	struct packet frame = framed_query();
@@ -69,7 +69,7 @@ static void a_query_may_be_split_anywhere(UNUSED_STATE)
 	}
 }
 
-static void a_client_that_does_not_read_is_not_read_either(UNUSED_STATE)
+static void a_client_that_does_not_read_is_not_read_either(UNUSED void **state)
 {
 	AUTO_CLOSE int client = connect_client();
 	struct packet frame = framed_query();
@@ -87,7 +87,7 @@ static void a_client_that_does_not_read_is_not_read_either(UNUSED_STATE)
 		assert_string_equal(next_reply(client), "NOERROR 5 192.0.2.9");
 }
 
-static void what_is_not_a_query_ends_the_stream(UNUSED_STATE)
+static void what_is_not_a_query_ends_the_stream(UNUSED void **state)
 {
 	static const char starts[][14] = { "\0\0", "\0\5", "GET /", "\0\14\0\0\200" };
 
@@ -99,7 +99,7 @@ static void what_is_not_a_query_ends_the_stream(UNUSED_STATE)
 	}
 }
 
-static void a_client_may_leave_before_its_answer(UNUSED_STATE)
+static void a_client_may_leave_before_its_answer(UNUSED void **state)
 {
 	int client = connect_client();
 
@@ -114,7 +114,7 @@ static void a_client_may_leave_before_its_answer(UNUSED_STATE)
 	assert_string_equal(rig.resolved, "ok.test=1 ");
 }
 
-static void streams_are_capped_for_each_sandbox_and_end_with_it(UNUSED_STATE)
+static void streams_are_capped_for_each_sandbox_and_end_with_it(UNUSED void **state)
 {
 	int clients[STREAMS_EACH];
 
@@ -140,7 +140,7 @@ static void streams_are_capped_for_each_sandbox_and_end_with_it(UNUSED_STATE)
 	assert_string_equal(next_reply(neighbour), "NOERROR 5 192.0.2.9");
 }
 
-static void a_trickle_of_bytes_does_not_keep_a_stream_open(UNUSED_STATE)
+static void a_trickle_of_bytes_does_not_keep_a_stream_open(UNUSED void **state)
 {
 	struct dns_streams streams = { .loop = rig.loop,
 		                       .idle.tv_usec = 20000,
