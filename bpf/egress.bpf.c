@@ -20,8 +20,7 @@ INLINE struct request *request_for(struct review *review, enum request_kind kind
 	request->netns = hook->flow->netns;
 	request->socket = bpf_get_socket_cookie(review->skb);
 	request->process = hook->flow->process;
-	request->local = review->packet.from;
-	request->remote = review->packet.to;
+	request->device = review->sk->bound_dev_if;
 	return request;
 }
 
@@ -172,12 +171,16 @@ INLINE int review_tcp(struct review *review)
 
 /* UDP */
 
-INLINE bool hand_over_query(struct review *review, const struct endpoint *server)
+INLINE bool hand_over_query(struct review *review, const struct endpoint *client,
+                            const struct endpoint *server)
 {
 	struct request *request = daemon_is_alive() ? request_for(review, REQUEST_QUERY) : NULL;
 
-	if (!request)
+	if (!request) {
+		__sync_fetch_and_add(&review->hook.slot->lookups_lost, 1);
 		return false;
+	}
+	request->local = *client;
 	request->remote = *server;
 	request->size = packet_copy(review->skb, &review->packet, request->query);
 	bpf_ringbuf_submit(request, 0);
@@ -221,18 +224,21 @@ INLINE int review_datagram(struct review *review)
 
 INLINE int review_udp(struct review *review)
 {
-	const struct packet *packet = &review->packet;
+	struct packet *packet = &review->packet;
 	const struct flow *flow = review->hook.flow;
+	bool connected = review->sk->state == BPF_TCP_ESTABLISHED;
 	enum receiver receiver = receiver_of(review);
 
 	if (flow->resolving && receiver == RECEIVER_OWN &&
 	    endpoint_equal(&packet->from, &packet->to))
-		return hand_over_query(review, review->sk->state == BPF_TCP_ESTABLISHED
-		                                       ? &packet->to
-		                                       : &flow->sent_to);
-	/* A socket that was connected to its resolver before the hooks came. */
-	if (packet->to.port == DNS_PORT || (!flow->resolving && flow->peer.port == DNS_PORT)) {
-		hand_over_query(review, flow->peer.port == DNS_PORT ? &flow->peer : &packet->to);
+		return hand_over_query(review, &packet->from,
+		                       connected ? &packet->to : &flow->sent_to);
+
+	/* The socket was connected to its resolver before the hooks came. The answer goes to its
+	 * own address, since a packet may claim any. */
+	if (connected && flow->role == ROLE_UNKNOWN && flow->peer.port == DNS_PORT) {
+		socket_local(review->sk, address_is_ipv4(&flow->peer.address), &packet->from);
+		hand_over_query(review, &packet->from, &flow->peer);
 		return DROP_AS_CONGESTION;
 	}
 	if (receiver == RECEIVER_OWN ||

@@ -39,7 +39,7 @@ struct {
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__uint(max_entries, 1 << 18);
+	__uint(max_entries, 1 << 17);
 	__type(key, __u64);
 	__type(value, struct class_page);
 } MAP(pages);
@@ -57,7 +57,7 @@ struct {
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__uint(max_entries, MAX_LEARNED / 4);
+	__uint(max_entries, MAX_LEARNED / 2);
 	__type(key, __u64);
 	__type(value, union name);
 } MAP(names);

@@ -218,12 +218,12 @@ enum outcome {
 #define MAX_SANDBOXES 16384
 struct slot {
 	__u64 word;
-	__u64 deadline;  /* or FOREVER */
-	__u64 budget;    /* in bytes, or FOREVER */
-	__u64 exhausted; /* the largest budget that a packet has not fitted into */
-	__u32 sandbox;   /* its id */
-	__u32 pad;
-	__u64 lost_told; /* the daemon's note of how many lost denials it has logged */
+	__u64 deadline;     /* or FOREVER */
+	__u64 budget;       /* in bytes, or FOREVER */
+	__u64 exhausted;    /* the largest budget that a packet has not fitted into */
+	__u32 sandbox;      /* its id */
+	__u32 lookups_told; /* the daemon's notes of how many losses it has logged */
+	__u64 lost_told;
 	__u64 reserved[2];
 
 	/* What changes with traffic has a cache line of its own. */
@@ -231,7 +231,7 @@ struct slot {
 	__u64 lost[OUTCOME_COUNT];    /* events beyond the rate limit */
 	__s32 tallies[OUTCOME_COUNT]; /* those that the daemon has yet to collect */
 	__s32 requests;               /* those that it has yet to take */
-	__u32 requests_lost;
+	__u32 lookups_lost;           /* queries that could not be handed over */
 };
 ASSERT_SIZE(struct slot, 128);
 
@@ -327,7 +327,7 @@ struct request {
 	__u16 size; /* of the query */
 	__u32 slot;
 	__u32 sandbox;
-	__u32 pad;
+	__u32 device; /* that the socket is bound to */
 	__u64 netns;  /* its cookie, or zero if the socket is older than the hooks */
 	__u64 socket; /* its cookie */
 	struct process process;

@@ -36,10 +36,8 @@ INLINE struct request *request_reserve(__u32 index, struct slot *slot, enum requ
 
 	if (slot->requests < (crowded ? MAX_REQUESTS_CROWDED : MAX_REQUESTS))
 		request = bpf_ringbuf_reserve(&requests, sizeof(*request), 0);
-	if (!request) {
-		__sync_fetch_and_add(&slot->requests_lost, 1);
+	if (!request)
 		return NULL;
-	}
 	__sync_fetch_and_add(&slot->requests, 1);
 	__builtin_memset(request, 0, offsetof(struct request, query));
 	request->kind = kind;
