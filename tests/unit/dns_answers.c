@@ -32,7 +32,7 @@ static void an_allowed_name_is_opened_before_each_answer(UNUSED void **state)
 	assert_non_null(strstr(rig_at_once("OK.test", ns_t_a), " 192.0.2.1"));
 	assert_string_equal(rig.resolved, "ok.test=2 ok.test=2 ");
 	assert_int_equal(rig.forwarded_count, 1);
-	assert_int_equal(rig.forwarded_size, arrival.query.size);
+	assert_int_equal(rig.forwarded_size, 36);
 
 	rig.resolved_result = -ENOSPC;
 	assert_string_equal(rig_at_once("ok.test", ns_t_a), "SERVFAIL");
@@ -43,7 +43,7 @@ static void an_allowed_name_is_opened_before_each_answer(UNUSED void **state)
 static void nothing_of_the_client_goes_upstream(UNUSED void **state)
 {
 	static const char expected[] = "\1\0\0\1\0\0\0\0\0\1\2ok\4test\0\0\1\0\1"
-				       "\0\0\51\4\320\0\0\0\0\0\0";
+				       "\0\0\51\4\320\0\0\0\0";
 	struct packet query = packet_query("oK.TeSt", ns_t_a);
 	size_t question = query.size - NS_HFIXEDSZ;
 
@@ -51,8 +51,10 @@ static void nothing_of_the_client_goes_upstream(UNUSED void **state)
 	packet_add_edns(&query, 4000, 0);
 	rig_send(&call, &query);
 	arrival = rig_arrival(&rig.upstream);
-	assert_int_equal(arrival.query.size, 2 + sizeof(expected) - 1);
 	assert_memory_equal(arrival.query.bytes + 2, expected, sizeof(expected) - 1);
+	/* The options are not compared, since later versions of c-ares add a cookie of their own.
+	 */
+	assert_null(memmem(arrival.query.bytes, arrival.query.size, "a secret", 8));
 
 	rig_respond_address(&arrival, "192.0.2.1");
 	assert_string_equal(rig_await(&call), "NOERROR 60 192.0.2.1");
