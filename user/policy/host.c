@@ -115,15 +115,16 @@ static int parse_length(const char *text, bool ipv6, __u8 *length, struct error 
 static int unwrap_ipv4(struct host *host, struct error *error)
 {
 	struct address inner = address_canonical(&host->address);
+	bool six_to_four = host->address.bytes[0] == 0x20;
 
-	if (!address_is_ipv4(&inner))
+	if (!address_is_ipv4(&inner) || host->length < (six_to_four ? 16 : IPV4_PREFIX))
 		return 0;
-	if (host->address.bytes[0] == 0x20)
+	if (six_to_four)
 		return fail(error, EINVAL,
 		            "6to4 addresses are judged by the IPv4 address inside, here %s, which "
 		            "covers more; write an IPv4 rule",
 		            address_format(&inner).text);
-	if (host->length <= IPV4_PREFIX)
+	if (host->length == IPV4_PREFIX)
 		return fail(error, EINVAL,
 		            "these addresses are judged by the IPv4 address inside, so this would "
 		            "cover all of IPv4; if you mean that, write 0.0.0.0/0");

@@ -1,0 +1,21 @@
+/* Policies from text, for tests. Including this includes cmocka. */
+#pragma once
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include <cmocka.h>
+#undef fail /* util/error.h has its own */
+
+#include "policy/ruleset.h"
+
+/* Loads a document named "p". */
+int policy_try_text(const char *text, struct policy **policy, struct error *error);
+
+/* The same, but an error fails the test. */
+struct policy *policy_of_text(const char *text);
+
+void assert_contains(const char *text, const char *part);
