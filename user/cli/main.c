@@ -8,6 +8,8 @@
 
 static const struct command *const commands[] = {
 	&command_run,
+	&command_check,
+	&command_explain,
 	NULL,
 };
 

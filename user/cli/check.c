@@ -1,0 +1,113 @@
+/* postern check: validates policy files. */
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/options.h"
+#include "policy/warnings.h"
+#include "util/file.h"
+#include "util/text.h"
+
+enum {
+	OPTION_JSON = OPTION_OWN
+};
+
+/* What is not a file, a pipe say, is read here: the loader reads nothing that could block. */
+static int load(const char *path, struct policy **policy, struct error *error)
+{
+	AUTO_JSON json_t *source = NULL;
+	AUTO_FREE char *text = NULL;
+	bool input = !strcmp(path, "-");
+	struct stat info;
+	size_t size;
+
+	if (input || (!stat(path, &info) && S_ISFIFO(info.st_mode))) {
+		int result = input ? file_read_fd(STDIN_FILENO, POLICY_MAX_BYTES, &text, &size)
+		                   : file_read(path, POLICY_MAX_BYTES, &text, &size);
+
+		if (result)
+			return fail(error, -result, "cannot read %s: %m", path);
+		source = json_pack("{s:[{s:o, s:o}]}", "documents", "name",
+		                   text_json(input ? "<stdin>" : path), "text",
+		                   json_stringn_nocheck(text, size));
+	} else {
+		source = json_pack("{s:[o]}", "files", json_string_nocheck(path));
+	}
+	return policy_load(source, policy, error);
+}
+
+static json_t *check_file(const char *path)
+{
+	AUTO(policy_release) struct policy *policy = NULL;
+	struct error error;
+
+	if (load(path, &policy, &error))
+		return json_pack("{s:o, s:b, s:o, s:[]}", "file", text_json(path), "valid", false,
+		                 "error", text_json(error.text), "warnings");
+	return json_pack("{s:o, s:b, s:I, s:o}", "file", text_json(path), "valid", true, "rules",
+	                 (json_int_t)policy->rule_count, "warnings", policy_warnings(policy));
+}
+
+static void print_report(const json_t *report)
+{
+	const json_t *warnings = json_object_get(report, "warnings"), *warning;
+	json_int_t rules = json_integer_value(json_object_get(report, "rules"));
+	AUTO_FREE char *file = text_printable(json_text(report, "file"));
+	size_t count = json_array_size(warnings), index;
+
+	json_array_foreach(warnings, index, warning) {
+		AUTO_FREE char *origin = text_printable(json_text(warning, "origin"));
+
+		printf("%s: warning: %s %s\n", origin, json_text(warning, "rule"),
+		       json_text(warning, "message"));
+	}
+	printf("%s: valid, %lld rule%s", file, rules, rules == 1 ? "" : "s");
+	if (count)
+		printf(", %zu warning%s", count, count == 1 ? "" : "s");
+	putchar('\n');
+}
+
+static int run(int argc, char **argv)
+{
+	static const struct option known[] = { { "json", no_argument, NULL, OPTION_JSON }, { 0 } };
+	AUTO(options_release) struct options options = { &command_check, .known = known };
+	int status = EXIT_DONE;
+	bool json = false;
+
+	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
+		if (option == OPTION_EXIT)
+			return options.status;
+		json = true;
+	}
+	if (optind == argc)
+		return command_misused(&command_check, "name a policy file");
+	for (int i = optind; i < argc; i++) {
+		AUTO_JSON json_t *report = check_file(argv[i]);
+		const char *error = json_text(report, "error");
+
+		if (error)
+			status = EXIT_USAGE;
+		if (json) {
+			json_dumpf(report, stdout, JSON_COMPACT | JSON_ENSURE_ASCII);
+			putchar('\n');
+		} else if (error) {
+			complain("%s", error);
+		} else {
+			print_report(report);
+		}
+	}
+	return status;
+}
+
+const struct command command_check = {
+	.name = "check",
+	.summary = "validate policy files, and warn of rules that mislead",
+	.help = "Usage: postern check [--json] FILE...\n\n"
+		"Loads each policy by itself, with the files that it uses, and warns of rules "
+	        "that\n"
+		"cover more or less than they seem to. A FILE of - is standard input. Needs no "
+	        "root.\n\n"
+		"  --json   one JSON object for each file, a line each\n\n"
+		"Exits with 0 if every file is valid, warnings or not, and with 2 otherwise.\n",
+	.run = run,
+};

@@ -1,0 +1,139 @@
+/* postern explain: the verdict for one destination, and the rule behind it. */
+#include <string.h>
+
+#include "cli/options.h"
+#include "policy/query.h"
+#include "util/clock.h"
+#include "util/net.h"
+#include "util/text.h"
+
+enum {
+	OPTION_JSON = OPTION_OWN,
+	OPTION_RESOLVES_TO
+};
+
+static void print_field(const char *label, const char *text)
+{
+	if (text) {
+		AUTO_FREE char *safe = text_printable(text);
+
+		printf("  %-8s %s\n", label, safe);
+	}
+}
+
+static void print_heading(const json_t *answer)
+{
+	const char *name = json_text(answer, "name"), *address = json_text(answer, "addr");
+	const json_t *port = json_object_get(answer, "port");
+
+	printf("%s ", json_text(answer, "verdict"));
+	printf(!name && port && strchr(address, ':') ? "[%s]" : "%s", name ?: address);
+	if (port)
+		printf(":%lld", json_integer_value(port));
+	printf("/%s", json_text(answer, "proto"));
+	if (name && address)
+		printf(" at %s", address);
+	putchar('\n');
+}
+
+static void print_hold(const json_t *checks)
+{
+	const char *first = json_string_value(json_array_get(checks, 0));
+	const char *second = json_string_value(json_array_get(checks, 1));
+	AUTO_FREE char *by_name = xasprintf("by name (check: %s%s%s)", first ?: "",
+	                                    second ? " or " : "", second ?: "");
+
+	print_field("held",
+	            first ? by_name : "by address only: any site at the address is reachable");
+}
+
+static void print_answer(const json_t *answer)
+{
+	const json_t *notes = json_object_get(answer, "notes"), *note;
+	size_t index;
+
+	print_heading(answer);
+	print_field("reason", json_text(answer, "reason"));
+	print_field("logged", json_object_get(answer, "quiet") ? "as quiet" : NULL);
+	print_field("rule", json_text(answer, "rule"));
+	print_field("from", json_text(answer, "origin"));
+	if (json_object_get(answer, "checks"))
+		print_hold(json_object_get(answer, "checks"));
+	print_field("hint", json_text(answer, "hint"));
+	json_array_foreach(notes, index, note)
+		print_field("note", json_string_value(note));
+}
+
+static int explain(const json_t *source, struct query *query, bool json)
+{
+	AUTO(policy_release) struct policy *policy = NULL;
+	struct error error;
+
+	if (policy_load(source, &policy, &error) || query_mark_own(query, &error)) {
+		complain("%s", error.text);
+		return EXIT_USAGE;
+	}
+
+	AUTO(ruleset_release) struct ruleset *ruleset = ruleset_compile(policy);
+	AUTO_JSON json_t *answer = query_answer(query, policy, ruleset, clock_now());
+
+	if (json) {
+		json_dumpf(answer, stdout, JSON_COMPACT | JSON_ENSURE_ASCII);
+		putchar('\n');
+	} else {
+		print_answer(answer);
+	}
+	return json_text(answer, "reason") ? EXIT_FAILED : EXIT_DONE;
+}
+
+static int run(int argc, char **argv)
+{
+	static const struct option known[] = {
+		POLICY_OPTIONS,
+		{ "json", no_argument, NULL, OPTION_JSON },
+		{ "resolves-to", required_argument, NULL, OPTION_RESOLVES_TO },
+		{ 0 },
+	};
+	AUTO(options_release) struct options options = { &command_explain, .known = known };
+	const char *resolved = NULL;
+	bool json = false;
+	struct query query;
+	struct error error;
+
+	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
+		if (option == OPTION_EXIT)
+			return options.status;
+		if (option == OPTION_JSON)
+			json = true;
+		else
+			resolved = optarg;
+	}
+	if (argc - optind != 1)
+		return command_misused(&command_explain,
+		                       "give one destination, and any policy file after -p");
+	if (query_parse(argv[optind], &query, &error))
+		return command_misused(&command_explain, "%s", error.text);
+	if (resolved && (query.has_address || !address_parse(resolved, &query.address)))
+		return command_misused(
+			&command_explain,
+			"--resolves-to takes an address, for a destination with a name");
+	query.has_address |= resolved != NULL;
+	return explain(options.source, &query, json);
+}
+
+const struct command command_explain = {
+	.name = "explain",
+	.summary = "give a policy's verdict for one destination, and the deciding rule",
+	.help = "Usage: postern explain POLICY [--resolves-to ADDRESS] [--json] DESTINATION\n\n"
+		"Says whether the policy allows a destination, and why. It sends nothing, not "
+	        "even\n"
+		"a look-up, and needs no root.\n\n"
+		"DESTINATION is NAME or ADDRESS with :PORT, :PORT/udp or /icmp, or a URL. With no\n"
+		"port it is TCP 443.\n\n"
+		"  --resolves-to ADDRESS   judge the name at this address, not at some public one\n"
+		"  --json                  print one JSON object\n\n" POLICY_HELP
+		"\nExits with 0 if it is allowed, 1 if it is denied or would be but for audit "
+	        "mode,\n"
+		"and 2 for a bad policy or destination.\n",
+	.run = run,
+};

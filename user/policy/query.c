@@ -1,0 +1,187 @@
+#include "policy/query.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "policy/host.h"
+#include "policy/words.h"
+#include "util/net.h"
+#include "util/text.h"
+
+#define DNS_PORT 53
+
+/* A destination may be a whole URL, which an entry may not. */
+static void trim_url(char *text)
+{
+	char *mark = strstr(text, "://");
+
+	if (!mark)
+		return;
+
+	char *host = mark + strlen("://");
+
+	host[strcspn(host, "/?#")] = '\0';
+
+	const char *user_end = strrchr(host, '@');
+
+	if (user_end)
+		memmove(host, user_end + 1, strlen(user_end));
+}
+
+/* It may also be a 6to4 address, which stands for the IPv4 address inside. */
+static char *as_entry(const char *text)
+{
+	AUTO_FREE char *copy = xstrdup(text);
+	struct address address;
+
+	trim_url(copy);
+
+	const char *bracket = strchr(copy, '['), *start = bracket ? bracket + 1 : copy;
+	const char *end = strchrnul(start, bracket ? ']' : '/');
+	AUTO_FREE char *host = xstrndup(start, end - start);
+
+	if (!address_parse(host, &address) || (bracket && !*end))
+		return TAKE(copy);
+	address = address_canonical(&address);
+	if (!address_is_ipv4(&address))
+		return TAKE(copy);
+	return xasprintf("%.*s%s%s", (int)((bracket ?: copy) - copy), copy,
+	                 address_format(&address).text, bracket ? end + 1 : end);
+}
+
+int query_parse(const char *text, struct query *query, struct error *error)
+{
+	AUTO_FREE char *entry = as_entry(text);
+	AUTO(rule_clear) struct rule rule = { 0 };
+	struct host prefixes[2];
+
+	if (rule_from_entry(&(struct entry){ .to = entry }, &rule, error))
+		return -EINVAL;
+	*query = (struct query){ .has_address = host_prefixes(&rule.host, prefixes) };
+	if (rule.host.kind == HOST_PATTERN ||
+	    (query->has_address && prefixes[0].length < ADDRESS_BITS))
+		return fail(error, EINVAL, "'%s' is many hosts; ask for one name or address",
+		            entry);
+	if (!rule.portless && (rule.range_count > 1 || rule.ranges[0].first < rule.ranges[0].last))
+		return fail(error, EINVAL, "'%s' has many ports; ask for one", entry);
+	query->service = rule.portless ? SERVICE(PROTO_TCP, 443) : rule.ranges[0].first;
+	if (query->has_address)
+		query->address = prefixes[0].address;
+	else
+		snprintf(query->name, sizeof(query->name), "%s", rule.host.text);
+	return 0;
+}
+
+int query_mark_own(struct query *query, struct error *error)
+{
+	struct address judged = address_canonical(&query->address);
+	AUTO_FREE struct address *own = NULL;
+	size_t count = 0;
+	int result = query->has_address ? address_list_own(&own, &count) : 0;
+
+	if (result)
+		return fail(error, -result, "cannot list this host's addresses: %m");
+	for (size_t i = 0; i < count; i++)
+		query->own_address |= address_equal(&own[i], &judged);
+	return 0;
+}
+
+/* A name that cannot be looked up is never connected to, whatever address rules say. */
+static struct explanation judge(const struct ruleset *ruleset,
+                                const struct destination *destination, __u64 now)
+{
+	struct explanation connection = ruleset_explain(ruleset, destination, now);
+
+	if (!destination->name ||
+	    (!connection.verdict.until && connection.verdict.reason == REASON_DENY_RULE))
+		return connection;
+
+	struct explanation lookup = ruleset_explain_lookup(ruleset, destination->name, now);
+
+	return lookup.verdict.until ? connection : lookup;
+}
+
+static void add_note(json_t *notes, bool applies, const char *text)
+{
+	if (applies)
+		json_array_append_new(notes, json_string(text));
+}
+
+static json_t *list_notes(const struct query *query, const struct policy *policy,
+                          const struct verdict *verdict)
+{
+	struct address address = address_canonical(&query->address);
+	bool loopback = query->has_address && address_is_loopback(&address);
+	bool denied = !verdict->until;
+	json_t *notes = json_array();
+
+	add_note(notes, denied && policy->audit,
+	         "The policy is in audit mode: this is logged, and goes through.");
+	add_note(notes, denied && loopback,
+	         "A sandbox always reaches its own listeners on loopback. This verdict is for any "
+	         "other listener there.");
+	add_note(notes, denied && query->own_address && !loopback,
+	         "The address is this host's own, so it counts as private.");
+	add_note(notes, denied && query->has_address && address_is_metadata(&address),
+	         "This is a cloud metadata address, which hands out credentials.");
+	add_note(notes, denied && !*query->name && verdict->reason == REASON_ADDRESS,
+	         "A name rule opens the address too, once the sandbox has resolved that name to "
+	         "it.");
+	add_note(notes, !denied && !query->has_address,
+	         "The name is taken to resolve to a public address that has no rule of its own.");
+	add_note(notes, verdict->checks,
+	         "This version does not check names in the kernel yet: the address and port hold.");
+	add_note(notes, SERVICE_PORT(query->service) == DNS_PORT,
+	         "Whatever the verdict, Postern itself answers all that is sent to port 53.");
+	return notes;
+}
+
+static void describe_allowed(json_t *answer, const struct verdict *verdict)
+{
+	json_t *checks = json_array();
+
+	for (enum check check = CHECK_TLS; check < CHECK_COUNT; check++)
+		if (verdict->checks & 1 << check)
+			json_array_append_new(checks, json_string(check_word(check)));
+	json_object_set_new(answer, "held_by", json_string(verdict->checks ? "name" : "address"));
+	json_object_set_new(answer, "checks", checks);
+}
+
+static void describe_denied(json_t *answer, const struct destination *destination,
+                            const struct verdict *verdict)
+{
+	AUTO_FREE char *hint = hint_for(destination, verdict->reason);
+
+	json_object_set_new(answer, "reason", json_string(reason_word(verdict->reason)));
+	if (verdict->quiet)
+		json_object_set_new(answer, "quiet", json_true());
+	if (hint)
+		json_object_set_new(answer, "hint", json_string(hint));
+}
+
+json_t *query_answer(const struct query *query, const struct policy *policy,
+                     const struct ruleset *ruleset, __u64 now)
+{
+	struct address address = address_canonical(&query->address);
+	struct destination destination = { *query->name ? query->name : NULL,
+		                           query->has_address ? &address : NULL, query->own_address,
+		                           query->service };
+	struct explanation said = judge(ruleset, &destination, now);
+	struct address_text address_text = address_format(&address);
+	bool has_port = SERVICE_PROTO(query->service) != PROTO_ICMP;
+	const char *denial = policy->audit ? "would-deny" : "deny";
+	json_t *answer = json_pack("{s:s, s:s, s:s*, s:s*, s:o*, s:s*, s:o*}", "verdict",
+	                           said.verdict.until ? "allow" : denial, "proto",
+	                           proto_word(query->service).text, "name", destination.name,
+	                           "addr", query->has_address ? address_text.text : NULL, "port",
+	                           has_port ? json_integer(SERVICE_PORT(query->service)) : NULL,
+	                           "rule", said.rule ? said.rule->text : NULL, "origin",
+	                           text_json(said.rule ? said.rule->origin : NULL));
+
+	if (said.verdict.until)
+		describe_allowed(answer, &said.verdict);
+	else
+		describe_denied(answer, &destination, &said.verdict);
+	json_object_set_new(answer, "notes", list_notes(query, policy, &said.verdict));
+	return answer;
+}

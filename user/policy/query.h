@@ -1,0 +1,22 @@
+/* What `explain` is asked, and its answer. */
+#pragma once
+
+#include "policy/ruleset.h"
+
+struct query {
+	char name[NAME_SIZE]; /* empty if an address was asked for */
+	struct address address;
+	bool has_address, own_address;
+	__u32 service;
+};
+
+/* Reads NAME or ADDRESS, with :PORT, :PORT/udp or /icmp, or a URL. The default is TCP 443. */
+int query_parse(const char *text, struct query *query, struct error *error);
+
+/* Sets own_address by the interfaces of this network namespace. */
+int query_mark_own(struct query *query, struct error *error);
+
+/* An object with "verdict" (allow, deny or would-deny), "proto" and "notes", and where they apply
+ * "name", "addr", "port", "reason", "quiet", "rule", "origin", "held_by", "checks" and "hint". */
+json_t *query_answer(const struct query *query, const struct policy *policy,
+                     const struct ruleset *ruleset, __u64 now);

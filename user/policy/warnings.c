@@ -1,0 +1,119 @@
+#include "policy/warnings.h"
+
+#include <libpsl.h>
+#include <string.h>
+
+#include "policy/host.h"
+#include "util/net.h"
+#include "util/text.h"
+
+/* Returns a message for the caller to free, or NULL. */
+typedef char *rule_critic(const struct rule *rule);
+
+/* Where the guarded ranges start; guard_length() knows how long they are. */
+static const char *const guarded_starts[] = {
+	"10.0.0.0",        "172.16.0.0",    "192.168.0.0",   "192.0.0.0",       "100.64.0.0",
+	"127.0.0.0",       "169.254.0.0",   "198.18.0.0",    "224.0.0.0",       "0.0.0.0",
+	"fc00::",          "fe80::",        "fec0::",        "ff00::",          "2001::",
+	"64:ff9b:1::",     "::1",           "168.63.129.16", "169.254.169.254", "169.254.170.2",
+	"100.100.100.200", "fd00:ec2::254",
+};
+
+static char *reaches_into_the_guard(const struct rule *rule)
+{
+	const struct host *host = &rule->host;
+
+	if (rule->deny || host->kind != HOST_PREFIX || host->length == ADDRESS_BITS)
+		return NULL;
+	for (size_t i = 0; i < ARRAY_SIZE(guarded_starts); i++) {
+		struct address start;
+
+		address_parse(guarded_starts[i], &start);
+
+		struct address masked = prefix_mask(&start, host->length);
+		__u32 length = guard_length(&start);
+
+		if (length <= host->length || !address_equal(&masked, &host->address) ||
+		    address_is_ipv4(&start) != address_is_ipv4(&host->address))
+			continue;
+		if (address_is_metadata(&start))
+			return xasprintf("leaves the cloud metadata address %s closed; only a rule "
+			                 "for that one address opens it",
+			                 guarded_starts[i]);
+		return xasprintf(
+			"opens only its public part; a private range in it, such as %s/%u, "
+			"needs a rule of its own",
+			guarded_starts[i], address_is_ipv4(&start) ? length - IPV4_PREFIX : length);
+	}
+	return NULL;
+}
+
+static char *opens_every_private_port(const struct rule *rule)
+{
+	if (rule->deny || !rule->portless)
+		return NULL;
+	if (rule->host.kind == HOST_LOCALHOST)
+		return xstrdup("opens every TCP and UDP port on 127.0.0.1 and ::1, so every local "
+		               "service; add the port, as in localhost:5432");
+	if (rule->host.kind == HOST_PREFIX && prefix_is_guarded(&rule->host))
+		return xasprintf("opens every TCP and UDP port of a private %s; add the ports that "
+		                 "are needed",
+		                 rule->host.length == ADDRESS_BITS ? "address" : "network");
+	return NULL;
+}
+
+static char *matches_strangers(const struct rule *rule)
+{
+	const char *pattern = rule->host.text;
+
+	if (rule->deny || rule->host.kind != HOST_PATTERN)
+		return NULL;
+	if (!strcmp(pattern, "*"))
+		return xasprintf("allows every name, %s; look-ups alone can then carry data out",
+		                 rule->private
+		                         ? "and the private addresses that anyone points one at"
+		                         : "if its address is public");
+
+	const char *suffix = strchr(strrchr(pattern, '*') ?: pattern, '.') + 1;
+
+	if (!psl_is_public_suffix(psl_builtin(), suffix))
+		return NULL;
+	return xasprintf("covers strangers' sites, as %s is a public suffix, under which anyone "
+	                 "may get a name; list the sites that are needed",
+	                 suffix);
+}
+
+static char *denies_one_level(const struct rule *rule)
+{
+	if (!rule->deny || !text_starts_with(rule->host.text, "*."))
+		return NULL;
+	return xasprintf("denies one level only: neither %1$s itself nor a.b.%1$s; .%1$s denies "
+	                 "them all",
+	                 rule->host.text + strlen("*."));
+}
+
+json_t *policy_warnings(const struct policy *policy)
+{
+	static rule_critic *const critics[] = {
+		reaches_into_the_guard,
+		opens_every_private_port,
+		matches_strangers,
+		denies_one_level,
+	};
+	json_t *warnings = json_array();
+
+	for (size_t i = 0; i < policy->rule_count; i++) {
+		const struct rule *rule = &policy->rules[i];
+
+		for (size_t j = 0; j < ARRAY_SIZE(critics); j++) {
+			AUTO_FREE char *message = critics[j](rule);
+
+			if (message)
+				json_array_append_new(warnings,
+				                      json_pack("{s:o*, s:s, s:s}", "origin",
+				                                text_json(rule->origin), "rule",
+				                                rule->text, "message", message));
+		}
+	}
+	return warnings;
+}
