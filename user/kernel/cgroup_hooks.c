@@ -1,0 +1,108 @@
+#include "kernel/cgroup_hooks.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "kernel/skeleton.h"
+#include "util/text.h"
+
+#define MAX_PROGRAMS 64 /* on one hook: the kernel's limit */
+#define HOOK_COUNT 11
+
+struct hooks {
+	struct bpf_program *programs[HOOK_COUNT];
+};
+
+/* The first one makes the cgroup's entry in `owners`, and is harmless until that is filled in. */
+static struct hooks all_hooks(void)
+{
+	const struct postern *skeleton = kernel_skeleton();
+
+	return (struct hooks){ {
+		skeleton->progs.postern_peer4,
+		skeleton->progs.postern_peer6,
+		skeleton->progs.postern_recv4,
+		skeleton->progs.postern_recv6,
+		skeleton->progs.postern_create,
+		skeleton->progs.postern_conn4,
+		skeleton->progs.postern_conn6,
+		skeleton->progs.postern_send4,
+		skeleton->progs.postern_send6,
+		skeleton->progs.postern_ingress,
+		skeleton->progs.postern_egress,
+	} };
+}
+
+/* Opens Postern's program on one of a cgroup's hooks, if there is one. */
+static int find_attached(int cgroup, enum bpf_attach_type type, __u32 flags)
+{
+	__u32 ids[MAX_PROGRAMS], count = MAX_PROGRAMS;
+
+	if (bpf_prog_query(cgroup, type, flags, NULL, ids, &count))
+		return -errno;
+	for (__u32 i = 0; i < count; i++) {
+		AUTO_CLOSE int fd = bpf_prog_get_fd_by_id(ids[i]);
+		struct bpf_prog_info info = { 0 };
+		__u32 size = sizeof(info);
+
+		if (fd >= 0 && !bpf_obj_get_info_by_fd(fd, &info, &size) &&
+		    text_starts_with(info.name, "postern_"))
+			return take_fd(&fd);
+	}
+	return -ENOENT;
+}
+
+static int attach_one(int cgroup, const struct bpf_program *program)
+{
+	enum bpf_attach_type type = bpf_program__expected_attach_type(program);
+	AUTO_CLOSE int old = find_attached(cgroup, type, 0);
+	LIBBPF_OPTS(bpf_prog_attach_opts, options, .flags = BPF_F_ALLOW_MULTI);
+
+	if (old >= 0) {
+		options.flags |= BPF_F_REPLACE;
+		options.replace_prog_fd = old;
+	}
+	return bpf_prog_attach_opts(bpf_program__fd(program), cgroup, type, &options);
+}
+
+int cgroup_hooks_attach(const char *path, const struct owner *owner, struct error *error)
+{
+	AUTO_CLOSE int cgroup = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	struct hooks hooks = all_hooks();
+	int result = cgroup < 0 ? -errno : attach_one(cgroup, hooks.programs[0]);
+
+	result = result ?: map_put(MAP_OWNERS, &owner->cgroup, owner);
+	for (size_t i = 1; !result && i < HOOK_COUNT; i++)
+		result = attach_one(cgroup, hooks.programs[i]);
+	if (result == -EPERM)
+		return fail(error, EPERM,
+		            "cannot attach to the cgroup %s: another BPF program holds it, or one "
+		            "above "
+		            "it, exclusively; 'bpftool cgroup tree' shows which",
+		            path);
+	return result ? fail(error, -result, "cannot attach to the cgroup %s: %m", path) : 0;
+}
+
+void cgroup_hooks_detach(const char *path)
+{
+	AUTO_CLOSE int cgroup = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	struct hooks hooks = all_hooks();
+
+	for (size_t i = HOOK_COUNT; cgroup >= 0 && i-- > 0;) {
+		enum bpf_attach_type type = bpf_program__expected_attach_type(hooks.programs[i]);
+		AUTO_CLOSE int attached = find_attached(cgroup, type, 0);
+
+		if (attached >= 0)
+			bpf_prog_detach2(attached, cgroup, type);
+	}
+}
+
+bool cgroup_hooks_cover(const char *path)
+{
+	AUTO_CLOSE int cgroup = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	AUTO_CLOSE int program =
+		find_attached(cgroup, BPF_CGROUP_INET4_GETPEERNAME, BPF_F_QUERY_EFFECTIVE);
+
+	return program >= 0;
+}

@@ -1,0 +1,14 @@
+/* The hooks on a cgroup.
+ *
+ * They are attached directly, not through pinned links, so they last exactly as long as the cgroup:
+ * neither the daemon's death nor the loss of bpffs takes them off. */
+#pragma once
+
+#include "kernel/kernel.h"
+
+/* Attaches the hooks, and replaces in place those of an earlier daemon. */
+int cgroup_hooks_attach(const char *path, const struct owner *owner, struct error *error);
+void cgroup_hooks_detach(const char *path);
+
+/* Some Postern, this one or another, guards the cgroup or one above it. */
+bool cgroup_hooks_cover(const char *path);

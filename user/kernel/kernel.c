@@ -1,0 +1,180 @@
+#include <errno.h>
+#include <libgen.h>
+#include <linux/magic.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/mount.h>
+#include <sys/random.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "kernel/skeleton.h"
+#include "siphash.h"
+#include "util/file.h"
+
+#define SYSTEM_BPFFS "/sys/fs/bpf"
+#define SLOTS_SIZE (MAX_SANDBOXES * sizeof(struct slot))
+
+static struct postern *skeleton;
+static struct settings *settings;
+static struct slot *slots;
+
+static int print_warnings(enum libbpf_print_level level, const char *format, va_list arguments)
+{
+	return level == LIBBPF_WARN && getenv("POSTERN_DEBUG") ? vfprintf(stderr, format, arguments)
+	                                                       : 0;
+}
+
+static bool is_bpffs(const char *path)
+{
+	struct statfs info;
+
+	return !statfs(path, &info) && info.f_type == BPF_FS_MAGIC;
+}
+
+static int prepare_pins(const char *pins, struct error *error)
+{
+	AUTO_FREE char *parent = xstrdup(pins);
+	const char *point = strcmp(dirname(parent), SYSTEM_BPFFS) ? pins : SYSTEM_BPFFS;
+	int result = directory_make(point, 0700);
+
+	if (!result && !is_bpffs(point) &&
+	    mount("bpf", point, "bpf", MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=0700") < 0)
+		return fail(error, errno,
+		            "cannot mount bpffs on %s: %m; Postern needs CAP_SYS_ADMIN", point);
+	result = result ?: directory_make(pins, 0700);
+	return result ? fail(error, -result, "cannot make the directory %s: %m", pins) : 0;
+}
+
+static int check_layout(const char *pins, struct error *error)
+{
+	AUTO_FREE char *path = xasprintf("%s/settings", pins);
+	AUTO_CLOSE int fd = bpf_obj_get(path);
+	__u32 *page = fd < 0 ? MAP_FAILED : mmap(NULL, sizeof(*page), PROT_READ, MAP_SHARED, fd, 0);
+
+	if (page == MAP_FAILED)
+		return 0;
+
+	__u32 layout = *page;
+
+	munmap(page, sizeof(*page));
+	if (layout && layout != LAYOUT_VERSION)
+		return fail(
+			error, EPROTO,
+			"the maps in %s have layout %u, and this Postern knows layout %d. Their "
+			"sandboxes stay guarded; start the version that made them, or a later one",
+			pins, layout, LAYOUT_VERSION);
+	return 0;
+}
+
+static int load(const char *pins, struct error *error)
+{
+	struct bpf_map *map;
+
+	libbpf_set_print(print_warnings);
+	skeleton = postern__open();
+	if (!skeleton)
+		return fail(error, errno, "cannot open the BPF programs: %m");
+	bpf_object__for_each_map(map, skeleton->obj) {
+		if (pins && !bpf_map__is_internal(map)) {
+			AUTO_FREE char *path = xasprintf("%s/%s", pins, bpf_map__name(map));
+
+			bpf_map__set_pin_path(map, path);
+		}
+	}
+
+	int result = postern__load(skeleton);
+
+	if (result == -EPERM)
+		return fail(error, EPERM,
+		            "no right to load BPF programs; run Postern as root, with CAP_BPF, "
+		            "CAP_PERFMON and CAP_NET_ADMIN, outside any filter of system calls");
+	if (result)
+		return fail(error, -result,
+		            "the kernel refused the BPF programs: %m. Postern needs Linux 6.1 or "
+		            "later, "
+		            "with CONFIG_CGROUP_BPF and CONFIG_DEBUG_INFO_BTF; POSTERN_DEBUG=1 "
+		            "shows more");
+	return 0;
+}
+
+static void *share(const struct bpf_map *map, size_t size)
+{
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, bpf_map__fd(map), 0);
+
+	return memory == MAP_FAILED ? NULL : memory;
+}
+
+static int settle(struct error *error)
+{
+	LIBBPF_OPTS(bpf_test_run_opts, run);
+
+	settings = share(skeleton->maps.settings, sizeof(*settings));
+	slots = share(skeleton->maps.slots, SLOTS_SIZE);
+	if (!settings || !slots)
+		return fail(error, errno, "cannot map the BPF arrays: %m");
+	if (!settings->layout && getrandom(settings->name_key, sizeof(settings->name_key), 0) < 0)
+		return fail(error, errno, "cannot choose a random key: %m");
+	settings->layout = LAYOUT_VERSION;
+	if (bpf_prog_test_run_opts(bpf_program__fd(skeleton->progs.postern_locate), &run))
+		return fail(error, errno, "cannot run a BPF program: %m");
+	return 0;
+}
+
+int kernel_open(const char *pins, struct error *error)
+{
+	int result = pins ? prepare_pins(pins, error) ?: check_layout(pins, error) : 0;
+
+	result = result ?: load(pins, error) ?: settle(error);
+	if (result)
+		kernel_close();
+	return result;
+}
+
+void kernel_close(void)
+{
+	if (settings)
+		munmap(TAKE(settings), sizeof(struct settings));
+	if (slots)
+		munmap(TAKE(slots), SLOTS_SIZE);
+	postern__destroy(TAKE(skeleton));
+}
+
+void kernel_unpin(const char *pins)
+{
+	bpf_object__unpin_maps(skeleton->obj, NULL);
+	if (rmdir(pins) < 0 && errno == EBUSY && !umount2(pins, MNT_DETACH))
+		rmdir(pins);
+}
+
+struct postern *kernel_skeleton(void)
+{
+	return skeleton;
+}
+
+struct settings *kernel_settings(void)
+{
+	return settings;
+}
+
+struct slot *kernel_slot(__u32 index)
+{
+	return &slots[index];
+}
+
+__u64 kernel_name_hash(const char *name)
+{
+	union name padded = { 0 };
+
+	memcpy(padded.text, name, strnlen(name, NAME_SIZE - 1));
+	return siphash_name(settings->name_key, &padded);
+}
+
+int kernel_judge(struct ruling *ruling)
+{
+	LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = ruling, .data_size_in = sizeof(*ruling),
+	            .data_out = ruling, .data_size_out = sizeof(*ruling));
+	int result = bpf_prog_test_run_opts(bpf_program__fd(skeleton->progs.postern_judge), &run);
+
+	return result ?: run.retval ? 0 : -EIO;
+}

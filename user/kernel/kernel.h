@@ -1,0 +1,55 @@
+/* The loaded programs and their maps. A process has one set, and only user/kernel/ calls libbpf. */
+#pragma once
+
+#include "postern.h"
+#include "util/error.h"
+
+/* Loads the programs, over the maps that are pinned in `pins` or over new ones that it pins there.
+ * With no `pins`, the maps last as long as the process. */
+int kernel_open(const char *pins, struct error *error);
+
+/* Attached programs keep running. */
+void kernel_close(void);
+
+/* For when no sandbox is left. */
+void kernel_unpin(const char *pins);
+
+/* Memory that is shared with the programs. */
+struct settings *kernel_settings(void);
+struct slot *kernel_slot(__u32 index);
+
+/* The commit point of every change. */
+static inline void slot_store_word(struct slot *slot, __u64 word)
+{
+	__atomic_store_n(&slot->word, word, __ATOMIC_SEQ_CST);
+}
+
+/* The hash by which the programs know a name. */
+__u64 kernel_name_hash(const char *name);
+
+/* Has the kernel rule on a question, just as the hooks would. */
+int kernel_judge(struct ruling *ruling);
+
+enum map {
+	MAP_OWNERS,
+	MAP_PREFIXES,
+	MAP_PAGES,
+	MAP_LEARNED,
+	MAP_NAMES,
+	MAP_OWN_ADDRESSES,
+	MAP_FLOWS,
+	MAP_DNS_CLIENTS,
+	MAP_TALLIES,
+	MAP_SIGHTINGS,
+	MAP_REQUESTS,
+	MAP_COUNT,
+};
+
+int map_fd(enum map map);
+int map_put(enum map map, const void *key, const void *value);
+int map_get(enum map map, const void *key, void *value);
+int map_take(enum map map, const void *key, void *value);
+void map_delete(enum map map, const void *key);
+
+/* Visits the keys that the map has now. The visitor may change the map. */
+void map_each(enum map map, void (*visit)(const void *key, void *context), void *context);

@@ -1,0 +1,63 @@
+#include "kernel/skeleton.h"
+
+static const struct bpf_map *map_of(enum map map)
+{
+	const struct postern *skeleton = kernel_skeleton();
+	const struct bpf_map *all[] = {
+		[MAP_OWNERS] = skeleton->maps.owners,
+		[MAP_PREFIXES] = skeleton->maps.prefixes,
+		[MAP_PAGES] = skeleton->maps.pages,
+		[MAP_LEARNED] = skeleton->maps.learned,
+		[MAP_NAMES] = skeleton->maps.names,
+		[MAP_OWN_ADDRESSES] = skeleton->maps.own_addresses,
+		[MAP_FLOWS] = skeleton->maps.flows,
+		[MAP_DNS_CLIENTS] = skeleton->maps.dns_clients,
+		[MAP_TALLIES] = skeleton->maps.tallies,
+		[MAP_SIGHTINGS] = skeleton->maps.sightings,
+		[MAP_REQUESTS] = skeleton->maps.requests,
+	};
+
+	_Static_assert(ARRAY_SIZE(all) == MAP_COUNT, "a map is missing");
+	return all[map];
+}
+
+int map_fd(enum map map)
+{
+	return bpf_map__fd(map_of(map));
+}
+
+int map_put(enum map map, const void *key, const void *value)
+{
+	return bpf_map_update_elem(map_fd(map), key, value, BPF_ANY);
+}
+
+int map_get(enum map map, const void *key, void *value)
+{
+	return bpf_map_lookup_elem(map_fd(map), key, value);
+}
+
+int map_take(enum map map, const void *key, void *value)
+{
+	return bpf_map_lookup_and_delete_elem(map_fd(map), key, value);
+}
+
+void map_delete(enum map map, const void *key)
+{
+	bpf_map_delete_elem(map_fd(map), key);
+}
+
+/* The keys are listed first, since deleting one would make the kernel start over. */
+void map_each(enum map map, void (*visit)(const void *key, void *context), void *context)
+{
+	size_t size = bpf_map__key_size(map_of(map)), count = 0;
+	AUTO_FREE char *keys = NULL;
+
+	for (;; count++) {
+		keys = array_grow(keys, count, size);
+		if (bpf_map_get_next_key(map_fd(map), count ? keys + (count - 1) * size : NULL,
+		                         keys + count * size))
+			break;
+	}
+	for (size_t i = 0; i < count; i++)
+		visit(keys + i * size, context);
+}

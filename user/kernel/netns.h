@@ -1,0 +1,18 @@
+/* Network namespaces, and sockets made inside them. Either keeps its namespace alive. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "postern.h"
+
+/* Both give zero if they cannot tell. An inode number is used again, a cookie never. */
+ino_t netns_inode_of(pid_t thread);
+__u64 netns_cookie(int socket);
+
+int netns_open_of(pid_t thread);
+
+/* Calls `act` inside a namespace and returns its result. */
+int netns_within(int netns, int (*act)(void *context), void *context);
+
+/* A non-blocking socket. */
+int netns_socket(int netns, int family, int type, int protocol);

@@ -1,0 +1,97 @@
+#include "kernel/own_addresses.h"
+
+#include <errno.h>
+#include <linux/rtnetlink.h>
+#include <unistd.h>
+
+#include "kernel/kernel.h"
+#include "kernel/netlink.h"
+#include "util/net.h"
+#include "util/table.h"
+
+static struct table known;
+static struct event *changed;
+
+bool own_addresses_have(const struct address *address)
+{
+	return table_get(&known, address, sizeof(*address));
+}
+
+static void drop_if_gone(const void *address, void *context)
+{
+	(void)context;
+	if (!own_addresses_have(address))
+		map_delete(MAP_OWN_ADDRESSES, address);
+}
+
+static int refresh(void)
+{
+	AUTO_FREE struct address *addresses = NULL;
+	size_t count;
+	int result = address_list_own(&addresses, &count);
+
+	if (result)
+		return result;
+	table_clear(&known, NULL);
+	for (size_t i = 0; i < count; i++) {
+		struct address address = address_canonical(&addresses[i]);
+
+		if (guard_length(&address))
+			continue;
+		table_put(&known, &address, sizeof(address), &known);
+		result = map_put(MAP_OWN_ADDRESSES, &address, &(__u8){ 1 }) ?: result;
+	}
+	map_each(MAP_OWN_ADDRESSES, drop_if_gone, NULL);
+	return result;
+}
+
+/* Every veth brings a link-local address, which is guarded anyway. */
+static int skip_guarded(const struct nlmsghdr *message, void *context)
+{
+	const struct ifaddrmsg *info = mnl_nlmsg_get_payload(message);
+	const struct nlattr *local = netlink_find(message, sizeof(*info), IFA_LOCAL)
+	                                     ?: netlink_find(message, sizeof(*info), IFA_ADDRESS);
+
+	(void)context;
+	if (!local)
+		return MNL_CB_OK;
+
+	struct address address = address_from_bytes(info->ifa_family, mnl_attr_get_payload(local));
+
+	return guard_length(&address) ? MNL_CB_OK : MNL_CB_STOP;
+}
+
+static void on_change(int fd, short what, void *context)
+{
+	_Alignas(struct nlmsghdr) char news[8192];
+	ssize_t size = recv(fd, news, sizeof(news), 0);
+
+	(void)what, (void)context;
+	if (size >= 0 && mnl_cb_run(news, size, 0, 0, skip_guarded, NULL) == MNL_CB_OK)
+		return;
+	if ((errno = -refresh()))
+		complain("cannot guard the host's new addresses: %m");
+}
+
+int own_addresses_start(struct event_base *loop, struct error *error)
+{
+	AUTO_CLOSE int fd =
+		socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);
+	struct sockaddr_nl groups = { .nl_family = AF_NETLINK,
+		                      .nl_groups = RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR };
+	int result = fd < 0 || bind(fd, (void *)&groups, sizeof(groups)) ? -errno : refresh();
+
+	if (result)
+		return fail(error, -result, "cannot guard the host's own addresses: %m");
+	changed = event_new(loop, take_fd(&fd), EV_READ | EV_PERSIST, on_change, NULL);
+	return event_add(changed, NULL);
+}
+
+void own_addresses_stop(void)
+{
+	AUTO_CLOSE int fd = changed ? event_get_fd(changed) : -1;
+
+	if (changed)
+		event_free(TAKE(changed));
+	table_clear(&known, NULL);
+}

@@ -1,0 +1,66 @@
+#include "kernel/ring.h"
+
+#include <errno.h>
+
+#include "kernel/skeleton.h"
+
+/* libbpf reads for as long as the ring fills, which would starve the rest of the loop. */
+#define TURN 128
+#define MORE_THAN_FITS 16384
+
+struct reader {
+	struct ring_buffer *buffer;
+	struct event *readable;
+	void (*receive)(const void *record);
+	int left;
+};
+
+static int on_record(void *context, void *record, size_t size)
+{
+	struct reader *reader = context;
+
+	(void)size;
+	reader->receive(record);
+	return --reader->left ? 0 : -EAGAIN;
+}
+
+static void read_some(struct reader *reader, int limit)
+{
+	reader->left = limit;
+	ring_buffer__consume(reader->buffer);
+}
+
+static void on_readable(int fd, short what, void *reader)
+{
+	(void)fd, (void)what;
+	read_some(reader, TURN);
+}
+
+int ring_open(struct event_base *loop, enum map map, void (*receive)(const void *record),
+              struct reader **out)
+{
+	AUTO_FREE struct reader *reader = xalloc(sizeof(*reader));
+
+	reader->receive = receive;
+	reader->buffer = ring_buffer__new(map_fd(map), on_record, reader, NULL);
+	if (!reader->buffer)
+		return -errno;
+	reader->readable = event_new(loop, map_fd(map), EV_READ | EV_PERSIST, on_readable, reader);
+	event_add(reader->readable, NULL);
+	*out = TAKE(reader);
+	return 0;
+}
+
+void ring_close(struct reader *reader)
+{
+	if (!reader)
+		return;
+	event_free(reader->readable);
+	ring_buffer__free(reader->buffer);
+	free(reader);
+}
+
+void ring_drain(struct reader *reader)
+{
+	read_some(reader, MORE_THAN_FITS);
+}

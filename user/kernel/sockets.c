@@ -1,0 +1,99 @@
+#include "kernel/sockets.h"
+
+#include <errno.h>
+#include <linux/inet_diag.h>
+#include <linux/sock_diag.h>
+#include <string.h>
+
+#include "kernel/kernel.h"
+#include "kernel/netlink.h"
+#include "util/net.h"
+
+struct listing {
+	__u8 protocol;
+	struct socket_entry **entries;
+	size_t *count;
+};
+
+int sockets_open(void)
+{
+	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+
+	return fd < 0 ? -errno : fd;
+}
+
+static int add_entry(const struct nlmsghdr *message, void *context)
+{
+	const struct listing *listing = context;
+	const struct inet_diag_msg *info = mnl_nlmsg_get_payload(message);
+	const struct nlattr *cgroup = netlink_find(message, sizeof(*info), INET_DIAG_CGROUP_ID);
+	const struct nlattr *flow = netlink_find(message, sizeof(*info), INET_DIAG_SK_BPF_STORAGES);
+	struct socket_entry *entry = APPEND(*listing->entries, *listing->count);
+
+	entry->id = (struct socket_id){
+		.local = { .address = address_from_bytes(info->idiag_family, info->id.idiag_src),
+		           .port = ntohs(info->id.idiag_sport) },
+		.remote = { .address = address_from_bytes(info->idiag_family, info->id.idiag_dst),
+		            .port = ntohs(info->id.idiag_dport) },
+		.cookie = (__u64)info->id.idiag_cookie[1] << 32 | info->id.idiag_cookie[0],
+		.device = info->id.idiag_if,
+		.protocol = listing->protocol,
+	};
+	entry->state = info->idiag_state;
+	entry->cgroup = cgroup ? mnl_attr_get_u64(cgroup) : 0;
+
+	flow = netlink_find_nested(netlink_find_nested(flow, SK_DIAG_BPF_STORAGE),
+	                           SK_DIAG_BPF_STORAGE_MAP_VALUE);
+	if (flow && mnl_attr_get_payload_len(flow) == sizeof(entry->flow))
+		memcpy(&entry->flow, mnl_attr_get_payload(flow), sizeof(entry->flow));
+	return MNL_CB_OK;
+}
+
+static int list_family(int diag, __u8 family, __u32 states, struct listing *listing)
+{
+	struct netlink_request request;
+	struct inet_diag_req_v2 *body =
+		netlink_start(&request, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, sizeof(*body));
+	struct nlattr *nest = mnl_attr_nest_start(request.header, INET_DIAG_REQ_SK_BPF_STORAGES);
+
+	body->sdiag_family = family;
+	body->sdiag_protocol = listing->protocol;
+	body->idiag_states = states;
+	mnl_attr_put_u32(request.header, SK_DIAG_BPF_STORAGE_REQ_MAP_FD, map_fd(MAP_FLOWS));
+	mnl_attr_nest_end(request.header, nest);
+	return netlink_exchange(diag, &request, add_entry, listing);
+}
+
+int sockets_list(int diag, __u8 protocol, __u32 states, struct socket_entry **entries,
+                 size_t *count)
+{
+	struct listing listing = { protocol, entries, count };
+
+	return list_family(diag, AF_INET, states, &listing)
+	               ?: list_family(diag, AF_INET6, states, &listing);
+}
+
+static void put_address(__be32 out[4], const struct address *address)
+{
+	if (address_is_ipv4(address))
+		out[0] = address->words[3];
+	else
+		memcpy(out, address->words, sizeof(address->words));
+}
+
+int sockets_abort(int diag, const struct socket_id *id)
+{
+	struct netlink_request request;
+	struct inet_diag_req_v2 *body = netlink_start(&request, SOCK_DESTROY, 0, sizeof(*body));
+
+	body->sdiag_family = address_is_ipv4(&id->remote.address) ? AF_INET : AF_INET6;
+	body->sdiag_protocol = id->protocol;
+	body->id.idiag_sport = htons(id->local.port);
+	body->id.idiag_dport = htons(id->remote.port);
+	body->id.idiag_if = id->device;
+	body->id.idiag_cookie[0] = id->cookie;
+	body->id.idiag_cookie[1] = id->cookie >> 32;
+	put_address(body->id.idiag_src, &id->local.address);
+	put_address(body->id.idiag_dst, &id->remote.address);
+	return netlink_exchange(diag, &request, NULL, NULL);
+}

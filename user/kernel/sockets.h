@@ -1,0 +1,30 @@
+/* Listing and aborting the sockets of one network namespace, through sock_diag. */
+#pragma once
+
+#include <stddef.h>
+
+#include "postern.h"
+
+struct socket_id {
+	struct endpoint local, remote;
+	__u64 cookie;
+	__u32 device;
+	__u8 protocol;
+};
+
+struct socket_entry {
+	struct socket_id id;
+	__u64 cgroup;
+	__u8 state;       /* as in netinet/tcp.h */
+	struct flow flow; /* zeros if the hooks have not seen the socket */
+};
+
+/* A descriptor for the calling thread's network namespace. */
+int sockets_open(void);
+
+/* Appends, with APPEND, the sockets of a protocol whose states are in the bit set. */
+int sockets_list(int diag, __u8 protocol, __u32 states, struct socket_entry **entries,
+                 size_t *count);
+
+/* Its owner gets ECONNABORTED. */
+int sockets_abort(int diag, const struct socket_id *id);
