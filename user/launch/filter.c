@@ -6,9 +6,13 @@
 #include <stdint.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 /* Newer kernels' flag for a mount namespace with nothing in it. */
 #define UNSHARE_EMPTY_MOUNTS 0x00100000
+
+#define SCOPE_ABSTRACT_SOCKETS 1 /* Landlock's */
 
 #ifdef __s390__
 #define CLONE_FLAGS_ARGUMENT 1
@@ -91,4 +95,15 @@ int filter_install(struct error *error)
 	if (result)
 		return fail(error, -result, "cannot install the seccomp filter: %m");
 	return 0;
+}
+
+int filter_abstract_sockets(void)
+{
+	/* Spelled out because the headers of the oldest supported systems lack the last field. */
+	const struct {
+		uint64_t files, network, scoped;
+	} rules = { .scoped = SCOPE_ABSTRACT_SOCKETS };
+	AUTO_CLOSE int ruleset = syscall(SYS_landlock_create_ruleset, &rules, sizeof(rules), 0);
+
+	return ruleset < 0 || syscall(SYS_landlock_restrict_self, ruleset, 0) < 0 ? -errno : 0;
 }

@@ -17,6 +17,19 @@
 
 #define RUNNING (-1)
 
+static int shut_out_abstract_bus(const struct launch *launch, struct error *error)
+{
+	const char *bus = launch_getenv(launch, "DBUS_SESSION_BUS_ADDRESS");
+
+	if (bus && strstr(bus, "abstract=") && filter_abstract_sockets())
+		return fail(
+			error, ENOSYS,
+			"the session bus is on an abstract socket, which only Landlock on Linux "
+			"6.12 or later can hide; unset DBUS_SESSION_BUS_ADDRESS to run with it "
+			"in reach");
+	return 0;
+}
+
 static int confine(const struct launch *launch, int channel, struct error *error)
 {
 	AUTO_FREE char *directory = getcwd(NULL, 0);
@@ -41,7 +54,7 @@ static int confine(const struct launch *launch, int channel, struct error *error
 	/* A change of user resets both. Had the parent died by now, the channel would show it. */
 	if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
 		return fail(error, errno, "cannot shield the sandbox's init: %m");
-	return filter_install(error);
+	return filter_install(error) ?: shut_out_abstract_bus(launch, error);
 }
 
 /* execvp() says EACCES for a missing command too, if it could not search a directory of PATH. */

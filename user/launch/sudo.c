@@ -67,15 +67,11 @@ static int listen_for_root(struct call *call, struct error *error)
 	return 0;
 }
 
-/* sudo itself stops this process's group when the command stops, so those signals are left be. */
 static int catch_signals(struct call *call, sigset_t *before, struct error *error)
 {
 	sigset_t caught;
 
 	signals_relayed(&caught);
-	sigdelset(&caught, SIGTSTP);
-	sigdelset(&caught, SIGTTIN);
-	sigdelset(&caught, SIGTTOU);
 	sigaddset(&caught, SIGCHLD);
 	sigprocmask(SIG_BLOCK, &caught, before);
 	call->signals = signalfd(-1, &caught, SFD_CLOEXEC);
@@ -128,11 +124,14 @@ static int admit(struct call *call, const struct caller *caller, struct error *e
 	return handover_send(call->channel, caller, error);
 }
 
-/* A terminal signals the root process too, except that a hang-up goes to the session's leader. */
+/* What sudo sends echoes what the command did. A terminal signals the root process too, except that
+ * a hang-up goes to the session's leader. */
 static void relay(const struct call *call, const struct signalfd_siginfo *info)
 {
 	int signal = info->ssi_signo;
 
+	if ((pid_t)info->ssi_pid == call->sudo)
+		return;
 	if (info->ssi_code != SI_KERNEL || (signal == SIGHUP && getsid(0) == getpid()))
 		send(call->channel, &signal, sizeof(signal), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
