@@ -53,6 +53,7 @@ static void become_daemon(int ready)
 {
 	/* By its real path, so that the daemon goes by its name and not by "exe". */
 	AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
+	const char *moved = getenv("POSTERN_DIR");
 	int high = fcntl(ready, F_DUPFD, READY_FD + 1);
 
 	if (high < 0 || dup2(high, READY_FD) < 0)
@@ -61,7 +62,7 @@ static void become_daemon(int ready)
 	close_range(READY_FD + 1, ~0U, 0);
 	reset_signals();
 	umask(022);
-	if (getenv("POSTERN_DIR") && *getenv("POSTERN_DIR"))
+	if (moved && *moved)
 		setenv("POSTERN_DIR", paths()->state, 1);
 	if (open("/dev/null", O_RDWR) != STDIN_FILENO || dup(STDIN_FILENO) < 0 || chdir("/") < 0 ||
 	    open(paths()->daemon_log, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW, 0600) < 0) {

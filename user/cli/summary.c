@@ -84,14 +84,12 @@ bool summary_has_denials(const struct summary *summary)
 	return summary->denied || summary->would_deny || summary->lost || summary->incomplete;
 }
 
-/* The entry that would allow the group, if its hint is just that. */
+/* The entry that would allow the group, if its hint names one. */
 static const char *entry_to_allow(const json_t *group)
 {
 	const char *hint = json_text(group, "hint");
 
-	if (!hint || !text_starts_with(hint, ALLOW) || strchr(hint + strlen(ALLOW), ' '))
-		return NULL;
-	return hint + strlen(ALLOW);
+	return hint && text_starts_with(hint, ALLOW) ? hint + strlen(ALLOW) : NULL;
 }
 
 static void print_text(FILE *out, const char *format, const char *text)

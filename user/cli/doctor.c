@@ -1,0 +1,203 @@
+/* postern doctor: tries each thing that Postern needs, and says how to get what is missing. */
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <string.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "cli/options.h"
+#include "kernel/probe.h"
+#include "launch/launch.h"
+#include "util/cgroup.h"
+#include "util/file.h"
+#include "util/paths.h"
+#include "util/text.h"
+
+#define BTF "/sys/kernel/btf/vmlinux"
+#define MAX_TEXT (1 << 20)
+
+static int check_root(struct error *error)
+{
+	AUTO_FREE char *path = xstrdup(getenv("PATH") ?: "/bin:/usr/bin");
+
+	if (launch_is_inside())
+		return fail(error, EPERM,
+		            "this is inside a Postern sandbox, which has no way to root");
+	if (!geteuid())
+		return 0;
+	for (char *rest = path, *directory; (directory = strsep(&rest, ":"));) {
+		AUTO_FREE char *sudo = xasprintf("%s/sudo", directory);
+
+		if (!access(sudo, X_OK))
+			return 0;
+	}
+	return fail(error, EPERM, "this is not root, and there is no sudo on PATH");
+}
+
+static int check_version(struct error *error)
+{
+	struct utsname system = { 0 };
+	int major, minor;
+
+	if (uname(&system) < 0 || sscanf(system.release, "%d.%d", &major, &minor) != 2 ||
+	    major < 6 || (major == 6 && minor < 1))
+		return fail(error, ENOSYS, "this is Linux %s", system.release);
+	return 0;
+}
+
+static int check_cgroup(struct error *error)
+{
+	AUTO_FREE char *root = NULL;
+	int result = cgroup_root(&root, error);
+
+	if (!result && faccessat(AT_FDCWD, root, W_OK, AT_EACCESS) < 0 && errno == EROFS)
+		return fail(error, EROFS, "%s is mounted read-only", root);
+	return result;
+}
+
+static int check_bpffs(struct error *error)
+{
+	AUTO_FREE char *known = NULL;
+
+	if (file_read("/proc/filesystems", MAX_TEXT, &known, NULL) || !strstr(known, "\tbpf\n"))
+		return fail(error, ENOSYS, "/proc/filesystems does not list bpf");
+	return 0;
+}
+
+static int check_btf(struct error *error)
+{
+	return access(BTF, R_OK) < 0 ? fail(error, errno, "cannot read " BTF ": %m") : 0;
+}
+
+static int check_resolver(struct error *error)
+{
+	AUTO_FREE char *text = NULL;
+	int result = file_read("/etc/resolv.conf", MAX_TEXT, &text, NULL);
+
+	if (result)
+		return fail(error, -result, "cannot read /etc/resolv.conf: %m");
+	if (!text_starts_with(text, "nameserver") && !strstr(text, "\nnameserver"))
+		return fail(error, ENOENT, "/etc/resolv.conf names no server");
+	return 0;
+}
+
+/* One that is missing will be made, so its nearest ancestor is what counts. */
+static int check_directory(const char *path, struct error *error)
+{
+	AUTO_FREE char *copy = xstrdup(path);
+
+	for (char *nearest = copy;; nearest = dirname(nearest)) {
+		AUTO_FREE char *inside = xasprintf("%s/.", nearest);
+
+		if (!faccessat(AT_FDCWD, inside, W_OK, AT_EACCESS))
+			return 0;
+		if (errno != ENOENT || strlen(nearest) == 1)
+			return fail(error, errno, "cannot write to %s: %m", path);
+	}
+}
+
+static int check_directories(struct error *error)
+{
+	return check_directory(paths()->state, error) ?: check_directory(paths()->logs, error);
+}
+
+static const struct check {
+	const char *name, *need;
+	int (*probe)(struct error *error);
+	const char *fix;
+	bool needs_root; /* to try it */
+	bool optional;
+} checks[] = {
+	{ "root", "root, or sudo", check_root, .fix = "install sudo, or run Postern as root" },
+	{ "kernel", "Linux 6.1 or later", check_version, .fix = "upgrade the kernel" },
+	{ "cgroup2", "cgroup v2, unified or hybrid", check_cgroup,
+	  .fix = "mount it writable: mount -t cgroup2 cgroup2 /sys/fs/cgroup" },
+	{ "bpffs", "the BPF file system", check_bpffs,
+	  .fix = "use a kernel built with CONFIG_BPF_SYSCALL" },
+	{ "btf", "the kernel's BTF", check_btf,
+	  .fix = "mount /sys, and use a kernel built with CONFIG_DEBUG_INFO_BTF" },
+	{ "bpf", "the right to load BPF programs", kernel_probe,
+	  "keep CAP_BPF, CAP_NET_ADMIN and CAP_SYS_ADMIN (in a container: --privileged), on a "
+	  "kernel built with CONFIG_CGROUP_BPF",
+	  .needs_root = true },
+	{ "abort", "aborting denied connections", kernel_probe_abort,
+	  "keep CAP_NET_ADMIN, on a kernel built with CONFIG_INET_DIAG_DESTROY",
+	  .needs_root = true },
+	{ "confinement", "namespaces and seccomp", launch_probe,
+	  "keep CAP_SYS_ADMIN, on a kernel built with CONFIG_PID_NS and CONFIG_SECCOMP_FILTER",
+	  .needs_root = true },
+	{ "resolver", "a resolver", check_resolver,
+	  "add a nameserver line to /etc/resolv.conf, or dns.upstream to the policy",
+	  .optional = true },
+	{ "directories", "writable directories", check_directories,
+	  "make it writable, or set POSTERN_DIR to a directory that is", .needs_root = true },
+};
+
+static json_t *examine(const struct check *check, bool *healthy)
+{
+	const char *status = "ok", *fix = NULL;
+	struct error error = { "" };
+
+	if (check->needs_root && geteuid()) {
+		status = "unknown";
+		fix = "only root can try this: sudo postern doctor";
+	} else if (check->probe(&error)) {
+		status = check->optional ? "warning" : "missing";
+		fix = check->fix;
+		*healthy &= check->optional;
+	}
+	return json_pack("{s:s, s:s, s:s, s:o*, s:s*}", "name", check->name, "need", check->need,
+	                 "status", status, "problem",
+	                 text_json(fix && *error.text ? error.text : NULL), "fix", fix);
+}
+
+static void print_finding(const json_t *finding)
+{
+	printf("%-8s %s\n", json_text(finding, "status"), json_text(finding, "need"));
+	if (json_text(finding, "problem")) {
+		AUTO_FREE char *problem = text_printable(json_text(finding, "problem"));
+
+		printf("         %s\n", problem);
+	}
+	if (json_text(finding, "fix"))
+		printf("         fix: %s\n", json_text(finding, "fix"));
+}
+
+static int doctor(int argc, char **argv)
+{
+	static const struct option known[] = { { "json", no_argument, NULL, OPTION_OWN }, { 0 } };
+	AUTO(options_release) struct options options = { &command_doctor, .known = known };
+	AUTO_JSON json_t *findings = json_array();
+	bool as_json = false, healthy = true;
+
+	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
+		if (option == OPTION_EXIT)
+			return options.status;
+		as_json = true;
+	}
+	if (optind < argc)
+		return command_misused(&command_doctor, "unexpected '%s'", argv[optind]);
+	for (size_t i = 0; i < ARRAY_SIZE(checks); i++) {
+		json_array_append_new(findings, examine(&checks[i], &healthy));
+		if (!as_json)
+			print_finding(json_array_get(findings, i));
+	}
+	if (as_json) {
+		AUTO_JSON json_t *all = json_pack("{s:b, s:O}", "ok", healthy, "checks", findings);
+
+		json_dumpf(all, stdout, JSON_COMPACT);
+		putchar('\n');
+	}
+	return healthy ? EXIT_DONE : EXIT_FAILED;
+}
+
+const struct command command_doctor = {
+	.name = "doctor",
+	.summary = "check that this machine has what Postern needs",
+	.help = "Usage: postern doctor [--json]\n\n"
+		"Tries each thing that Postern needs, and says how to get what is missing.\n"
+		"It changes nothing. Some things only root can try.\n\n"
+		"The exit status is 1 if something needed is missing.\n",
+	.run = doctor,
+};
