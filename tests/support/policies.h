@@ -1,6 +1,7 @@
 /* Policies from text, for tests. Including this includes cmocka. */
 #pragma once
 
+#include <errno.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>

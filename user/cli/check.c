@@ -26,7 +26,7 @@ static int load(const char *path, struct policy **policy, struct error *error)
 		                   : file_read(path, POLICY_MAX_BYTES, &text, &size);
 
 		if (result)
-			return fail(error, -result, "cannot read %s: %m", path);
+			return fail(error, EINVAL, "cannot read %s: %s", path, strerror(-result));
 		source = json_pack("{s:[{s:o, s:o}]}", "documents", "name",
 		                   text_json(input ? "<stdin>" : path), "text",
 		                   json_stringn_nocheck(text, size));
@@ -104,9 +104,9 @@ const struct command command_check = {
 	.summary = "validate policy files, and warn of rules that mislead",
 	.help = "Usage: postern check [--json] FILE...\n\n"
 		"Loads each policy by itself, with the files that it uses, and warns of rules "
-	        "that\n"
+		"that\n"
 		"cover more or less than they seem to. A FILE of - is standard input. Needs no "
-	        "root.\n\n"
+		"root.\n\n"
 		"  --json   one JSON object for each file, a line each\n\n"
 		"Exits with 0 if every file is valid, warnings or not, and with 2 otherwise.\n",
 	.run = run,

@@ -28,6 +28,9 @@ static int read_choice(const struct node *node, const char *key, enum choice *ch
 /* "- example.com: 22" and "- 2001:db8::" are maps to YAML. */
 static int refuse_accidental_map(const struct node *map, struct error *error)
 {
+	if (map->count && map->items[0]->kind == NODE_LIST)
+		return fail_at(error, &map->place,
+		               "YAML reads brackets as a list; put an IPv6 address in quotes");
 	if (map->count != 2 || !map->items[0]->text || !map->items[1]->text)
 		return 0;
 

@@ -79,10 +79,16 @@ static int explain_syntax(struct builder *builder, const yaml_parser_t *parser)
 	while (word > line && !strchr(" ,", word[-1]))
 		word--;
 	if (*problem == ':' && (*word == '[' || *word == ':')) {
-		word += *word == '[' && (word + 1 == problem || word[1] == '[');
+		const char *close = word + strcspn(word, "] \n");
+		bool opens_list =
+			word[1] == '[' || *close != ']' || (close[1] != ':' && close[1] != '/');
+
+		word += *word == '[' && opens_list;
 		mark.column -= problem - word;
 		return advise_quotes(builder, mark);
 	}
+	if (text_starts_with(line, "```"))
+		return fail_at(builder->error, &place, "this is a Markdown fence; remove the line");
 	if (parser->context && parser->context_mark.line != mark.line)
 		return fail_at(
 			builder->error, &place,
