@@ -1,4 +1,5 @@
 /* postern check: validates policy files. */
+#include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
