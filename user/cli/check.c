@@ -1,5 +1,4 @@
 /* postern check: validates policy files. */
-#include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -26,8 +25,10 @@ static int load(const char *path, struct policy **policy, struct error *error)
 		int result = input ? file_read_fd(STDIN_FILENO, POLICY_MAX_BYTES, &text, &size)
 		                   : file_read(path, POLICY_MAX_BYTES, &text, &size);
 
-		if (result)
-			return fail(error, EINVAL, "cannot read %s: %s", path, strerror(-result));
+		if (result) {
+			error_format(error, -result, "cannot read %s: %m", path);
+			return result;
+		}
 		source = json_pack("{s:[{s:o, s:o}]}", "documents", "name",
 		                   text_json(input ? "<stdin>" : path), "text",
 		                   json_stringn_nocheck(text, size));
