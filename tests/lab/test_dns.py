@@ -319,8 +319,8 @@ def test_a_reverse_look_up_is_quiet_and_stays_here(postern, resolver):
 
 def test_odd_bytes_in_a_name_stay_text(sandbox, resolver):
     box = sandbox(allow=["*.cdn.test"])
-    assert box.eval(f"""ask({RESOLVER.v4!r}, [b'"\\n\\x1b\\xff.cdn', b'test'])""") == ["NXDOMAIN"]
-    assert names(box.finish().denials) == {r"\034\010\027\255\046cdn.test"}
+    assert box.eval(f"""ask({RESOLVER.v4!r}, [b'"\\n\\x1b\\x7f.cdn', b'test'])""") == ["NXDOMAIN"]
+    assert names(box.finish().denials) == {r"\034\010\027\127\046cdn.test"}
     assert resolver.names() == set()
 
 
