@@ -132,6 +132,7 @@ INLINE int review_connection(struct review *review)
 
 	if (flow->role == ROLE_INBOUND) {
 		socket_peer(review->sk, &flow->peer);
+		flow->peer.port = review->packet.from.port; /* the one that was called */
 		ruling_start(ruling, review->hook.owner->slot, PROTO_TCP, &flow->peer);
 		judge_inbound(&review->hook, ruling);
 	} else {

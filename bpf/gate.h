@@ -22,6 +22,14 @@ INLINE bool gate_shut(const struct slot *slot, __u64 word, __u64 now, struct ver
 	return true;
 }
 
+/* No rule decides about a caller from outside: only the gate and `inbound`. */
+INLINE void gate_inbound(const struct slot *slot, __u64 word, __u64 now, struct verdict *verdict)
+{
+	if (!gate_shut(slot, word, now, verdict))
+		*verdict = (struct verdict){ .until = word & WORD_NO_INBOUND ? 0 : FOREVER,
+			                     .reason = REASON_INBOUND };
+}
+
 INLINE bool verdict_blocks(const struct verdict *verdict, __u64 word)
 {
 	return !verdict->until && (!(word & WORD_AUDIT) || verdict->reason == REASON_LOCKDOWN ||
@@ -35,6 +43,22 @@ INLINE enum outcome verdict_outcome(const struct verdict *verdict, __u64 word)
 	if (verdict->quiet)
 		return OUTCOME_QUIET;
 	return verdict_blocks(verdict, word) ? OUTCOME_DENY : OUTCOME_WOULD_DENY;
+}
+
+/* What makes events equal, but for their sandbox and window. */
+INLINE struct tally_key tally_key_of(const struct ruling *ruling, const struct process *process)
+{
+	const struct question *question = &ruling->question;
+	const struct verdict *verdict = &ruling->verdict;
+
+	return (struct tally_key){
+		.address = question->address,
+		.name = question->name ?: verdict->name,
+		.service = question->service,
+		.pid = process && !verdict->until ? process->pid : 0,
+		.outcome = verdict_outcome(verdict, question->word),
+		.reason = verdict->until ? 0 : verdict->reason,
+	};
 }
 
 /* Counts bytes against the budget. False if they do not fit, and from then on. */

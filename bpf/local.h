@@ -27,11 +27,8 @@ INLINE struct bpf_sock *local_socket(const struct __sk_buff *skb)
 	return sk ? bpf_sk_fullsock(sk) : NULL;
 }
 
-/* Rules on a packet that no rule decides: it passes unless the gate is shut or inbound denied. */
 INLINE void judge_inbound(const struct hook *hook, struct ruling *ruling)
 {
 	ruling->question.word = hook->word;
-	ruling->verdict = (struct verdict){ .until = hook->word & WORD_NO_INBOUND ? 0 : FOREVER,
-		                            .reason = REASON_INBOUND };
-	gate_shut(hook->slot, hook->word, bpf_ktime_get_boot_ns(), &ruling->verdict);
+	gate_inbound(hook->slot, hook->word, bpf_ktime_get_boot_ns(), &ruling->verdict);
 }

@@ -48,25 +48,14 @@ __noinline int report(const struct ruling *ruling, const struct process *process
 	if (!shared || !slot)
 		return true;
 
-	const struct question *question = &ruling->question;
-	const struct verdict *verdict = &ruling->verdict;
-	struct tally_key key = {
-		.address = question->address,
-		.name = question->name ?: verdict->name,
-		.sandbox = slot->sandbox,
-		.service = question->service,
-		.window = shared->window,
-		.outcome = verdict_outcome(verdict, question->word),
-	};
+	struct tally_key key = tally_key_of(ruling, process);
 
-	if (!verdict->until) {
-		key.reason = verdict->reason;
-		key.pid = process ? process->pid : 0;
-	}
+	key.sandbox = slot->sandbox;
+	key.window = shared->window;
 
 	struct tally *tally =
 		bpf_map_lookup_elem(&tallies, &key) ?: tally_open(slot, &key, process, name);
 
 	__sync_fetch_and_add(tally ? &tally->count : &slot->lost[key.outcome % OUTCOME_COUNT], 1);
-	return verdict_blocks(verdict, question->word);
+	return verdict_blocks(&ruling->verdict, ruling->question.word);
 }

@@ -20,6 +20,13 @@ static struct path path_of(pid_t thread)
 	return path;
 }
 
+ino_t netns_inode(int netns)
+{
+	struct stat info;
+
+	return fstat(netns, &info) ? 0 : info.st_ino;
+}
+
 ino_t netns_inode_of(pid_t thread)
 {
 	struct stat info;

@@ -5,7 +5,8 @@
 
 #include "postern.h"
 
-/* Both give zero if they cannot tell. An inode number is used again, a cookie never. */
+/* These give zero if they cannot tell. An inode number is used again, a cookie never. */
+ino_t netns_inode(int netns);
 ino_t netns_inode_of(pid_t thread);
 __u64 netns_cookie(int socket);
 

@@ -1,0 +1,55 @@
+#include "daemon/daemon.h"
+#include "cli/options.h"
+#include "util/units.h"
+
+#define DEFAULT_LEAST_LIFE (3600 * SECOND)
+
+enum {
+	OPTION_ON_DEMAND = OPTION_OWN,
+	OPTION_READY_FD,
+	OPTION_MIN_TTL,
+};
+
+static int run(int argc, char **argv)
+{
+	static const struct option known[] = {
+		{ "on-demand", no_argument, NULL, OPTION_ON_DEMAND },
+		{ "ready-fd", required_argument, NULL, OPTION_READY_FD },
+		{ "min-ttl", required_argument, NULL, OPTION_MIN_TTL },
+		{ 0 },
+	};
+	struct options options = { .command = &command_daemon, .known = known };
+	struct daemon_options daemon = { .ready_fd = -1, .least_life = DEFAULT_LEAST_LIFE };
+	struct error error;
+
+	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
+		if (option == OPTION_EXIT)
+			return options.status;
+		if (option == OPTION_ON_DEMAND)
+			daemon.on_demand = true;
+		if (option == OPTION_READY_FD && (daemon.ready_fd = strtol(optarg, NULL, 10)) <= 0)
+			return command_misused(&command_daemon, "'%s' is no descriptor", optarg);
+		if (option == OPTION_MIN_TTL && !duration_parse(optarg, &daemon.least_life))
+			return command_misused(&command_daemon, "'%s' is no duration, like 10m",
+			                       optarg);
+	}
+	if (optind < argc)
+		return command_misused(&command_daemon, "'%s' was not expected", argv[optind]);
+	if (!daemon_run(&daemon, &error))
+		return EXIT_DONE;
+	complain("%s", error.text);
+	return EXIT_FAILED;
+}
+
+const struct command command_daemon = {
+	.name = "daemon",
+	.summary = "serve look-ups, events and the API, in the foreground",
+	.help = "Usage: postern daemon [OPTION...]\n\n"
+		"Serves look-ups, events and the API, in the foreground. Other commands start a "
+	        "daemon\n"
+		"when they need one. Sandboxes stay guarded while none runs.\n\n"
+		"  --min-ttl DURATION  keep a learned address usable at least this long (1h)\n"
+		"  --on-demand         exit when no sandbox is left\n"
+		"  --ready-fd N        write \"ready\", or what went wrong, to that descriptor\n",
+	.run = run,
+};

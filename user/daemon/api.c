@@ -1,0 +1,120 @@
+#include "daemon/api.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "daemon/routes.h"
+#include "util/text.h"
+
+#define MAX_HEAD (16 << 10)
+#define MAX_BODY (2 * POLICY_MAX_BYTES)
+#define STALL_SECONDS 10
+
+/* A star stands for a sandbox's name or id. */
+static const struct route {
+	enum evhttp_cmd_type method;
+	const char *path;
+	void (*handle)(struct call *call);
+} routes[] = {
+	{ EVHTTP_REQ_POST, "/v1/sandboxes", route_create },
+	{ EVHTTP_REQ_DELETE, "/v1/sandboxes/*", route_delete },
+	{ EVHTTP_REQ_GET, "/v1/events", route_events },
+};
+
+static struct evhttp *server;
+static const char *socket_path;
+
+/* The caller frees `name`, which is what the star matched. */
+static bool matches(const char *pattern, const char *path, char **name)
+{
+	size_t fixed = strcspn(pattern, "*");
+
+	if (!pattern[fixed] || strncmp(pattern, path, fixed) != 0)
+		return !strcmp(pattern, path);
+
+	size_t length = strcspn(path + fixed, "/");
+	AUTO_FREE char *encoded = xstrndup(path + fixed, length);
+
+	if (!length || strcmp(pattern + fixed + 1, path + fixed + length) != 0)
+		return false;
+	*name = evhttp_uridecode(encoded, 0, NULL);
+	return *name;
+}
+
+static void follow(const struct route *route, const char *name, struct call *call)
+{
+	const struct sandbox *sandbox = name ? sandbox_find(name) : NULL;
+
+	if (name && !sandbox) {
+		call_refuse(call, HTTP_NOTFOUND, "there is no sandbox '%s'", name);
+		return;
+	}
+	call->sandbox = sandbox ? sandbox->subject.id : 0;
+	route->handle(call);
+}
+
+static void on_request(struct evhttp_request *request, void *unused)
+{
+	const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request)) ?: "";
+	struct call *call = call_new(request);
+	bool known = false;
+
+	(void)unused;
+	if (!call)
+		return;
+	for (size_t i = 0; i < ARRAY_SIZE(routes); i++) {
+		AUTO_FREE char *name = NULL;
+
+		if (!matches(routes[i].path, path, &name))
+			continue;
+		if (routes[i].method == evhttp_request_get_command(request)) {
+			follow(&routes[i], name, call);
+			return;
+		}
+		known = true;
+	}
+	if (known)
+		call_refuse(call, HTTP_BADMETHOD, "%s does not take that method", path);
+	else
+		call_refuse(call, HTTP_NOTFOUND, "there is no route %s", path);
+}
+
+static int listen_as_root(const char *path, struct error *error)
+{
+	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	struct sockaddr_un local = { .sun_family = AF_UNIX };
+
+	if (strlen(path) >= sizeof(local.sun_path))
+		return fail(error, ENAMETOOLONG, "%s is too long for a socket; shorten POSTERN_DIR", path);
+	memcpy(local.sun_path, path, strlen(path));
+	unlink(path);
+	if (fd < 0 || bind(fd, (void *)&local, sizeof(local)) || chmod(path, 0600) || listen(fd, SOMAXCONN))
+		return fail(error, errno, "cannot listen on %s: %m", path);
+	return take_fd(&fd);
+}
+
+int api_start(struct event_base *loop, const char *path, struct error *error)
+{
+	int fd = listen_as_root(path, error);
+
+	if (fd < 0)
+		return fd;
+	socket_path = path;
+	server = evhttp_new(loop);
+	evhttp_set_max_headers_size(server, MAX_HEAD);
+	evhttp_set_max_body_size(server, MAX_BODY);
+	evhttp_set_timeout(server, STALL_SECONDS);
+	evhttp_set_gencb(server, on_request, NULL);
+	return evhttp_accept_socket(server, fd) ? fail(error, errno, "cannot serve %s: %m", path) : 0;
+}
+
+void api_stop(void)
+{
+	if (!server)
+		return;
+	unlink(socket_path);
+	evhttp_free(TAKE(server));
+}

@@ -1,0 +1,102 @@
+#include "daemon/call.h"
+
+#include <errno.h>
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include "events/journal.h"
+#include "util/text.h"
+
+#define HTTP_CONFLICT 409
+
+static bool identify(struct call *call)
+{
+	struct evhttp_connection *connection = evhttp_request_get_connection(call->request);
+	int fd = bufferevent_getfd(evhttp_connection_get_bufferevent(connection));
+	struct ucred peer;
+
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }))
+		return false;
+	call->caller = (struct caller){ peer.pid, peer.uid };
+	return true;
+}
+
+struct call *call_new(struct evhttp_request *request)
+{
+	struct call *call = xalloc(sizeof(*call));
+	struct evbuffer *input = evhttp_request_get_input_buffer(request);
+	const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request));
+	size_t size = evbuffer_get_length(input);
+	json_error_t problem = { 0 };
+
+	call->request = request;
+	call->body = size ? json_loadb((char *)evbuffer_pullup(input, -1), size, JSON_REJECT_DUPLICATES, &problem)
+	                  : json_object();
+	if (evhttp_parse_query_str(query ?: "", &call->query))
+		call_refuse(call, HTTP_BADREQUEST, "the query is malformed; write NAME=VALUE&NAME=VALUE");
+	else if (!json_is_object(call->body))
+		call_refuse(call, HTTP_BADREQUEST, "the body must be a JSON object: %s",
+		            call->body ? "this is an array" : problem.text);
+	else if (!identify(call))
+		call_refuse(call, HTTP_INTERNAL, "cannot tell who is calling");
+	else
+		return call;
+	return NULL;
+}
+
+void call_free(struct call *call)
+{
+	evhttp_clear_headers(&call->query);
+	json_decref(call->body);
+	free(call);
+}
+
+bool call_flag(const struct call *call, const char *name)
+{
+	const char *value = evhttp_find_header(&call->query, name);
+
+	return value && strcmp(value, "0") != 0 && strcmp(value, "false") != 0;
+}
+
+void call_reply(struct call *call, int status, json_t *body)
+{
+	AUTO_JSON json_t *owned = body;
+	AUTO_FREE char *line = journal_line(owned);
+
+	evhttp_add_header(evhttp_request_get_output_headers(call->request), "Content-Type", "application/json");
+	evbuffer_add(evhttp_request_get_output_buffer(call->request), line, strlen(line));
+	evhttp_send_reply(call->request, status, NULL, NULL);
+	call_free(call);
+}
+
+void call_refuse(struct call *call, int status, const char *format, ...)
+{
+	char message[2048];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(message, sizeof(message), format, arguments);
+	va_end(arguments);
+	call_reply(call, status, json_pack("{s:o}", "error", text_json(message)));
+}
+
+static int status_of(int result)
+{
+	switch (-result) {
+	case EINVAL:
+		return HTTP_BADREQUEST;
+	case ESRCH:
+		return HTTP_NOTFOUND;
+	case EEXIST:
+		return HTTP_CONFLICT;
+	default:
+		return HTTP_INTERNAL;
+	}
+}
+
+void call_fail(struct call *call, int result, const struct error *error)
+{
+	call_refuse(call, status_of(result), "%s", error->text);
+}

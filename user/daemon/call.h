@@ -1,0 +1,27 @@
+/* One request to the API, and its reply. */
+#pragma once
+
+#include <event2/http.h>
+#include <event2/keyvalq_struct.h>
+
+#include "sandbox/begin.h"
+
+struct call {
+	struct evhttp_request *request;
+	struct caller caller;
+	struct evkeyvalq query;
+	json_t *body;  /* an object, empty if the request had none */
+	__u32 sandbox; /* the one in the path, if any */
+};
+
+/* Reads a request. If it is malformed, this replies and gives NULL. */
+struct call *call_new(struct evhttp_request *request);
+void call_free(struct call *call);
+
+/* A parameter of the query is there, and is neither "0" nor "false". */
+bool call_flag(const struct call *call, const char *name);
+
+/* These end the call. The first takes over the body. */
+void call_reply(struct call *call, int status, json_t *body);
+void call_fail(struct call *call, int result, const struct error *error);
+PRINTF(3, 4) void call_refuse(struct call *call, int status, const char *format, ...);

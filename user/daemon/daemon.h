@@ -1,0 +1,13 @@
+/* The daemon's life: one for each state folder, until it is stopped or, on demand, idle. */
+#pragma once
+
+#include "postern.h"
+#include "util/error.h"
+
+struct daemon_options {
+	bool on_demand;   /* exit when no sandbox is left */
+	int ready_fd;     /* gets "ready\n", or why not; or -1 */
+	__u64 least_life; /* of a learned address */
+};
+
+int daemon_run(const struct daemon_options *options, struct error *error);

@@ -1,0 +1,115 @@
+/* GET /v1/events: the events as they happen. */
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <string.h>
+
+#include "daemon/routes.h"
+#include "events/journal.h"
+
+/* A reader that falls this far behind misses lines, and is told so. */
+#define MAX_BEHIND (4 << 20)
+
+struct stream {
+	struct listener listener; /* first */
+	struct evhttp_request *request;
+	struct evhttp_connection *connection;
+	__u64 missed_lines, missed_denials;
+};
+
+static void send_line(const struct stream *stream, const char *line, size_t size);
+
+static void confess(struct stream *stream)
+{
+	if (!stream->missed_lines)
+		return;
+
+	AUTO_JSON json_t *notice = event_of_notice(NULL, "lost", "this reader was too slow; the log has what it missed");
+
+	json_object_set_new(notice, "count", json_integer(stream->missed_denials));
+	json_object_set_new(notice, "lines", json_integer(stream->missed_lines));
+	stream->missed_lines = stream->missed_denials = 0;
+
+	AUTO_FREE char *line = journal_line(notice);
+
+	send_line(stream, line, strlen(line));
+}
+
+static void on_caught_up(struct evhttp_connection *connection, void *stream)
+{
+	(void)connection;
+	confess(stream);
+}
+
+static void send_line(const struct stream *stream, const char *line, size_t size)
+{
+	struct evbuffer *chunk = evbuffer_new();
+
+	evbuffer_add(chunk, line, size);
+	evhttp_send_reply_chunk_with_cb(stream->request, chunk, on_caught_up, (void *)stream);
+	evbuffer_free(chunk);
+}
+
+static void receive(struct listener *listener, const char *line, size_t size, __u64 denials)
+{
+	struct stream *stream = (struct stream *)listener;
+	struct bufferevent *socket = evhttp_connection_get_bufferevent(stream->connection);
+
+	if (!stream->missed_lines && evbuffer_get_length(bufferevent_get_output(socket)) < MAX_BEHIND) {
+		send_line(stream, line, size);
+		return;
+	}
+	stream->missed_lines++;
+	stream->missed_denials += denials;
+}
+
+static void finish(struct listener *listener)
+{
+	AUTO_FREE struct stream *stream = (struct stream *)listener;
+
+	confess(stream);
+	evhttp_connection_set_closecb(stream->connection, NULL, NULL);
+	evhttp_send_reply_end(stream->request);
+}
+
+/* When the reader hangs up, libevent leaves the request to us. */
+static void on_closed(struct evhttp_connection *connection, void *context)
+{
+	AUTO_FREE struct stream *stream = context;
+
+	(void)connection;
+	journal_unsubscribe(&stream->listener);
+	if (!evhttp_request_get_connection(stream->request))
+		evhttp_request_free(stream->request);
+}
+
+void route_events(struct call *call)
+{
+	const char *name = evhttp_find_header(&call->query, "sandbox");
+	const struct sandbox *sandbox = name ? sandbox_find(name) : NULL;
+
+	if (name && !sandbox) {
+		call_refuse(call, HTTP_NOTFOUND, "there is no sandbox '%s'", name);
+		return;
+	}
+
+	struct stream *stream = xalloc(sizeof(*stream));
+
+	stream->listener = (struct listener){ .sandbox = sandbox ? sandbox->subject.id : 0,
+		                              .all = call_flag(call, "all"),
+		                              .receive = receive,
+		                              .finish = finish };
+	stream->request = call->request;
+	stream->connection = evhttp_request_get_connection(call->request);
+	call_free(call);
+
+	evhttp_add_header(evhttp_request_get_output_headers(stream->request), "Content-Type", "application/x-ndjson");
+	evhttp_send_reply_start(stream->request, HTTP_OK, NULL);
+	evhttp_connection_set_closecb(stream->connection, on_closed, stream);
+	bufferevent_set_timeouts(evhttp_connection_get_bufferevent(stream->connection), NULL, NULL);
+	journal_subscribe(&stream->listener);
+	if (sandbox) {
+		AUTO_FREE char *line = journal_line(sandbox->attach_event);
+
+		send_line(stream, line, strlen(line));
+	}
+}

@@ -1,0 +1,42 @@
+/* Events, and the JSON that stands for them. */
+#pragma once
+
+#include <jansson.h>
+
+#include "postern.h"
+
+/* Whom an event is about. */
+struct subject {
+	__u32 id;
+	char *name;
+	json_t *labels; /* or NULL */
+};
+
+/* Something was allowed or denied. Pointers may be NULL. */
+struct decision_event {
+	__u64 time; /* of clock_now() */
+	enum outcome outcome;
+	enum reason reason;
+	bool lookup; /* of a name, so there is no service */
+	__u32 service;
+	const char *name;
+	const struct address *address;
+	const struct process *process;
+	const char *rule, *hint;
+	__u64 count;
+};
+
+struct id_text {
+	char text[9];
+};
+struct id_text subject_id_text(__u32 id);
+
+const char *outcome_word(enum outcome outcome);
+
+/* A time of clock_now(), by the calendar. */
+json_t *event_time(__u64 time);
+
+json_t *event_of_decision(const struct subject *subject, const struct decision_event *event);
+
+/* `notice` is one word. The subject is NULL for a notice about the daemon. */
+json_t *event_of_notice(const struct subject *subject, const char *notice, const char *message);

@@ -1,0 +1,160 @@
+#include "sandbox/adopt.h"
+
+#include <errno.h>
+
+#include "sandbox/begin.h"
+#include "sandbox/classes.h"
+#include "sandbox/commit.h"
+#include "sandbox/end.h"
+#include "sandbox/record.h"
+#include "sandbox/store.h"
+
+/* One epoch's entries in `learned`. */
+struct heirloom {
+	struct learned_key *keys;
+	size_t count;
+};
+
+struct estate {
+	struct table heirlooms; /* by epoch */
+	struct table rules;     /* by their old id */
+};
+
+static void list_learned(const void *found, void *context)
+{
+	const struct learned_key *key = found;
+	struct table *heirlooms = context;
+	struct heirloom *heirloom = table_get(heirlooms, &key->epoch, sizeof(key->epoch));
+
+	if (!heirloom)
+		table_put(heirlooms, &key->epoch, sizeof(key->epoch), heirloom = xalloc(sizeof(*heirloom)));
+	*APPEND(heirloom->keys, heirloom->count) = *key;
+}
+
+static void heirloom_delete(void *context)
+{
+	AUTO_FREE struct heirloom *heirloom = context;
+
+	for (size_t i = 0; heirloom && i < heirloom->count; i++)
+		map_delete(MAP_LEARNED, &heirloom->keys[i]);
+	free(heirloom ? heirloom->keys : NULL);
+}
+
+static void heirloom_leave(void *heirloom)
+{
+	((struct heirloom *)heirloom)->count = 0;
+	heirloom_delete(heirloom);
+}
+
+static int inherit_bindings(struct bindings *bindings, const struct heirloom *heirloom,
+                            struct error *error)
+{
+	for (size_t i = 0; heirloom && i < heirloom->count; i++) {
+		const struct learned_key *key = &heirloom->keys[i];
+		struct learned entry;
+		union name name;
+
+		if (!key->name || map_get(MAP_LEARNED, key, &entry) || map_get(MAP_NAMES, &key->name, &name))
+			continue;
+
+		int result = bindings_add(bindings, name.text, &key->address, entry.expires);
+
+		if (result)
+			return fail(error, -result, "the kernel has no room for its learned addresses: %m");
+	}
+	return 0;
+}
+
+static int inherit_rules(struct estate *estate, __u32 id, struct rules **rules, struct error *error)
+{
+	struct policy *policy;
+
+	*rules = table_get(&estate->rules, &id, sizeof(id));
+	if (*rules)
+		return 0;
+
+	int result = rules_read_stored(id, &policy, error) ?: rules_install(policy, rules, error);
+
+	if (!result)
+		table_put(&estate->rules, &id, sizeof(id), *rules);
+	return result;
+}
+
+/* The policy is compiled afresh and committed like a reload, so nothing depends on how the earlier
+ * daemon compiled it. */
+static int revive(struct estate *estate, struct sandbox *sandbox, struct error *error)
+{
+	__u32 epoch = WORD_EPOCH(sandbox->slot->word);
+	struct rules *rules;
+	int result = inherit_rules(estate, WORD_POLICY(sandbox->slot->word), &rules, error);
+
+	if (result)
+		return result;
+	sandbox->bindings = bindings_new(sandbox_next_epoch(), rules->ruleset);
+	result = inherit_bindings(sandbox->bindings, table_get(&estate->heirlooms, &epoch, sizeof(epoch)), error)
+	                 ?: sandbox_hook(sandbox, error) ?: sandbox_commit(sandbox, rules, sandbox->source, error);
+	if (!result)
+		heirloom_delete(table_remove(&estate->heirlooms, &epoch, sizeof(epoch)));
+	return result;
+}
+
+static int adopt(struct estate *estate, __u32 index, struct error *error)
+{
+	struct slot *slot = kernel_slot(index);
+	struct sandbox *sandbox;
+
+	if (!slot->word) {
+		slot->sandbox = 0;
+		return 0;
+	}
+
+	int result = record_read(index, &sandbox, error);
+
+	if (result)
+		return result;
+	if (slot->word & WORD_DORMANT) {
+		sandbox_discard(sandbox);
+		return 0;
+	}
+	result = revive(estate, sandbox, error);
+	if (result)
+		sandbox_free(sandbox);
+	return result;
+}
+
+static bool record_is_live(__u32 id, __u32 epoch)
+{
+	const struct sandbox *sandbox = sandbox_by_id(id);
+
+	return sandbox && WORD_EPOCH(sandbox->slot->word) == epoch;
+}
+
+int adopt_all(struct error *error)
+{
+	struct estate estate = { 0 };
+	bool whole = true;
+	int result = 0;
+
+	map_each(MAP_LEARNED, list_learned, &estate.heirlooms);
+	for (__u32 index = 0; index < MAX_SANDBOXES && result != -EPROTO; index++) {
+		__u32 id = kernel_slot(index)->sandbox;
+
+		result = id ? adopt(&estate, index, error) : 0;
+		if (result && result != -EPROTO)
+			complain("cannot take over sandbox %08x: %s. It stays guarded, without look-ups, "
+			         "until its cgroup is removed",
+			         id, error->text);
+		whole &= !result;
+	}
+	table_clear(&estate.rules, (void (*)(void *))rules_drop);
+
+	/* What looks unused may belong to a sandbox that could not be taken over. */
+	table_clear(&estate.heirlooms, whole ? heirloom_delete : heirloom_leave);
+	if (whole) {
+		rules_sweep();
+		classes_sweep();
+		names_sweep();
+		store_sweep(STORE_SANDBOX, record_is_live);
+	}
+	return result == -EPROTO ? result : 0;
+}

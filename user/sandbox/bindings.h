@@ -1,0 +1,62 @@
+/* The addresses that a sandbox's names resolved to, under one epoch, here and in the kernel. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "policy/ruleset.h"
+#include "sandbox/names.h"
+
+struct held_classes {
+	const struct class *all, *private;
+};
+
+struct binding {
+	TAILQ_ENTRY(binding) by_age;
+	LIST_ENTRY(binding) by_address;
+	struct bound_address *at;
+	struct known_name *name;
+	struct held_classes classes;
+	__u64 expires; /* FOREVER for the hosts file's */
+	__u64 used;
+};
+
+struct bound_address {
+	struct address address;
+	LIST_HEAD(, binding) names; /* the latest first */
+	struct held_classes classes; /* their union */
+	__u64 expires;
+	bool stale; /* a name has gone since the union was made */
+};
+
+struct bindings {
+	__u32 epoch;
+	const struct ruleset *ruleset;
+	struct table by_key, addresses;
+	TAILQ_HEAD(, binding) by_age; /* the least recently used first */
+};
+
+struct bindings *bindings_new(__u32 epoch, const struct ruleset *ruleset);
+
+/* Deletes them from the kernel too. */
+void bindings_free(struct bindings *bindings);
+
+/* These take canonical addresses. */
+struct binding *bindings_find(const struct bindings *bindings, const struct address *address,
+                              __u64 name);
+struct bound_address *bindings_at(const struct bindings *bindings, const struct address *address);
+
+/* Adds a binding, or renews it. It never shortens one. */
+int bindings_add(struct bindings *bindings, const char *name, const struct address *address,
+                 __u64 expires);
+
+void bindings_touch(struct bindings *bindings, struct binding *binding, __u64 used);
+
+/* When a connection last needed the address. */
+__u64 bindings_last_use(const struct bindings *bindings, const struct bound_address *at);
+
+/* Removing takes two steps, so that each union is made again only once. */
+void bindings_remove(struct bindings *bindings, struct binding *binding);
+void bindings_settle(struct bindings *bindings);
+
+/* Of all sandboxes. */
+size_t bindings_total(void);

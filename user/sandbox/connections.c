@@ -1,0 +1,191 @@
+#include "sandbox/connections.h"
+
+#include <netinet/tcp.h>
+#include <string.h>
+
+#include "gate.h"
+#include "sandbox/ledger.h"
+#include "sandbox/sites.h"
+#include "util/cgroup.h"
+#include "util/clock.h"
+#include "util/net.h"
+
+#define STATE(name) (1U << TCP_##name)
+#define CLOSING_STATES (STATE(FIN_WAIT1) | STATE(LAST_ACK) | STATE(CLOSING))
+#define OPEN_STATES \
+	(STATE(ESTABLISHED) | STATE(SYN_SENT) | STATE(CLOSE_WAIT) | STATE(FIN_WAIT2) | CLOSING_STATES)
+
+struct survey {
+	const struct sandbox *sandbox;
+	struct table cgroups; /* its own, by id */
+	struct table ends;    /* of its sockets in one namespace */
+	void (*visit)(const struct connection *connection, void *context);
+	void *context;
+};
+
+/* A listener is known by its port alone. */
+struct end {
+	struct endpoint local, remote;
+};
+
+static int note_cgroup(const char *path, void *cgroups)
+{
+	__u64 id = cgroup_id(path);
+
+	if (id)
+		table_put(cgroups, &id, sizeof(id), cgroups);
+	return 0;
+}
+
+static bool belongs(const struct survey *survey, const struct socket_entry *entry)
+{
+	return entry->flow.sandbox == survey->sandbox->subject.id ||
+	       table_get(&survey->cgroups, &entry->cgroup, sizeof(entry->cgroup));
+}
+
+static bool has_end(const struct survey *survey, struct end end)
+{
+	return table_get(&survey->ends, &end, sizeof(end));
+}
+
+/* Infers, as the hooks do, what a socket that they have not seen is for. */
+static enum role role_of(const struct survey *survey, const struct socket_entry *entry)
+{
+	enum role role = entry->flow.sandbox == survey->sandbox->subject.id ? entry->flow.role : ROLE_UNKNOWN;
+
+	if (has_end(survey, (struct end){ entry->id.remote, entry->id.local }))
+		return ROLE_OWN;
+	if (role == ROLE_UNKNOWN && has_end(survey, (struct end){ .local.port = entry->id.local.port }))
+		return ROLE_INBOUND;
+	return role;
+}
+
+static void visit_entry(const struct survey *survey, int diag, const struct socket_entry *entry)
+{
+	bool tcp = entry->id.protocol == IPPROTO_TCP;
+	struct connection connection = { .socket = entry, .diag = diag, .role = role_of(survey, entry) };
+	bool asked = connection.role == ROLE_OUTBOUND;
+	const struct endpoint *peer = asked ? &entry->flow.peer : &entry->id.remote;
+
+	/* A UDP socket is no connection until it has sent something. */
+	if (!tcp && !asked)
+		return;
+	connection.question = (struct question){
+		.address = peer->address,
+		.service = SERVICE(tcp ? PROTO_TCP : PROTO_UDP,
+		                   connection.role == ROLE_INBOUND ? entry->id.local.port : peer->port),
+		.name = asked ? entry->flow.name : 0,
+		.check = asked ? entry->flow.check : 0,
+		.open = true,
+	};
+	survey->visit(&connection, survey->context);
+}
+
+static int survey_site(struct site *site, void *context)
+{
+	struct survey *survey = context;
+	AUTO_FREE struct socket_entry *entries = NULL;
+	size_t count = 0, kept = 0;
+	int result = sockets_list(site->diag, IPPROTO_TCP, OPEN_STATES | STATE(LISTEN), &entries, &count);
+
+	/* Without udp_diag, which is optional, UDP is still stopped: by an error on the next send. */
+	sockets_list(site->diag, IPPROTO_UDP, STATE(ESTABLISHED), &entries, &count);
+	for (size_t i = 0; i < count; i++) {
+		struct end end = { entries[i].id.local, entries[i].id.remote };
+
+		if (!belongs(survey, &entries[i]))
+			continue;
+		if (entries[i].state == TCP_LISTEN)
+			end = (struct end){ .local.port = end.local.port };
+		else
+			entries[kept++] = entries[i];
+		table_put(&survey->ends, &end, sizeof(end), survey);
+	}
+	for (size_t i = 0; i < kept; i++)
+		visit_entry(survey, site->diag, &entries[i]);
+	table_clear(&survey->ends, NULL);
+	return result;
+}
+
+int connections_each(const struct sandbox *sandbox,
+                     void (*visit)(const struct connection *connection, void *context),
+                     void *context)
+{
+	struct survey survey = { .sandbox = sandbox, .visit = visit, .context = context };
+
+	for (size_t i = 0; i < sandbox->cgroup_count; i++)
+		cgroup_each(sandbox->cgroups[i].path, note_cgroup, &survey.cgroups);
+
+	int result = sites_each(sandbox, survey_site, &survey);
+
+	table_clear(&survey.cgroups, NULL);
+	return result;
+}
+
+struct cut {
+	struct sandbox *sandbox;
+	size_t count;
+};
+
+static bool is_blocked(const struct sandbox *sandbox, const struct connection *connection,
+                       struct ruling *ruling)
+{
+	const struct slot *slot = sandbox->slot;
+
+	*ruling = (struct ruling){ .question = connection->question, .slot = sandbox->index };
+	if (connection->role == ROLE_OWN || connection->role == ROLE_TENTATIVE ||
+	    (connection->role == ROLE_UNKNOWN && slot->word & WORD_SETTLING))
+		return false;
+	if (connection->role == ROLE_INBOUND) {
+		ruling->question.word = slot->word;
+		gate_inbound(slot, slot->word, clock_now(), &ruling->verdict);
+	} else if (kernel_judge(ruling)) {
+		return false;
+	}
+	return verdict_blocks(&ruling->verdict, slot->word);
+}
+
+static void cut_if_blocked(const struct connection *connection, void *context)
+{
+	const struct flow *flow = &connection->socket->flow;
+	struct cut *cut = context;
+	struct ruling ruling;
+
+	if (!is_blocked(cut->sandbox, connection, &ruling) && !flow->refused)
+		return;
+	if (sockets_abort(connection->diag, &connection->socket->id))
+		return;
+	cut->count++;
+	if (!flow->refused)
+		ledger_ruling(cut->sandbox, &ruling, &flow->process);
+}
+
+size_t connections_cut(struct sandbox *sandbox)
+{
+	struct cut cut = { .sandbox = sandbox };
+	int result = connections_each(sandbox, cut_if_blocked, &cut);
+
+	if (result)
+		complain("cannot list the connections of %s: %s. Those that are no longer allowed are "
+		         "stopped, and end when they next send",
+		         sandbox->subject.name, strerror(-result));
+	return cut.count;
+}
+
+static int has_closing(struct site *site, void *context)
+{
+	const struct sandbox *sandbox = context;
+	AUTO_FREE struct socket_entry *entries = NULL;
+	size_t count = 0;
+
+	sockets_list(site->diag, IPPROTO_TCP, CLOSING_STATES, &entries, &count);
+	for (size_t i = 0; i < count; i++)
+		if (entries[i].flow.sandbox == sandbox->subject.id && !entries[i].flow.refused)
+			return true;
+	return false;
+}
+
+bool connections_are_closing(const struct sandbox *sandbox)
+{
+	return sandbox->slot->sent && sites_each(sandbox, has_closing, (void *)sandbox);
+}

@@ -1,0 +1,24 @@
+/* A sandbox's open connections, and cutting those that are no longer allowed. */
+#pragma once
+
+#include "kernel/sockets.h"
+#include "sandbox/sandbox.h"
+
+struct connection {
+	const struct socket_entry *socket;
+	int diag; /* of its namespace */
+	enum role role;
+	struct question question; /* as the hooks would put it */
+};
+
+/* Fails if the list may be incomplete. */
+int connections_each(const struct sandbox *sandbox,
+                     void (*visit)(const struct connection *connection, void *context),
+                     void *context);
+
+/* The hooks stop such a connection's bytes by themselves. This tells its owner, and logs it.
+ * Returns how many were cut. */
+size_t connections_cut(struct sandbox *sandbox);
+
+/* Some socket has been closed with data, or its end, still to be sent. */
+bool connections_are_closing(const struct sandbox *sandbox);

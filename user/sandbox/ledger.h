@@ -1,0 +1,36 @@
+/* Turns what happened in a sandbox into events: names them, folds repeats and keeps count. */
+#pragma once
+
+#include "sandbox/sandbox.h"
+
+struct ledger {
+	struct table folds; /* repeats of what the daemon itself denied */
+	size_t fold_counts[OUTCOME_COUNT];
+	struct table used; /* destinations that have had their `allow` event */
+	struct table hits; /* a __u64 for each rule's text */
+	__u64 counts[OUTCOME_COUNT];
+	__u64 evicted;
+	__u64 eviction_told; /* when */
+};
+
+struct ledger *ledger_new(void);
+void ledger_free(struct ledger *ledger);
+
+/* Logs `count` events from the kernel. */
+void ledger_tally(struct sandbox *sandbox, const struct tally_key *key, const struct tally *tally,
+                  __u64 count);
+
+/* These log one denial of the daemon's own. The address is one that an answer was cleared of. */
+void ledger_ruling(struct sandbox *sandbox, const struct ruling *ruling,
+                   const struct process *process);
+void ledger_lookup(struct sandbox *sandbox, const char *name, const struct address *address,
+                   const struct explanation *explanation, const struct process *process);
+
+/* Logs a notice, with the members of `details`, which it takes over and which may be NULL. */
+PRINTF(4, 5) void ledger_notice(const struct sandbox *sandbox, const char *notice, json_t *details,
+                                const char *format, ...);
+
+void ledger_note_eviction(struct sandbox *sandbox, size_t count);
+
+/* Logs the repeats and the losses since the last time. */
+void ledger_flush(struct sandbox *sandbox);

@@ -1,0 +1,108 @@
+#include "sandbox/quota.h"
+
+#include <errno.h>
+
+#include "address.h"
+#include "sandbox/bindings.h"
+#include "sandbox/connections.h"
+#include "sandbox/ledger.h"
+#include "util/clock.h"
+
+/* Listing the connections is the dear part, so eviction takes a share at a time. */
+#define EVICTED_SHARE 8
+
+/* A connection that presented no name may rely on any name of its address. */
+#define NAMES_KEPT 16
+
+struct needs {
+	struct bindings *bindings;
+	struct table kept; /* of bindings */
+};
+
+static void keep(struct needs *needs, struct binding *binding)
+{
+	if (binding)
+		table_put(&needs->kept, &binding, sizeof(void *), binding);
+}
+
+static void note_need(const struct connection *connection, void *context)
+{
+	struct needs *needs = context;
+	struct address address = address_canonical(&connection->question.address);
+	const struct bound_address *at = bindings_at(needs->bindings, &address);
+	struct binding *binding = at ? LIST_FIRST(&at->names) : NULL;
+
+	if (connection->question.name) {
+		keep(needs, bindings_find(needs->bindings, &address, connection->question.name));
+		return;
+	}
+	for (int i = 0; binding && i < NAMES_KEPT; i++, binding = LIST_NEXT(binding, by_address))
+		keep(needs, binding);
+}
+
+static bool is_needed(const struct needs *needs, const struct binding *binding)
+{
+	return binding->expires == FOREVER || table_get(&needs->kept, &binding, sizeof(void *));
+}
+
+/* Whatever has been connected to since it was last seen here gets a second chance. */
+static size_t evict(struct sandbox *sandbox)
+{
+	struct bindings *bindings = sandbox->bindings;
+	struct needs needs = { .bindings = bindings };
+	size_t wanted = bindings->by_key.count / EVICTED_SHARE + 1, evicted = 0;
+	size_t turns = connections_each(sandbox, note_need, &needs) ? 0 : 2 * bindings->by_key.count;
+
+	for (; turns && evicted < wanted && !TAILQ_EMPTY(&bindings->by_age); turns--) {
+		struct binding *oldest = TAILQ_FIRST(&bindings->by_age);
+
+		if (is_needed(&needs, oldest) || bindings_last_use(bindings, oldest->at) > oldest->used) {
+			bindings_touch(bindings, oldest, clock_now());
+		} else {
+			bindings_remove(bindings, oldest);
+			evicted++;
+		}
+	}
+	bindings_settle(bindings);
+	table_clear(&needs.kept, NULL);
+	ledger_note_eviction(sandbox, evicted);
+	return evicted;
+}
+
+static struct sandbox *largest_holder(struct sandbox *largest)
+{
+	struct sandbox *sandbox;
+
+	table_foreach(sandboxes(), sandbox)
+		if (sandbox->bindings && sandbox->bindings->by_key.count > largest->bindings->by_key.count)
+			largest = sandbox;
+	return largest;
+}
+
+int quota_make_room(struct sandbox *sandbox)
+{
+	if (sandbox->bindings->by_key.count >= QUOTA_BINDINGS)
+		return evict(sandbox) ? 0 : -ENOSPC;
+	if (bindings_total() >= QUOTA_ALL_BINDINGS)
+		return evict(largest_holder(sandbox)) || evict(sandbox) ? 0 : -ENOSPC;
+	return 0;
+}
+
+void quota_remove_expired(struct sandbox *sandbox)
+{
+	struct bindings *bindings = sandbox->bindings;
+	struct needs needs = { .bindings = bindings };
+	struct binding *binding;
+	__u64 now = clock_now();
+	bool any = false;
+
+	TAILQ_FOREACH(binding, &bindings->by_age, by_age)
+		any |= binding->expires <= now;
+	if (any && !connections_each(sandbox, note_need, &needs)) {
+		table_foreach(&bindings->by_key, binding)
+			if (binding->expires <= now && !is_needed(&needs, binding))
+				bindings_remove(bindings, binding);
+		bindings_settle(bindings);
+	}
+	table_clear(&needs.kept, NULL);
+}

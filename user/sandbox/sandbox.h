@@ -1,0 +1,65 @@
+/* A sandbox, and the register of them. Only user/sandbox/ changes what the kernel enforces. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "events/event.h"
+#include "kernel/kernel.h"
+#include "sandbox/rules.h"
+#include "util/table.h"
+
+struct cgroup_target {
+	char *path;
+	__u64 id;
+};
+
+/* The `run` that a sandbox was made for. Its cgroup is Postern's, and goes when the runner does. */
+struct runner {
+	pid_t pid; /* zero if there is none */
+	__u64 started; /* tells it from a later process with the same pid */
+	struct event *gone;
+};
+
+struct sandbox {
+	struct subject subject;
+	__u32 index; /* of its slot */
+	struct slot *slot;
+	json_t *source;       /* of its policy */
+	json_t *attach_event; /* also tells when it was made, and by whom */
+	struct rules *rules;
+	struct bindings *bindings;
+	struct ledger *ledger;
+	struct cgroup_target *cgroups;
+	size_t cgroup_count;
+	struct runner runner;
+	struct ending *ending; /* once it has begun to end */
+};
+
+/* The loop on which all of this module runs. */
+extern struct event_base *sandbox_loop;
+
+/* By id. */
+const struct table *sandboxes(void);
+
+struct sandbox *sandbox_by_id(__u32 id);
+
+/* By name or id, as a person would give it. */
+struct sandbox *sandbox_find(const char *name);
+
+/* Registers a sandbox that enforces nothing yet. `name` may be NULL. */
+int sandbox_new(const char *name, struct sandbox **sandbox, struct error *error);
+
+/* Registers one that a slot holds already. */
+struct sandbox *sandbox_in_slot(__u32 index, const char *name);
+
+/* Forgets it, and leaves the kernel as it is. */
+void sandbox_free(struct sandbox *sandbox);
+
+/* Counts the sandboxes in the kernel, whether or not this daemon knows them. */
+size_t sandbox_slots_in_use(void);
+
+__u32 sandbox_next_epoch(void);
+
+/* Visits the threads of all its cgroups, like cgroup_each_thread(). */
+int sandbox_each_thread(const struct sandbox *sandbox, int (*visit)(pid_t thread, void *context),
+                        void *context);

@@ -1,0 +1,256 @@
+#include "sandbox/sites.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <unistd.h>
+
+#include "kernel/netns.h"
+#include "kernel/sockets.h"
+#include "util/datagram.h"
+#include "util/net.h"
+
+/* Above the ephemeral ports. */
+#define FIRST_PORT 61000
+#define PORT_COUNT 4536
+#define PORT_ATTEMPTS 64
+#define MAX_DATAGRAM 4096
+
+static struct table by_cookie, by_inode;
+static struct site *home;
+static void (*on_accepted)(const struct site *site, int fd);
+
+static void on_connection(int listener, short what, void *site)
+{
+	int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+	(void)what;
+	if (fd >= 0)
+		on_accepted(site, fd);
+}
+
+/* The mark tells the hooks that this listener is the daemon's, and no impostor's. */
+static int listen_on_loopback(struct site *site, bool ipv6)
+{
+	struct address loopback = ipv6 ? (struct address){ .words[3] = BE32(1) }
+	                               : address_from_ipv4(BE32(IPV4(127, 0, 0, 1)));
+	union socket_address local;
+	socklen_t length = address_to_socket(&loopback, kernel_settings()->resolver_port, &local);
+	AUTO_CLOSE int fd = netns_socket(site->netns, local.any.sa_family, SOCK_STREAM, 0);
+	struct flow mark = { .role = ROLE_RESOLVER };
+	int on = 1;
+
+	if (fd < 0)
+		return fd;
+	if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ||
+	    setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &on, sizeof(on)) || bind(fd, &local.any, length) ||
+	    map_put(MAP_FLOWS, &fd, &mark) || listen(fd, SOMAXCONN))
+		return -errno;
+	site->listeners[ipv6] = event_new(sandbox_loop, take_fd(&fd), EV_READ | EV_PERSIST, on_connection, site);
+	return event_add(site->listeners[ipv6], NULL);
+}
+
+static void site_close(struct site *site)
+{
+	table_remove(&by_cookie, &site->cookie, sizeof(site->cookie));
+	table_remove(&by_inode, &site->inode, sizeof(site->inode));
+	for (int ipv6 = 0; ipv6 < 2; ipv6++) {
+		release_fd(&site->raw[ipv6]);
+		if (site->listeners[ipv6]) {
+			close(event_get_fd(site->listeners[ipv6]));
+			event_free(site->listeners[ipv6]);
+		}
+	}
+	release_fd(&site->diag);
+	release_fd(&site->netns);
+	free(site);
+}
+
+static int open_diag(void *unused)
+{
+	(void)unused;
+	return sockets_open();
+}
+
+static struct site *site_open(pid_t thread)
+{
+	AUTO_CLOSE int netns = netns_open_of(thread);
+	AUTO_CLOSE int diag = netns < 0 ? netns : netns_within(netns, open_diag, NULL);
+
+	if (diag < 0)
+		return NULL;
+
+	struct site fresh = { .cookie = netns_cookie(diag), .inode = netns_inode(netns), .raw = { -1, -1 } };
+	struct site *site = site_by_cookie(fresh.cookie);
+
+	if (site)
+		return site;
+	fresh.netns = take_fd(&netns);
+	fresh.diag = take_fd(&diag);
+	site = xmemdup(&fresh, sizeof(fresh));
+	table_put(&by_cookie, &site->cookie, sizeof(site->cookie), site);
+	table_put(&by_inode, &site->inode, sizeof(site->inode), site);
+	return site;
+}
+
+/* Without a listener, only DNS over TCP fails, so each use of the site just tries again. */
+static void site_listen(struct site *site)
+{
+	for (int ipv6 = 0; ipv6 < 2; ipv6++)
+		if (!site->listeners[ipv6])
+			listen_on_loopback(site, ipv6);
+}
+
+static struct site *site_of_thread(const struct sandbox *sandbox, pid_t thread)
+{
+	ino_t inode = netns_inode_of(thread);
+	struct site *site = table_get(&by_inode, &inode, sizeof(inode)) ?: site_open(thread);
+
+	if (site && site != home) {
+		site->sandbox = sandbox->subject.id;
+		site->witness = thread;
+		site_listen(site);
+	}
+	return site;
+}
+
+int sites_start(void (*accepted)(const struct site *site, int fd), struct error *error)
+{
+	__u16 *port = &kernel_settings()->resolver_port;
+	int result = -EADDRINUSE;
+
+	on_accepted = accepted;
+	home = site_open(getpid());
+	if (!home)
+		return fail(error, errno, "cannot open the daemon's network namespace: %m");
+	for (int attempt = 0; result == -EADDRINUSE && attempt < PORT_ATTEMPTS; attempt++) {
+		if (attempt || !*port)
+			*port = FIRST_PORT + hash_bytes(&attempt, sizeof(attempt)) % PORT_COUNT;
+		result = listen_on_loopback(home, false);
+	}
+	if (result)
+		return fail(error, -result, "cannot listen on 127.0.0.1 for DNS over TCP: %m");
+	site_listen(home);
+	return 0;
+}
+
+void sites_stop(void)
+{
+	struct site *site;
+
+	table_foreach(&by_cookie, site)
+		site_close(site);
+	home = NULL;
+}
+
+struct site *site_by_cookie(__u64 cookie)
+{
+	return table_get(&by_cookie, &cookie, sizeof(cookie));
+}
+
+struct tour {
+	const struct sandbox *sandbox;
+	struct table seen;
+	int (*visit)(struct site *site, void *context);
+	void *context;
+};
+
+static int visit_thread(pid_t thread, void *context)
+{
+	struct tour *tour = context;
+	struct site *site = site_of_thread(tour->sandbox, thread);
+
+	if (!site || site == home || table_put(&tour->seen, &site->cookie, sizeof(site->cookie), site))
+		return 0;
+	return tour->visit(site, tour->context);
+}
+
+int sites_each(const struct sandbox *sandbox, int (*visit)(struct site *site, void *context),
+               void *context)
+{
+	struct tour tour = { .sandbox = sandbox, .visit = visit, .context = context };
+	int result = sandbox_each_thread(sandbox, visit_thread, &tour) ?: visit(home, context);
+
+	table_clear(&tour.seen, NULL);
+	return result;
+}
+
+struct search {
+	const struct request *request;
+	struct site *found;
+};
+
+/* A socket that is older than the hooks never told them its namespace. */
+static int holds_socket(struct site *site, void *context)
+{
+	struct search *search = context;
+	const struct request *request = search->request;
+	AUTO_FREE struct socket_entry *entries = NULL;
+	size_t count = 0;
+
+	if (site->cookie == request->netns)
+		search->found = site;
+	if (!request->netns)
+		sockets_list(site->diag, request->kind == REQUEST_QUERY ? IPPROTO_UDP : IPPROTO_TCP,
+		             ~(1U << TCP_TIME_WAIT), &entries, &count);
+	for (size_t i = 0; i < count; i++)
+		if (entries[i].id.cookie == request->socket)
+			search->found = site;
+	return search->found != NULL;
+}
+
+struct site *site_of_request(const struct sandbox *sandbox, const struct request *request)
+{
+	struct search search = { request, site_by_cookie(request->netns) };
+
+	if (search.found && search.found != home && !search.found->listeners[0])
+		site_listen(search.found);
+	if (!search.found && request->process.tid && site_of_thread(sandbox, request->process.tid))
+		search.found = site_by_cookie(request->netns);
+	if (!search.found)
+		sites_each(sandbox, holds_socket, &search);
+	return search.found;
+}
+
+void site_inject(struct site *site, const struct endpoint *from, const struct endpoint *to,
+                 const void *payload, size_t size)
+{
+	__u8 packet[DATAGRAM_HEADROOM + MAX_DATAGRAM];
+	union socket_address local;
+	socklen_t length = address_to_socket(&to->address, 0, &local);
+	int *raw = &site->raw[local.any.sa_family == AF_INET6];
+
+	if (*raw < 0)
+		*raw = netns_socket(site->netns, local.any.sa_family, SOCK_RAW, IPPROTO_RAW);
+	if (*raw >= 0 && size <= MAX_DATAGRAM)
+		sendto(*raw, packet, datagram_build(packet, from, to, payload, size), 0, &local.any, length);
+}
+
+static int is_inside(pid_t thread, void *context)
+{
+	struct site *site = context;
+
+	site->witness = thread;
+	return netns_inode_of(thread) == site->inode;
+}
+
+void sites_close_deserted(void)
+{
+	struct site *site;
+
+	table_foreach(&by_cookie, site) {
+		const struct sandbox *sandbox = sandbox_by_id(site->sandbox);
+
+		if (site != home && !(sandbox && (is_inside(site->witness, site) ||
+		                                  sandbox_each_thread(sandbox, is_inside, site))))
+			site_close(site);
+	}
+}
+
+void sites_close_of(const struct sandbox *sandbox)
+{
+	struct site *site;
+
+	table_foreach(&by_cookie, site)
+		if (site->sandbox == sandbox->subject.id)
+			site_close(site);
+}

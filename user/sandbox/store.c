@@ -1,0 +1,84 @@
+#include "sandbox/store.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "util/file.h"
+#include "util/paths.h"
+#include "util/text.h"
+
+static const char *const prefixes[] = { [STORE_POLICY] = "policy-", [STORE_SANDBOX] = "sandbox-" };
+
+static char *path_of(enum store_kind kind, __u32 id, __u32 epoch)
+{
+	return xasprintf("%s/%s%08x-%08x.json", paths()->state, prefixes[kind], id, epoch);
+}
+
+char *store_encode(json_t *object)
+{
+	AUTO_JSON json_t *file = json_pack("{s:i, s:o}", "layout", LAYOUT_VERSION, "content", object);
+
+	return json_dumps(file, JSON_COMPACT) ?: xstrdup("");
+}
+
+int store_write(enum store_kind kind, __u32 id, __u32 epoch, const char *text, struct error *error)
+{
+	AUTO_FREE char *path = path_of(kind, id, epoch);
+	int result = *text ? file_replace(path, text, strlen(text)) : -ENOMEM;
+
+	return result ? fail(error, -result, "cannot write %s: %m; nothing was changed", path) : 0;
+}
+
+int store_read(enum store_kind kind, __u32 id, __u32 epoch, json_t **object, struct error *error)
+{
+	AUTO_FREE char *path = path_of(kind, id, epoch);
+	json_error_t problem;
+	AUTO_JSON json_t *file = json_load_file(path, 0, &problem);
+	json_int_t layout = json_integer_value(json_object_get(file, "layout"));
+
+	if (!file)
+		return fail(error, EIO, "cannot read %s: %s", path, problem.text);
+	if (layout != LAYOUT_VERSION)
+		return fail(error, EPROTO,
+		            "%s has layout %lld, and this Postern knows layout %d. Its sandbox stays "
+		            "guarded; start the version that made it, or a later one",
+		            path, layout, LAYOUT_VERSION);
+	*object = json_incref(json_object_get(file, "content"));
+	return 0;
+}
+
+bool store_has(enum store_kind kind, __u32 id, __u32 epoch)
+{
+	AUTO_FREE char *path = path_of(kind, id, epoch);
+
+	return !access(path, F_OK);
+}
+
+void store_remove(enum store_kind kind, __u32 id, __u32 epoch)
+{
+	AUTO_FREE char *path = path_of(kind, id, epoch);
+
+	unlink(path);
+}
+
+void store_sweep(enum store_kind kind, bool (*is_live)(__u32 id, __u32 epoch))
+{
+	DIR *folder = opendir(paths()->state);
+
+	if (!folder)
+		return;
+	for (const struct dirent *entry; (entry = readdir(folder));) {
+		if (!text_starts_with(entry->d_name, prefixes[kind]))
+			continue;
+
+		char *rest;
+		__u32 id = strtoul(entry->d_name + strlen(prefixes[kind]), &rest, 16);
+		__u32 epoch = *rest == '-' ? strtoul(rest + 1, &rest, 16) : 0;
+
+		if (!strcmp(rest, ".json.new") || (!strcmp(rest, ".json") && !is_live(id, epoch)))
+			unlinkat(dirfd(folder), entry->d_name, 0);
+	}
+	closedir(folder);
+}

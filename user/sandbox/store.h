@@ -1,0 +1,22 @@
+/* The files in the state folder, from which the next daemon takes over. A file is written whole
+ * before the word that names it is stored, and is removed after the next word is. */
+#pragma once
+
+#include "postern.h"
+#include "util/error.h"
+
+enum store_kind {
+	STORE_POLICY,  /* by the id of the rules; the epoch is zero */
+	STORE_SANDBOX, /* by its id and its word's epoch */
+};
+
+/* Takes over an object, and gives its text with the layout version added. The caller frees it. */
+char *store_encode(json_t *object);
+
+int store_write(enum store_kind kind, __u32 id, __u32 epoch, const char *text, struct error *error);
+int store_read(enum store_kind kind, __u32 id, __u32 epoch, json_t **object, struct error *error);
+bool store_has(enum store_kind kind, __u32 id, __u32 epoch);
+void store_remove(enum store_kind kind, __u32 id, __u32 epoch);
+
+/* Removes the files that are not live, and any that was never finished. */
+void store_sweep(enum store_kind kind, bool (*is_live)(__u32 id, __u32 epoch));

@@ -1,0 +1,84 @@
+#include "sandbox/upkeep.h"
+
+#include "events/journal.h"
+#include "kernel/own_addresses.h"
+#include "sandbox/adopt.h"
+#include "sandbox/begin.h"
+#include "sandbox/end.h"
+#include "sandbox/ledger.h"
+#include "sandbox/lookups.h"
+#include "sandbox/quota.h"
+#include "sandbox/requests.h"
+#include "sandbox/sightings.h"
+#include "sandbox/sites.h"
+#include "util/clock.h"
+#include "util/worker.h"
+
+/* A repeat is logged within two ticks. */
+#define TICK_US 400000
+#define TICKS_PER_SURVEY 2
+#define TICKS_PER_CLEANING 150
+
+/* Look-ups wait this long for a daemon that is stalled or being replaced. */
+#define HEARTBEAT (4 * SECOND)
+
+static struct event *timer;
+
+static void beat(void)
+{
+	kernel_settings()->alive_until = clock_now() + HEARTBEAT;
+}
+
+static void tick(int fd, short what, void *unused)
+{
+	static __u32 ticks;
+	struct sandbox *sandbox;
+
+	(void)fd, (void)what, (void)unused;
+	ticks++;
+	beat();
+	sightings_tick();
+	table_foreach(sandboxes(), sandbox) {
+		ledger_flush(sandbox);
+		if ((ticks + sandbox->index) % TICKS_PER_CLEANING == 0)
+			quota_remove_expired(sandbox);
+	}
+	if (ticks % TICKS_PER_SURVEY == 0)
+		sites_close_deserted();
+	journal_tick();
+}
+
+int upkeep_start(struct event_base *loop, __u64 least_life, struct error *error)
+{
+	struct sandbox *sandbox;
+	int result = worker_start(loop);
+
+	if (result)
+		return fail(error, -result, "cannot start a thread: %m");
+	sandbox_loop = loop;
+	result = own_addresses_start(loop, error) ?: lookups_start(least_life, error)
+	                 ?: requests_start(error) ?: adopt_all(error) ?: sightings_start(error);
+	if (result)
+		return result;
+	beat();
+	table_foreach(sandboxes(), sandbox)
+		if (sandbox->runner.pid && !sandbox_follow_runner(sandbox))
+			sandbox_end(sandbox, "its run has ended", NULL);
+	timer = event_new(loop, -1, EV_PERSIST, tick, NULL);
+	return event_add(timer, &(struct timeval){ .tv_usec = TICK_US });
+}
+
+void upkeep_stop(void)
+{
+	struct sandbox *sandbox;
+
+	worker_stop();
+	if (timer)
+		event_free(TAKE(timer));
+	lookups_stop();
+	table_foreach(sandboxes(), sandbox)
+		ledger_flush(sandbox);
+	sightings_stop();
+	requests_stop();
+	own_addresses_stop();
+}

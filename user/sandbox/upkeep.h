@@ -1,0 +1,13 @@
+/* Starts and stops this module, and does its periodic work. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "postern.h"
+#include "util/error.h"
+
+/* `least_life` is that of a learned address. */
+int upkeep_start(struct event_base *loop, __u64 least_life, struct error *error);
+
+/* Sandboxes stay as they are, for the next daemon. */
+void upkeep_stop(void);

@@ -1,0 +1,11 @@
+/* Other processes, by their ids. */
+#pragma once
+
+#include <linux/types.h>
+#include <sys/types.h>
+
+/* A descriptor that becomes readable when the process ends. */
+int process_open(pid_t pid);
+
+/* In clock ticks since boot, or zero if there is no such process. */
+__u64 process_start_time(pid_t pid);
