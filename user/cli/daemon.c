@@ -46,7 +46,7 @@ const struct command command_daemon = {
 	.summary = "serve look-ups, events and the API, in the foreground",
 	.help = "Usage: postern daemon [OPTION...]\n\n"
 		"Serves look-ups, events and the API, in the foreground. Other commands start a "
-	        "daemon\n"
+		"daemon\n"
 		"when they need one. Sandboxes stay guarded while none runs.\n\n"
 		"  --min-ttl DURATION  keep a learned address usable at least this long (1h)\n"
 		"  --on-demand         exit when no sandbox is left\n"

@@ -126,14 +126,14 @@ const struct command command_explain = {
 	.summary = "give a policy's verdict for one destination, and the deciding rule",
 	.help = "Usage: postern explain POLICY [--resolves-to ADDRESS] [--json] DESTINATION\n\n"
 		"Says whether the policy allows a destination, and why. It sends nothing, not "
-	        "even\n"
+		"even\n"
 		"a look-up, and needs no root.\n\n"
 		"DESTINATION is NAME or ADDRESS with :PORT, :PORT/udp or /icmp, or a URL. With no\n"
 		"port it is TCP 443.\n\n"
 		"  --resolves-to ADDRESS   judge the name at this address, not at some public one\n"
 		"  --json                  print one JSON object\n\n" POLICY_HELP
 		"\nExits with 0 if it is allowed, 1 if it is denied or would be but for audit "
-	        "mode,\n"
+		"mode,\n"
 		"and 2 for a bad policy or destination.\n",
 	.run = run,
 };

@@ -7,7 +7,7 @@
 #include "util/error.h"
 
 static const struct command *const commands[] = {
-	&command_run, &command_doctor, &command_check, &command_explain, NULL,
+	&command_run, &command_doctor, &command_check, &command_explain, &command_daemon, NULL,
 };
 
 static void list_commands(FILE *out)

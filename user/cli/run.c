@@ -264,7 +264,7 @@ const struct command command_run = {
 		"  --user USER[:GROUP] run COMMAND as another user\n"
 		"  --log FILE          write the sandbox's events to FILE, as JSON Lines\n"
 		"  --fail-on-deny      exit with 3 if COMMAND succeeded but something was "
-	        "denied\n\n"
+		"denied\n\n"
 		"The exit status is COMMAND's, or 128 plus the signal that ended it. Otherwise:\n"
 		"2 bad usage or policy, 125 Postern failed, 126 cannot execute, 127 not found.\n",
 	.run = run,

@@ -88,10 +88,12 @@ static int listen_as_root(const char *path, struct error *error)
 	struct sockaddr_un local = { .sun_family = AF_UNIX };
 
 	if (strlen(path) >= sizeof(local.sun_path))
-		return fail(error, ENAMETOOLONG, "%s is too long for a socket; shorten POSTERN_DIR", path);
+		return fail(error, ENAMETOOLONG, "%s is too long for a socket; shorten POSTERN_DIR",
+		            path);
 	memcpy(local.sun_path, path, strlen(path));
 	unlink(path);
-	if (fd < 0 || bind(fd, (void *)&local, sizeof(local)) || chmod(path, 0600) || listen(fd, SOMAXCONN))
+	if (fd < 0 || bind(fd, (void *)&local, sizeof(local)) || chmod(path, 0600) ||
+	    listen(fd, SOMAXCONN))
 		return fail(error, errno, "cannot listen on %s: %m", path);
 	return take_fd(&fd);
 }
@@ -108,7 +110,8 @@ int api_start(struct event_base *loop, const char *path, struct error *error)
 	evhttp_set_max_body_size(server, MAX_BODY);
 	evhttp_set_timeout(server, STALL_SECONDS);
 	evhttp_set_gencb(server, on_request, NULL);
-	return evhttp_accept_socket(server, fd) ? fail(error, errno, "cannot serve %s: %m", path) : 0;
+	return evhttp_accept_socket(server, fd) ? fail(error, errno, "cannot serve %s: %m", path)
+	                                        : 0;
 }
 
 void api_stop(void)

@@ -3,14 +3,18 @@
 #include <errno.h>
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
+#include <linux/capability.h>
 #include <stdarg.h>
 #include <string.h>
 
 #include "events/journal.h"
+#include "util/process.h"
 #include "util/text.h"
 
+#define HTTP_FORBIDDEN 403
 #define HTTP_CONFLICT 409
 
+/* A sandboxed uid 0 may find the socket, but it has no capabilities. */
 static bool identify(struct call *call)
 {
 	struct evhttp_connection *connection = evhttp_request_get_connection(call->request);
@@ -20,7 +24,7 @@ static bool identify(struct call *call)
 	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }))
 		return false;
 	call->caller = (struct caller){ peer.pid, peer.uid };
-	return true;
+	return process_is_capable(peer.pid, CAP_NET_ADMIN);
 }
 
 struct call *call_new(struct evhttp_request *request)
@@ -32,15 +36,17 @@ struct call *call_new(struct evhttp_request *request)
 	json_error_t problem = { 0 };
 
 	call->request = request;
-	call->body = size ? json_loadb((char *)evbuffer_pullup(input, -1), size, JSON_REJECT_DUPLICATES, &problem)
+	call->body = size ? json_loadb((char *)evbuffer_pullup(input, -1), size,
+	                               JSON_REJECT_DUPLICATES, &problem)
 	                  : json_object();
 	if (evhttp_parse_query_str(query ?: "", &call->query))
-		call_refuse(call, HTTP_BADREQUEST, "the query is malformed; write NAME=VALUE&NAME=VALUE");
+		call_refuse(call, HTTP_BADREQUEST,
+		            "the query is malformed; write NAME=VALUE&NAME=VALUE");
 	else if (!json_is_object(call->body))
 		call_refuse(call, HTTP_BADREQUEST, "the body must be a JSON object: %s",
 		            call->body ? "this is an array" : problem.text);
 	else if (!identify(call))
-		call_refuse(call, HTTP_INTERNAL, "cannot tell who is calling");
+		call_refuse(call, HTTP_FORBIDDEN, "the API is for root with CAP_NET_ADMIN");
 	else
 		return call;
 	return NULL;
@@ -65,7 +71,8 @@ void call_reply(struct call *call, int status, json_t *body)
 	AUTO_JSON json_t *owned = body;
 	AUTO_FREE char *line = journal_line(owned);
 
-	evhttp_add_header(evhttp_request_get_output_headers(call->request), "Content-Type", "application/json");
+	evhttp_add_header(evhttp_request_get_output_headers(call->request), "Content-Type",
+	                  "application/json");
 	evbuffer_add(evhttp_request_get_output_buffer(call->request), line, strlen(line));
 	evhttp_send_reply(call->request, status, NULL, NULL);
 	call_free(call);

@@ -43,7 +43,8 @@ static int prepare_folders(struct error *error)
 		int result = directory_make(folders[i], i ? 0750 : 0700);
 
 		if (result)
-			return fail(error, -result, "cannot make %s: %m; the daemon needs root", folders[i]);
+			return fail(error, -result, "cannot make %s: %m; the daemon needs root",
+			            folders[i]);
 	}
 	return 0;
 }
@@ -59,7 +60,8 @@ static int become_the_only_one(struct daemon *daemon, struct error *error)
 		if (!flock(daemon->own_lock, LOCK_EX | LOCK_NB))
 			return 0;
 	return fail(error, EBUSY,
-	            "a daemon is running in %s already; stop it first, or set POSTERN_DIR for a second one",
+	            "a daemon is running in %s already; stop it first, or set POSTERN_DIR for a "
+	            "second one",
 	            paths()->state);
 }
 
@@ -97,7 +99,8 @@ static void prepare_process(struct daemon *daemon)
 	if (!getrlimit(RLIMIT_NOFILE, &files))
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++) {
-		daemon->stop_signals[i] = evsignal_new(daemon->loop, numbers[i], on_stop_signal, daemon->loop);
+		daemon->stop_signals[i] =
+			evsignal_new(daemon->loop, numbers[i], on_stop_signal, daemon->loop);
 		event_add(daemon->stop_signals[i], NULL);
 	}
 }

@@ -20,8 +20,9 @@ static void compile(void *context)
 	struct creation *creation = context;
 	struct policy *policy;
 
-	creation->result = policy_load(creation->plan.source, &policy, &creation->error)
-	                           ?: rules_install(policy, &creation->plan.rules, &creation->error);
+	creation->result =
+		policy_load(creation->plan.source, &policy, &creation->error)
+			?: rules_install(policy, &creation->plan.rules, &creation->error);
 }
 
 static json_t *describe(const struct sandbox *sandbox)
@@ -31,8 +32,9 @@ static json_t *describe(const struct sandbox *sandbox)
 
 	for (size_t i = 0; i < policy->file_count; i++)
 		json_array_append_new(files, text_json(policy->files[i]));
-	return json_pack("{s:s, s:s, s:s, s:o}", "id", subject_id_text(sandbox->subject.id).text, "name",
-	                 sandbox->subject.name, "cgroup", sandbox->cgroups[0].path, "files", files);
+	return json_pack("{s:s, s:s, s:s, s:o}", "id", subject_id_text(sandbox->subject.id).text,
+	                 "name", sandbox->subject.name, "cgroup", sandbox->cgroups[0].path, "files",
+	                 files);
 }
 
 static void begin(void *context)
@@ -56,8 +58,9 @@ void route_create(struct call *call)
 
 	if (!json_object_get(call->body, "policy"))
 		json_object_set_new(call->body, "policy", json_object());
-	if (json_unpack_ex(call->body, &problem, JSON_STRICT, "{s:b, s:o, s?s}", "run", &run, "policy",
-	                   &creation.plan.source, "name", &creation.plan.name) || !run) {
+	if (json_unpack_ex(call->body, &problem, JSON_STRICT, "{s:b, s:o, s?s}", "run", &run,
+	                   "policy", &creation.plan.source, "name", &creation.plan.name) ||
+	    !run) {
 		call_refuse(call, HTTP_BADREQUEST, "the request is malformed: %s", problem.text);
 		return;
 	}
@@ -75,6 +78,7 @@ void route_delete(struct call *call)
 {
 	struct sandbox *sandbox = sandbox_by_id(call->sandbox);
 
-	sandbox_end(sandbox, sandbox->runner.pid == call->caller.pid ? "its run has ended" : "detached",
+	sandbox_end(sandbox,
+	            sandbox->runner.pid == call->caller.pid ? "its run has ended" : "detached",
 	            &(struct farewell){ reply_ended, call, call->caller.uid });
 }

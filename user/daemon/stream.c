@@ -23,7 +23,8 @@ static void confess(struct stream *stream)
 	if (!stream->missed_lines)
 		return;
 
-	AUTO_JSON json_t *notice = event_of_notice(NULL, "lost", "this reader was too slow; the log has what it missed");
+	AUTO_JSON json_t *notice = event_of_notice(
+		NULL, "lost", "this reader was too slow; the log has what it missed");
 
 	json_object_set_new(notice, "count", json_integer(stream->missed_denials));
 	json_object_set_new(notice, "lines", json_integer(stream->missed_lines));
@@ -54,7 +55,8 @@ static void receive(struct listener *listener, const char *line, size_t size, __
 	struct stream *stream = (struct stream *)listener;
 	struct bufferevent *socket = evhttp_connection_get_bufferevent(stream->connection);
 
-	if (!stream->missed_lines && evbuffer_get_length(bufferevent_get_output(socket)) < MAX_BEHIND) {
+	if (!stream->missed_lines &&
+	    evbuffer_get_length(bufferevent_get_output(socket)) < MAX_BEHIND) {
 		send_line(stream, line, size);
 		return;
 	}
@@ -102,7 +104,8 @@ void route_events(struct call *call)
 	stream->connection = evhttp_request_get_connection(call->request);
 	call_free(call);
 
-	evhttp_add_header(evhttp_request_get_output_headers(stream->request), "Content-Type", "application/x-ndjson");
+	evhttp_add_header(evhttp_request_get_output_headers(stream->request), "Content-Type",
+	                  "application/x-ndjson");
 	evhttp_send_reply_start(stream->request, HTTP_OK, NULL);
 	evhttp_connection_set_closecb(stream->connection, on_closed, stream);
 	bufferevent_set_timeouts(evhttp_connection_get_bufferevent(stream->connection), NULL, NULL);

@@ -36,7 +36,8 @@ void journal_publish(__u32 sandbox, json_t *event)
 
 	log_append(line, size);
 	LIST_FOREACH(listener, &listeners, link)
-		if ((!listener->sandbox || listener->sandbox == sandbox) && (listener->all || !minor))
+		if ((!listener->sandbox || listener->sandbox == sandbox) &&
+		    (listener->all || !minor))
 			listener->receive(listener, line, size, denials);
 }
 
@@ -58,7 +59,8 @@ void journal_tick(void)
 	if (!lost)
 		return;
 
-	json_t *event = event_of_notice(NULL, "log-gap", "the log could not be written, and misses lines");
+	json_t *event =
+		event_of_notice(NULL, "log-gap", "the log could not be written, and misses lines");
 
 	json_object_set_new(event, "lines", json_integer(lost));
 	journal_publish(0, event);

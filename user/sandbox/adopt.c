@@ -27,7 +27,8 @@ static void list_learned(const void *found, void *context)
 	struct heirloom *heirloom = table_get(heirlooms, &key->epoch, sizeof(key->epoch));
 
 	if (!heirloom)
-		table_put(heirlooms, &key->epoch, sizeof(key->epoch), heirloom = xalloc(sizeof(*heirloom)));
+		table_put(heirlooms, &key->epoch, sizeof(key->epoch),
+		          heirloom = xalloc(sizeof(*heirloom)));
 	*APPEND(heirloom->keys, heirloom->count) = *key;
 }
 
@@ -54,13 +55,15 @@ static int inherit_bindings(struct bindings *bindings, const struct heirloom *he
 		struct learned entry;
 		union name name;
 
-		if (!key->name || map_get(MAP_LEARNED, key, &entry) || map_get(MAP_NAMES, &key->name, &name))
+		if (!key->name || map_get(MAP_LEARNED, key, &entry) ||
+		    map_get(MAP_NAMES, &key->name, &name))
 			continue;
 
 		int result = bindings_add(bindings, name.text, &key->address, entry.expires);
 
 		if (result)
-			return fail(error, -result, "the kernel has no room for its learned addresses: %m");
+			return fail(error, -result,
+			            "the kernel has no room for its learned addresses: %m");
 	}
 	return 0;
 }
@@ -141,7 +144,8 @@ int adopt_all(struct error *error)
 
 		result = id ? adopt(&estate, index, error) : 0;
 		if (result && result != -EPROTO)
-			complain("cannot take over sandbox %08x: %s. It stays guarded, without look-ups, "
+			complain("cannot take over sandbox %08x: %s. It stays guarded, without "
+			         "look-ups, "
 			         "until its cgroup is removed",
 			         id, error->text);
 		whole &= !result;

@@ -37,7 +37,9 @@ int sandbox_hook(struct sandbox *sandbox, struct error *error)
 		cgroup->id = cgroup->id ?: cgroup_id(cgroup->path);
 		if (cgroup->id && cgroup->id == cgroup_id(cgroup->path))
 			result = cgroup_hooks_attach(
-			        cgroup->path, &(struct owner){ cgroup->id, sandbox->index, sandbox->subject.id }, error);
+				cgroup->path,
+				&(struct owner){ cgroup->id, sandbox->index, sandbox->subject.id },
+				error);
 	}
 	return result;
 }
@@ -51,13 +53,15 @@ static int plan_own_cgroup(struct sandbox *sandbox, pid_t caller, struct error *
 	if (result)
 		return result;
 	if (cgroup_hooks_cover(parent))
-		return fail(error, EEXIST,
-		            "this process is in a sandbox already, and one cannot be inside another; "
-		            "start it from outside");
+		return fail(
+			error, EEXIST,
+			"this process is in a sandbox already, and one cannot be inside another; "
+			"start it from outside");
 	APPEND(sandbox->cgroups, sandbox->cgroup_count)->path =
-	        xasprintf("%s/postern-%s", parent, subject_id_text(sandbox->subject.id).text);
+		xasprintf("%s/postern-%s", parent, subject_id_text(sandbox->subject.id).text);
 	sandbox->runner = (struct runner){ .pid = caller, .started = process_start_time(caller) };
-	return sandbox_follow_runner(sandbox) ? 0 : fail(error, ESRCH, "process %d has ended", caller);
+	return sandbox_follow_runner(sandbox) ? 0
+	                                      : fail(error, ESRCH, "process %d has ended", caller);
 }
 
 static int make_own_cgroup(const struct sandbox *sandbox, struct error *error)
@@ -77,8 +81,8 @@ int sandbox_begin(const struct plan *plan, struct sandbox **out, struct error *e
 		return result;
 	sandbox->subject.labels = json_incref(plan->labels);
 	sandbox->bindings = bindings_new(0, plan->rules->ruleset);
-	sandbox->attach_event = event_of_notice(&sandbox->subject, "attach",
-	                                        plan->rules->policy->audit ? "auditing" : "enforcing");
+	sandbox->attach_event = event_of_notice(
+		&sandbox->subject, "attach", plan->rules->policy->audit ? "auditing" : "enforcing");
 	json_object_set_new(sandbox->attach_event, "uid", json_integer(plan->caller.uid));
 
 	result = plan_own_cgroup(sandbox, plan->caller.pid, error)

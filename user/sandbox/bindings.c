@@ -23,7 +23,8 @@ static int hold_classes(struct name_classes fresh, struct held_classes *held)
 {
 	*held = (struct held_classes){ 0 };
 
-	int result = classes_hold(fresh.all, &held->all) ?: classes_hold(fresh.private, &held->private);
+	int result =
+		classes_hold(fresh.all, &held->all) ?: classes_hold(fresh.private, &held->private);
 
 	if (result)
 		classes_drop(TAKE(held->all));
@@ -108,7 +109,8 @@ static int create(struct bindings *bindings, const char *name, const struct addr
 {
 	AUTO_FREE struct binding *binding = xalloc(sizeof(*binding));
 	int result = names_hold(name, &binding->name)
-	                     ?: hold_classes(ruleset_classify(bindings->ruleset, name), &binding->classes);
+	                     ?: hold_classes(ruleset_classify(bindings->ruleset, name),
+	                                     &binding->classes);
 
 	if (result) {
 		names_drop(binding->name);
@@ -136,7 +138,8 @@ static int publish(struct bindings *bindings, struct binding *binding, __u64 exp
 	struct bound_address *at = binding->at;
 	struct name_classes sum = { 0 };
 	__u64 name = binding->name->hash;
-	int result = put_entry(key_of(bindings, &at->address, name), &binding->classes, expires, name);
+	int result =
+		put_entry(key_of(bindings, &at->address, name), &binding->classes, expires, name);
 
 	if (result)
 		return result;
@@ -219,7 +222,8 @@ void bindings_settle(struct bindings *bindings)
 		at->expires = 0;
 		LIST_FOREACH(binding, &at->names, by_address) {
 			widen(&sum, &binding->classes);
-			at->expires = binding->expires > at->expires ? binding->expires : at->expires;
+			at->expires =
+				binding->expires > at->expires ? binding->expires : at->expires;
 		}
 		at->stale = put_union(bindings, at, sum) != 0;
 	}

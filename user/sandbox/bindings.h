@@ -22,7 +22,7 @@ struct binding {
 
 struct bound_address {
 	struct address address;
-	LIST_HEAD(, binding) names; /* the latest first */
+	LIST_HEAD(, binding) names;  /* the latest first */
 	struct held_classes classes; /* their union */
 	__u64 expires;
 	bool stale; /* a name has gone since the union was made */

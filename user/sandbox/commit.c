@@ -7,8 +7,8 @@
 
 #define POLICY_FLAGS (WORD_AUDIT | WORD_NO_INBOUND)
 
-/* The hosts file's entries come over as expired: open connections keep them, and those that the file
- * still has are renewed. */
+/* The hosts file's entries come over as expired: open connections keep them, and those that the
+ * file still has are renewed. */
 static int rematch(const struct bindings *old, const struct rules *rules, struct bindings *fresh)
 {
 	const struct binding *binding;
@@ -25,7 +25,8 @@ static int rematch(const struct bindings *old, const struct rules *rules, struct
 	return 0;
 }
 
-int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source, struct error *error)
+int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source,
+                   struct error *error)
 {
 	struct slot *slot = sandbox->slot;
 	struct bindings *fresh = bindings_new(sandbox_next_epoch(), rules->ruleset);
@@ -34,7 +35,8 @@ int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source,
 	int result = rematch(sandbox->bindings, rules, fresh);
 
 	if (result)
-		result = fail(error, -result, "the kernel has no room for the learned addresses: %m");
+		result = fail(error, -result,
+		              "the kernel has no room for the learned addresses: %m");
 	result = result ?: record_write(sandbox, source, fresh->epoch, error);
 	if (result) {
 		bindings_free(fresh);

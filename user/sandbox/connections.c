@@ -12,8 +12,9 @@
 
 #define STATE(name) (1U << TCP_##name)
 #define CLOSING_STATES (STATE(FIN_WAIT1) | STATE(LAST_ACK) | STATE(CLOSING))
-#define OPEN_STATES \
-	(STATE(ESTABLISHED) | STATE(SYN_SENT) | STATE(CLOSE_WAIT) | STATE(FIN_WAIT2) | CLOSING_STATES)
+#define OPEN_STATES                                                                                \
+	(STATE(ESTABLISHED) | STATE(SYN_SENT) | STATE(CLOSE_WAIT) | STATE(FIN_WAIT2) |             \
+	 CLOSING_STATES)
 
 struct survey {
 	const struct sandbox *sandbox;
@@ -51,11 +52,13 @@ static bool has_end(const struct survey *survey, struct end end)
 /* Infers, as the hooks do, what a socket that they have not seen is for. */
 static enum role role_of(const struct survey *survey, const struct socket_entry *entry)
 {
-	enum role role = entry->flow.sandbox == survey->sandbox->subject.id ? entry->flow.role : ROLE_UNKNOWN;
+	enum role role = entry->flow.sandbox == survey->sandbox->subject.id ? entry->flow.role
+	                                                                    : ROLE_UNKNOWN;
 
 	if (has_end(survey, (struct end){ entry->id.remote, entry->id.local }))
 		return ROLE_OWN;
-	if (role == ROLE_UNKNOWN && has_end(survey, (struct end){ .local.port = entry->id.local.port }))
+	if (role == ROLE_UNKNOWN &&
+	    has_end(survey, (struct end){ .local.port = entry->id.local.port }))
 		return ROLE_INBOUND;
 	return role;
 }
@@ -63,7 +66,9 @@ static enum role role_of(const struct survey *survey, const struct socket_entry 
 static void visit_entry(const struct survey *survey, int diag, const struct socket_entry *entry)
 {
 	bool tcp = entry->id.protocol == IPPROTO_TCP;
-	struct connection connection = { .socket = entry, .diag = diag, .role = role_of(survey, entry) };
+	struct connection connection = { .socket = entry,
+		                         .diag = diag,
+		                         .role = role_of(survey, entry) };
 	bool asked = connection.role == ROLE_OUTBOUND;
 	const struct endpoint *peer = asked ? &entry->flow.peer : &entry->id.remote;
 
@@ -72,8 +77,9 @@ static void visit_entry(const struct survey *survey, int diag, const struct sock
 		return;
 	connection.question = (struct question){
 		.address = peer->address,
-		.service = SERVICE(tcp ? PROTO_TCP : PROTO_UDP,
-		                   connection.role == ROLE_INBOUND ? entry->id.local.port : peer->port),
+		.service = SERVICE(tcp ? PROTO_TCP : PROTO_UDP, connection.role == ROLE_INBOUND
+		                                                        ? entry->id.local.port
+		                                                        : peer->port),
 		.name = asked ? entry->flow.name : 0,
 		.check = asked ? entry->flow.check : 0,
 		.open = true,
@@ -86,9 +92,11 @@ static int survey_site(struct site *site, void *context)
 	struct survey *survey = context;
 	AUTO_FREE struct socket_entry *entries = NULL;
 	size_t count = 0, kept = 0;
-	int result = sockets_list(site->diag, IPPROTO_TCP, OPEN_STATES | STATE(LISTEN), &entries, &count);
+	int result = sockets_list(site->diag, IPPROTO_TCP, OPEN_STATES | STATE(LISTEN), &entries,
+	                          &count);
 
-	/* Without udp_diag, which is optional, UDP is still stopped: by an error on the next send. */
+	/* Without udp_diag, which is optional, UDP is still stopped: by an error on the next send.
+	 */
 	sockets_list(site->diag, IPPROTO_UDP, STATE(ESTABLISHED), &entries, &count);
 	for (size_t i = 0; i < count; i++) {
 		struct end end = { entries[i].id.local, entries[i].id.remote };
@@ -166,7 +174,8 @@ size_t connections_cut(struct sandbox *sandbox)
 	int result = connections_each(sandbox, cut_if_blocked, &cut);
 
 	if (result)
-		complain("cannot list the connections of %s: %s. Those that are no longer allowed are "
+		complain("cannot list the connections of %s: %s. Those that are no longer allowed "
+		         "are "
 		         "stopped, and end when they next send",
 		         sandbox->subject.name, strerror(-result));
 	return cut.count;

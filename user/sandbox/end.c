@@ -102,7 +102,9 @@ void sandbox_end(struct sandbox *sandbox, const char *why, const struct farewell
 	bool first = !sandbox->ending;
 
 	if (first)
-		sandbox->ending = xmemdup(&(struct ending){ .why = why, .deadline = clock_now() + LINGER, .pause = FIRST_PAUSE_US },
+		sandbox->ending = xmemdup(&(struct ending){ .why = why,
+		                                            .deadline = clock_now() + LINGER,
+		                                            .pause = FIRST_PAUSE_US },
 		                          sizeof(struct ending));
 	if (farewell)
 		*APPEND(sandbox->ending->farewells, sandbox->ending->farewell_count) = *farewell;

@@ -63,7 +63,8 @@ static struct explanation explain(const struct sandbox *sandbox, struct destinat
 
 	struct explanation explanation = ruleset_explain(ruleset, to, time);
 
-	for (int i = 0; allowed && !explanation.verdict.until && binding && i < MAX_NAMES_TRIED; i++) {
+	for (int i = 0; allowed && !explanation.verdict.until && binding && i < MAX_NAMES_TRIED;
+	     i++) {
 		to->name = binding->name->text;
 		explanation = ruleset_explain(ruleset, to, time);
 		binding = LIST_NEXT(binding, by_address);
@@ -74,7 +75,8 @@ static struct explanation explain(const struct sandbox *sandbox, struct destinat
 static bool is_first_use(struct ledger *ledger, const struct decision_event *event)
 {
 	struct tally_key key = { .address = *event->address,
-		                 .name = event->name ? hash_bytes(event->name, strlen(event->name)) : 0,
+		                 .name = event->name ? hash_bytes(event->name, strlen(event->name))
+		                                     : 0,
 		                 .service = event->service };
 
 	if (ledger->used.count >= MAX_USED)
@@ -86,9 +88,12 @@ static bool is_first_use(struct ledger *ledger, const struct decision_event *eve
 static json_t *describe(struct sandbox *sandbox, const struct tally_key *key,
                         const struct tally *tally, __u64 count)
 {
-	bool allowed = key->outcome == OUTCOME_ALLOW, inbound = !allowed && key->reason == REASON_INBOUND;
-	bool nowhere = SERVICE_PROTO(key->service) == PROTO_OTHER && address_is_unspecified(&key->address);
-	struct destination to = { .name = tally->name.text[0] ? tally->name.text : names_text(key->name),
+	bool allowed = key->outcome == OUTCOME_ALLOW,
+	     inbound = !allowed && key->reason == REASON_INBOUND;
+	bool nowhere =
+		SERVICE_PROTO(key->service) == PROTO_OTHER && address_is_unspecified(&key->address);
+	struct destination to = { .name = tally->name.text[0] ? tally->name.text
+		                                              : names_text(key->name),
 		                  .address = &key->address,
 		                  .service = key->service };
 	const struct rule *rule = inbound ? NULL : explain(sandbox, &to, allowed, tally->time).rule;
@@ -164,8 +169,10 @@ void ledger_lookup(struct sandbox *sandbox, const char *name, const struct addre
                    const struct explanation *explanation, const struct process *process)
 {
 	const struct verdict *verdict = &explanation->verdict;
-	const struct rule *rule = explanation->rule && explanation->rule->deny ? explanation->rule : NULL;
-	struct tally_key key = { .address = address ? *address : (struct address){ 0 },
+	const struct rule *rule =
+		explanation->rule && explanation->rule->deny ? explanation->rule : NULL;
+	struct tally_key key = { .address =
+		                         address ? *address : (struct address){ .halves = { 0 } },
 		                 .name = hash_bytes(name, strlen(name)),
 		                 .pid = process->pid,
 		                 .outcome = verdict_outcome(verdict, sandbox->slot->word),
@@ -226,16 +233,19 @@ void ledger_note_eviction(struct sandbox *sandbox, size_t count)
 static void tell_losses(struct sandbox *sandbox)
 {
 	struct slot *slot = sandbox->slot;
-	__u64 lost = READ_ONCE(slot->lost[OUTCOME_DENY]) + READ_ONCE(slot->lost[OUTCOME_WOULD_DENY]) -
-	             slot->lost_told;
+	__u64 lost = READ_ONCE(slot->lost[OUTCOME_DENY]) +
+	             READ_ONCE(slot->lost[OUTCOME_WOULD_DENY]) - slot->lost_told;
 	__u32 lookups = READ_ONCE(slot->lookups_lost) - slot->lookups_told;
 
 	if (lost)
 		ledger_notice(sandbox, "lost", json_pack("{s:I}", "count", (json_int_t)lost),
 		              "%llu denials came too fast to be logged one by one", lost);
 	if (lookups)
-		ledger_notice(sandbox, "lookups-dropped", json_pack("{s:I}", "lookups", (json_int_t)lookups),
-		              "%u look-ups failed because they came too fast or the daemon was down", lookups);
+		ledger_notice(
+			sandbox, "lookups-dropped",
+			json_pack("{s:I}", "lookups", (json_int_t)lookups),
+			"%u look-ups failed because they came too fast or the daemon was down",
+			lookups);
 	slot->lost_told += lost;
 	slot->lookups_told += lookups;
 }

@@ -27,8 +27,9 @@ void ledger_lookup(struct sandbox *sandbox, const char *name, const struct addre
                    const struct explanation *explanation, const struct process *process);
 
 /* Logs a notice, with the members of `details`, which it takes over and which may be NULL. */
-PRINTF(4, 5) void ledger_notice(const struct sandbox *sandbox, const char *notice, json_t *details,
-                                const char *format, ...);
+PRINTF(4, 5)
+void ledger_notice(const struct sandbox *sandbox, const char *notice, json_t *details,
+                   const char *format, ...);
 
 void ledger_note_eviction(struct sandbox *sandbox, size_t count);
 

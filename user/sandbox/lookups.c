@@ -11,7 +11,8 @@
 #include "sandbox/quota.h"
 #include "util/clock.h"
 
-/* A binding is made to last a little longer than it must, so that most answers need not renew it. */
+/* A binding is made to last a little longer than it must, so that most answers need not renew it.
+ */
 #define SLACK_SHARE 16
 
 static struct dns_service *service;
@@ -36,7 +37,8 @@ static struct dns_terms terms(__u32 id, const char *name)
 
 	const struct policy *policy = sandbox->rules->policy;
 	struct verdict verdict = judge_name(sandbox, name).verdict;
-	enum dns_access refusal = verdict_blocks(&verdict, sandbox->slot->word) ? DNS_DENIED : DNS_AUDITED;
+	enum dns_access refusal =
+		verdict_blocks(&verdict, sandbox->slot->word) ? DNS_DENIED : DNS_AUDITED;
 
 	return (struct dns_terms){ .access = verdict.until ? DNS_ALLOWED : refusal,
 		                   .unfiltered = policy->audit,
@@ -61,9 +63,12 @@ static void denied(const struct dns_asker *asker, const char *name, bool noise)
 }
 
 /* True unless some rule opens the guard for the address, on whichever port. */
-static bool stays_guarded(const struct rules *rules, const char *name, const struct address *address)
+static bool stays_guarded(const struct rules *rules, const char *name,
+                          const struct address *address)
 {
-	struct destination to = { .name = name, .address = address, .own_address = own_addresses_have(address) };
+	struct destination to = { .name = name,
+		                  .address = address,
+		                  .own_address = own_addresses_have(address) };
 
 	if (!to.own_address && !guard_length(address))
 		return false;
@@ -80,7 +85,8 @@ static int open_address(struct sandbox *sandbox, const char *name, const struct 
 	struct binding *binding = bindings_find(bindings, address, kernel_name_hash(name));
 	__u64 now = clock_now();
 
-	if (binding && binding->expires >= now + life && binding == LIST_FIRST(&binding->at->names)) {
+	if (binding && binding->expires >= now + life &&
+	    binding == LIST_FIRST(&binding->at->names)) {
 		bindings_touch(bindings, binding, now);
 		return 0;
 	}
@@ -136,7 +142,8 @@ static void add_host(const char *name, const struct address *addresses, size_t c
 	struct hosts_import *import = context;
 	const struct rules *rules = import->rules;
 
-	if (!rules->policy->audit && !ruleset_explain_lookup(rules->ruleset, name, clock_now()).verdict.until)
+	if (!rules->policy->audit &&
+	    !ruleset_explain_lookup(rules->ruleset, name, clock_now()).verdict.until)
 		return;
 	for (size_t i = 0; i < count && import->left; i++) {
 		struct address address = address_canonical(&addresses[i]);
@@ -163,7 +170,8 @@ static void hosts_changed(void)
 
 	table_foreach(sandboxes(), sandbox)
 		if (sandbox_commit(sandbox, sandbox->rules, sandbox->source, &error))
-			complain("%s keeps the old hosts file: %s", sandbox->subject.name, error.text);
+			complain("%s keeps the old hosts file: %s", sandbox->subject.name,
+			         error.text);
 }
 
 int lookups_start(__u64 least_life, struct error *error)

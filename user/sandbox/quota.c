@@ -51,12 +51,14 @@ static size_t evict(struct sandbox *sandbox)
 	struct bindings *bindings = sandbox->bindings;
 	struct needs needs = { .bindings = bindings };
 	size_t wanted = bindings->by_key.count / EVICTED_SHARE + 1, evicted = 0;
-	size_t turns = connections_each(sandbox, note_need, &needs) ? 0 : 2 * bindings->by_key.count;
+	size_t turns =
+		connections_each(sandbox, note_need, &needs) ? 0 : 2 * bindings->by_key.count;
 
 	for (; turns && evicted < wanted && !TAILQ_EMPTY(&bindings->by_age); turns--) {
 		struct binding *oldest = TAILQ_FIRST(&bindings->by_age);
 
-		if (is_needed(&needs, oldest) || bindings_last_use(bindings, oldest->at) > oldest->used) {
+		if (is_needed(&needs, oldest) ||
+		    bindings_last_use(bindings, oldest->at) > oldest->used) {
 			bindings_touch(bindings, oldest, clock_now());
 		} else {
 			bindings_remove(bindings, oldest);
@@ -74,7 +76,8 @@ static struct sandbox *largest_holder(struct sandbox *largest)
 	struct sandbox *sandbox;
 
 	table_foreach(sandboxes(), sandbox)
-		if (sandbox->bindings && sandbox->bindings->by_key.count > largest->bindings->by_key.count)
+		if (sandbox->bindings &&
+		    sandbox->bindings->by_key.count > largest->bindings->by_key.count)
 			largest = sandbox;
 	return largest;
 }

@@ -19,7 +19,9 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct prefix_key key_of(const struct rules *rules, const struct ruleset_prefix *prefix)
 {
 	struct prefix_key key = { .length = PREFIX_KEY_BITS + prefix->value.length,
-		                  .table = PREFIX_TABLE(rules->id, prefix->value.length >= IPV4_PREFIX && address_is_ipv4(&prefix->address)) };
+		                  .table = PREFIX_TABLE(
+					  rules->id, prefix->value.length >= IPV4_PREFIX &&
+							     address_is_ipv4(&prefix->address)) };
 
 	memcpy(key.words, prefix->address.words, sizeof(key.words));
 	return key;
@@ -34,7 +36,8 @@ static int put_prefixes(struct rules *rules)
 		const struct ruleset_prefix *prefix = &prefixes[rules->installed];
 		struct prefix_key key = key_of(rules, prefix);
 		const struct class *held;
-		int result = classes_hold(prefix->class, &held) ?: map_put(MAP_PREFIXES, &key, &prefix->value);
+		int result = classes_hold(prefix->class, &held)
+		                     ?: map_put(MAP_PREFIXES, &key, &prefix->value);
 
 		if (result) {
 			classes_drop(held);
@@ -95,14 +98,17 @@ int rules_install(struct policy *policy, struct rules **out, struct error *error
 		return 0;
 	}
 	rules = xalloc(sizeof(*rules));
-	*rules = (struct rules){ .id = unused_id(), .ruleset = ruleset_compile(policy), .digest = digest, .users = 1 };
+	*rules = (struct rules){
+		.id = unused_id(), .ruleset = ruleset_compile(policy), .digest = digest, .users = 1
+	};
 	rules->policy = TAKE(owned);
 
 	int result = store_write(STORE_POLICY, rules->id, 0, text, error);
 
 	if (!result && (result = put_prefixes(rules)))
-		result = fail(error, -result,
-		              "the kernel's tables have no room for the policy: %m; end some sandboxes");
+		result = fail(
+			error, -result,
+			"the kernel's tables have no room for the policy: %m; end some sandboxes");
 	if (result) {
 		destroy(rules);
 		return result;
@@ -119,7 +125,8 @@ int rules_read_stored(__u32 id, struct policy **policy, struct error *error)
 {
 	AUTO_JSON json_t *json = NULL;
 
-	return store_read(STORE_POLICY, id, 0, &json, error) ?: policy_from_json(json, policy, error);
+	return store_read(STORE_POLICY, id, 0, &json, error)
+	               ?: policy_from_json(json, policy, error);
 }
 
 struct rules *rules_hold(struct rules *rules)
@@ -180,5 +187,6 @@ void rules_sweep(void)
 
 __u8 rules_flags(const struct rules *rules)
 {
-	return (rules->policy->audit ? WORD_AUDIT : 0) | (rules->policy->no_inbound ? WORD_NO_INBOUND : 0);
+	return (rules->policy->audit ? WORD_AUDIT : 0) |
+	       (rules->policy->no_inbound ? WORD_NO_INBOUND : 0);
 }

@@ -67,14 +67,17 @@ int sandbox_new(const char *name, struct sandbox **sandbox, struct error *error)
 	if (name && (!*name || strlen(name) > MAX_NAME))
 		return fail(error, EINVAL, "a sandbox's name has 1 to %d bytes", MAX_NAME);
 	if (name && sandbox_find(name))
-		return fail(error, EEXIST, "there is a sandbox named '%s' already; choose another name", name);
+		return fail(error, EEXIST,
+		            "there is a sandbox named '%s' already; choose another name", name);
 	if (index < 0)
-		return fail(error, ENOSPC, "there are %d sandboxes already; end some", MAX_SANDBOXES);
+		return fail(error, ENOSPC, "there are %d sandboxes already; end some",
+		            MAX_SANDBOXES);
 	while (!id || sandbox_find(subject_id_text(id).text))
 		if (getrandom(&id, sizeof(id), 0) < 0)
 			return fail(error, errno, "cannot choose an id: %m");
 
-	*kernel_slot(index) = (struct slot){ .sandbox = id, .deadline = FOREVER, .budget = FOREVER };
+	*kernel_slot(index) =
+		(struct slot){ .sandbox = id, .deadline = FOREVER, .budget = FOREVER };
 	*sandbox = sandbox_in_slot(index, name);
 	return 0;
 }
@@ -113,7 +116,8 @@ __u32 sandbox_next_epoch(void)
 {
 	__u32 *last = &kernel_settings()->last_epoch;
 
-	return __atomic_add_fetch(last, 1, __ATOMIC_RELAXED) ?: __atomic_add_fetch(last, 1, __ATOMIC_RELAXED);
+	return __atomic_add_fetch(last, 1, __ATOMIC_RELAXED)
+	               ?: __atomic_add_fetch(last, 1, __ATOMIC_RELAXED);
 }
 
 int sandbox_each_thread(const struct sandbox *sandbox, int (*visit)(pid_t thread, void *context),

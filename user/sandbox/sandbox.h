@@ -15,7 +15,7 @@ struct cgroup_target {
 
 /* The `run` that a sandbox was made for. Its cgroup is Postern's, and goes when the runner does. */
 struct runner {
-	pid_t pid; /* zero if there is none */
+	pid_t pid;     /* zero if there is none */
 	__u64 started; /* tells it from a later process with the same pid */
 	struct event *gone;
 };

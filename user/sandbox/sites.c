@@ -42,10 +42,11 @@ static int listen_on_loopback(struct site *site, bool ipv6)
 	if (fd < 0)
 		return fd;
 	if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ||
-	    setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &on, sizeof(on)) || bind(fd, &local.any, length) ||
-	    map_put(MAP_FLOWS, &fd, &mark) || listen(fd, SOMAXCONN))
+	    setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &on, sizeof(on)) ||
+	    bind(fd, &local.any, length) || map_put(MAP_FLOWS, &fd, &mark) || listen(fd, SOMAXCONN))
 		return -errno;
-	site->listeners[ipv6] = event_new(sandbox_loop, take_fd(&fd), EV_READ | EV_PERSIST, on_connection, site);
+	site->listeners[ipv6] =
+		event_new(sandbox_loop, take_fd(&fd), EV_READ | EV_PERSIST, on_connection, site);
 	return event_add(site->listeners[ipv6], NULL);
 }
 
@@ -79,7 +80,9 @@ static struct site *site_open(pid_t thread)
 	if (diag < 0)
 		return NULL;
 
-	struct site fresh = { .cookie = netns_cookie(diag), .inode = netns_inode(netns), .raw = { -1, -1 } };
+	struct site fresh = { .cookie = netns_cookie(diag),
+		              .inode = netns_inode(netns),
+		              .raw = { -1, -1 } };
 	struct site *site = site_by_cookie(fresh.cookie);
 
 	if (site)
@@ -159,7 +162,8 @@ static int visit_thread(pid_t thread, void *context)
 	struct tour *tour = context;
 	struct site *site = site_of_thread(tour->sandbox, thread);
 
-	if (!site || site == home || table_put(&tour->seen, &site->cookie, sizeof(site->cookie), site))
+	if (!site || site == home ||
+	    table_put(&tour->seen, &site->cookie, sizeof(site->cookie), site))
 		return 0;
 	return tour->visit(site, tour->context);
 }
@@ -222,7 +226,8 @@ void site_inject(struct site *site, const struct endpoint *from, const struct en
 	if (*raw < 0)
 		*raw = netns_socket(site->netns, local.any.sa_family, SOCK_RAW, IPPROTO_RAW);
 	if (*raw >= 0 && size <= MAX_DATAGRAM)
-		sendto(*raw, packet, datagram_build(packet, from, to, payload, size), 0, &local.any, length);
+		sendto(*raw, packet, datagram_build(packet, from, to, payload, size), 0, &local.any,
+		       length);
 }
 
 static int is_inside(pid_t thread, void *context)

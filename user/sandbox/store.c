@@ -18,7 +18,8 @@ static char *path_of(enum store_kind kind, __u32 id, __u32 epoch)
 
 char *store_encode(json_t *object)
 {
-	AUTO_JSON json_t *file = json_pack("{s:i, s:o}", "layout", LAYOUT_VERSION, "content", object);
+	AUTO_JSON json_t *file =
+		json_pack("{s:i, s:o}", "layout", LAYOUT_VERSION, "content", object);
 
 	return json_dumps(file, JSON_COMPACT) ?: xstrdup("");
 }
@@ -41,10 +42,11 @@ int store_read(enum store_kind kind, __u32 id, __u32 epoch, json_t **object, str
 	if (!file)
 		return fail(error, EIO, "cannot read %s: %s", path, problem.text);
 	if (layout != LAYOUT_VERSION)
-		return fail(error, EPROTO,
-		            "%s has layout %lld, and this Postern knows layout %d. Its sandbox stays "
-		            "guarded; start the version that made it, or a later one",
-		            path, layout, LAYOUT_VERSION);
+		return fail(
+			error, EPROTO,
+			"%s has layout %lld, and this Postern knows layout %d. Its sandbox stays "
+			"guarded; start the version that made it, or a later one",
+			path, layout, LAYOUT_VERSION);
 	*object = json_incref(json_object_get(file, "content"));
 	return 0;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <linux/types.h>
+#include <stdbool.h>
 #include <sys/types.h>
 
 /* A descriptor that becomes readable when the process ends. */
@@ -9,3 +10,6 @@ int process_open(pid_t pid);
 
 /* In clock ticks since boot, or zero if there is no such process. */
 __u64 process_start_time(pid_t pid);
+
+/* It has the capability in this process's user namespace, not just in one of its own. */
+bool process_is_capable(pid_t pid, int capability);
