@@ -77,7 +77,7 @@ def test_an_ordinary_user_learns_what_only_root_can_try(call):
 
 
 @pytest.mark.parametrize("prefix, named", [
-    (NO_BPF, "BPF"),
+    (NO_BPF, "CAP_SYS_ADMIN"),
     (NO_CGROUP2, "cgroup v2"),
     (["setpriv", "--bounding-set=-setpcap"], "cannot drop capabilities"),
 ])

@@ -124,7 +124,7 @@ def test_bad_usage_runs_nothing_and_starts_no_daemon(own_postern, options, said)
 
 
 def test_the_summary_says_what_to_add(postern):
-    script = DIAL + "socket.socket().connect_ex(('2001:db8:1::20', 7))"
+    script = DIAL + "socket.socket(socket.AF_INET6).connect_ex(('2001:db8:1::20', 7))"
     result = postern.python(script, options=["--name", "job-7"])
     heading, first, second, advice = result.stderr.splitlines()
     assert (result.status, heading) == (0, "postern: denied 4 attempts:")
