@@ -58,6 +58,11 @@ def _parse_ipv6(data: bytes) -> Packet:
     return _parse_transport(source, address, number, body)
 
 
+def _is_listener_report(data: bytes) -> bool:
+    """The kernel sends these by itself, at random times after a device has come up."""
+    return _parse_ipv6(data).address == "ff02::16" and data[6] == 0 and data[48] == 143
+
+
 class Wire:
     """Packets wait in a socket's buffer until someone asks, so recording needs no thread."""
 
@@ -75,7 +80,7 @@ class Wire:
         data, (_, kind, *_) = self._tap.recvfrom(1 << 17)
         if kind == ETH_P_IP:
             self._packets.append(_parse_ipv4(data))
-        elif kind == ETH_P_IPV6:
+        elif kind == ETH_P_IPV6 and not _is_listener_report(data):
             self._packets.append(_parse_ipv6(data))
         return int(kind)
 
