@@ -39,7 +39,8 @@ $(SKELETON): $(BUILD)/bpf/postern.o
 	@mkdir -p $(@D)
 	$(BPFTOOL) gen skeleton $< name postern > $@
 
-$(foreach tree,obj asan,$(patsubst %.c,$(BUILD)/$(tree)/%.o,$(wildcard user/kernel/*.c))): $(SKELETON)
+$(foreach tree,obj asan,$(patsubst %.c,$(BUILD)/$(tree)/%.o,$(wildcard user/kernel/*.c tests/kernel/*.c))): \
+	$(SKELETON)
 
 $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)

@@ -1,9 +1,6 @@
 /* Every packet for a sandbox's socket: who may connect from outside, and so be answered. */
 #include "local.h"
 
-#define DNS_FLAGS_OFFSET 2
-#define DNS_RESPONSE 0x80
-
 INLINE bool from_inside(struct __sk_buff *skb, const struct packet *packet)
 {
 	return on_loopback(skb) && local_receiver(skb, packet->protocol == IPPROTO_TCP, &packet->to,
@@ -23,15 +20,6 @@ INLINE int admit_caller(const struct hook *hook, enum proto proto, const struct 
 	if (proto == PROTO_TCP && !(packet->flags & TCP_SYN))
 		return !verdict_blocks(&ruling.verdict, hook->word);
 	return !report(&ruling, &hook->flow->process, NULL);
-}
-
-/* The query that a socket sent to itself has done its job. Only the daemon's answer goes on. */
-INLINE bool is_response(struct __sk_buff *skb, const struct packet *packet)
-{
-	__u8 flags = 0;
-
-	bpf_skb_load_bytes(skb, packet->payload + DNS_FLAGS_OFFSET, &flags, 1);
-	return flags & DNS_RESPONSE;
 }
 
 /* Noting these would let a peer keep itself open after its rule has gone. */
@@ -55,8 +43,9 @@ INLINE bool may_be_sent_to(const struct hook *hook, const struct packet *packet)
 INLINE int receive_datagram(struct __sk_buff *skb, struct bpf_sock *sk, const struct hook *hook,
                             const struct packet *packet)
 {
+	/* A query has done its job by now. */
 	if (hook->flow->resolving && endpoint_equal(&packet->from, &packet->to))
-		return is_response(skb, packet);
+		return packet->hop_limit == ANSWER_HOP_LIMIT;
 	if (answers_us(hook, packet) || (on_loopback(skb) && packet->from.port == DNS_PORT) ||
 	    from_inside(skb, packet))
 		return PASS;

@@ -35,7 +35,8 @@ struct packet {
 	__u8 protocol;
 	__u8 flags;   /* TCP's, or the ICMP type */
 	__u8 options; /* has IP options or extension headers, which can reroute it */
-	__u8 pad[5];
+	__u8 hop_limit;
+	__u8 pad[4];
 };
 
 INLINE bool packet_is_echo(const struct packet *packet)
@@ -72,6 +73,7 @@ INLINE __u32 read_ipv4(struct __sk_buff *skb, __u32 at, struct packet *packet)
 	packet->from.address = address_from_ipv4(ip.saddr);
 	packet->to.address = address_from_ipv4(ip.daddr);
 	packet->protocol = ip.protocol;
+	packet->hop_limit = ip.ttl;
 	packet->options = ip.ihl > 5;
 	return at + ip.ihl * 4;
 }
@@ -85,6 +87,7 @@ INLINE __u32 read_ipv6(struct __sk_buff *skb, __u32 at, struct packet *packet)
 	__builtin_memcpy(packet->from.address.words, &ip.saddr, sizeof(ip.saddr));
 	__builtin_memcpy(packet->to.address.words, &ip.daddr, sizeof(ip.daddr));
 	packet->protocol = ip.nexthdr;
+	packet->hop_limit = ip.hop_limit;
 	if (is_jumbo(&ip, skb->len)) {
 		packet->protocol = IPPROTO_TCP;
 		return at + sizeof(ip) + 8;

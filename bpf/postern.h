@@ -58,6 +58,9 @@ ASSERT_SIZE(struct endpoint, 24);
 
 #define DNS_PORT 53
 
+/* Tells an answer that the daemon injects from the query that a socket sent to itself. */
+#define ANSWER_HOP_LIMIT 251
+
 /* Verdicts */
 
 /* How a connection must prove its name. */

@@ -92,7 +92,7 @@ static int listen_as_root(const char *path, struct error *error)
 		            path);
 	memcpy(local.sun_path, path, strlen(path));
 	unlink(path);
-	if (fd < 0 || bind(fd, (void *)&local, sizeof(local)) || chmod(path, 0600) ||
+	if (fd < 0 || fchmod(fd, 0600) || bind(fd, (void *)&local, sizeof(local)) ||
 	    listen(fd, SOMAXCONN))
 		return fail(error, errno, "cannot listen on %s: %m", path);
 	return take_fd(&fd);

@@ -93,7 +93,7 @@ static void prepare_process(struct daemon *daemon)
 	static const int numbers[] = { SIGTERM, SIGINT };
 	struct rlimit files;
 
-	umask(0027);
+	umask(0022);
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
 	if (!getrlimit(RLIMIT_NOFILE, &files))

@@ -68,7 +68,9 @@ static int make_own_cgroup(const struct sandbox *sandbox, struct error *error)
 {
 	const char *path = sandbox->cgroups[0].path;
 
-	return mkdir(path, 0755) ? fail(error, errno, "cannot make the cgroup %s: %m", path) : 0;
+	if (mkdir(path, 0755))
+		return fail(error, errno, "cannot make the cgroup %s: %m", path);
+	return 0;
 }
 
 /* The record comes first, so that whatever follows can be undone after a crash. */

@@ -178,12 +178,15 @@ void bindings_touch(struct bindings *bindings, struct binding *binding, __u64 us
 	TAILQ_INSERT_TAIL(&bindings->by_age, binding, by_age);
 }
 
-__u64 bindings_last_use(const struct bindings *bindings, const struct bound_address *at)
+/* The kernel notes the use of an address, not of a name. It is credited to the latest name. */
+void bindings_refresh_use(const struct bindings *bindings, struct binding *binding)
 {
-	struct learned_key key = key_of(bindings, &at->address, 0);
+	struct learned_key key = key_of(bindings, &binding->at->address, 0);
 	struct learned entry;
 
-	return map_get(MAP_LEARNED, &key, &entry) ? 0 : entry.used;
+	if (binding == LIST_FIRST(&binding->at->names) && !map_get(MAP_LEARNED, &key, &entry) &&
+	    entry.used > binding->used)
+		binding->used = entry.used;
 }
 
 void bindings_remove(struct bindings *bindings, struct binding *binding)

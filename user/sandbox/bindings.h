@@ -32,7 +32,7 @@ struct bindings {
 	__u32 epoch;
 	const struct ruleset *ruleset;
 	struct table by_key, addresses;
-	TAILQ_HEAD(, binding) by_age; /* the least recently used first */
+	TAILQ_HEAD(, binding) by_age; /* the one that was looked up longest ago first */
 };
 
 struct bindings *bindings_new(__u32 epoch, const struct ruleset *ruleset);
@@ -51,8 +51,8 @@ int bindings_add(struct bindings *bindings, const char *name, const struct addre
 
 void bindings_touch(struct bindings *bindings, struct binding *binding, __u64 used);
 
-/* When a connection last needed the address. */
-__u64 bindings_last_use(const struct bindings *bindings, const struct bound_address *at);
+/* Brings `used` up to date with the connections that the kernel has seen. */
+void bindings_refresh_use(const struct bindings *bindings, struct binding *binding);
 
 /* Removing takes two steps, so that each union is made again only once. */
 void bindings_remove(struct bindings *bindings, struct binding *binding);

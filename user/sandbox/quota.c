@@ -45,30 +45,38 @@ static bool is_needed(const struct needs *needs, const struct binding *binding)
 	return binding->expires == FOREVER || table_get(&needs->kept, &binding, sizeof(void *));
 }
 
-/* Whatever has been connected to since it was last seen here gets a second chance. */
+static int by_use(const void *one, const void *other)
+{
+	__u64 first = (*(struct binding *const *)one)->used;
+	__u64 second = (*(struct binding *const *)other)->used;
+
+	return (first > second) - (first < second);
+}
+
 static size_t evict(struct sandbox *sandbox)
 {
 	struct bindings *bindings = sandbox->bindings;
 	struct needs needs = { .bindings = bindings };
-	size_t wanted = bindings->by_key.count / EVICTED_SHARE + 1, evicted = 0;
-	size_t turns =
-		connections_each(sandbox, note_need, &needs) ? 0 : 2 * bindings->by_key.count;
+	AUTO_FREE struct binding **spare = NULL;
+	size_t wanted = bindings->by_key.count / EVICTED_SHARE + 1, count = 0;
+	bool listed = !connections_each(sandbox, note_need, &needs);
+	struct binding *binding;
 
-	for (; turns && evicted < wanted && !TAILQ_EMPTY(&bindings->by_age); turns--) {
-		struct binding *oldest = TAILQ_FIRST(&bindings->by_age);
-
-		if (is_needed(&needs, oldest) ||
-		    bindings_last_use(bindings, oldest->at) > oldest->used) {
-			bindings_touch(bindings, oldest, clock_now());
-		} else {
-			bindings_remove(bindings, oldest);
-			evicted++;
+	TAILQ_FOREACH(binding, &bindings->by_age, by_age) {
+		if (listed && !is_needed(&needs, binding)) {
+			bindings_refresh_use(bindings, binding);
+			*APPEND(spare, count) = binding;
 		}
 	}
+	if (count)
+		qsort(spare, count, sizeof(void *), by_use);
+	count = count < wanted ? count : wanted;
+	for (size_t i = 0; i < count; i++)
+		bindings_remove(bindings, spare[i]);
 	bindings_settle(bindings);
 	table_clear(&needs.kept, NULL);
-	ledger_note_eviction(sandbox, evicted);
-	return evicted;
+	ledger_note_eviction(sandbox, count);
+	return count;
 }
 
 static struct sandbox *largest_holder(struct sandbox *largest)

@@ -7,8 +7,6 @@
 
 #include "address.h"
 
-#define HOP_LIMIT 64
-
 static __u32 sum_bytes(__u32 sum, const void *start, size_t size)
 {
 	const __u8 *bytes = start;
@@ -30,7 +28,7 @@ static __u8 *put_ipv4(__u8 *out, const struct address *from, const struct addres
 	struct iphdr ip = { .version = 4,
 		            .ihl = sizeof(ip) / 4,
 		            .tot_len = htons(sizeof(ip) + size),
-		            .ttl = HOP_LIMIT,
+		            .ttl = ANSWER_HOP_LIMIT,
 		            .protocol = IPPROTO_UDP,
 		            .saddr = from->words[3],
 		            .daddr = to->words[3] };
@@ -44,7 +42,7 @@ static __u8 *put_ipv6(__u8 *out, const struct address *from, const struct addres
 	struct ip6_hdr ip = { .ip6_flow = htonl(6 << 28),
 		              .ip6_plen = htons(size),
 		              .ip6_nxt = IPPROTO_UDP,
-		              .ip6_hlim = HOP_LIMIT };
+		              .ip6_hlim = ANSWER_HOP_LIMIT };
 
 	memcpy(&ip.ip6_src, from, sizeof(*from));
 	memcpy(&ip.ip6_dst, to, sizeof(*to));
