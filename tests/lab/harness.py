@@ -112,6 +112,17 @@ class Sandbox(Running):
         assert "error" not in reply, reply["error"]
         return reply["value"]
 
+    def try_denied(self, method, address, *rest):
+        """Makes a call that must be denied.
+
+        Linux hides the error of a dropped IPv6 echo request from its sender, so there the caller
+        has only the wire and the events to judge by.
+        """
+        if method == "ping" and ":" in address:
+            assert self.ping(address, False) in ("sent", "EPERM")
+        else:
+            assert getattr(self, method)(address, *rest) == "EPERM"
+
     def pid(self):
         """The probe's, as the lab sees it."""
         output = os.fstat(self.process.stdout.fileno())

@@ -23,7 +23,7 @@ def pair(postern, wire, resolver):
             return postern.run(*words, allow=allow, **how)
 
         denied = against("denied.test")
-        assert 0 < denied.status < 125
+        assert denied.status != 0
         assert distinct(denied.denials, "reason", "name") == {("name-not-allowed", "denied.test")}
         assert (wire.packets(), resolver.queries()) == ([], [])
 

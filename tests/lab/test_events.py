@@ -49,7 +49,7 @@ def test_a_denied_look_up_names_the_process(postern):
 ], ids=str)
 def test_following_the_hint_opens_the_destination(postern, method, arguments):
     box = postern.sandbox(allow=["v4.test"])
-    assert getattr(box, method)(*arguments) == "EPERM"
+    box.try_denied(method, *arguments)
     [event] = box.finish().denials
     verb, entry = event["hint"].split(" ")
     assert verb == "allow"

@@ -128,7 +128,8 @@ def test_wide_rules_leave_private_addresses_closed(postern, wire):
     assert box.resolve("internal.test") in ("EAI_NONAME", "EAI_NODATA")
     for address in *PRIVATE, PRIVATE.mapped:
         assert [box.tcp(address), box.udp(address)] == ["EPERM", "EPERM"]
-    assert [box.ping(address) for address in PRIVATE] == ["EPERM", "EPERM"]
+    for address in PRIVATE:
+        box.try_denied("ping", address)
     assert wire.packets(*PRIVATE) == []
     assert distinct(box.finish().denials, "reason") == {("private-address",)}
 

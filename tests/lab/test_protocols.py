@@ -21,7 +21,7 @@ def test_only_the_listed_address_is_reached(postern, wire, method, family):
     allowed, denied = getattr(ALLOWED, family), getattr(DENIED, family)
     box = postern.sandbox(allow=[plain(allowed)])
     assert getattr(box, method)(allowed) == "ok"
-    assert getattr(box, method)(denied) == "EPERM"
+    box.try_denied(method, denied)
     result = box.finish()
 
     assert {(packet.address, packet.proto) for packet in wire.packets()} == {
@@ -35,7 +35,7 @@ def test_a_name_opens_its_address_only_once_resolved(postern, wire, resolver, fr
                                                      method, family):
     name, address = fresh_name(), getattr(CDN, family)
     box = postern.sandbox(allow=[f"{name}:7", f"{name}:7/udp", f"{name}/icmp"])
-    assert getattr(box, method)(address) == "EPERM"
+    box.try_denied(method, address)
     assert box.resolve("denied.test") == "EAI_NONAME"
     assert wire.packets() == []
 
@@ -49,7 +49,8 @@ def test_a_rule_opens_only_its_port_and_protocol(postern, wire, family):
     address = getattr(ALLOWED, family)
     box = postern.sandbox(allow=[endpoint(plain(address), 7), endpoint(plain(address), "7007/udp")])
     assert [box.tcp(address, 7), box.udp(address, 7007)] == ["ok", "ok"]
-    assert [box.tcp(address, 7007), box.udp(address, 7), box.ping(plain(address))] == ["EPERM"] * 3
+    assert [box.tcp(address, 7007), box.udp(address, 7)] == ["EPERM", "EPERM"]
+    box.try_denied("ping", plain(address))
     assert {(packet.proto, packet.port) for packet in wire.packets()} == {("tcp", 7), ("udp", 7007)}
     assert distinct(box.finish().denials, "reason") == {("port-not-allowed",)}
 
@@ -57,7 +58,7 @@ def test_a_rule_opens_only_its_port_and_protocol(postern, wire, family):
 def test_with_no_policy_nothing_is_allowed(postern, wire):
     box = postern.sandbox()
     for method, family in WAYS:
-        assert getattr(box, method)(getattr(ALLOWED, family)) == "EPERM"
+        box.try_denied(method, getattr(ALLOWED, family))
     assert box.resolve("allowed.test") == "EAI_NONAME"
     assert wire.packets() == []
 
@@ -73,7 +74,7 @@ def test_a_deny_rule_cuts_a_hole_in_a_prefix(postern, wire):
     box = postern.sandbox(allow=["203.0.113.0/24", "2001:db8:1::/48"], deny=DENIED)
     for method, family in WAYS:
         assert getattr(box, method)(getattr(ALLOWED, family)) == "ok"
-        assert getattr(box, method)(getattr(DENIED, family)) == "EPERM"
+        box.try_denied(method, getattr(DENIED, family))
     assert wire.packets(*DENIED) == []
     assert distinct(box.finish().denials, "reason") == {("deny-rule",)}
 
@@ -86,6 +87,12 @@ def test_the_ping_program_works(postern, wire, family):
     assert postern.run("sh", "-c", ping, allowed, allow=[allowed]).status == 0
     assert postern.run("sh", "-c", ping, denied, allow=[allowed]).status != 0
     assert [packet.address for packet in wire.packets()] == [allowed]
+
+
+def test_a_denied_ipv6_ping_gets_an_error_instead_of_a_time_out(postern):
+    box = postern.sandbox(allow=[ALLOWED.v6])
+    assert box.ping(ALLOWED.v6) == "ok"
+    assert box.ping(DENIED.v6) in ("EPERM", "EACCES")
 
 
 def test_sandboxes_do_not_share_rules_or_learned_addresses(postern, wire):
@@ -106,7 +113,7 @@ def test_child_cgroups_are_covered(postern, wire):
     inner = postern.probe_in(child)
     for method, family in WAYS:
         assert getattr(inner, method)(getattr(ALLOWED, family)) == "ok"
-        assert getattr(inner, method)(getattr(DENIED, family)) == "EPERM"
+        inner.try_denied(method, getattr(DENIED, family))
     assert inner.tcp("v4.test") == "ok"
     assert inner.tcp("127.0.0.1", box.listen("127.0.0.1")) == "ok"
     assert box.tcp("127.0.0.1", inner.listen("127.0.0.1")) == "ok"

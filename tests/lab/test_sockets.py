@@ -87,7 +87,9 @@ def test_ip_options_end_a_stream_promptly(box, wire):
     assert not wire.carried(b"with options")
 
 
-def test_a_routing_header_cannot_add_a_detour(box, wire):
+def test_a_routing_header_cannot_add_a_detour(postern, box, wire):
+    box = postern.probe_in(box.cgroup())  # newer kernels let only root set one
+    box.eval("from socket import *; import socket")
     name_hosts(box, "v6")
     assert box.eval("sock = open_socket(good, SOCK_DGRAM); sock.sendto(b'plain', (good, 7))") == 5
     assert box.eval("""

@@ -60,11 +60,11 @@ def connected_udp(address, port=7):
         return echo(sock)
 
 
-def ping(address):
+def ping(address, wait=True):
     protocol, request = (socket.IPPROTO_ICMPV6, 128) if ":" in address else (socket.IPPROTO_ICMP, 8)
     with open_socket(address, socket.SOCK_DGRAM, protocol) as sock:
         sock.sendto(struct.pack("B7x", request) + MESSAGE, (address, 0))
-        return echoed(sock)
+        return echoed(sock) if wait else "sent"
 
 
 def listen(address, kind=socket.SOCK_STREAM, port=0):
