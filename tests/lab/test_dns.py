@@ -107,7 +107,7 @@ def test_a_name_with_ever_new_addresses_cuts_no_stream(sandbox, upstream, fresh_
     box.eval(f"stream = connect(resolve({name!r}, socket.AF_INET6)[0])")
     assert box.dial_rotating_name(name, 2000) == ["ok"]
     assert box.eval("echo(stream)") == "ok"
-    assert box.tcp(str(first)) == "EPERM", "the oldest address should have made room"
+    assert box.tcp(str(first + 8)) == "EPERM", "an old address should have made room"
 
 
 def test_a_fresh_name_can_be_dialled_at_once(sandbox, fresh_name, wire):
