@@ -19,13 +19,19 @@ static __u64 endpoint_hash(const struct endpoint *endpoint)
 	return siphash_finish(&state);
 }
 
+/* The verifier can bound a product, but not a remainder. */
+INLINE __u64 set_of(__u64 hash)
+{
+	return (hash & 0xffff) * CALLER_SETS >> 16;
+}
+
 __noinline int callers_add(struct callers *noted, const struct endpoint *caller)
 {
 	if (!noted || !caller)
 		return 0;
 
 	__u64 hash = endpoint_hash(caller);
-	struct caller *set = noted->sets[hash % CALLER_SETS], *chosen = set;
+	struct caller *set = noted->sets[set_of(hash)], *chosen = set;
 
 	for (int way = 1; way < CALLER_WAYS && chosen->endpoint != hash; way++)
 		if (set[way].endpoint == hash || set[way].until < chosen->until)
@@ -40,7 +46,7 @@ __noinline int callers_have(const struct callers *noted, const struct endpoint *
 		return false;
 
 	__u64 hash = endpoint_hash(caller);
-	const struct caller *set = noted->sets[hash % CALLER_SETS];
+	const struct caller *set = noted->sets[set_of(hash)];
 
 	for (int way = 0; way < CALLER_WAYS; way++)
 		if (set[way].endpoint == hash)

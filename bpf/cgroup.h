@@ -4,7 +4,7 @@
 #include <linux/in.h>
 #include <linux/in6.h>
 
-#include "shared.h"
+#include "admission.h"
 
 #define AF_INET 2
 #define AF_INET6 10
@@ -85,25 +85,13 @@ INLINE bool hook_find_flow(struct hook *hook, struct bpf_sock *sk)
 /* Makes way for another connection on the same socket. */
 INLINE void flow_restart(struct flow *flow, enum role role)
 {
-	flow->word = 0;
-	flow->name = 0;
-	flow->role = role;
-	flow->checks = flow->check = flow->refused = flow->audited = 0;
+	flow->admission = (struct admission){ .role = role };
+	flow->inspected = false;
 }
 
 INLINE bool flow_is_current(const struct hook *hook)
 {
-	return hook->flow->word == hook->word && not_yet(hook->flow->until) &&
-	       not_yet(hook->slot->deadline);
-}
-
-/* Caches a ruling that does not block. One that audit mode waved through is logged only once. */
-INLINE void flow_admit(struct flow *flow, const struct ruling *ruling)
-{
-	if (flow->role == ROLE_TENTATIVE || flow->role == ROLE_UNKNOWN)
-		flow->role = ROLE_OUTBOUND;
-	flow->until = ruling->verdict.until ?: FOREVER;
-	flow->word = ruling->question.word;
+	return admission_is_current(&hook->flow->admission, hook->slot, hook->word);
 }
 
 /* The local socket that would receive a packet. The caller releases it. */
@@ -142,7 +130,7 @@ INLINE enum receiver receiver_by_mark(struct bpf_sock *sk, __u32 sandbox)
 {
 	const struct flow *flow = bpf_sk_storage_get(&flows, sk, NULL, 0);
 
-	if (flow && flow->role == ROLE_RESOLVER)
+	if (flow && flow->admission.role == ROLE_RESOLVER)
 		return RECEIVER_RESOLVER;
 	return flow && flow->sandbox == sandbox ? RECEIVER_OWN : RECEIVER_UNMARKED;
 }

@@ -1,6 +1,8 @@
 /* Every packet that a sandbox's socket sends. It runs after NAT and before segmentation. */
 #include "local.h"
 
+#define QUOTED_SIZE (sizeof(struct ipv6hdr) + sizeof(struct icmp6hdr))
+
 /* A packet that is off the steady path. */
 struct review {
 	struct __sk_buff *skb;
@@ -38,10 +40,7 @@ INLINE void judge_endpoint(struct review *review, enum proto proto, const struct
                            bool open)
 {
 	ruling_start(&review->ruling, review->hook.owner->slot, proto, to);
-	review->ruling.question.open = open;
-	review->ruling.question.name = review->hook.flow->name;
-	review->ruling.question.check = review->hook.flow->check;
-	judge(&review->ruling);
+	admission_judge(&review->hook.flow->admission, &review->ruling, open);
 }
 
 INLINE bool blocked(struct review *review)
@@ -54,17 +53,10 @@ INLINE bool affordable(struct review *review)
 {
 	struct hook *hook = &review->hook;
 
-	if (on_loopback(review->skb) || budget_charge(hook->slot, review->skb->len))
-		return true;
-	if (hook->word & WORD_AUDIT) {
-		__sync_fetch_and_add(&hook->slot->sent, review->skb->len);
-		if (hook->flow->audited)
-			return true;
-		hook->flow->audited = true;
-	}
 	review->ruling.question.word = hook->word;
-	review->ruling.verdict = (struct verdict){ .reason = REASON_BUDGET };
-	return !blocked(review);
+	return on_loopback(review->skb) ||
+	       admission_pay(&hook->flow->admission, hook->slot, review->skb->len, &review->ruling,
+	                     &hook->flow->process);
 }
 
 /* TCP */
@@ -75,8 +67,8 @@ INLINE int refuse(struct review *review)
 {
 	struct request *request = request_for(review, REQUEST_ABORT);
 
-	review->hook.flow->refused = true;
-	review->hook.flow->word = 0;
+	review->hook.flow->admission.refused = true;
+	review->hook.flow->admission.word = 0;
 	if (request) {
 		socket_peer(review->sk, &request->remote);
 		socket_local(review->sk, address_is_ipv4(&request->remote.address),
@@ -103,7 +95,7 @@ INLINE int reach_resolver(struct review *review)
 	struct dns_client client = { flow->process, flow->sandbox };
 
 	bpf_map_update_elem(&dns_clients, &key, &client, BPF_ANY);
-	flow->role = ROLE_OWN;
+	flow->admission.role = ROLE_OWN;
 	return PASS;
 }
 
@@ -121,35 +113,51 @@ INLINE int review_connection(struct review *review)
 	struct flow *flow = review->hook.flow;
 	struct ruling *ruling = &review->ruling;
 
-	if (flow->role == ROLE_TENTATIVE && flow->peer.port == DNS_PORT)
+	if (flow->admission.role == ROLE_TENTATIVE && flow->peer.port == DNS_PORT)
 		return reach_resolver(review);
 	if (receiver_of(review) == RECEIVER_OWN) {
-		flow->role = ROLE_OWN;
+		flow->admission.role = ROLE_OWN;
 		return PASS;
 	}
-	if (flow->role == ROLE_UNKNOWN && was_accepted(review))
-		flow->role = ROLE_INBOUND;
+	if (flow->admission.role == ROLE_UNKNOWN && was_accepted(review))
+		flow->admission.role = ROLE_INBOUND;
 
-	if (flow->role == ROLE_INBOUND) {
+	if (flow->admission.role == ROLE_INBOUND) {
 		socket_peer(review->sk, &flow->peer);
 		flow->peer.port = review->packet.from.port; /* the one that was called */
 		ruling_start(ruling, review->hook.owner->slot, PROTO_TCP, &flow->peer);
 		judge_inbound(&review->hook, ruling);
 	} else {
-		judge_endpoint(review, PROTO_TCP, &flow->peer, flow->role != ROLE_TENTATIVE);
+		judge_endpoint(review, PROTO_TCP, &flow->peer,
+		               flow->admission.role != ROLE_TENTATIVE);
 		if (flow->peer.port == DNS_PORT)
 			ruling->verdict = (struct verdict){ .reason = REASON_PORT, .quiet = true };
 	}
 
 	if (!ruling->verdict.until) {
-		if (flow->role == ROLE_UNKNOWN && ruling->question.word & WORD_SETTLING)
+		if (flow->admission.role == ROLE_UNKNOWN && ruling->question.word & WORD_SETTLING)
 			return verdict_blocks(&ruling->verdict, ruling->question.word) ? DROP
 			                                                               : PASS;
 		if (blocked(review))
 			return refuse(review);
 	}
-	flow_admit(flow, ruling);
+	admission_grant(&flow->admission, ruling);
 	return PASS;
+}
+
+INLINE enum fate check_name(struct review *review)
+{
+	struct flow *flow = review->hook.flow;
+	struct inspection *inspection =
+		bpf_sk_storage_get(&inspections, review->sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
+
+	if (!inspection)
+		return FATE_DROP;
+	if (!flow->inspected)
+		inspection_clear(inspection);
+	flow->inspected = true;
+	return admission_check_name(&flow->admission, inspection, review->skb,
+	                            &review->packet.segment, &review->ruling, &flow->process);
 }
 
 INLINE int review_tcp(struct review *review)
@@ -160,14 +168,19 @@ INLINE int review_tcp(struct review *review)
 	/* The handshakes of a listener were judged on their way in. */
 	if (review->sk->state == BPF_TCP_LISTEN || packet_is_bare_reset(&review->packet))
 		return PASS;
-	if (flow->refused)
+	if (flow->admission.refused)
 		return refuse(review);
-	if (flow->role == ROLE_OWN)
+	if (flow->admission.role == ROLE_OWN)
 		return on_loopback(review->skb) ? PASS : refuse(review);
 	if (!flow_is_current(hook) && review_connection(review) == DROP)
 		return DROP;
 	ruling_start(&review->ruling, hook->owner->slot, PROTO_TCP, &flow->peer);
-	return affordable(review) ? PASS : refuse(review);
+
+	enum fate fate = flow->admission.checks ? check_name(review) : FATE_PASS;
+
+	if (fate == FATE_DROP)
+		return DROP;
+	return fate == FATE_PASS && affordable(review) ? PASS : refuse(review);
 }
 
 /* UDP */
@@ -183,7 +196,7 @@ INLINE bool hand_over_query(struct review *review, const struct endpoint *client
 	}
 	request->local = *client;
 	request->remote = *server;
-	request->size = packet_copy(review->skb, &review->packet, request->query);
+	request_copy_query(request, review->skb, &review->packet);
 	bpf_ringbuf_submit(request, 0);
 	return true;
 }
@@ -209,8 +222,11 @@ INLINE int review_datagram(struct review *review)
 	bool connected = review->sk->state == BPF_TCP_ESTABLISHED;
 	struct endpoint asked;
 
+	/* Corked data goes to where the socket was connected before, which may be denied by now. */
+	flow->doubted |= flow->reconnected && flow->first_word != review->hook.word;
 	datagram_destination(review, &asked);
-	judge_endpoint(review, PROTO_UDP, &asked, connected && flow->role != ROLE_TENTATIVE);
+	judge_endpoint(review, PROTO_UDP, &asked,
+	               connected && flow->admission.role != ROLE_TENTATIVE);
 	if (allow_as_reply(review->sk, &asked, ruling) &&
 	    endpoint_equal(&asked, &review->packet.to))
 		return affordable(review);
@@ -219,7 +235,7 @@ INLINE int review_datagram(struct review *review)
 	if (blocked(review))
 		return DROP;
 	if (ruling->verdict.until && connected && endpoint_equal(&asked, &flow->peer))
-		flow_admit(flow, ruling);
+		admission_grant(&flow->admission, ruling);
 	return affordable(review);
 }
 
@@ -237,7 +253,7 @@ INLINE int review_udp(struct review *review)
 
 	/* The socket was connected to its resolver before the hooks came. The answer goes to its
 	 * own address, since a packet may claim any. */
-	if (connected && flow->role == ROLE_UNKNOWN && flow->peer.port == DNS_PORT) {
+	if (connected && flow->admission.role == ROLE_UNKNOWN && flow->peer.port == DNS_PORT) {
 		socket_local(review->sk, address_is_ipv4(&flow->peer.address), &packet->from);
 		hand_over_query(review, &packet->from, &flow->peer);
 		return DROP_AS_CONGESTION;
@@ -260,7 +276,7 @@ INLINE bool is_housekeeping(struct review *review)
 		return false;
 	switch (packet->protocol) {
 	case IPPROTO_TCP:
-		return !packet->size && !(packet->flags & TCP_SYN);
+		return !packet->segment.size && !(packet->segment.flags & TCP_SYN);
 	case IPPROTO_ICMP:
 	case IPPROTO_ICMPV6:
 		return !packet_is_echo(packet);
@@ -271,6 +287,19 @@ INLINE bool is_housekeeping(struct review *review)
 	}
 }
 
+/* Linux does not pass on the error of an ICMPv6 send. */
+INLINE void reject(struct review *review)
+{
+	struct request *request = request_for(review, REQUEST_REJECT);
+
+	if (!request)
+		return;
+	request->size = skb_copy(review->skb, 0, request->query, QUOTED_SIZE, QUOTED_SIZE)
+	                        ? QUOTED_SIZE
+	                        : 0;
+	bpf_ringbuf_submit(request, 0);
+}
+
 INLINE int review_other(struct review *review)
 {
 	const struct packet *packet = &review->packet;
@@ -279,7 +308,7 @@ INLINE int review_other(struct review *review)
 	if (is_housekeeping(review) ||
 	    (echo && on_loopback(review->skb) && address_is_loopback(&packet->to.address)))
 		return PASS;
-	if (review->hook.flow->refused)
+	if (review->hook.flow->admission.refused)
 		return refuse(review);
 
 	struct endpoint to = { .address = packet->to.address, .port = echo ? 0 : packet->protocol };
@@ -287,6 +316,8 @@ INLINE int review_other(struct review *review)
 	judge_endpoint(review, echo ? PROTO_ICMP : PROTO_OTHER, &to, false);
 	if (!blocked(review))
 		return affordable(review);
+	if (packet->protocol == IPPROTO_ICMPV6)
+		reject(review);
 	return review->sk->protocol == IPPROTO_TCP ? refuse(review) : DROP;
 }
 
@@ -320,8 +351,9 @@ INLINE bool is_vouched_for(const struct __sk_buff *skb, const struct hook *hook,
 	const struct flow *flow = hook->flow;
 
 	if (sk->protocol == IPPROTO_TCP)
-		return flow->role == ROLE_OWN ? on_loopback(skb)
-		                              : !flow->checks && flow_is_current(hook);
+		return flow->admission.role == ROLE_OWN
+		               ? on_loopback(skb)
+		               : !flow->admission.checks && flow_is_current(hook);
 	if (flow->doubted || flow->resolving)
 		return false;
 	if (sk->state == BPF_TCP_ESTABLISHED)

@@ -17,7 +17,7 @@ INLINE int admit_caller(const struct hook *hook, enum proto proto, const struct 
 	judge_inbound(hook, &ruling);
 	if (ruling.verdict.until)
 		return PASS;
-	if (proto == PROTO_TCP && !(packet->flags & TCP_SYN))
+	if (proto == PROTO_TCP && !(packet->segment.flags & TCP_SYN))
 		return !verdict_blocks(&ruling.verdict, hook->word);
 	return !report(&ruling, &hook->flow->process, NULL);
 }
@@ -28,7 +28,8 @@ INLINE bool answers_us(const struct hook *hook, const struct packet *packet)
 	const struct flow *flow = hook->flow;
 
 	return (flow->sent_until && endpoint_equal(&packet->from, &flow->sent_to)) ||
-	       (flow->role == ROLE_OUTBOUND && endpoint_equal(&packet->from, &flow->peer));
+	       (flow->admission.role == ROLE_OUTBOUND &&
+	        endpoint_equal(&packet->from, &flow->peer));
 }
 
 INLINE bool may_be_sent_to(const struct hook *hook, const struct packet *packet)
@@ -77,14 +78,29 @@ __noinline int ingress_review(struct __sk_buff *skb)
 	return from_inside(skb, &packet) || admit_caller(&hook, PROTO_TCP, &packet);
 }
 
+/* For the name check, which ends when the server agrees to an upgrade. */
+INLINE void watch_reply(struct __sk_buff *skb, struct bpf_sock *sk)
+{
+	struct inspection *inspection = bpf_sk_storage_get(&inspections, sk, NULL, 0);
+
+	if (!inspection || !inspection->awaiting)
+		return;
+
+	struct packet packet = { 0 };
+
+	if (local_read(skb, &packet))
+		inspect_incoming(skb, inspection, &packet.segment);
+}
+
 SEC("cgroup_skb/ingress")
 int postern_ingress(struct __sk_buff *skb)
 {
-	const struct bpf_sock *sk = local_socket(skb);
+	struct bpf_sock *sk = local_socket(skb);
 
 	if (!sk || sk->type == SOCK_RAW)
 		return PASS;
 	if (sk->protocol == IPPROTO_UDP || sk->state == BPF_TCP_LISTEN)
 		return ingress_review(skb) & PASS;
+	watch_reply(skb, sk);
 	return PASS;
 }

@@ -1,8 +1,7 @@
 /* The maps. Each is pinned under its name. They are weak so that every file may define them. */
 #pragma once
 
-#include "portable.h"
-#include "postern.h"
+#include "inspection.h"
 
 #define MAP(name) name __weak SEC(".maps")
 
@@ -78,8 +77,15 @@ struct {
 	__type(value, struct flow);
 } MAP(flows);
 
+struct {
+	__uint(type, BPF_MAP_TYPE_SK_STORAGE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__type(key, int);
+	__type(value, struct inspection);
+} MAP(inspections);
+
 /* Who has sent datagrams to a socket, and so may be answered. */
-#define CALLER_SETS 128
+#define CALLER_SETS 60 /* socket storage has to fit into a page */
 #define CALLER_WAYS 4
 struct callers {
 	struct caller {

@@ -6,18 +6,11 @@
 #include <linux/ip.h>
 #include <linux/ipv6.h>
 
+#include "inspection.h"
 #include "shared.h"
 
 #define ICMP_ECHO_REPLY 0
 #define ICMP_ECHO_REQUEST 8
-
-enum tcp_flag {
-	TCP_FIN = 0x01,
-	TCP_SYN = 0x02,
-	TCP_RST = 0x04,
-	TCP_ACK = 0x10,
-	TCP_URG = 0x20,
-};
 
 struct tcp_header {
 	__be16 source, destination;
@@ -29,20 +22,17 @@ struct tcp_header {
 
 struct packet {
 	struct endpoint from, to;
-	__u32 sequence, acknowledged;
-	__u32 payload; /* its offset */
-	__u32 size;    /* of the payload */
+	struct segment segment; /* of other protocols, only the payload's place is set */
 	__u8 protocol;
-	__u8 flags;   /* TCP's, or the ICMP type */
+	__u8 icmp_type;
 	__u8 options; /* has IP options or extension headers, which can reroute it */
 	__u8 hop_limit;
-	__u8 pad[4];
 };
 
 INLINE bool packet_is_echo(const struct packet *packet)
 {
-	return (packet->protocol == IPPROTO_ICMP && packet->flags == ICMP_ECHO_REQUEST) ||
-	       (packet->protocol == IPPROTO_ICMPV6 && packet->flags == ICMPV6_ECHO_REQUEST);
+	return (packet->protocol == IPPROTO_ICMP && packet->icmp_type == ICMP_ECHO_REQUEST) ||
+	       (packet->protocol == IPPROTO_ICMPV6 && packet->icmp_type == ICMPV6_ECHO_REQUEST);
 }
 
 INLINE __u32 packet_service(const struct packet *packet)
@@ -102,7 +92,7 @@ INLINE __u32 read_transport(struct __sk_buff *skb, __u32 at, struct packet *pack
 	struct tcp_header header;
 
 	if (packet->protocol == IPPROTO_ICMP || packet->protocol == IPPROTO_ICMPV6)
-		return bpf_skb_load_bytes(skb, at, &packet->flags, 1) ? 0 : at;
+		return bpf_skb_load_bytes(skb, at, &packet->icmp_type, 1) ? 0 : at;
 	if (packet->protocol == IPPROTO_UDP) {
 		if (bpf_skb_load_bytes(skb, at, &header, 8))
 			return 0;
@@ -110,9 +100,9 @@ INLINE __u32 read_transport(struct __sk_buff *skb, __u32 at, struct packet *pack
 	} else if (packet->protocol == IPPROTO_TCP) {
 		if (bpf_skb_load_bytes(skb, at, &header, sizeof(header)) || header.length >> 4 < 5)
 			return 0;
-		packet->sequence = BE32(header.sequence);
-		packet->acknowledged = BE32(header.acknowledged);
-		packet->flags = header.flags;
+		packet->segment.sequence = BE32(header.sequence);
+		packet->segment.acknowledged = BE32(header.acknowledged);
+		packet->segment.flags = header.flags;
 		at += (header.length >> 4) * 4;
 	} else {
 		return at;
@@ -130,26 +120,38 @@ INLINE bool packet_read(struct __sk_buff *skb, __u32 at, bool ipv6, struct packe
 	at = at ? read_transport(skb, at, packet) : 0;
 	if (!at || at > skb->len)
 		return false;
-	packet->payload = at;
-	packet->size = skb->len - at;
+	packet->segment.offset = at;
+	packet->segment.size = skb->len - at;
 	return true;
 }
 
 INLINE bool packet_is_bare_reset(const struct packet *packet)
 {
-	return packet->protocol == IPPROTO_TCP && packet->flags & TCP_RST && !packet->size;
+	return packet->protocol == IPPROTO_TCP && packet->segment.flags & TCP_RST &&
+	       !packet->segment.size;
 }
 
-/* Copies the start of the payload, and returns how much. */
-INLINE __u16 packet_copy(struct __sk_buff *skb, const struct packet *packet, __u8 out[MAX_QUERY])
+/* Copies 1 to `limit` bytes. */
+INLINE bool skb_copy(const struct __sk_buff *skb, __u32 offset, void *out, __u32 size, __u32 limit)
 {
-	__u64 last = (__u64)packet->size - 1;
+	__u64 last = (__u64)size - 1;
 
+	if (__builtin_constant_p(size))
+		return !bpf_skb_load_bytes(skb, offset, out, size);
 	barrier_var(last); /* older verifiers follow only the simplest of bounds */
-	if (last >= MAX_QUERY)
-		last = MAX_QUERY - 1;
+	if (last >= limit)
+		return false;
 	barrier_var(last);
-	return bpf_skb_load_bytes(skb, packet->payload, out, last + 1) ? 0 : last + 1;
+	return !bpf_skb_load_bytes(skb, offset, out, last + 1);
+}
+
+INLINE void request_copy_query(struct request *request, const struct __sk_buff *skb,
+                               const struct packet *packet)
+{
+	__u32 size = packet->segment.size < MAX_QUERY ? packet->segment.size : MAX_QUERY;
+
+	request->size =
+		skb_copy(skb, packet->segment.offset, request->query, size, MAX_QUERY) ? size : 0;
 }
 
 INLINE const __u8 *skb_start(const struct __sk_buff *skb)

@@ -270,27 +270,42 @@ enum role {
 	ROLE_RESOLVER, /* a listener of the daemon's */
 };
 
-/* What the hooks keep with a socket. A cached verdict holds while its word is the sandbox's. */
-struct flow {
-	__u64 word, until; /* for `peer` */
+/* The verdict on a connection. It holds while its word is the sandbox's. */
+struct admission {
+	__u64 word, until;
+	__u64 name;  /* that the connection presented */
+	__u64 guess; /* the name that its event had when it was opened */
 	__u8 role;
-	__u8 checks;    /* as in the verdict, until the name check is over */
-	__u8 check;     /* how `name` was presented */
-	__u8 refused;   /* for good: the connection only waits to be aborted */
+	__u8 checks;  /* as in the verdict, until the name check is over */
+	__u8 check;   /* how `name` was presented */
+	__u8 refused; /* for good: the connection only waits to be aborted */
+	__u8 waved;   /* audit mode let it through */
+	__u8 spent;   /* audit mode has logged that it is over the budget */
+	__u8 pad[2];
+};
+ASSERT_SIZE(struct admission, 40);
+
+/* The hash of a name that could not be read. */
+#define NAME_UNREADABLE (~0ULL)
+
+/* What the hooks keep with a socket. */
+struct flow {
+	struct admission admission; /* for `peer` */
+	__u32 sandbox;
 	__u8 doubted;   /* a UDP socket that may hold data for a denied destination */
 	__u8 resolving; /* has asked port 53 */
 	__u8 born;      /* made under the hooks, by a process */
-	__u8 audited;   /* its spent budget has been logged */
-	__u32 sandbox;
-	__u32 pad;
+	__u8 inspected; /* its entry in `inspections` is that of the present connection */
+	__u8 reconnected;
+	__u8 pad[7];
+	__u64 first_word; /* under which it first connected; all ones if that was not for good */
 	__u64 sent_word, sent_until; /* for `sent_to` */
 	struct endpoint sent_to;     /* the last explicit destination of a datagram */
 	struct endpoint peer;        /* as the sandbox asked for it, before any NAT */
-	__u64 name;
-	__u64 netns; /* its cookie, or zero */
+	__u64 netns;                 /* its cookie, or zero */
 	struct process process;
 };
-ASSERT_SIZE(struct flow, 144);
+ASSERT_SIZE(struct flow, 168);
 
 /* Events */
 
@@ -321,6 +336,7 @@ ASSERT_SIZE(struct tally, 304);
 enum request_kind {
 	REQUEST_QUERY,  /* answer this datagram, as from `remote` */
 	REQUEST_LISTEN, /* listen for DNS over TCP in this network namespace */
+	REQUEST_REJECT, /* tell the sender of this IPv6 packet that it was denied */
 	REQUEST_ABORT,  /* end this connection */
 };
 

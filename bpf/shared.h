@@ -26,6 +26,12 @@ int report(const struct ruling *ruling, const struct process *process, const uni
 /* Describes the calling process. Only for hooks that run inside its system call. */
 int process_identify(struct process *process);
 
+/* The name check of a segment from the sandbox, which gives an `enum finding`, and of one to it. */
+int inspect_outgoing(struct __sk_buff *skb, struct inspection *inspection,
+                     const struct segment *segment);
+int inspect_incoming(struct __sk_buff *skb, struct inspection *inspection,
+                     const struct segment *segment);
+
 /* Reserves a request, unless the sandbox has its share of them waiting. */
 #define MAX_REQUESTS 256
 #define MAX_REQUESTS_CROWDED 4

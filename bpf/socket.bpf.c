@@ -119,11 +119,12 @@ INLINE int show_resolver(struct bpf_sock_addr *call, bool ipv6)
 INLINE enum receiver likely_receiver(struct bpf_sock_addr *call, const struct hook *hook,
                                      const struct endpoint *to)
 {
-	struct endpoint from = { 0 }, local = *to;
+	struct endpoint local = *to;
 
 	if (address_is_unspecified(&local.address))
 		local.address = loopback_like(&to->address);
 
+	struct endpoint from = { .address = local.address, .port = call->sk->src_port };
 	struct bpf_sock *sk = socket_find(call, call->protocol == IPPROTO_TCP, &from, &local);
 
 	if (!sk)
@@ -156,7 +157,7 @@ INLINE int connect_stream(struct bpf_sock_addr *call, const struct hook *hook,
 	}
 	if (report(ruling, &flow->process, NULL))
 		return DROP;
-	flow_admit(flow, ruling);
+	admission_grant(&flow->admission, ruling);
 	return PASS;
 }
 
@@ -173,8 +174,8 @@ INLINE int on_connect(struct bpf_sock_addr *call, bool ipv6)
 
 	struct flow *flow = hook.flow;
 
-	/* Corked data still goes to where the socket was connected before. */
-	flow->doubted |= flow->peer.port != 0;
+	flow->reconnected |= flow->peer.port != 0;
+	flow->first_word = flow->first_word ?: flow->reconnected ? ~0ULL : hook.word;
 	flow_restart(flow, ROLE_TENTATIVE);
 	note_caller(call, flow);
 	address_read(call, ipv6, &flow->peer);
@@ -190,6 +191,8 @@ INLINE int on_connect(struct bpf_sock_addr *call, bool ipv6)
 
 	/* Programs connect UDP sockets just to learn a route, so only sending is denied. */
 	flow->doubted |= !ruling.verdict.until;
+	if (ruling.verdict.until != FOREVER)
+		flow->first_word = ~0ULL;
 	return PASS;
 }
 

@@ -52,8 +52,9 @@ static bool has_end(const struct survey *survey, struct end end)
 /* Infers, as the hooks do, what a socket that they have not seen is for. */
 static enum role role_of(const struct survey *survey, const struct socket_entry *entry)
 {
-	enum role role = entry->flow.sandbox == survey->sandbox->subject.id ? entry->flow.role
-	                                                                    : ROLE_UNKNOWN;
+	enum role role = entry->flow.sandbox == survey->sandbox->subject.id
+	                         ? entry->flow.admission.role
+	                         : ROLE_UNKNOWN;
 
 	if (has_end(survey, (struct end){ entry->id.remote, entry->id.local }))
 		return ROLE_OWN;
@@ -80,8 +81,8 @@ static void visit_entry(const struct survey *survey, int diag, const struct sock
 		.service = SERVICE(tcp ? PROTO_TCP : PROTO_UDP, connection.role == ROLE_INBOUND
 		                                                        ? entry->id.local.port
 		                                                        : peer->port),
-		.name = asked ? entry->flow.name : 0,
-		.check = asked ? entry->flow.check : 0,
+		.name = asked ? entry->flow.admission.name : 0,
+		.check = asked ? entry->flow.admission.check : 0,
 		.open = true,
 	};
 	survey->visit(&connection, survey->context);
@@ -159,12 +160,12 @@ static void cut_if_blocked(const struct connection *connection, void *context)
 	struct cut *cut = context;
 	struct ruling ruling;
 
-	if (!is_blocked(cut->sandbox, connection, &ruling) && !flow->refused)
+	if (!is_blocked(cut->sandbox, connection, &ruling) && !flow->admission.refused)
 		return;
 	if (sockets_abort(connection->diag, &connection->socket->id))
 		return;
 	cut->count++;
-	if (!flow->refused)
+	if (!flow->admission.refused)
 		ledger_ruling(cut->sandbox, &ruling, &flow->process);
 }
 
@@ -189,7 +190,8 @@ static int has_closing(struct site *site, void *context)
 
 	sockets_list(site->diag, IPPROTO_TCP, CLOSING_STATES, &entries, &count);
 	for (size_t i = 0; i < count; i++)
-		if (entries[i].flow.sandbox == sandbox->subject.id && !entries[i].flow.refused)
+		if (entries[i].flow.sandbox == sandbox->subject.id &&
+		    !entries[i].flow.admission.refused)
 			return true;
 	return false;
 }

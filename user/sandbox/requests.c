@@ -1,5 +1,8 @@
 #include "sandbox/requests.h"
 
+#include <netinet/icmp6.h>
+
+#include "kernel/netns.h"
 #include "kernel/ring.h"
 #include "kernel/sockets.h"
 #include "sandbox/lookups.h"
@@ -43,6 +46,24 @@ static void abort_connection(const struct site *site, const struct request *requ
 	sockets_abort(site->diag, &id);
 }
 
+/* It goes to ::1, since the packet may claim any source. */
+static void reject_packet(const struct site *site, const struct request *request)
+{
+	AUTO_CLOSE int raw = netns_socket(site->netns, AF_INET6, SOCK_RAW, IPPROTO_ICMPV6);
+	struct sockaddr_in6 loopback = { .sin6_family = AF_INET6, .sin6_addr = in6addr_loopback };
+	struct icmp6_hdr header = { .icmp6_type = ICMP6_DST_UNREACH,
+		                    .icmp6_code = ICMP6_DST_UNREACH_ADMIN };
+	struct iovec parts[] = { { &header, sizeof(header) },
+		                 { (void *)request->query, request->size } };
+
+	sendmsg(raw,
+	        &(struct msghdr){ .msg_name = &loopback,
+	                          .msg_namelen = sizeof(loopback),
+	                          .msg_iov = parts,
+	                          .msg_iovlen = ARRAY_SIZE(parts) },
+	        0);
+}
+
 static void on_request(const void *record)
 {
 	const struct request *request = record;
@@ -59,6 +80,8 @@ static void on_request(const void *record)
 		answer_query(site, request);
 	else if (site && request->kind == REQUEST_ABORT)
 		abort_connection(site, request);
+	else if (site && request->kind == REQUEST_REJECT)
+		reject_packet(site, request);
 }
 
 /* Only a connection that the hooks sent here is served. */

@@ -36,7 +36,7 @@ static int listen_on_loopback(struct site *site, bool ipv6)
 	union socket_address local;
 	socklen_t length = address_to_socket(&loopback, kernel_settings()->resolver_port, &local);
 	AUTO_CLOSE int fd = netns_socket(site->netns, local.any.sa_family, SOCK_STREAM, 0);
-	struct flow mark = { .role = ROLE_RESOLVER };
+	struct flow mark = { .admission.role = ROLE_RESOLVER };
 	int on = 1;
 
 	if (fd < 0)

@@ -1,0 +1,26 @@
+/* The name check over a packet's bytes. */
+#include "inspect.h"
+#include "packet.h"
+
+INLINE bool source_read(const struct source *source, __u32 offset, __u8 *out, __u32 size)
+{
+	return skb_copy((const struct __sk_buff *)source, offset, out, size, WINDOW_SIZE);
+}
+
+__noinline int inspect_outgoing(struct __sk_buff *skb, struct inspection *inspection,
+                                const struct segment *segment)
+{
+	const struct settings *shared = settings_get();
+
+	if (!inspection || !segment || !shared)
+		return FINDING_INVALID;
+	return inspect(inspection, (const struct source *)skb, segment, shared->name_key);
+}
+
+__noinline int inspect_incoming(struct __sk_buff *skb, struct inspection *inspection,
+                                const struct segment *segment)
+{
+	if (inspection && segment)
+		inspect_reply(inspection, (const struct source *)skb, segment);
+	return 0;
+}

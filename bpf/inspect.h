@@ -1,0 +1,165 @@
+/* Feeds a connection's bytes to a parser exactly once and in order, however they are segmented,
+ * retransmitted or dropped. For the kernel and the host. */
+#pragma once
+
+#include "inspection.h"
+#include "siphash.h"
+
+/* Whoever includes this file defines where bytes come from. `size` is 1 to WINDOW_SIZE. */
+struct source;
+static bool source_read(const struct source *source, __u32 offset, __u8 *out, __u32 size);
+
+struct scan {
+	struct inspection *inspection;
+	const struct source *source;
+	const struct segment *segment;
+	const __u64 *key;
+};
+
+INLINE bool window_fill(struct inspection *inspection, const struct source *source)
+{
+	__u32 left = inspection->end - inspection->at;
+
+	inspection->window_at = 0;
+	inspection->window_end = left < WINDOW_SIZE ? left : WINDOW_SIZE;
+	return source_read(source, inspection->at, inspection->window, inspection->window_end);
+}
+
+INLINE void scan_skip(struct inspection *inspection)
+{
+	__u32 left = inspection->end - inspection->at;
+	__u32 run = inspection->reading.skip < left ? inspection->reading.skip : left;
+
+	inspection->reading.skip -= run;
+	inspection->at += run;
+	inspection->window_at = run < WINDOW_SIZE ? inspection->window_at + run : WINDOW_SIZE;
+}
+
+INLINE enum step scan_byte(struct inspection *inspection)
+{
+	__u8 byte = inspection->window[inspection->window_at++ % WINDOW_SIZE];
+
+	inspection->at++;
+	if (!inspection->check)
+		inspection->check = byte == TLS_HANDSHAKE ? CHECK_TLS : CHECK_HTTP;
+	if (inspection->check == CHECK_TLS)
+		return hello_step(&inspection->hello, &inspection->reading, byte);
+
+	/* Another request means that the upgrade did not happen. */
+	if (inspection->http.state == HTTP_IDLE)
+		inspection->awaiting = false;
+	return http_step(&inspection->http, &inspection->reading, byte);
+}
+
+INLINE void inspection_end(struct inspection *inspection, enum finding finding)
+{
+	inspection->over = true;
+	inspection->finding = finding;
+}
+
+/* A name that equals the one before needs no second verdict. */
+OUTLINE void scan_name(struct inspection *inspection, const __u64 key[2], bool must_repeat)
+{
+	__u64 before = inspection->name;
+
+	inspection->name = siphash_name(key, &inspection->reading.name);
+	if (inspection->name != before && must_repeat)
+		inspection_end(inspection, FINDING_INVALID);
+	else if (inspection->name != before)
+		inspection->finding = FINDING_NAME;
+}
+
+static long scan_on(__u32 turn, void *context)
+{
+	const struct scan *scan = context;
+	struct inspection *inspection = scan->inspection;
+	enum step step = STEP_INVALID;
+
+	(void)turn;
+	if (inspection->reading.skip)
+		scan_skip(inspection);
+	if (inspection->at == inspection->end)
+		return REPEAT_STOP;
+	if (inspection->window_at < inspection->window_end || window_fill(inspection, scan->source))
+		step = scan_byte(inspection);
+
+	if (step == STEP_NAME || step == STEP_SAME_NAME) {
+		scan_name(inspection, scan->key, step == STEP_SAME_NAME);
+	} else if (step == STEP_UPGRADE) {
+		inspection->reply = scan->segment->acknowledged;
+		inspection->agreed = 0;
+		inspection->awaiting = true;
+	} else if (step != STEP_MORE) {
+		inspection_end(inspection, step == STEP_DONE ? FINDING_DONE : FINDING_INVALID);
+	}
+	return inspection->finding == FINDING_CLEAN ? REPEAT_AGAIN : REPEAT_STOP;
+}
+
+#define AGREEMENT "HTTP/1.1 101 "
+#define AGREEMENT_SIZE (sizeof(AGREEMENT) - 1)
+
+INLINE bool inspection_is_done(const struct inspection *inspection)
+{
+	if (inspection->check == CHECK_TLS)
+		return inspection->hello.field == HELLO_END;
+	return inspection->agreed == AGREEMENT_SIZE;
+}
+
+/* Inspects a segment from the sandbox. Only FINDING_CLEAN and FINDING_DONE let it leave. */
+INLINE enum finding inspect(struct inspection *inspection, const struct source *source,
+                            const struct segment *segment, const __u64 key[2])
+{
+	__u32 first = segment->sequence + !!(segment->flags & TCP_SYN);
+
+	if (!inspection->started && segment->flags & TCP_SYN) {
+		inspection->started = true;
+		inspection->next = first;
+	}
+	if (!inspection->over && inspection_is_done(inspection))
+		inspection_end(inspection, FINDING_DONE);
+	/* The server would take an urgent byte out of the stream that was inspected. */
+	if (!inspection->over && (!inspection->started || segment->flags & TCP_URG))
+		inspection_end(inspection, FINDING_INVALID);
+	if (inspection->over)
+		return inspection->finding;
+
+	struct scan scan = { inspection, source, segment, key };
+	__u32 seen = inspection->next - first;
+
+	if ((__s32)seen < 0)
+		return segment->size ? FINDING_GAP : FINDING_CLEAN;
+	if (seen >= segment->size)
+		return FINDING_CLEAN;
+
+	inspection->at = segment->offset + seen;
+	inspection->end = segment->offset + segment->size;
+	inspection->window_at = inspection->window_end = 0;
+	inspection->finding = FINDING_CLEAN;
+	repeat(segment->size - seen, scan_on, &scan);
+	inspection->next = first + (inspection->at - segment->offset);
+	if (inspection->finding == FINDING_CLEAN && inspection->at != inspection->end)
+		inspection_end(inspection, FINDING_INVALID);
+	return inspection->finding;
+}
+
+/* Looks at a segment from the server, for its agreement to an upgrade. That has to be the very next
+ * thing that it says after the request. */
+INLINE void inspect_reply(struct inspection *inspection, const struct source *source,
+                          const struct segment *segment)
+{
+	static const char agreement[16] = AGREEMENT;
+	__u32 known = inspection->reply + inspection->agreed - segment->sequence;
+
+	if (!inspection->awaiting || known >= segment->size)
+		return;
+	for (__u32 i = 0; i < AGREEMENT_SIZE && known + i < segment->size; i++) {
+		__u8 byte = 0;
+
+		if (!source_read(source, segment->offset + known + i, &byte, 1) ||
+		    byte != agreement[inspection->agreed % sizeof(agreement)] ||
+		    ++inspection->agreed == AGREEMENT_SIZE) {
+			inspection->awaiting = false;
+			return;
+		}
+	}
+}

@@ -1,0 +1,53 @@
+/* What the TLS and HTTP parsers have in common. Each takes one byte at a time and keeps all that it
+ * knows in a few fields, so a stream may be cut anywhere and be of any length. */
+#pragma once
+
+#include "portable.h"
+#include "postern.h"
+
+enum step {
+	STEP_MORE,
+	STEP_NAME,      /* the name is complete */
+	STEP_SAME_NAME, /* so it is, and it has to equal the one before */
+	STEP_UPGRADE,   /* the server may now switch protocols */
+	STEP_DONE,
+	STEP_INVALID,
+};
+
+/* What a parser gives back. */
+struct reading {
+	union name name;
+	__u64 skip; /* the parser need not see this many of the next bytes */
+	__u32 length;
+	__u32 complete; /* the name is */
+};
+
+INLINE __u8 lower_case(__u8 byte)
+{
+	return byte >= 'A' && byte <= 'Z' ? byte + ('a' - 'A') : byte;
+}
+
+INLINE void name_start(struct reading *reading)
+{
+	__builtin_memset(&reading->name, 0, sizeof(reading->name));
+	reading->length = reading->complete = 0;
+}
+
+/* Odd bytes are kept: they match no rule, and the event shows them. */
+INLINE bool name_add(struct reading *reading, __u8 byte)
+{
+	if (!byte || reading->length > NAME_MAX_LENGTH)
+		return false;
+	reading->name.text[reading->length++ % NAME_SIZE] = lower_case(byte);
+	return true;
+}
+
+INLINE bool name_finish(struct reading *reading)
+{
+	char *last = &reading->name.text[(reading->length - 1) % NAME_SIZE];
+
+	if (*last == '.')
+		*last = '\0';
+	reading->complete = true;
+	return reading->name.text[0];
+}
