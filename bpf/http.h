@@ -41,8 +41,12 @@ enum http_token {
 	TOKEN_SCHEME,
 	TOKEN_HTTP_1_0,
 	TOKEN_HTTP_1_1,
+	TOKEN_AGREEMENT,
 	TOKEN_OTHER,
 };
+
+#define AGREEMENT "http/1.1 101 "
+#define AGREEMENT_SIZE (sizeof(AGREEMENT) - 1)
 
 #define HTTP_WORD_SIZE 32
 static const char http_words[TOKEN_OTHER][HTTP_WORD_SIZE] = {
@@ -55,6 +59,7 @@ static const char http_words[TOKEN_OTHER][HTTP_WORD_SIZE] = {
 	[TOKEN_SCHEME] = "http://",
 	[TOKEN_HTTP_1_0] = "http/1.0",
 	[TOKEN_HTTP_1_1] = "http/1.1",
+	[TOKEN_AGREEMENT] = AGREEMENT,
 };
 
 #define HTTP_MAX_NUMBER (1ULL << 56)

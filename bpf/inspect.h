@@ -95,9 +95,6 @@ static long scan_on(__u32 turn, void *context)
 	return inspection->finding == FINDING_CLEAN ? REPEAT_AGAIN : REPEAT_STOP;
 }
 
-#define AGREEMENT "HTTP/1.1 101 "
-#define AGREEMENT_SIZE (sizeof(AGREEMENT) - 1)
-
 INLINE bool inspection_is_done(const struct inspection *inspection)
 {
 	if (inspection->check == CHECK_TLS)
@@ -147,7 +144,6 @@ INLINE enum finding inspect(struct inspection *inspection, const struct source *
 INLINE void inspect_reply(struct inspection *inspection, const struct source *source,
                           const struct segment *segment)
 {
-	static const char agreement[16] = AGREEMENT;
 	__u32 known = inspection->reply + inspection->agreed - segment->sequence;
 
 	if (!inspection->awaiting || known >= segment->size)
@@ -156,7 +152,8 @@ INLINE void inspect_reply(struct inspection *inspection, const struct source *so
 		__u8 byte = 0;
 
 		if (!source_read(source, segment->offset + known + i, &byte, 1) ||
-		    byte != agreement[inspection->agreed % sizeof(agreement)] ||
+		    lower_case(byte) !=
+		            http_words[TOKEN_AGREEMENT][inspection->agreed % HTTP_WORD_SIZE] ||
 		    ++inspection->agreed == AGREEMENT_SIZE) {
 			inspection->awaiting = false;
 			return;

@@ -11,6 +11,7 @@ import threading
 import traceback
 
 PATIENCE = 10
+IPV6_RECVERR = 25
 MESSAGE = b"probe"
 
 
@@ -63,6 +64,8 @@ def connected_udp(address, port=7):
 def ping(address, wait=True):
     protocol, request = (socket.IPPROTO_ICMPV6, 128) if ":" in address else (socket.IPPROTO_ICMP, 8)
     with open_socket(address, socket.SOCK_DGRAM, protocol) as sock:
+        if ":" in address:  # as ping(8) does: Linux has no other way to report an ICMPv6 error
+            sock.setsockopt(socket.IPPROTO_IPV6, IPV6_RECVERR, 1)
         sock.sendto(struct.pack("B7x", request) + MESSAGE, (address, 0))
         return echoed(sock) if wait else "sent"
 
