@@ -87,7 +87,7 @@ INLINE __u32 guard_length_ipv6(const struct address *address)
 
 /* The length of the guarded range that holds the address, or zero if it is public. A rule that
  * covers the address lies wholly inside that range exactly when it is at least as long. */
-OUTLINE __u32 guard_length(const struct address *address)
+INLINE __u32 guard_length(const struct address *address)
 {
 	if (address_is_metadata(address))
 		return ADDRESS_BITS;

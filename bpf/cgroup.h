@@ -69,7 +69,7 @@ INLINE void socket_local(const struct bpf_sock *sk, bool ipv4, struct endpoint *
 }
 
 /* False if memory is short. What an earlier sandbox left on the socket is forgotten. */
-INLINE bool hook_find_flow(struct hook *hook, struct bpf_sock *sk)
+OUTLINE bool hook_find_flow(struct hook *hook, struct bpf_sock *sk)
 {
 	hook->flow = bpf_sk_storage_get(&flows, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
 	if (!hook->flow)

@@ -17,7 +17,10 @@ struct decision {
 	const struct tables *tables;
 	const struct question *question;
 	struct verdict *verdict;
-	struct prefix_key key;
+	union { /* one after the other, since the stack is small */
+		struct prefix_key key;
+		struct learned_key learned;
+	};
 	__u32 guard;
 };
 
@@ -128,17 +131,22 @@ OUTLINE void apply_learned(const struct decision *decision, const struct learned
 }
 
 /* With a presented name, only that name's entry counts, unless some rule needs no name at all. */
-INLINE void apply_names(const struct decision *decision, const struct address *address)
+INLINE void apply_names(struct decision *decision)
 {
 	const struct question *question = decision->question;
 	struct verdict *verdict = decision->verdict;
-	struct learned_key key = { .address = *address, .epoch = WORD_EPOCH(question->word) };
-	struct learned *learned = tables_learned(decision->tables, &key);
+	struct learned_key *key = &decision->learned;
+
+	*key = (struct learned_key){ .address = address_canonical(&question->address),
+		                     .epoch = WORD_EPOCH(question->word) };
+
+	struct learned *learned = tables_learned(decision->tables, key);
 
 	if (!learned)
 		return;
 	verdict->name = learned->name;
-	if (verdict->until || verdict->reason == REASON_DENY_RULE || address_is_metadata(address))
+	if (verdict->until || verdict->reason == REASON_DENY_RULE ||
+	    address_is_metadata(&key->address))
 		return;
 	learned->used = question->now;
 
@@ -148,11 +156,24 @@ INLINE void apply_names(const struct decision *decision, const struct address *a
 			break;
 		*verdict =
 			(struct verdict){ .name = question->name, .reason = REASON_NAME_MISMATCH };
-		key.name = question->name;
-		learned = tables_learned(decision->tables, &key);
+		key->name = question->name;
+		learned = tables_learned(decision->tables, key);
 	}
-	if (key.name && verdict->reason == REASON_PORT)
+	if (key->name && verdict->reason == REASON_PORT)
 		verdict->reason = REASON_NAME_MISMATCH;
+}
+
+OUTLINE void decision_start(struct decision *decision)
+{
+	const struct question *question = decision->question;
+	struct address address = address_canonical(&question->address);
+
+	decision->key.length = PREFIX_KEY_BITS + ADDRESS_BITS;
+	decision->key.table = PREFIX_TABLE(WORD_POLICY(question->word), address_is_ipv4(&address));
+	__builtin_memcpy(decision->key.words, address.words, sizeof(address.words));
+	decision->guard = guard_length(&address);
+	if (!decision->guard && tables_own_address(decision->tables, &address))
+		decision->guard = ADDRESS_BITS;
 }
 
 /* Fills in the verdict for a destination. Lockdown, deadline and budget come before this, and
@@ -160,30 +181,18 @@ INLINE void apply_names(const struct decision *decision, const struct address *a
 INLINE void decide(const struct tables *tables, const struct question *question,
                    struct verdict *verdict)
 {
-	struct address address = address_canonical(&question->address);
-	struct decision decision = {
-		.tables = tables,
-		.question = question,
-		.verdict = verdict,
-		.key = { PREFIX_KEY_BITS + ADDRESS_BITS,
-		         PREFIX_TABLE(WORD_POLICY(question->word), address_is_ipv4(&address)),
-		         { address.words[0], address.words[1], address.words[2],
-		           address.words[3] } },
-		.guard = guard_length(&address),
-	};
+	struct decision decision = { .tables = tables, .question = question, .verdict = verdict };
 
 	if (SERVICE_PROTO(question->service) >= PROTO_OTHER) {
 		*verdict = (struct verdict){ .reason = REASON_PROTOCOL };
 		return;
 	}
-	if (!decision.guard && tables_own_address(tables, &address))
-		decision.guard = ADDRESS_BITS;
-
+	decision_start(&decision);
 	*verdict = (struct verdict){ .reason = decision.guard ? REASON_PRIVATE : REASON_ADDRESS };
 	repeat(ADDRESS_BITS + 1, apply_prefix, &decision);
 	if (verdict->reason == REASON_DENY_RULE)
 		verdict->until = 0;
-	apply_names(&decision, &address);
+	apply_names(&decision);
 
 	/* Clients try QUIC beside TCP, and fall back. */
 	if (!verdict->until && verdict->reason == REASON_PORT &&

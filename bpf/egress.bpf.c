@@ -26,7 +26,7 @@ INLINE struct request *request_for(struct review *review, enum request_kind kind
 	return request;
 }
 
-INLINE enum receiver receiver_of(struct review *review)
+OUTLINE enum receiver receiver_of(struct review *review)
 {
 	const struct packet *packet = &review->packet;
 
@@ -49,7 +49,7 @@ INLINE bool blocked(struct review *review)
 }
 
 /* The last step for a packet that may leave. */
-INLINE bool affordable(struct review *review)
+OUTLINE bool affordable(struct review *review)
 {
 	struct hook *hook = &review->hook;
 
@@ -63,7 +63,7 @@ INLINE bool affordable(struct review *review)
 
 /* A dropped segment only stalls its sender, so the daemon has to end the connection. Should the
  * request be lost, the next retransmission repeats it. */
-INLINE int refuse(struct review *review)
+OUTLINE int refuse(struct review *review)
 {
 	struct request *request = request_for(review, REQUEST_ABORT);
 
@@ -78,7 +78,7 @@ INLINE int refuse(struct review *review)
 	return DROP;
 }
 
-INLINE int reach_resolver(struct review *review)
+OUTLINE int reach_resolver(struct review *review)
 {
 	struct flow *flow = review->hook.flow;
 
@@ -100,7 +100,7 @@ INLINE int reach_resolver(struct review *review)
 }
 
 /* A connection that is older than the hooks is inbound if the sandbox listens on its port. */
-INLINE bool was_accepted(struct review *review)
+OUTLINE bool was_accepted(struct review *review)
 {
 	struct endpoint anyone = { .address = review->packet.to.address };
 
@@ -185,8 +185,8 @@ INLINE int review_tcp(struct review *review)
 
 /* UDP */
 
-INLINE bool hand_over_query(struct review *review, const struct endpoint *client,
-                            const struct endpoint *server)
+OUTLINE bool hand_over_query(struct review *review, const struct endpoint *client,
+                             const struct endpoint *server)
 {
 	struct request *request = daemon_is_alive() ? request_for(review, REQUEST_QUERY) : NULL;
 
@@ -202,7 +202,7 @@ INLINE bool hand_over_query(struct review *review, const struct endpoint *client
 }
 
 /* Where the sandbox asked to send the datagram, which NAT may have changed since. */
-INLINE void datagram_destination(struct review *review, struct endpoint *asked)
+OUTLINE void datagram_destination(struct review *review, struct endpoint *asked)
 {
 	const struct flow *flow = review->hook.flow;
 
@@ -268,7 +268,7 @@ INLINE int review_udp(struct review *review)
 
 /* A network namespace's own sockets belong to the cgroup of whoever made it. They send resets,
  * errors, echo replies, neighbour discovery and multicast reports. */
-INLINE bool is_housekeeping(struct review *review)
+OUTLINE bool is_housekeeping(struct review *review)
 {
 	const struct packet *packet = &review->packet;
 
@@ -288,7 +288,7 @@ INLINE bool is_housekeeping(struct review *review)
 }
 
 /* Linux does not pass on the error of an ICMPv6 send. */
-INLINE void reject(struct review *review)
+OUTLINE void reject(struct review *review)
 {
 	struct request *request = request_for(review, REQUEST_REJECT);
 
