@@ -129,8 +129,6 @@ static json_t *list_notes(const struct query *query, const struct policy *policy
 	         "it.");
 	add_note(notes, !denied && !query->has_address,
 	         "The name is taken to resolve to a public address that has no rule of its own.");
-	add_note(notes, verdict->checks,
-	         "This version does not check names in the kernel yet: the address and port hold.");
 	add_note(notes, SERVICE_PORT(query->service) == DNS_PORT,
 	         "Whatever the verdict, Postern itself answers all that is sent to port 53.");
 	return notes;
