@@ -7,7 +7,7 @@ PKG_CONFIG ?= pkg-config
 
 CFLAGS ?= -O2 -g
 LIBRARIES := libbpf yaml-0.1 libevent_core libevent_extra libcares jansson libmnl libseccomp libidn2 \
-	libpsl
+	libpsl zlib
 
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wno-format-nonliteral -Wstrict-prototypes
 HARDENING := -fPIE -fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2

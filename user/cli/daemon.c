@@ -1,5 +1,6 @@
 #include "daemon/daemon.h"
 #include "cli/options.h"
+#include "events/log.h"
 #include "util/units.h"
 
 #define DEFAULT_LEAST_LIFE (3600 * SECOND)
@@ -8,6 +9,8 @@ enum {
 	OPTION_ON_DEMAND = OPTION_OWN,
 	OPTION_READY_FD,
 	OPTION_MIN_TTL,
+	OPTION_LOG_SIZE,
+	OPTION_LOG_KEEP,
 };
 
 static int run(int argc, char **argv)
@@ -16,6 +19,8 @@ static int run(int argc, char **argv)
 		{ "on-demand", no_argument, NULL, OPTION_ON_DEMAND },
 		{ "ready-fd", required_argument, NULL, OPTION_READY_FD },
 		{ "min-ttl", required_argument, NULL, OPTION_MIN_TTL },
+		{ "log-size", required_argument, NULL, OPTION_LOG_SIZE },
+		{ "log-keep", required_argument, NULL, OPTION_LOG_KEEP },
 		{ 0 },
 	};
 	struct options options = { .command = &command_daemon, .known = known };
@@ -31,6 +36,12 @@ static int run(int argc, char **argv)
 			return command_misused(&command_daemon, "'%s' is no descriptor", optarg);
 		if (option == OPTION_MIN_TTL && !duration_parse(optarg, &daemon.least_life))
 			return command_misused(&command_daemon, "'%s' is no duration, like 10m",
+			                       optarg);
+		if (option == OPTION_LOG_SIZE && !log_set_size(optarg))
+			return command_misused(&command_daemon, "'%s' is no size of 1KiB or more",
+			                       optarg);
+		if (option == OPTION_LOG_KEEP && !log_set_keep(optarg))
+			return command_misused(&command_daemon, "'%s' is no number from 1 to 10000",
 			                       optarg);
 	}
 	if (optind < argc)
@@ -48,6 +59,8 @@ const struct command command_daemon = {
 		"Serves look-ups, events and the API, in the foreground. Other commands start a "
 		"daemon\n"
 		"when they need one. Sandboxes stay guarded while none runs.\n\n"
+		"  --log-size SIZE     rotate and compress the log at this size (32MiB)\n"
+		"  --log-keep N        keep this many rotated files (16)\n"
 		"  --min-ttl DURATION  keep a learned address usable at least this long (1h)\n"
 		"  --on-demand         exit when no sandbox is left\n"
 		"  --ready-fd N        write \"ready\", or what went wrong, to that descriptor\n",

@@ -87,6 +87,7 @@ static void on_closed(struct evhttp_connection *connection, void *context)
 void route_events(struct call *call)
 {
 	const char *name = evhttp_find_header(&call->query, "sandbox");
+	const char *after = evhttp_find_header(&call->query, "after");
 	const struct sandbox *sandbox = name ? sandbox_find(name) : NULL;
 
 	if (name && !sandbox) {
@@ -94,6 +95,13 @@ void route_events(struct call *call)
 		return;
 	}
 
+	if (after && (!*after || after[strspn(after, "0123456789")])) {
+		call_refuse(call, HTTP_BADREQUEST, "'after' takes the seq of an event");
+		return;
+	}
+
+	bool resuming = after;
+	__u64 seq = after ? strtoull(after, NULL, 10) : 0;
 	struct stream *stream = xalloc(sizeof(*stream));
 
 	stream->listener = (struct listener){ .sandbox = sandbox ? sandbox->subject.id : 0,
@@ -110,7 +118,9 @@ void route_events(struct call *call)
 	evhttp_connection_set_closecb(stream->connection, on_closed, stream);
 	bufferevent_set_timeouts(evhttp_connection_get_bufferevent(stream->connection), NULL, NULL);
 	journal_subscribe(&stream->listener);
-	if (sandbox) {
+	if (resuming) {
+		journal_replay(&stream->listener, seq);
+	} else if (sandbox) {
 		AUTO_FREE char *line = journal_line(sandbox->attach_event);
 
 		send_line(stream, line, strlen(line));

@@ -26,6 +26,9 @@ char *journal_line(const json_t *event);
 /* Takes over the event. `sandbox` is zero for the daemon's own. */
 void journal_publish(__u32 sandbox, json_t *event);
 
+/* Gives a listener the events past the `seq` `after` that the log's disk has not taken yet. */
+void journal_replay(struct listener *listener, __u64 after);
+
 void journal_finish(__u32 sandbox);
 
 /* Tries a full disk again. */

@@ -3,71 +3,211 @@
 #include <errno.h>
 #include <event2/buffer.h>
 #include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "events/archive.h"
+#include "events/archivist.h"
+#include "events/seq.h"
+#include "util/clock.h"
+#include "util/units.h"
+
 #define MAX_WAITING (4 << 20)
+#define MIN_SIZE 1024
+#define MAX_KEEP 10000
 
-static int fd = -1, fault;
-static struct evbuffer *waiting;
-static size_t dropped;
+static __u64 max_size = 32 << 20;
+static size_t keep = 16;
 
-/* A line that was cut short must not swallow the next one. */
-static void end_torn_line(void)
+static struct log {
+	char *path;
+	int fd, fault;
+	__u64 size;               /* of the file */
+	bool torn;                /* the file ends in a line that nothing will complete */
+	bool stuck;               /* it could not be renamed, since the last log_retry() */
+	struct evbuffer *waiting; /* whole lines */
+	size_t begun;             /* bytes of the first of them that are in the file */
+	size_t dropped;
+	__u64 seq, last_archive;
+} state;
+
+bool log_set_size(const char *text)
 {
-	off_t size = lseek(fd, 0, SEEK_END);
+	return size_parse(text, &max_size) && max_size >= MIN_SIZE;
+}
+
+bool log_set_keep(const char *text)
+{
+	char *end;
+
+	keep = strtoul(text, &end, 10);
+	return !*end && keep >= 1 && keep <= MAX_KEEP;
+}
+
+static int open_file(void)
+{
+	state.fd = open(state.path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0640);
+	if (state.fd < 0)
+		return -errno;
+
+	off_t size = lseek(state.fd, 0, SEEK_END);
 	char last;
 
-	if (size > 0 && pread(fd, &last, 1, size - 1) == 1 && last != '\n')
-		evbuffer_add(waiting, "\n", 1);
+	state.size = size > 0 ? size : 0;
+	state.torn = size > 0 && pread(state.fd, &last, 1, size - 1) == 1 && last != '\n';
+	state.begun = 0;
+	return 0;
 }
 
 int log_open(const char *path, struct error *error)
 {
-	fd = open(path, O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0640);
-	if (fd < 0)
-		return fail(error, errno, "cannot open the log %s: %m", path);
-	waiting = evbuffer_new();
-	end_torn_line();
+	state = (struct log){ .path = xstrdup(path), .seq = seq_of_last_line(path) };
+
+	int result = open_file() ?: archivist_start(state.path, keep);
+
+	if (result) {
+		release_fd(&state.fd);
+		free(TAKE(state.path));
+		return fail(error, -result, "cannot open the log %s: %m", path);
+	}
+	state.waiting = evbuffer_new();
 	return 0;
+}
+
+/* The clock keeps the numbers rising past those that a killed daemon streamed but never stored. */
+__u64 log_next_seq(void)
+{
+	__u64 microseconds = clock_read(CLOCK_REALTIME) / 1000;
+
+	state.seq = microseconds > state.seq ? microseconds : state.seq + 1;
+	return state.seq;
+}
+
+/* If this fails, the file grows past its size, which loses nothing. */
+static int rotate(void)
+{
+	AUTO(archives_release) struct archives archives = { 0 };
+	int result = archives_list(state.path, &archives);
+
+	if (result)
+		return result;
+	if (archives.count && archives.numbers[archives.count - 1] > state.last_archive)
+		state.last_archive = archives.numbers[archives.count - 1];
+
+	AUTO_FREE char *archive = archive_path(state.path, state.last_archive + 1, "");
+
+	if (rename(state.path, archive))
+		return -errno;
+	state.last_archive++;
+	release_fd(&state.fd);
+	archivist_wake();
+	return 0;
+}
+
+static int put(const char *bytes, size_t size, size_t *done)
+{
+	while (*done < size) {
+		ssize_t count = TEMP_FAILURE_RETRY(write(state.fd, bytes + *done, size - *done));
+
+		if (count <= 0)
+			return count ? -errno : -EIO;
+		*done += count;
+		state.size += count;
+	}
+	return 0;
+}
+
+static int write_line(const char *line, size_t size)
+{
+	if (state.fd >= 0 && !state.begun && !state.stuck && state.size &&
+	    state.size + size > max_size)
+		state.stuck = rotate();
+
+	int result = state.fd < 0 ? open_file() : 0;
+
+	/* A line that was cut short must not swallow the next one. */
+	if (!result && state.torn)
+		state.torn = (result = put("\n", 1, &(size_t){ 0 }));
+	return result ?: put(line, size, &state.begun);
 }
 
 static void flush(void)
 {
-	fault = 0;
-	while (!fault && evbuffer_get_length(waiting))
-		if (evbuffer_write(waiting, fd) <= 0)
-			fault = errno ?: EIO;
+	state.fault = 0;
+	while (evbuffer_get_length(state.waiting)) {
+		size_t size =
+			evbuffer_search_eol(state.waiting, NULL, NULL, EVBUFFER_EOL_LF).pos + 1;
+
+		state.fault = -write_line((const char *)evbuffer_pullup(state.waiting, size), size);
+		if (state.fault)
+			return;
+		evbuffer_drain(state.waiting, size);
+		state.begun = 0;
+	}
 }
 
 void log_close(void)
 {
-	if (!waiting)
+	if (!state.waiting)
 		return;
 	flush();
-	evbuffer_free(TAKE(waiting));
-	release_fd(&fd);
+	archivist_stop();
+	evbuffer_free(TAKE(state.waiting));
+	release_fd(&state.fd);
+	free(TAKE(state.path));
 }
 
 void log_append(const char *line, size_t size)
 {
-	if (evbuffer_get_length(waiting) + size > MAX_WAITING || evbuffer_add(waiting, line, size))
-		dropped++;
-	if (!fault)
+	if (evbuffer_get_length(state.waiting) + size > MAX_WAITING ||
+	    evbuffer_add(state.waiting, line, size))
+		state.dropped++;
+	if (!state.fault)
 		flush();
+}
+
+/* Whoever needs room on the disk may remove, move or empty the file. */
+static void let_go_if_changed(void)
+{
+	struct stat named, held;
+
+	if (state.fd < 0 || fstat(state.fd, &held))
+		return;
+	if (stat(state.path, &named) || named.st_ino != held.st_ino ||
+	    (__u64)held.st_size != state.size)
+		release_fd(&state.fd);
 }
 
 size_t log_retry(void)
 {
-	size_t lost = dropped;
+	size_t lost = state.dropped;
 
+	let_go_if_changed();
+	state.stuck = false;
 	flush();
-	if (fault)
+	if (state.fault)
 		return 0;
-	dropped = 0;
+	state.dropped = 0;
 	return lost;
 }
 
 int log_fault(void)
 {
-	return fault;
+	return state.fault;
+}
+
+size_t log_each_waiting(void (*visit)(const char *line, size_t size, void *context), void *context)
+{
+	size_t left = evbuffer_get_length(state.waiting);
+	const char *line = (const char *)evbuffer_pullup(state.waiting, -1);
+
+	while (left) {
+		size_t size = (const char *)memchr(line, '\n', left) + 1 - line;
+
+		visit(line, size, context);
+		line += size;
+		left -= size;
+	}
+	return state.dropped;
 }

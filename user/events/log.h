@@ -1,7 +1,14 @@
-/* The log file: one event a line. */
+/* The log file: one event a line, rotated by size. */
 #pragma once
 
+#include <linux/types.h>
+#include <stdbool.h>
+
 #include "util/error.h"
+
+/* Both come before log_open(), take an option's text, and return false if it is out of range. */
+bool log_set_size(const char *text); /* at which the file is rotated */
+bool log_set_keep(const char *text); /* how many rotated files stay */
 
 int log_open(const char *path, struct error *error);
 void log_close(void);
@@ -14,3 +21,9 @@ size_t log_retry(void);
 
 /* Why lines are waiting, as an errno, or zero. */
 int log_fault(void);
+
+/* Visits the lines that wait, newline included. Returns how many did not fit. */
+size_t log_each_waiting(void (*visit)(const char *line, size_t size, void *context), void *context);
+
+/* The `seq` for the next event. */
+__u64 log_next_seq(void);

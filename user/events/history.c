@@ -1,0 +1,243 @@
+#include "events/history.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "events/archive.h"
+#include "events/lines.h"
+#include "events/seq.h"
+
+#define MAX_WARNINGS 10
+
+/* A file's time comes from a coarser clock than an event's. */
+#define SLACK_SECONDS 2
+
+struct history {
+	char *path;
+	bool alone, begun;
+	time_t since;
+	__u64 after;
+	__u64 number; /* of the file last opened; the live one has the number that it will get */
+	bool live;
+	struct lines lines;
+	__u64 line_number;
+	json_t *event;
+	struct history_progress progress; /* `done` leaves out the open file */
+};
+
+struct history *history_of_log(const char *path, time_t since, __u64 after)
+{
+	struct history history = { .path = xstrdup(path), .since = since, .after = after };
+
+	return xmemdup(&history, sizeof(history));
+}
+
+struct history *history_of_file(const char *path)
+{
+	return xmemdup(&(struct history){ .path = xstrdup(path), .alone = true },
+	               sizeof(struct history));
+}
+
+/* Takes over the descriptor, which may be an error. */
+static bool begins_by(int fd, __u64 seq)
+{
+	AUTO(lines_close) struct lines lines = { 0 };
+	const char *line;
+	size_t size;
+
+	if (fd < 0)
+		return false;
+	lines_open(&lines, fd, HISTORY_MAX_LINE);
+	return lines_next(&lines, &line, &size) > 0 && seq_of_line(line, size) <= seq;
+}
+
+/* Passes over the files that hold nothing wanted, and measures the rest. */
+static int survey(struct history *history)
+{
+	AUTO(archives_release) struct archives archives = { 0 };
+	int result = history->alone ? 0 : archives_list(history->path, &archives);
+	bool found = history->after &&
+	             begins_by(open(history->path, O_RDONLY | O_CLOEXEC), history->after);
+	struct stat info;
+
+	history->progress.total = stat(history->path, &info) ? 0 : info.st_size;
+	for (size_t i = archives.count; i-- > 0;) {
+		__u64 number = archives.numbers[i];
+		AUTO_CLOSE int fd = archive_open(history->path, number);
+
+		if (fd < 0 || fstat(fd, &info))
+			continue;
+		if (found || info.st_mtime + SLACK_SECONDS < history->since) {
+			history->number = number;
+			break;
+		}
+		history->progress.total += info.st_size;
+		found = history->after && begins_by(take_fd(&fd), history->after);
+	}
+	history->progress.gap = history->after && !found;
+	return result;
+}
+
+/* Zero if no rotated file follows the one last opened. */
+static __s64 next_archive(const struct history *history)
+{
+	AUTO(archives_release) struct archives archives = { 0 };
+	int result = archives_list(history->path, &archives);
+
+	for (size_t i = 0; i < archives.count; i++)
+		if (archives.numbers[i] > history->number)
+			return archives.numbers[i];
+	return result;
+}
+
+static int open_next_of_log(struct history *history)
+{
+	for (;;) {
+		/* Opened first: if no rotated file follows after that, this one is next. */
+		AUTO_CLOSE int live = open(history->path, O_RDONLY | O_CLOEXEC);
+		int why = -errno;
+		__s64 next = next_archive(history);
+
+		history->live = !next;
+		if (next < 0 || (!next && live < 0))
+			return next ?: why;
+		if (!next) {
+			history->number++;
+			return take_fd(&live);
+		}
+
+		int fd = archive_open(history->path, next);
+
+		if (fd == -ENOENT || (history->number && (__u64)next > history->number + 1)) {
+			complain("warning: part of %s was rotated away before it could be read",
+			         history->path);
+			history->progress.gap = true;
+		}
+		history->number = next;
+		if (fd != -ENOENT)
+			return fd;
+	}
+}
+
+/* Returns 0 if there is no next file. */
+static int open_next(struct history *history)
+{
+	bool first = !history->begun;
+	int fd = first ? survey(history) : 0;
+
+	history->begun = true;
+	if (fd || (history->alone && !first))
+		return fd;
+	if (history->alone && (fd = open(history->path, O_RDONLY | O_CLOEXEC)) < 0)
+		return -errno;
+	if (!history->alone && (fd = open_next_of_log(history)) < 0)
+		return fd == -ENOENT ? 0 : fd;
+	lines_open(&history->lines, fd, HISTORY_MAX_LINE);
+	history->lines.finished = !history->live;
+	history->line_number = 0;
+	return 1;
+}
+
+static bool was_rotated(const struct history *history)
+{
+	struct stat named, held;
+
+	return stat(history->path, &named) || fstat(history->lines.fd, &held) ||
+	       named.st_ino != held.st_ino;
+}
+
+static void warn(struct history *history, const char *problem)
+{
+	AUTO_FREE char *name = history->alone || history->live
+	                               ? xstrdup(history->path)
+	                               : archive_path(history->path, history->number, "");
+
+	if (++history->progress.skipped <= MAX_WARNINGS)
+		complain("warning: %s, line %llu: %s%s", name, history->line_number, problem,
+		         history->progress.skipped == MAX_WARNINGS ? "; no more warnings follow"
+		                                                   : "");
+}
+
+static bool parse(struct history *history, const char *line, size_t size)
+{
+	if (!size || (history->after && seq_of_line(line, size) <= history->after))
+		return false;
+	json_decref(history->event);
+	history->event = json_loadb(line, size, 0, NULL);
+	if (!json_is_object(history->event))
+		warn(history, "skipped, as it is torn or no event");
+	return json_is_object(history->event);
+}
+
+/* Returns 0 at the end of the open file. */
+static int next_in_file(struct history *history)
+{
+	const char *line;
+	size_t size;
+
+	for (int result; (result = lines_next(&history->lines, &line, &size));) {
+		history->line_number++;
+		if (result == -EBADMSG) {
+			warn(history, "the rest is skipped, as the file is damaged");
+			history->progress.gap = history->lines.finished = true;
+			break;
+		}
+		if (result == -EMSGSIZE)
+			warn(history, "skipped, as it is too long");
+		else if (result < 0 || parse(history, line, size))
+			return result;
+	}
+	return 0;
+}
+
+static int advance(struct history *history)
+{
+	for (;;) {
+		int result = history->lines.file ? 1 : open_next(history);
+
+		if (result <= 0 || (result = next_in_file(history)))
+			return result;
+		if (history->lines.finished) {
+			history->progress = history_progress(history);
+			lines_close(&history->lines);
+		} else if (was_rotated(history)) {
+			/* It may have gained lines just before. */
+			history->lines.finished = true;
+		} else {
+			return 0;
+		}
+	}
+}
+
+int history_next(struct history *history, json_t **event, struct error *error)
+{
+	int result = advance(history);
+
+	*event = result > 0 ? history->event : NULL;
+	if (result >= 0)
+		return result;
+	return fail(error, -result, "cannot read %s: %m%s", history->path,
+	            result == -EACCES ? "; try sudo" : "");
+}
+
+struct history_progress history_progress(const struct history *history)
+{
+	struct history_progress progress = history->progress;
+	off_t offset = history->lines.file ? gzoffset(history->lines.file) : 0;
+
+	progress.done += offset > 0 ? offset : 0;
+	if (progress.done > progress.total)
+		progress.total = progress.done;
+	return progress;
+}
+
+void history_close(struct history **history)
+{
+	if (!*history)
+		return;
+	lines_close(&(*history)->lines);
+	json_decref((*history)->event);
+	free((*history)->path);
+	free(TAKE(*history));
+}

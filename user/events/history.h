@@ -1,0 +1,43 @@
+/* Reads stored events in order, from plain and gzip files, in constant memory.
+ *
+ *	AUTO(history_close) struct history *history = history_of_log(paths()->log, 0, 0);
+ *
+ *	while ((result = history_next(history, &event, error)) > 0)
+ *		use(event);
+ *
+ * It is safe while the daemon writes, rotates and compresses. Lines that are torn, too long or not
+ * JSON objects are skipped, with a warning on standard error.
+ */
+#pragma once
+
+#include <linux/types.h>
+#include <stdbool.h>
+#include <time.h>
+
+#include "util/error.h"
+
+#define HISTORY_MAX_LINE (1 << 20)
+
+struct history;
+
+struct history_progress {
+	__u64 done, total; /* bytes on disk; zero for a pipe */
+	__u64 skipped;     /* lines */
+	bool gap;          /* a file that was wanted is damaged, or was removed before its turn */
+};
+
+/* The log with its rotated files. One that does not exist yet is empty. Files last written before
+ * `since` are passed over, though earlier events may still come. Unless `after` is zero, only
+ * events with a higher `seq` come. */
+struct history *history_of_log(const char *path, time_t since, __u64 after);
+
+/* One file or pipe alone. */
+struct history *history_of_file(const char *path);
+
+/* Returns 1 with an event that lasts until the next call, or 0 at the end. After the end of a log,
+ * another call returns what was added since. */
+int history_next(struct history *history, json_t **event, struct error *error);
+
+struct history_progress history_progress(const struct history *history);
+
+void history_close(struct history **history); /* for AUTO() */
