@@ -12,12 +12,13 @@ import pytest
 
 import leaks
 from lab.scripted import ScriptedUpstream
-from lab.system import is_sealed, sh
+from lab.system import is_sealed, sh, wait_for
 from lab.wire import Wire
 from lab.world import CHECKOUT, World, install, install_postern
 
 pytest.register_assert_rewrite("harness")
 from harness import Postern  # noqa: E402
+from workload import Workload  # noqa: E402
 
 CLIENTS = Path(__file__).with_name("clients")
 CACHE = CHECKOUT / "build/lab"
@@ -80,7 +81,8 @@ def shared_daemon(keeper):
 @pytest.fixture(autouse=True)
 def clean_lab(request, world, recorder):
     """Each test starts with empty records, and must leave nothing behind."""
-    if "postern" in request.fixturenames:
+    wanted = set(request.fixturenames)
+    if "postern" in wanted or ("workload" in wanted and "own_postern" not in wanted):
         request.getfixturevalue("shared_daemon")
     before = leaks.inventory(world.far)
     recorder.clear()
@@ -106,6 +108,26 @@ def own_postern(binary, tmp_path):
     instance.stop_commands()
     instance.wait_for_daemon_exit()
     instance.check_daemon_log()
+
+
+@pytest.fixture
+def workload(request):
+    """`workload()` is a new cgroup, for the test's `own_postern` or else its `postern`."""
+    own = "own_postern" in request.fixturenames
+    instance = request.getfixturevalue("own_postern" if own else "postern")
+    made = []
+
+    def make(path=None):
+        made.append(Workload(instance, path))
+        return made[-1]
+
+    yield make
+    for each in reversed(made):
+        each.remove()
+    paths = {str(each.path) for each in made}
+    wait_for(lambda: not any(target.get("cgroup") in paths
+                             for sandbox in instance.json("ls")["sandboxes"]
+                             for target in sandbox["targets"]), "their sandboxes to end")
 
 
 @pytest.fixture

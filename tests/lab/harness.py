@@ -35,6 +35,18 @@ def total(events):
     return sum(event["count"] for event in events)
 
 
+def policy_words(allow=(), deny=(), policy=None):
+    words = [word for entry in allow for word in ("--allow", entry)]
+    words += [word for entry in deny for word in ("--deny", entry)]
+    if isinstance(policy, (dict, str)):
+        text = json.dumps(policy) if isinstance(policy, dict) else textwrap.dedent(policy)
+        scratch = Path(tempfile.mkdtemp())
+        scratch.chmod(0o777)
+        policy = scratch / "policy.yaml"
+        policy.write_text(text)
+    return words + (["-p", policy] if policy else [])
+
+
 @dataclass
 class Result:
     status: int
@@ -175,15 +187,7 @@ class Postern:
         scratch = Path(tempfile.mkdtemp())
         scratch.chmod(0o777)
         log = scratch / "events.jsonl"
-        words = ["run", "--log", log, *options]
-        words += [word for entry in allow for word in ("--allow", entry)]
-        words += [word for entry in deny for word in ("--deny", entry)]
-        if isinstance(policy, (dict, str)):
-            text = json.dumps(policy) if isinstance(policy, dict) else textwrap.dedent(policy)
-            policy = scratch / "policy.yaml"
-            policy.write_text(text)
-        if policy:
-            words += ["-p", policy]
+        words = ["run", "--log", log, *options, *policy_words(allow, deny, policy)]
         return self._spawn(kind, [*words, "--", *command], log, **{"cwd": scratch, **popen})
 
     def cli(self, *words, input="", **popen):
@@ -204,10 +208,23 @@ class Postern:
         assert box.readline() == "ready"
         return box
 
-    def probe_in(self, cgroup):
-        """A probe that joins the cgroup with all of root's powers, unconfined by `run`."""
+    def json(self, *words, **how):
+        """What `postern WORDS... --json` prints. It must succeed."""
+        result = self.cli(*words, "--json", **how)
+        assert result.status == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def attach(self, *words, allow=(), deny=(), policy=None, options=(), **how):
+        """Runs `postern attach WORDS...`, which must succeed, and returns its JSON."""
+        return self.json("attach", *words, *options, *policy_words(allow, deny, policy), **how)
+
+    def probe_in(self, cgroup, user=None, netns=None):
+        """A probe that joins the cgroup, unconfined by `run`. With no user it has root's powers."""
         join = 'echo $$ >"$0/cgroup.procs" && exec "$@"'
-        self._started.append(box := Sandbox(["sh", "-c", join, cgroup, *PROBE]))
+        enter = ["nsenter", f"--net={netns.path}"] if netns else []
+        become = ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups",
+                  "--no-new-privs", "--bounding-set=-all"] if user else []
+        self._started.append(box := Sandbox(["sh", "-c", join, cgroup, *enter, *become, *PROBE]))
         assert box.readline() == "ready"
         return box
 

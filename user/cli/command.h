@@ -14,8 +14,9 @@ struct command {
 	int (*run)(int argc, char **argv); /* argv[0] is the command's name */
 };
 
-extern const struct command command_check, command_daemon, command_doctor, command_explain,
-	command_run;
+extern const struct command command_attach, command_check, command_detach, command_grant,
+	command_lockdown, command_ls, command_reload, command_revoke, command_status,
+	command_daemon, command_doctor, command_explain, command_run;
 
 /* Both return the exit status. The second says what was wrong and points to --help. */
 int command_help(const struct command *command);

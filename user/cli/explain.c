@@ -1,25 +1,18 @@
 /* postern explain: the verdict for one destination, and the rule behind it. */
+#include <errno.h>
 #include <string.h>
 
+#include "cli/ask.h"
 #include "cli/options.h"
+#include "cli/print.h"
 #include "policy/query.h"
 #include "util/clock.h"
 #include "util/net.h"
 #include "util/text.h"
 
 enum {
-	OPTION_JSON = OPTION_OWN,
-	OPTION_RESOLVES_TO
+	OPTION_RESOLVES_TO = OPTION_OWN
 };
-
-static void print_field(const char *label, const char *text)
-{
-	if (text) {
-		AUTO_FREE char *safe = text_printable(text);
-
-		printf("  %-8s %s\n", label, safe);
-	}
-}
 
 static void print_heading(const json_t *answer)
 {
@@ -49,9 +42,6 @@ static void print_hold(const json_t *checks)
 
 static void print_answer(const json_t *answer)
 {
-	const json_t *notes = json_object_get(answer, "notes"), *note;
-	size_t index;
-
 	print_heading(answer);
 	print_field("reason", json_text(answer, "reason"));
 	print_field("logged", json_object_get(answer, "quiet") ? "as quiet" : NULL);
@@ -60,11 +50,32 @@ static void print_answer(const json_t *answer)
 	if (json_object_get(answer, "checks"))
 		print_hold(json_object_get(answer, "checks"));
 	print_field("hint", json_text(answer, "hint"));
-	json_array_foreach(notes, index, note)
-		print_field("note", json_string_value(note));
+	print_fields("note", json_object_get(answer, "notes"));
 }
 
-static int explain(const json_t *source, struct query *query, bool json)
+static int conclude(const json_t *answer, bool json)
+{
+	(json ? print_json : print_answer)(answer);
+	return json_text(answer, "reason") ? EXIT_FAILED : EXIT_DONE;
+}
+
+static int explain_sandbox(const char *sandbox, const char *destination, const char *resolved,
+                           bool json)
+{
+	AUTO_FREE char *where = ask_encode(destination), *address = ask_encode(resolved ?: "");
+	AUTO_FREE char *route = xasprintf("/explain?destination=%s%s%s", where,
+	                                  resolved ? "&resolves_to=" : "", address);
+	AUTO_JSON json_t *answer = NULL;
+	struct error error;
+	int result = ask_sandbox("GET", sandbox, route, NULL, &answer, &error);
+
+	if (result == -ENOENT)
+		return command_misused(&command_explain, "%s, and a policy file goes after -p",
+		                       error.text);
+	return result ? ask_failed(result, &error) : conclude(answer, json);
+}
+
+static int explain_policy(const json_t *source, struct query *query, bool json)
 {
 	AUTO(policy_release) struct policy *policy = NULL;
 	struct error error;
@@ -77,40 +88,33 @@ static int explain(const json_t *source, struct query *query, bool json)
 	AUTO(ruleset_release) struct ruleset *ruleset = ruleset_compile(policy);
 	AUTO_JSON json_t *answer = query_answer(query, policy, ruleset, clock_now());
 
-	if (json) {
-		json_dumpf(answer, stdout, JSON_COMPACT | JSON_ENSURE_ASCII);
-		putchar('\n');
-	} else {
-		print_answer(answer);
-	}
-	return json_text(answer, "reason") ? EXIT_FAILED : EXIT_DONE;
+	return conclude(answer, json);
 }
 
 static int run(int argc, char **argv)
 {
 	static const struct option known[] = {
 		POLICY_OPTIONS,
-		{ "json", no_argument, NULL, OPTION_JSON },
+		JSON_OPTION,
 		{ "resolves-to", required_argument, NULL, OPTION_RESOLVES_TO },
 		{ 0 },
 	};
 	AUTO(options_release) struct options options = { &command_explain, .known = known };
 	const char *resolved = NULL;
-	bool json = false;
 	struct query query;
 	struct error error;
 
 	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
 		if (option == OPTION_EXIT)
 			return options.status;
-		if (option == OPTION_JSON)
-			json = true;
-		else
-			resolved = optarg;
+		resolved = optarg;
 	}
+
+	const char *sandbox = argc - optind == 2 && !options.source ? argv[optind++] : NULL;
+
 	if (argc - optind != 1)
 		return command_misused(&command_explain,
-		                       "give one destination, and any policy file after -p");
+		                       "give a sandbox or a policy, and one destination");
 	if (query_parse(argv[optind], &query, &error))
 		return command_misused(&command_explain, "%s", error.text);
 	if (resolved && (query.has_address || !address_parse(resolved, &query.address)))
@@ -118,22 +122,23 @@ static int run(int argc, char **argv)
 			&command_explain,
 			"--resolves-to takes an address, for a destination with a name");
 	query.has_address |= resolved != NULL;
-	return explain(options.source, &query, json);
+	if (sandbox)
+		return explain_sandbox(sandbox, argv[optind], resolved, options.json);
+	return explain_policy(options.source, &query, options.json);
 }
 
 const struct command command_explain = {
 	.name = "explain",
-	.summary = "give a policy's verdict for one destination, and the deciding rule",
-	.help = "Usage: postern explain POLICY [--resolves-to ADDRESS] [--json] DESTINATION\n\n"
-		"Says whether the policy allows a destination, and why. It sends nothing, not "
-		"even\n"
-		"a look-up, and needs no root.\n\n"
+	.summary = "give the verdict for one destination, and the deciding rule",
+	.help = "Usage: postern explain (POLICY | SANDBOX) [OPTION...] DESTINATION\n\n"
+		"Says whether a policy, or a running sandbox with its grants and its state,\n"
+		"allows a destination, and why. It sends nothing, not even a look-up. Only a\n"
+		"sandbox needs root.\n\n"
 		"DESTINATION is NAME or ADDRESS with :PORT, :PORT/udp or /icmp, or a URL. With no\n"
 		"port it is TCP 443.\n\n"
-		"  --resolves-to ADDRESS   judge the name at this address, not at some public one\n"
-		"  --json                  print one JSON object\n\n" POLICY_HELP
-		"\nExits with 0 if it is allowed, 1 if it is denied or would be but for audit "
-		"mode,\n"
-		"and 2 for a bad policy or destination.\n",
+		"  --resolves-to ADDR  judge the name at this address, not at some public "
+	        "one\n" JSON_HELP "\n" POLICY_HELP "\n"
+		"Exits with 0 if it is allowed, 1 if it is denied or would be but for audit mode,\n"
+		"and 2 for a bad policy or destination, or an unknown sandbox.\n",
 	.run = run,
 };

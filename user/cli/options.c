@@ -8,6 +8,7 @@
 #include "util/file.h"
 #include "util/paths.h"
 #include "util/text.h"
+#include "util/units.h"
 
 #define MAX_OPTIONS 32
 #define MAX_DOCUMENT (16 << 20)
@@ -71,6 +72,9 @@ static int add_policy_flag(struct options *options, int option)
 		/* A preset's name has neither a slash nor a dot. */
 		return strpbrk(optarg, "/.") ? add_path(options, "use", optarg)
 		                             : append(options, "use", json_string(optarg));
+	case OPTION_TIMEOUT:
+		options->timeout = optarg;
+		return options_check_duration(options, optarg);
 	case OPTION_AUDIT:
 		return json_object_set_new(options->source, "audit", json_true());
 	default:
@@ -111,12 +115,31 @@ int options_next(struct options *options, int argc, char **argv)
 		else if (option == '?')
 			options->status = command_misused(options->command, "there is no option %s",
 			                                  argv[optind - 1]);
+		else if (option == OPTION_AS_JSON)
+			options->json = true;
 		else if (option == 'p' || (option >= OPTION_ALLOW && option < OPTION_OWN))
 			options->status = add_policy_flag(options, option);
 		else
 			return option;
 	}
 	return OPTION_EXIT;
+}
+
+void options_put_policy(const struct options *options, json_t *request)
+{
+	json_object_set_new(request, "policy", json_incref(options->source) ?: json_object());
+	if (options->timeout)
+		json_object_set_new(request, "timeout", json_string(options->timeout));
+}
+
+int options_check_duration(const struct options *options, const char *text)
+{
+	__u64 duration;
+
+	if (duration_parse(text, &duration) && duration)
+		return 0;
+	return command_misused(options->command, "'%s' is not a duration above zero, like 10m",
+	                       text);
 }
 
 void options_release(struct options *options)

@@ -14,6 +14,8 @@ enum {
 	OPTION_DENY,
 	OPTION_USE,
 	OPTION_AUDIT,
+	OPTION_TIMEOUT,
+	OPTION_AS_JSON,
 	OPTION_OWN, /* the first number that a command may give an option of its own */
 };
 
@@ -23,28 +25,41 @@ enum {
 	{ "allow", required_argument, NULL, OPTION_ALLOW }, \
 	{ "deny", required_argument, NULL, OPTION_DENY }, \
 	{ "use", required_argument, NULL, OPTION_USE }, \
-	{ "audit", no_argument, NULL, OPTION_AUDIT }
+	{ "audit", no_argument, NULL, OPTION_AUDIT }, \
+	{ "timeout", required_argument, NULL, OPTION_TIMEOUT }
+#define JSON_OPTION { "json", no_argument, NULL, OPTION_AS_JSON }
 /* clang-format on */
 
 #define POLICY_HELP                                                                                \
-	"POLICY is any of these. All repeat. With none, nothing is allowed.\n"                     \
+	"POLICY is any of these. Files and rules repeat. With none, nothing is allowed.\n"         \
 	"  -p, --policy FILE   a policy file; - is standard input\n"                               \
 	"  --allow ENTRY       allow a name or address: example.com, '*.example.com:22',\n"        \
 	"                      10.0.5.7:5432\n"                                                    \
 	"  --deny ENTRY        deny one, whatever else allows it\n"                                \
 	"  --use PRESET        add a preset's rules\n"                                             \
-	"  --audit             block nothing, and log what would be denied\n"
+	"  --audit             block nothing, and log what would be denied\n"                      \
+	"  --timeout DURATION  lock the sandbox down after that long: 90s, 10m, 1h30m\n"
+
+#define JSON_HELP "  --json              print one JSON object\n"
 
 struct options {
 	const struct command *command;
 	const struct option *known; /* ends with zeros; --help needs no entry */
 	bool stop_at_operand;       /* for commands that end in another command */
 	json_t *source;             /* what the POLICY flags said, for policy_load(); or NULL */
-	int status;                 /* the exit status, after OPTION_EXIT */
+	const char *timeout;        /* or NULL */
+	bool json;
+	int status; /* the exit status, after OPTION_EXIT */
 };
 
-/* The next option, as from getopt_long(). It deals with --help, the POLICY flags and unknown
- * options by itself. */
+/* The next option, as from getopt_long(). It deals with --help, the POLICY flags,
+ * JSON_OPTION and unknown options by itself. */
 int options_next(struct options *options, int argc, char **argv);
+
+/* Adds the POLICY flags to a request for a new sandbox, as "policy" and "timeout". */
+void options_put_policy(const struct options *options, json_t *request);
+
+/* Complains, and returns EXIT_USAGE, unless the text is a duration above zero. */
+int options_check_duration(const struct options *options, const char *text);
 
 void options_release(struct options *options); /* for AUTO() */

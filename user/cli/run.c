@@ -150,8 +150,7 @@ static int carry_out(const struct caller *caller, char **argv)
 	int result = user ? identity_of_user(user, &other, &error) : 0;
 
 	if (!result)
-		result = session_begin(&session, json_object_get(caller->request, "policy"),
-		                       json_text(caller->request, "name"), &error);
+		result = session_begin(&session, caller->request, &error);
 	if (result)
 		return report(&error, result == -EINVAL ? EXIT_USAGE : EXIT_NOT_LAUNCHED);
 
@@ -249,7 +248,7 @@ static int run(int argc, char **argv)
 		return command_misused(&command_run, "name a command to run, after --");
 	if (ticket)
 		return run_for_caller(ticket, argv + optind);
-	json_object_set_new(request, "policy", json_incref(options.source) ?: json_object());
+	options_put_policy(&options, request);
 	return run_request(request, argv + optind);
 }
 

@@ -45,10 +45,11 @@ static int subscribe(struct session *session, struct error *error)
 	return result;
 }
 
-int session_begin(struct session *session, json_t *policy, const char *name, struct error *error)
+int session_begin(struct session *session, const json_t *wish, struct error *error)
 {
-	AUTO_JSON json_t *body =
-		json_pack("{s:b, s:O, s:s*}", "run", true, "policy", policy, "name", name);
+	AUTO_JSON json_t *body = json_pack(
+		"{s:b, s:O, s:s*, s:s*}", "run", true, "policy", json_object_get(wish, "policy"),
+		"name", json_text(wish, "name"), "timeout", json_text(wish, "timeout"));
 	struct client_request request = { "POST", "/v1/sandboxes", body, .start_daemon = true };
 	int result = client_call(&request, &session->sandbox, error);
 

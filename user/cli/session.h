@@ -14,8 +14,9 @@ struct session {
 	bool ended; /* the sandbox's last event has come */
 };
 
-/* Returns once the kernel enforces and no event can be missed. `name` may be NULL. */
-int session_begin(struct session *session, json_t *policy, const char *name, struct error *error);
+/* Returns once the kernel enforces and no event can be missed. `wish` has the API's "policy",
+ * and may have its "name" and "timeout". */
+int session_begin(struct session *session, const json_t *wish, struct error *error);
 
 /* The descriptor to poll for events, or -1. */
 int session_fd(const struct session *session);

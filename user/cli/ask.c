@@ -1,0 +1,81 @@
+#include "cli/ask.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <event2/http.h>
+
+#include "cli/client.h"
+#include "cli/command.h"
+#include "cli/print.h"
+#include "util/paths.h"
+#include "util/text.h"
+
+static bool state_holds_sandboxes(void)
+{
+	DIR *state = opendir(paths()->state);
+	bool found = false;
+
+	if (!state)
+		return false;
+	for (const struct dirent *entry; !found && (entry = readdir(state));)
+		found = text_starts_with(entry->d_name, "sandbox-") &&
+		        text_ends_with(entry->d_name, ".json");
+	closedir(state);
+	return found;
+}
+
+char *ask_encode(const char *text)
+{
+	char *encoded = evhttp_uriencode(text, -1, false);
+
+	if (!encoded)
+		abort();
+	return encoded;
+}
+
+int ask_sandbox(const char *method, const char *sandbox, const char *route, const json_t *body,
+                json_t **reply, struct error *error)
+{
+	AUTO_FREE char *encoded = ask_encode(sandbox);
+	AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s%s", encoded, route);
+	struct client_request request = { method, path, body, state_holds_sandboxes() };
+	int result = *sandbox ? client_call(&request, reply, error) : -ECONNREFUSED;
+
+	if (result == -ECONNREFUSED && (!*sandbox || !request.start_daemon))
+		return fail(error, ENOENT, "there is no sandbox '%s'", sandbox);
+	return result;
+}
+
+int ask_list(json_t **reply, struct error *error)
+{
+	struct client_request request = { "GET", "/v1/sandboxes",
+		                          .start_daemon = state_holds_sandboxes() };
+	int result = client_call(&request, reply, error);
+
+	if (result != -ECONNREFUSED || request.start_daemon)
+		return result;
+	*reply = json_pack("{s:[]}", "sandboxes");
+	return 0;
+}
+
+int ask_for_change(const char *method, const char *sandbox, const char *route, const json_t *body,
+                   bool json)
+{
+	AUTO_JSON json_t *change = NULL;
+	struct error error;
+	int result = ask_sandbox(method, sandbox, route, body, &change, &error);
+
+	if (result)
+		return ask_failed(result, &error);
+	if (json)
+		print_json(change);
+	else
+		print_change(change);
+	return EXIT_DONE;
+}
+
+int ask_failed(int result, const struct error *error)
+{
+	complain("%s", error->text);
+	return result == -EINVAL ? EXIT_USAGE : EXIT_FAILED;
+}

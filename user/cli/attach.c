@@ -1,0 +1,144 @@
+/* postern attach: guards a workload that something else runs. */
+#include <errno.h>
+#include <string.h>
+
+#include "cli/ask.h"
+#include "cli/client.h"
+#include "cli/print.h"
+#include "cli/targets.h"
+#include "policy/policy.h"
+#include "util/text.h"
+
+enum {
+	OPTION_NAME = OPTION_AFTER_TARGETS,
+	OPTION_LABEL,
+	OPTION_WATCH,
+};
+
+static const struct option known[] = {
+	TARGET_OPTIONS,
+	POLICY_OPTIONS,
+	JSON_OPTION,
+	{ "name", required_argument, NULL, OPTION_NAME },
+	{ "label", required_argument, NULL, OPTION_LABEL },
+	{ "watch", no_argument, NULL, OPTION_WATCH },
+	{ 0 },
+};
+
+static int add_label(json_t *request, const char *label, struct error *error)
+{
+	size_t length = strcspn(label, "=");
+	AUTO_FREE char *key = xstrndup(label, length);
+
+	if (!json_object_get(request, "labels"))
+		json_object_set_new(request, "labels", json_object());
+	if (!length || !label[length] ||
+	    json_object_set_new(json_object_get(request, "labels"), key,
+	                        json_string(label + length + 1)))
+		return fail(error, EINVAL, "'%s' is not a label; write KEY=VALUE, in UTF-8", label);
+	return 0;
+}
+
+static int add_option(json_t *request, int option, struct error *error)
+{
+	switch (option) {
+	case OPTION_NAME:
+		if (json_object_set_new(request, "name", json_string(optarg)))
+			return fail(error, EINVAL, "'%s' is not UTF-8 text", optarg);
+		return 0;
+	case OPTION_LABEL:
+		return add_label(request, optarg, error);
+	case OPTION_WATCH:
+		return json_object_set_new(request, "watch", json_true());
+	default:
+		return targets_add(json_object_get(request, "targets"), option, optarg, error);
+	}
+}
+
+/* Here, so that a bad policy is reported without root, and starts no daemon. */
+static int check_policy(const json_t *request, struct error *error)
+{
+	AUTO(policy_release) struct policy *policy = NULL;
+	int result = policy_load(json_object_get(request, "policy"), &policy, error);
+
+	if (!result && json_object_get(request, "watch") && !policy->file_count)
+		return fail(error, EINVAL, "--watch needs a policy file; name one with -p");
+	return result;
+}
+
+static void print_sandbox(const json_t *sandbox)
+{
+	const json_t *target;
+	size_t index;
+
+	print_line("%s: attached", json_text(sandbox, "name") ?: "");
+	print_field("id", json_text(sandbox, "id"));
+	json_array_foreach(json_object_get(sandbox, "targets"), index, target) {
+		AUTO_FREE char *text = target_format(target);
+
+		print_field("target", text);
+	}
+	print_field("mode", json_text(sandbox, "mode"));
+	print_field("coverage", json_text(sandbox, "coverage"));
+	if (json_object_get(sandbox, "time_left"))
+		print_field("timeout", time_left_format(sandbox).text);
+}
+
+static int attach(const json_t *body, bool json)
+{
+	struct client_request request = { "POST", "/v1/sandboxes", body, .start_daemon = true };
+	AUTO_JSON json_t *sandbox = NULL;
+	const json_t *warning;
+	struct error error;
+	size_t index;
+	int result = check_policy(body, &error) ?: client_call(&request, &sandbox, &error);
+
+	if (result)
+		return ask_failed(result, &error);
+	if (json)
+		print_json(sandbox);
+	else
+		print_sandbox(sandbox);
+	fflush(stdout);
+	json_array_foreach(json_object_get(sandbox, "warnings"), index, warning)
+		complain("warning: %s", json_string_value(warning) ?: "");
+	complain("this guards one life of the target; after a restart, attach again");
+	return EXIT_DONE;
+}
+
+static int run(int argc, char **argv)
+{
+	AUTO(options_release) struct options options = { &command_attach, .known = known };
+	AUTO_JSON json_t *request = json_pack("{s:[]}", "targets");
+	struct error error;
+
+	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
+		if (option == OPTION_EXIT)
+			return options.status;
+
+		int result = add_option(request, option, &error);
+
+		if (result)
+			return ask_failed(result, &error);
+	}
+	if (optind < argc)
+		return command_misused(&command_attach, "'%s' was not expected", argv[optind]);
+	if (!json_array_size(json_object_get(request, "targets")))
+		return command_misused(&command_attach, "name a target, such as --cgroup PATH");
+	options_put_policy(&options, request);
+	return attach(request, options.json);
+}
+
+const struct command command_attach = {
+	.name = "attach",
+	.summary = "guard a cgroup, a process or a unit that exists already",
+	.help = "Usage: postern attach TARGET... [POLICY] [OPTION...]\n\n"
+		"Guards a workload, and returns once the kernel enforces. Open connections that\n"
+		"the policy does not allow are cut. The sandbox ends with its last target, so\n"
+		"a workload that restarts needs a new attach.\n\n" TARGET_HELP "\n" POLICY_HELP "\n"
+		"Options:\n"
+		"  --name NAME         the sandbox's name, in commands and events\n"
+		"  --label KEY=VALUE   a label for its events; repeats\n"
+		"  --watch             reload when a policy file changes\n" JSON_HELP,
+	.run = run,
+};

@@ -1,0 +1,55 @@
+/* postern grant: allows one entry for a while. */
+#include "cli/ask.h"
+#include "cli/options.h"
+
+enum {
+	OPTION_FOR = OPTION_OWN,
+	OPTION_PRIVATE,
+};
+
+static int run(int argc, char **argv)
+{
+	static const struct option known[] = {
+		{ "for", required_argument, NULL, OPTION_FOR },
+		{ "private", no_argument, NULL, OPTION_PRIVATE },
+		JSON_OPTION,
+		{ 0 },
+	};
+	struct options options = { &command_grant, .known = known };
+	const char *duration = NULL;
+	bool private = false;
+
+	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
+		if (option == OPTION_EXIT)
+			return options.status;
+		if (option == OPTION_FOR)
+			duration = optarg;
+		else
+		private = true;
+	}
+	if (argc - optind != 2)
+		return command_misused(&command_grant, "name one sandbox and one entry");
+	if (!duration)
+		return command_misused(&command_grant, "say how long, as in --for 10m");
+	if (options_check_duration(&options, duration))
+		return EXIT_USAGE;
+
+	AUTO_JSON json_t *body = json_pack("{s:s, s:s, s:b}", "entry", argv[optind + 1], "for",
+	                                   duration, "private", private);
+
+	if (!body)
+		return command_misused(&command_grant, "'%s' is not UTF-8 text", argv[optind + 1]);
+	return ask_for_change("POST", argv[optind], "/grant", body, options.json);
+}
+
+const struct command command_grant = {
+	.name = "grant",
+	.summary = "allow a sandbox one more destination, for a while",
+	.help = "Usage: postern grant SANDBOX ENTRY --for DURATION [--private] [--json]\n\n"
+		"Allows ENTRY, which is written as in a policy, until the time is up. Then the\n"
+		"kernel stops its open connections too. Granting it again restarts the clock. A\n"
+		"grant that a deny rule overrides fails.\n\n"
+		"  --for DURATION      how long: 90s, 10m, 1h30m, or a number of seconds\n"
+		"  --private           the name may resolve to private addresses\n" JSON_HELP,
+	.run = run,
+};

@@ -1,0 +1,29 @@
+/* The daemon's answers on standard output. No text that passes through here can steer a terminal.
+ */
+#pragma once
+
+#include "util/alloc.h"
+#include "util/units.h"
+
+/* On one line. */
+void print_json(const json_t *json);
+
+PRINTF(1, 2) void print_line(const char *format, ...);
+
+/* An indented label and its text, or nothing if the text is NULL. */
+void print_field(const char *label, const char *text);
+
+/* A field for each string of an array. */
+void print_fields(const char *label, const json_t *texts);
+
+/* What a reload, a grant or a lockdown did to a sandbox. */
+void print_change(const json_t *change);
+
+/* The number under `key`, or zero. */
+json_int_t json_count(const json_t *object, const char *key);
+
+/* The object's "time_left", rounded up to a second; or "ended", or "-" if it has none. */
+struct units_text time_left_format(const json_t *object);
+
+/* A sandbox's target, in a few words. The caller frees it. */
+NOT_NULL char *target_format(const json_t *target);

@@ -1,0 +1,28 @@
+/* The TARGET flags of `attach`, and what the API calls them. */
+#pragma once
+
+#include "cli/options.h"
+
+enum {
+	OPTION_CGROUP = OPTION_OWN,
+	OPTION_PID,
+	OPTION_UNIT,
+	OPTION_AFTER_TARGETS, /* the first number that is free again */
+};
+
+/* clang-format off */
+#define TARGET_OPTIONS \
+	{ "cgroup", required_argument, NULL, OPTION_CGROUP }, \
+	{ "pid", required_argument, NULL, OPTION_PID }, \
+	{ "unit", required_argument, NULL, OPTION_UNIT }
+/* clang-format on */
+
+#define TARGET_HELP                                                                                \
+	"TARGET is any of these. All repeat, and together they make one sandbox.\n"                \
+	"  --cgroup PATH       a cgroup and all below it: its directory, or its path as\n"         \
+	"                      in /proc/PID/cgroup. It may be empty\n"                             \
+	"  --pid PID           the whole cgroup that a process is in\n"                            \
+	"  --unit UNIT         the cgroup of a systemd unit\n"
+
+/* Appends what one flag names to the API's array of targets. Bad usage is -EINVAL. */
+int targets_add(json_t *targets, int option, const char *value, struct error *error);
