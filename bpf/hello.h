@@ -153,7 +153,9 @@ INLINE enum step hello_message_byte(struct hello *hello, struct reading *reading
 		hello_skip(hello, reading);
 		return step;
 	}
-	if (!hello->named || hello->field != HELLO_EXTENSION || hello->field_read)
+	/* The rest of the record could only be a second message. */
+	if (!hello->named || hello->field != HELLO_EXTENSION || hello->field_read ||
+	    hello->record_left)
 		return STEP_INVALID;
 	hello->field = HELLO_END;
 	return step == STEP_NAME ? step : STEP_DONE;

@@ -8,6 +8,7 @@ enum http_state {
 	HTTP_IDLE,
 	HTTP_METHOD,
 	HTTP_TARGET,
+	HTTP_ASTERISK,
 	HTTP_SCHEME,
 	HTTP_URI_HOST,
 	HTTP_URI_PORT,
@@ -25,6 +26,8 @@ enum http_state {
 	HTTP_BLANK_LINE,
 	HTTP_CHUNK_SIZE,
 	HTTP_CHUNK_EXTENSION,
+	HTTP_CHUNK_QUOTED,
+	HTTP_CHUNK_ESCAPED,
 	HTTP_CHUNK_START,
 	HTTP_CHUNK_END,
 	HTTP_LINE_FEED,
@@ -45,11 +48,11 @@ enum http_token {
 	TOKEN_OTHER,
 };
 
-#define AGREEMENT "http/1.1 101 "
+#define AGREEMENT "http/1.1 101"
 #define AGREEMENT_SIZE (sizeof(AGREEMENT) - 1)
 
 #define HTTP_WORD_SIZE 32
-static const char http_words[TOKEN_OTHER][HTTP_WORD_SIZE] = {
+static const __u8 http_words[TOKEN_OTHER][HTTP_WORD_SIZE] = {
 	[TOKEN_HOST] = "host",
 	[TOKEN_CONTENT_LENGTH] = "content-length",
 	[TOKEN_TRANSFER_ENCODING] = "transfer-encoding",
@@ -76,7 +79,7 @@ struct http {
 	__u8 after_line; /* the state that follows the line feed */
 	__u8 field;
 	__u8 in_trailer;
-	__u8 pad;
+	__u8 reused; /* this is not the connection's first request */
 };
 
 #define SEEN(http, word) ((http)->seen >> (word)&1)
@@ -147,9 +150,11 @@ INLINE enum step http_end_authority(struct http *http, struct reading *reading, 
 INLINE enum step http_target_byte(struct http *http, struct reading *reading, __u8 byte)
 {
 	switch (http->state) {
+	case HTTP_ASTERISK:
+		return byte == ' ' ? http_go_to(http, HTTP_VERSION) : STEP_INVALID;
 	case HTTP_TARGET:
 		if (byte == '/' || byte == '*')
-			return http_go_to(http, HTTP_PATH);
+			return http_go_to(http, byte == '/' ? HTTP_PATH : HTTP_ASTERISK);
 		http->state = HTTP_SCHEME;
 		/* fall through */
 	case HTTP_SCHEME:
@@ -181,7 +186,7 @@ INLINE enum step http_request_line_byte(struct http *http, struct reading *readi
 	case HTTP_IDLE:
 		if (!http_is_token(byte))
 			return http_end_line(http, byte, HTTP_IDLE);
-		*http = (struct http){ .state = HTTP_METHOD };
+		*http = (struct http){ .state = HTTP_METHOD, .reused = http->seen != 0 };
 		return http_add(http, byte);
 	case HTTP_METHOD:
 		if (http_is_token(byte))
@@ -332,15 +337,33 @@ INLINE enum step http_chunk_size_byte(struct http *http, __u8 byte)
 	return http_go_to(http, byte == ';' ? HTTP_CHUNK_EXTENSION : HTTP_CHUNK_START);
 }
 
+/* Servers disagree on whether a line can end inside quotes. */
+INLINE enum step http_chunk_extension_byte(struct http *http, __u8 byte)
+{
+	bool quoted = http->state == HTTP_CHUNK_QUOTED;
+
+	if (!http_is_text(byte))
+		return byte == '\r' && http->state == HTTP_CHUNK_EXTENSION
+		               ? http_go_to(http, HTTP_CHUNK_START)
+		               : STEP_INVALID;
+	if (http->state == HTTP_CHUNK_ESCAPED)
+		http->state = HTTP_CHUNK_QUOTED;
+	else if (byte == '"')
+		http->state = quoted ? HTTP_CHUNK_EXTENSION : HTTP_CHUNK_QUOTED;
+	else if (byte == '\\' && quoted)
+		http->state = HTTP_CHUNK_ESCAPED;
+	return STEP_MORE;
+}
+
 INLINE enum step http_chunk_byte(struct http *http, struct reading *reading, __u8 byte)
 {
 	switch (http->state) {
 	case HTTP_CHUNK_SIZE:
 		return http_chunk_size_byte(http, byte);
 	case HTTP_CHUNK_EXTENSION:
-		if (byte == '\r')
-			return http_go_to(http, HTTP_CHUNK_START);
-		return http_is_text(byte) ? STEP_MORE : STEP_INVALID;
+	case HTTP_CHUNK_QUOTED:
+	case HTTP_CHUNK_ESCAPED:
+		return http_chunk_extension_byte(http, byte);
 	case HTTP_CHUNK_START:
 		reading->skip = http->number;
 		http->in_trailer = !http->number;

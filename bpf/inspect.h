@@ -35,6 +35,12 @@ INLINE void scan_skip(struct inspection *inspection)
 	inspection->window_at = run < WINDOW_SIZE ? inspection->window_at + run : WINDOW_SIZE;
 }
 
+/* Of the bytes that can open a WebSocket frame, those that cannot open a request. */
+INLINE bool opens_frame(__u8 byte)
+{
+	return byte == 0x01 || byte == 0x02 || byte > 0x80;
+}
+
 INLINE enum step scan_byte(struct inspection *inspection)
 {
 	__u8 byte = inspection->window[inspection->window_at++ % WINDOW_SIZE];
@@ -45,9 +51,12 @@ INLINE enum step scan_byte(struct inspection *inspection)
 	if (inspection->check == CHECK_TLS)
 		return hello_step(&inspection->hello, &inspection->reading, byte);
 
-	/* Another request means that the upgrade did not happen. */
-	if (inspection->http.state == HTTP_IDLE)
-		inspection->awaiting = false;
+	if (inspection->http.state == HTTP_IDLE) {
+		if (inspection->agreed == AGREEMENT_SIZE && opens_frame(byte))
+			return STEP_DONE;
+		/* Another request means that the upgrade did not happen. */
+		inspection->awaiting = inspection->agreed = 0;
+	}
 	return http_step(&inspection->http, &inspection->reading, byte);
 }
 
@@ -95,18 +104,26 @@ static long scan_on(__u32 turn, void *context)
 	return inspection->finding == FINDING_CLEAN ? REPEAT_AGAIN : REPEAT_STOP;
 }
 
+/* Responses are not followed, so after the first request, what looks like an agreement may be part
+ * of an earlier body. Then scan_byte() waits for a frame, which would end an HTTP connection. */
 INLINE bool inspection_is_done(const struct inspection *inspection)
 {
 	if (inspection->check == CHECK_TLS)
 		return inspection->hello.field == HELLO_END;
-	return inspection->agreed == AGREEMENT_SIZE;
+	return inspection->agreed == AGREEMENT_SIZE && !inspection->http.reused;
+}
+
+/* The sequence number of the payload's first byte. */
+INLINE __u32 segment_first(const struct segment *segment)
+{
+	return segment->sequence + !!(segment->flags & TCP_SYN);
 }
 
 /* Inspects a segment from the sandbox. Only FINDING_CLEAN and FINDING_DONE let it leave. */
 INLINE enum finding inspect(struct inspection *inspection, const struct source *source,
                             const struct segment *segment, const __u64 key[2])
 {
-	__u32 first = segment->sequence + !!(segment->flags & TCP_SYN);
+	__u32 first = segment_first(segment);
 
 	if (!inspection->started && segment->flags & TCP_SYN) {
 		inspection->started = true;
@@ -144,7 +161,13 @@ INLINE enum finding inspect(struct inspection *inspection, const struct source *
 INLINE void inspect_reply(struct inspection *inspection, const struct source *source,
                           const struct segment *segment)
 {
-	__u32 known = inspection->reply + inspection->agreed - segment->sequence;
+	__u32 first = segment_first(segment);
+
+	/* A request that was sent with the SYN acknowledged nothing. */
+	if (segment->flags & TCP_SYN && !inspection->http.reused)
+		inspection->reply = first;
+
+	__u32 known = inspection->reply + inspection->agreed - first;
 
 	if (!inspection->awaiting || known >= segment->size)
 		return;
