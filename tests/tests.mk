@@ -17,6 +17,42 @@ $(BUILD)/tests/%: $(BUILD)/asan/tests/%.o $(BUILD)/asan/postern.a
 test-unit: $(UNIT_TESTS)
 	@set -e; for test in $^; do $$test; done
 
+# Each tests/fuzz/NAME.c is a libFuzzer target, which starts from tests/fuzz/seeds/NAME/.
+FUZZ_NAMES := $(basename $(notdir $(wildcard tests/fuzz/*.c)))
+FUZZERS := $(FUZZ_NAMES:%=$(BUILD)/fuzz/%)
+FUZZED := $(wildcard user/policy/*.c user/util/*.c) tests/support/conversation.c \
+	$(addprefix user/dns/,answer.c name.c query.c reply.c)
+FUZZ_RUNS := 50000
+FUZZ_SECONDS ?= 300
+
+$(BUILD)/fuzz/%.o: %.c
+	@mkdir -p $(@D)
+	$(CLANG) $(HOST_FLAGS) -Itests $(SANITIZERS) -fsanitize=fuzzer-no-link -MMD -MP -c $< -o $@
+
+$(BUILD)/fuzz/postern.a: $(FUZZED:%.c=$(BUILD)/fuzz/%.o)
+	rm -f $@
+	$(AR) rcs $@ $^
+
+$(FUZZERS): $(BUILD)/fuzz/%: $(BUILD)/fuzz/tests/fuzz/%.o $(BUILD)/fuzz/postern.a
+	$(CLANG) $(SANITIZERS) -fsanitize=fuzzer -Wl,--wrap=document_use $^ $(LIBS) -o $@
+
+# $(call fuzz,CORPUS,OPTIONS) runs the target $<, and shows its log only if it fails.
+fuzz = mkdir -p $1 && \
+	if $< $2 -max_len=4096 -timeout=60 -artifact_prefix=$<- $1 tests/fuzz/seeds/$* 2>$1.log; \
+	then echo "fuzz $*: $$(grep ^Done $1.log)"; else tail -n 80 $1.log; false; fi
+
+.PHONY: fuzz test-fuzz $(FUZZ_NAMES:%=fuzz-%) $(FUZZ_NAMES:%=test-fuzz-%)
+fuzz: $(FUZZ_NAMES:%=fuzz-%)
+test-fuzz: $(FUZZ_NAMES:%=test-fuzz-%)
+
+$(FUZZ_NAMES:%=fuzz-%): fuzz-%: $(BUILD)/fuzz/%
+	@$(call fuzz,$<.corpus,-max_total_time=$(FUZZ_SECONDS))
+
+# The same inputs each time: compared values would bring in addresses, and reloading the clock.
+$(FUZZ_NAMES:%=test-fuzz-%): test-fuzz-%: $(BUILD)/fuzz/%
+	@rm -rf $<.quick
+	@$(call fuzz,$<.quick,-seed=1 -runs=$(FUZZ_RUNS) -use_cmp=0 -reload=0)
+
 LAB := tools/lab/enter
 PYTHON := /usr/bin/python3
 JOBS ?= $(shell nproc)
@@ -35,8 +71,9 @@ demo:
 	@POSTERN=$(BUILD)/postern $(LAB) $(PYTHON) -m lab.demo
 
 test: setup
-	@$(MAKE) $(SUBMAKE_FLAGS) --silent all lint $(UNIT_TESTS) $(KERNEL_TESTS) $(BUILD)/asan/postern
-	@$(MAKE) --no-print-directory -j1 test-unit test-kernel test-lab
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent all lint $(UNIT_TESTS) $(KERNEL_TESTS) $(BUILD)/asan/postern \
+		$(FUZZERS)
+	@$(MAKE) --no-print-directory -j1 test-unit test-fuzz test-kernel test-lab
 
 test-kernel: $(KERNEL_TESTS)
 	@set -e; for test in $^; do $(LAB) $$test; done
