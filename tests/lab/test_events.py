@@ -26,6 +26,7 @@ def test_a_denial_has_every_field(postern):
     age = datetime.now(timezone.utc) - datetime.fromisoformat(stamp.replace("Z", "+00:00"))
     assert abs(age) < timedelta(minutes=5)
     assert re.fullmatch("[0-9a-f]{8}", event.pop("sandbox_id"))
+    assert event.pop("seq") > 0
     assert event == {
         "host": "lab", "sandbox": "job-7", "verdict": "deny", "reason": "port-not-allowed",
         "proto": "tcp", "name": "v4.test", "addr": "203.0.113.40", "port": 22, "pid": pid,
