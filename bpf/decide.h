@@ -102,7 +102,7 @@ INLINE void apply_checks(const struct decision *decision, const struct span *spa
 		return;
 	}
 	for (int check = CHECK_TLS; check < CHECK_COUNT; check++) {
-		if (question->name && question->check != check)
+		if (decision->learned.name && question->check != check)
 			continue;
 		if (!still_live(decision, span->until[check]))
 			continue;

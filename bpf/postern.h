@@ -217,17 +217,28 @@ enum outcome {
 	OUTCOME_COUNT,
 };
 
+/* What the daemon keeps beside a slot, so that the next daemon has it too. */
+struct notes {
+	__u64 counts[OUTCOME_COUNT]; /* of the events that it has logged */
+	__u64 lost_told;             /* how many losses it has logged */
+	__u64 ends_told;             /* it has dealt with what ended up to this time */
+	__u64 files_read;            /* the signature of the watched files */
+	__u32 lookups_told;
+	__u8 budget_told;
+	__u8 uncut; /* open connections have yet to be judged after a change */
+	__u8 pad[2];
+};
+
 /* A slot of the array that the daemon maps into its memory. All zeros denies everything. */
 #define MAX_SANDBOXES 16384
 struct slot {
 	__u64 word;
-	__u64 deadline;     /* or FOREVER */
-	__u64 budget;       /* in bytes, or FOREVER */
-	__u64 exhausted;    /* the largest budget that a packet has not fitted into */
-	__u32 sandbox;      /* its id */
-	__u32 lookups_told; /* the daemon's notes of how many losses it has logged */
-	__u64 lost_told;
-	__u64 reserved[2];
+	__u64 deadline;  /* or FOREVER */
+	__u64 budget;    /* in bytes, or FOREVER */
+	__u64 exhausted; /* the largest budget that a packet has not fitted into */
+	__u32 sandbox;   /* its id */
+	__u32 pad[7];
+	struct notes notes;
 
 	/* What changes with traffic has a cache line of its own. */
 	__u64 sent;
@@ -236,7 +247,7 @@ struct slot {
 	__s32 requests;               /* those that it has yet to take */
 	__u32 lookups_lost;           /* queries that could not be handed over */
 };
-ASSERT_SIZE(struct slot, 128);
+ASSERT_SIZE(struct slot, 192);
 
 /* Ties an attached cgroup to its sandbox. */
 struct owner {

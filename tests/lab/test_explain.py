@@ -47,7 +47,7 @@ def answer(*arguments, policy=None):
     ("203.0.113.1/icmp", dict(verdict="allow", proto="icmp", port=None)),
     ("[::ffff:203.0.113.9]:1", dict(reason="deny-rule", addr="203.0.113.9")),
     ("[2002:a00:507::1]:6432", dict(verdict="allow", addr="10.0.5.7")),
-    ("2001:db8::1", dict(reason="address-not-allowed", hint="allow [2001:db8::1]:443")),
+    ("2001:db8:1::99", dict(reason="address-not-allowed", hint="allow [2001:db8:1::99]:443")),
 ])
 def test_verdicts(arguments, expected):
     said = answer(*arguments.split(), policy=POLICY)

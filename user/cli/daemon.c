@@ -9,6 +9,7 @@ enum {
 	OPTION_ON_DEMAND = OPTION_OWN,
 	OPTION_READY_FD,
 	OPTION_MIN_TTL,
+	OPTION_METRICS,
 	OPTION_LOG_SIZE,
 	OPTION_LOG_KEEP,
 };
@@ -21,6 +22,7 @@ static int run(int argc, char **argv)
 		{ "min-ttl", required_argument, NULL, OPTION_MIN_TTL },
 		{ "log-size", required_argument, NULL, OPTION_LOG_SIZE },
 		{ "log-keep", required_argument, NULL, OPTION_LOG_KEEP },
+		{ "metrics", required_argument, NULL, OPTION_METRICS },
 		{ 0 },
 	};
 	struct options options = { .command = &command_daemon, .known = known };
@@ -30,6 +32,8 @@ static int run(int argc, char **argv)
 	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
 		if (option == OPTION_EXIT)
 			return options.status;
+		if (option == OPTION_METRICS)
+			daemon.metrics = optarg;
 		if (option == OPTION_ON_DEMAND)
 			daemon.on_demand = true;
 		if (option == OPTION_READY_FD && (daemon.ready_fd = strtol(optarg, NULL, 10)) <= 0)
@@ -62,6 +66,7 @@ const struct command command_daemon = {
 		"  --log-size SIZE     rotate and compress the log at this size (32MiB)\n"
 		"  --log-keep N        keep this many rotated files (16)\n"
 		"  --min-ttl DURATION  keep a learned address usable at least this long (1h)\n"
+		"  --metrics ADDR:PORT serve Prometheus metrics on TCP too\n"
 		"  --on-demand         exit when no sandbox is left\n"
 		"  --ready-fd N        write \"ready\", or what went wrong, to that descriptor\n",
 	.run = run,

@@ -19,9 +19,19 @@ static const struct route {
 	const char *path;
 	void (*handle)(struct call *call);
 } routes[] = {
-	{ EVHTTP_REQ_POST, "/v1/sandboxes", route_create },
-	{ EVHTTP_REQ_DELETE, "/v1/sandboxes/*", route_delete },
+	{ EVHTTP_REQ_GET, "/v1/status", route_daemon },
 	{ EVHTTP_REQ_GET, "/v1/events", route_events },
+	{ EVHTTP_REQ_GET, "/v1/sandboxes", route_list },
+	{ EVHTTP_REQ_POST, "/v1/sandboxes", route_create },
+	{ EVHTTP_REQ_GET, "/v1/sandboxes/*", route_status },
+	{ EVHTTP_REQ_DELETE, "/v1/sandboxes/*", route_delete },
+	{ EVHTTP_REQ_GET, "/v1/sandboxes/*/explain", route_explain },
+	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/reload", route_reload },
+	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/grant", route_grant },
+	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/revoke", route_revoke },
+	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/lockdown", route_lockdown },
+	{ EVHTTP_REQ_DELETE, "/v1/sandboxes/*/lockdown", route_lift },
+	{ EVHTTP_REQ_GET, "/metrics", route_metrics },
 };
 
 static struct evhttp *server;
@@ -49,7 +59,8 @@ static void follow(const struct route *route, const char *name, struct call *cal
 	const struct sandbox *sandbox = name ? sandbox_find(name) : NULL;
 
 	if (name && !sandbox) {
-		call_refuse(call, HTTP_NOTFOUND, "there is no sandbox '%s'", name);
+		call_refuse(call, HTTP_NOTFOUND,
+		            "there is no sandbox '%s'; 'postern ls' lists them", name);
 		return;
 	}
 	call->sandbox = sandbox ? sandbox->subject.id : 0;

@@ -10,6 +10,7 @@
 #include "events/journal.h"
 #include "util/process.h"
 #include "util/text.h"
+#include "util/units.h"
 
 #define HTTP_FORBIDDEN 403
 #define HTTP_CONFLICT 409
@@ -64,6 +65,33 @@ bool call_flag(const struct call *call, const char *name)
 	const char *value = evhttp_find_header(&call->query, name);
 
 	return value && strcmp(value, "0") != 0 && strcmp(value, "false") != 0;
+}
+
+bool call_unpack(struct call *call, const char *format, ...)
+{
+	json_error_t problem;
+	va_list arguments;
+
+	va_start(arguments, format);
+
+	bool fits = !json_vunpack_ex(call->body, &problem, JSON_STRICT, format, arguments);
+
+	va_end(arguments);
+	if (!fits)
+		call_refuse(call, HTTP_BADREQUEST, "the request does not fit this route: %s",
+		            problem.text);
+	return fits;
+}
+
+bool call_duration(struct call *call, const json_t *value, __u64 *duration)
+{
+	AUTO_FREE char *seconds = xasprintf("%.3f", json_number_value(value));
+
+	if (duration_parse(json_string_value(value) ?: seconds, duration) && *duration)
+		return true;
+	call_refuse(call, HTTP_BADREQUEST,
+	            "a duration is like \"10m\", or a number of seconds, and above zero");
+	return false;
 }
 
 void call_reply(struct call *call, int status, json_t *body)

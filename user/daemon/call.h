@@ -21,6 +21,11 @@ void call_free(struct call *call);
 /* A parameter of the query is there, and is neither "0" nor "false". */
 bool call_flag(const struct call *call, const char *name);
 
+/* These read the body, as json_unpack() does, and a duration in it. If that fails, they end the
+ * call. */
+bool call_unpack(struct call *call, const char *format, ...);
+bool call_duration(struct call *call, const json_t *value, __u64 *duration);
+
 /* These end the call. The first takes over the body. */
 void call_reply(struct call *call, int status, json_t *body);
 void call_fail(struct call *call, int result, const struct error *error);

@@ -1,17 +1,21 @@
 #include "daemon/daemon.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "daemon/api.h"
+#include "daemon/lock.h"
+#include "daemon/metrics.h"
+#include "daemon/routes.h"
 #include "events/log.h"
+#include "sandbox/change.h"
 #include "sandbox/sandbox.h"
+#include "sandbox/status.h"
 #include "sandbox/upkeep.h"
 #include "util/clock.h"
 #include "util/file.h"
@@ -23,17 +27,15 @@
 /* Long enough for a script's next `run` to find the programs loaded. */
 #define IDLE_TIME SECOND
 
-/* A daemon that was just killed may not have let go of its lock yet. */
-#define LOCK_ATTEMPTS 200
-#define LOCK_PAUSE_US 10000
-
 struct daemon {
 	struct event_base *loop;
-	struct event *stop_signals[2], *idle_timer;
+	struct event *signals[3], *idle_timer;
 	int own_lock, start_lock;
 	bool loaded;
 	__u64 last_busy;
 };
+
+static bool on_demand;
 
 static int prepare_folders(struct error *error)
 {
@@ -49,29 +51,24 @@ static int prepare_folders(struct error *error)
 	return 0;
 }
 
+/* Without the start lock, a `run` that loses its daemon could start another first. */
 static int become_the_only_one(struct daemon *daemon, struct error *error)
 {
-	AUTO_FREE char *path = xasprintf("%s/daemon.lock", paths()->state);
-
-	daemon->own_lock = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-	if (daemon->own_lock < 0)
-		return fail(error, errno, "cannot open %s: %m; the daemon needs root", path);
-	for (int attempt = 0; attempt < LOCK_ATTEMPTS; attempt++, usleep(LOCK_PAUSE_US))
-		if (!flock(daemon->own_lock, LOCK_EX | LOCK_NB))
-			return 0;
-	return fail(error, EBUSY,
-	            "a daemon is running in %s already; stop it first, or set POSTERN_DIR for a "
-	            "second one",
-	            paths()->state);
+	if (!on_demand)
+		daemon->start_lock = lock_starting(true);
+	daemon->own_lock = lock_serving(on_demand, error);
+	return daemon->own_lock < 0 ? daemon->own_lock : 0;
 }
 
-static void on_stop_signal(int number, short what, void *loop)
+static void on_signal(int number, short what, void *loop)
 {
-	(void)number, (void)what;
-	event_base_loopbreak(loop);
+	(void)what;
+	if (number == SIGHUP)
+		change_reload_all();
+	else
+		event_base_loopbreak(loop);
 }
 
-/* A client holds the start lock from finding no daemon until it has connected to a new one. */
 static void exit_if_idle(int fd, short what, void *context)
 {
 	struct daemon *daemon = context;
@@ -81,32 +78,40 @@ static void exit_if_idle(int fd, short what, void *context)
 		daemon->last_busy = clock_now();
 	if (clock_now() - daemon->last_busy < IDLE_TIME)
 		return;
-	daemon->start_lock = open(paths()->lock, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-	if (daemon->start_lock >= 0 && flock(daemon->start_lock, LOCK_EX | LOCK_NB))
-		release_fd(&daemon->start_lock);
-	else
+	daemon->start_lock = lock_starting(false);
+	if (daemon->start_lock != -EWOULDBLOCK)
 		event_base_loopbreak(daemon->loop);
+}
+
+void route_daemon(struct call *call)
+{
+	call_reply(call, HTTP_OK,
+	           json_pack("{s:s, s:i, s:b, s:I, s:o}", "version", VERSION, "pid", getpid(),
+	                     "on_demand", on_demand, "sandboxes", (json_int_t)sandboxes()->count,
+	                     "problems", status_problems()));
 }
 
 static void prepare_process(struct daemon *daemon)
 {
-	static const int numbers[] = { SIGTERM, SIGINT };
+	static const int numbers[] = { SIGTERM, SIGINT, SIGHUP };
 	struct rlimit files;
 
 	umask(0022);
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
+	signal(SIGIO, SIG_IGN); /* from the leases on watched files */
 	if (!getrlimit(RLIMIT_NOFILE, &files))
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++) {
-		daemon->stop_signals[i] =
-			evsignal_new(daemon->loop, numbers[i], on_stop_signal, daemon->loop);
-		event_add(daemon->stop_signals[i], NULL);
+		daemon->signals[i] =
+			evsignal_new(daemon->loop, numbers[i], on_signal, daemon->loop);
+		event_add(daemon->signals[i], NULL);
 	}
 }
 
 static int start(struct daemon *daemon, const struct daemon_options *options, struct error *error)
 {
+	on_demand = options->on_demand;
 	prepare_process(daemon);
 
 	int result = prepare_folders(error) ?: become_the_only_one(daemon, error)
@@ -114,7 +119,9 @@ static int start(struct daemon *daemon, const struct daemon_options *options, st
 
 	daemon->loaded = !result;
 	result = result ?: upkeep_start(daemon->loop, options->least_life, error)
-	                 ?: api_start(daemon->loop, paths()->socket, error);
+	                 ?: options->metrics ? metrics_start(daemon->loop, options->metrics, error) : 0;
+	result = result ?: api_start(daemon->loop, paths()->socket, error);
+	release_fd(&daemon->start_lock);
 	if (!result && options->on_demand) {
 		daemon->last_busy = clock_now();
 		daemon->idle_timer = event_new(daemon->loop, -1, EV_PERSIST, exit_if_idle, daemon);
@@ -128,13 +135,14 @@ static void stop(struct daemon *daemon)
 	if (daemon->loaded) {
 		upkeep_stop();
 		api_stop();
+		metrics_stop();
 		if (!sandbox_slots_in_use())
 			kernel_unpin(paths()->pins);
 		kernel_close();
 	}
 	log_close();
-	for (size_t i = 0; i < ARRAY_SIZE(daemon->stop_signals); i++)
-		event_free(daemon->stop_signals[i]);
+	for (size_t i = 0; i < ARRAY_SIZE(daemon->signals); i++)
+		event_free(daemon->signals[i]);
 	if (daemon->idle_timer)
 		event_free(daemon->idle_timer);
 	event_base_free(daemon->loop);
@@ -150,6 +158,26 @@ static void announce(int fd, const char *news)
 	close(fd);
 }
 
+/* systemd's readiness protocol is one datagram. A leading @ stands for an abstract address. */
+static void notify_supervisor(const char *news)
+{
+	const char *path = getenv("NOTIFY_SOCKET") ?: "";
+	struct sockaddr_un supervisor = { .sun_family = AF_UNIX };
+
+	if (on_demand || !*path || strlen(path) > sizeof(supervisor.sun_path))
+		return;
+
+	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+	memcpy(supervisor.sun_path, path, strlen(path));
+	if (*path == '@')
+		supervisor.sun_path[0] = '\0';
+	if (sendto(fd, news, strlen(news), 0, (void *)&supervisor,
+	           offsetof(struct sockaddr_un, sun_path) + strlen(path)) < 0)
+		complain("cannot tell the service manager at %s that the daemon is ready: %m",
+		         path);
+}
+
 int daemon_run(const struct daemon_options *options, struct error *error)
 {
 	struct daemon daemon = { .loop = event_base_new(), .own_lock = -1, .start_lock = -1 };
@@ -161,6 +189,7 @@ int daemon_run(const struct daemon_options *options, struct error *error)
 
 	if (!result) {
 		announce(options->ready_fd, "ready");
+		notify_supervisor("READY=1");
 		event_base_dispatch(daemon.loop);
 	}
 	stop(&daemon);

@@ -3,6 +3,25 @@
 
 #include "daemon/call.h"
 
+/* sandboxes.c */
 void route_create(struct call *call);
 void route_delete(struct call *call);
+void route_list(struct call *call);
+void route_status(struct call *call);
+void route_explain(struct call *call);
+
+/* changes.c */
+void route_reload(struct call *call);
+void route_grant(struct call *call);
+void route_revoke(struct call *call);
+void route_lockdown(struct call *call);
+void route_lift(struct call *call);
+
+/* stream.c */
 void route_events(struct call *call);
+
+/* daemon.c */
+void route_daemon(struct call *call);
+
+/* metrics.c */
+void route_metrics(struct call *call);

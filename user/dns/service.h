@@ -10,7 +10,8 @@ struct dns_service;
 
 struct dns_asker {
 	__u32 sandbox;
-	struct process process; /* all zero for a look-up that Postern makes by itself */
+	struct process process; /* all zero if it is not known */
+	bool background;        /* Postern asks by itself, and logs no denial */
 };
 
 enum dns_access {

@@ -39,6 +39,7 @@ static int add_entry(const struct nlmsghdr *message, void *context)
 		.device = info->id.idiag_if,
 		.protocol = listing->protocol,
 	};
+	entry->inode = info->idiag_inode;
 	entry->state = info->idiag_state;
 	entry->cgroup = cgroup ? mnl_attr_get_u64(cgroup) : 0;
 

@@ -14,7 +14,7 @@ struct socket_id {
 
 struct socket_entry {
 	struct socket_id id;
-	__u64 cgroup;
+	__u64 cgroup, inode;
 	__u8 state;       /* as in netinet/tcp.h */
 	struct flow flow; /* zeros if the hooks have not seen the socket */
 };

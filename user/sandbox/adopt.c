@@ -2,12 +2,12 @@
 
 #include <errno.h>
 
-#include "sandbox/begin.h"
 #include "sandbox/classes.h"
 #include "sandbox/commit.h"
 #include "sandbox/end.h"
 #include "sandbox/record.h"
 #include "sandbox/store.h"
+#include "sandbox/targets.h"
 
 /* One epoch's entries in `learned`. */
 struct heirloom {
@@ -88,6 +88,7 @@ static int inherit_rules(struct estate *estate, __u32 id, struct rules **rules, 
 static int revive(struct estate *estate, struct sandbox *sandbox, struct error *error)
 {
 	__u32 epoch = WORD_EPOCH(sandbox->slot->word);
+	bool uncut = sandbox->slot->notes.uncut;
 	struct rules *rules;
 	int result = inherit_rules(estate, WORD_POLICY(sandbox->slot->word), &rules, error);
 
@@ -95,7 +96,8 @@ static int revive(struct estate *estate, struct sandbox *sandbox, struct error *
 		return result;
 	sandbox->bindings = bindings_new(sandbox_next_epoch(), rules->ruleset);
 	result = inherit_bindings(sandbox->bindings, table_get(&estate->heirlooms, &epoch, sizeof(epoch)), error)
-	                 ?: sandbox_hook(sandbox, error) ?: sandbox_commit(sandbox, rules, sandbox->source, error);
+	                 ?: targets_hook(sandbox, error) ?: sandbox_commit(sandbox, rules, sandbox->source, error);
+	sandbox->slot->notes.uncut = uncut;
 	if (!result)
 		heirloom_delete(table_remove(&estate->heirlooms, &epoch, sizeof(epoch)));
 	return result;

@@ -4,10 +4,14 @@
 #include <sys/stat.h>
 
 #include "events/journal.h"
-#include "kernel/cgroup_hooks.h"
+#include "sandbox/alarm.h"
 #include "sandbox/commit.h"
+#include "sandbox/coverage.h"
 #include "sandbox/end.h"
-#include "util/cgroup.h"
+#include "sandbox/prefetch.h"
+#include "sandbox/targets.h"
+#include "sandbox/watch.h"
+#include "util/clock.h"
 #include "util/process.h"
 
 static void on_runner_gone(int fd, short what, void *sandbox)
@@ -27,75 +31,91 @@ bool sandbox_follow_runner(struct sandbox *sandbox)
 	return !event_add(runner->gone, NULL);
 }
 
-int sandbox_hook(struct sandbox *sandbox, struct error *error)
+static int plan_run(struct sandbox *sandbox, pid_t caller, struct error *error)
 {
-	int result = 0;
-
-	for (size_t i = 0; !result && i < sandbox->cgroup_count; i++) {
-		struct cgroup_target *cgroup = &sandbox->cgroups[i];
-
-		cgroup->id = cgroup->id ?: cgroup_id(cgroup->path);
-		if (cgroup->id && cgroup->id == cgroup_id(cgroup->path))
-			result = cgroup_hooks_attach(
-				cgroup->path,
-				&(struct owner){ cgroup->id, sandbox->index, sandbox->subject.id },
-				error);
-	}
-	return result;
-}
-
-/* Below the caller's own cgroup, the command stays under the same limits and the same service. */
-static int plan_own_cgroup(struct sandbox *sandbox, pid_t caller, struct error *error)
-{
-	AUTO_FREE char *parent = NULL;
-	int result = cgroup_of_process(caller, &parent, error);
+	int result = targets_add_own_cgroup(sandbox, caller, error);
 
 	if (result)
 		return result;
-	if (cgroup_hooks_cover(parent))
-		return fail(
-			error, EEXIST,
-			"this process is in a sandbox already, and one cannot be inside another; "
-			"start it from outside");
-	APPEND(sandbox->cgroups, sandbox->cgroup_count)->path =
-		xasprintf("%s/postern-%s", parent, subject_id_text(sandbox->subject.id).text);
 	sandbox->runner = (struct runner){ .pid = caller, .started = process_start_time(caller) };
 	return sandbox_follow_runner(sandbox) ? 0
 	                                      : fail(error, ESRCH, "process %d has ended", caller);
 }
 
+static int plan_targets(struct sandbox *sandbox, const struct plan *plan, json_t *warnings,
+                        struct error *error)
+{
+	int result = plan->targets ? 0 : plan_run(sandbox, plan->caller.pid, error);
+
+	for (size_t i = 0; !result && i < json_array_size(plan->targets); i++)
+		result = targets_add(sandbox, json_array_get(plan->targets, i), error);
+	if (result)
+		return result;
+
+	AUTO_JSON json_t *gaps = coverage_gaps(sandbox);
+
+	return json_array_extend(warnings, gaps);
+}
+
 static int make_own_cgroup(const struct sandbox *sandbox, struct error *error)
 {
-	const char *path = sandbox->cgroups[0].path;
-
-	if (mkdir(path, 0755))
-		return fail(error, errno, "cannot make the cgroup %s: %m", path);
+	if (sandbox->runner.pid && mkdir(sandbox->cgroups[0].path, 0755))
+		return fail(error, errno, "cannot make the cgroup %s: %m",
+		            sandbox->cgroups[0].path);
 	return 0;
 }
 
-/* The record comes first, so that whatever follows can be undone after a crash. */
-int sandbox_begin(const struct plan *plan, struct sandbox **out, struct error *error)
+static void fill_in(struct sandbox *sandbox, const struct plan *plan)
 {
-	struct sandbox *sandbox;
-	int result = sandbox_new(plan->name, &sandbox, error);
-
-	if (result)
-		return result;
 	sandbox->subject.labels = json_incref(plan->labels);
+	sandbox->watched = plan->watch;
+	sandbox->slot->deadline = plan->timeout ? clock_now() + plan->timeout : FOREVER;
 	sandbox->bindings = bindings_new(0, plan->rules->ruleset);
 	sandbox->attach_event = event_of_notice(
 		&sandbox->subject, "attach", plan->rules->policy->audit ? "auditing" : "enforcing");
 	json_object_set_new(sandbox->attach_event, "uid", json_integer(plan->caller.uid));
+}
 
-	result = plan_own_cgroup(sandbox, plan->caller.pid, error)
-	                 ?: sandbox_commit(sandbox, plan->rules, plan->source, error)
-	                 ?: make_own_cgroup(sandbox, error) ?: sandbox_hook(sandbox, error);
+static void wake(struct sandbox *sandbox, const struct plan *plan, json_t *warnings)
+{
+	bool running = plan->targets && sandbox_is_populated(sandbox);
+
+	/* Even an empty cgroup may have made sockets that live on. */
+	sandbox_flag(sandbox, WORD_ADOPTED | (running ? WORD_SETTLING : 0), plan->targets);
+	sandbox->slot->notes.uncut = false;
+	sandbox_flag(sandbox, WORD_DORMANT, false);
+
+	journal_publish(sandbox->subject.id, json_incref(sandbox->attach_event));
+	watch_note_files(sandbox, plan->began);
+	alarm_set(sandbox);
+	if (running)
+		prefetch_start(sandbox, NULL);
+	if (plan->watch)
+		coverage_check_files(sandbox, warnings);
+}
+
+/* The record comes first, so that whatever follows can be undone after a crash. */
+int sandbox_begin(const struct plan *plan, struct sandbox **out, json_t *warnings,
+                  struct error *error)
+{
+	struct sandbox *sandbox;
+
+	if (plan->watch && !plan->rules->policy->file_count)
+		return fail(error, EINVAL,
+		            "there is no file to watch; give the policy with -p FILE");
+
+	int result = sandbox_new(plan->name, &sandbox, error);
+
+	if (result)
+		return result;
+	fill_in(sandbox, plan);
+	result = plan_targets(sandbox, plan, warnings, error) ?: sandbox_commit(sandbox, plan->rules, plan->source, error)
+	                 ?: make_own_cgroup(sandbox, error) ?: targets_hook(sandbox, error);
 	if (result) {
 		sandbox_discard(sandbox);
 		return result;
 	}
-	sandbox_flag(sandbox, WORD_DORMANT, false);
-	journal_publish(sandbox->subject.id, json_incref(sandbox->attach_event));
+	wake(sandbox, plan, warnings);
 	*out = sandbox;
 	return 0;
 }

@@ -43,6 +43,7 @@ int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source,
 		return result;
 	}
 
+	slot->notes.uncut = true;
 	slot_store_word(slot, WORD(fresh->epoch, rules->id, flags | rules_flags(rules)));
 	slot->budget = rules->policy->max_sent;
 

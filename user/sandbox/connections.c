@@ -116,14 +116,19 @@ static int survey_site(struct site *site, void *context)
 	return result;
 }
 
+static void note_cgroups(struct survey *survey)
+{
+	for (size_t i = 0; i < survey->sandbox->cgroup_count; i++)
+		cgroup_each(survey->sandbox->cgroups[i].path, note_cgroup, &survey->cgroups);
+}
+
 int connections_each(const struct sandbox *sandbox,
                      void (*visit)(const struct connection *connection, void *context),
                      void *context)
 {
 	struct survey survey = { .sandbox = sandbox, .visit = visit, .context = context };
 
-	for (size_t i = 0; i < sandbox->cgroup_count; i++)
-		cgroup_each(sandbox->cgroups[i].path, note_cgroup, &survey.cgroups);
+	note_cgroups(&survey);
 
 	int result = sites_each(sandbox, survey_site, &survey);
 
@@ -174,12 +179,45 @@ size_t connections_cut(struct sandbox *sandbox)
 	struct cut cut = { .sandbox = sandbox };
 	int result = connections_each(sandbox, cut_if_blocked, &cut);
 
+	sandbox->slot->notes.uncut = false;
 	if (result)
 		complain("cannot list the connections of %s: %s. Those that are no longer allowed "
 		         "are "
 		         "stopped, and end when they next send",
 		         sandbox->subject.name, strerror(-result));
 	return cut.count;
+}
+
+struct search {
+	struct survey survey;
+	const struct table *inodes;
+	size_t count;
+};
+
+static int count_foreign(struct site *site, void *context)
+{
+	struct search *search = context;
+	AUTO_FREE struct socket_entry *entries = NULL;
+	size_t count = 0;
+
+	sockets_list(site->diag, IPPROTO_TCP, OPEN_STATES | STATE(LISTEN) | STATE(CLOSE), &entries,
+	             &count);
+	sockets_list(site->diag, IPPROTO_UDP, STATE(ESTABLISHED) | STATE(CLOSE), &entries, &count);
+	for (size_t i = 0; i < count; i++)
+		search->count +=
+			table_get(search->inodes, &entries[i].inode, sizeof(entries[i].inode)) &&
+			!belongs(&search->survey, &entries[i]);
+	return 0;
+}
+
+size_t connections_count_foreign(const struct sandbox *sandbox, const struct table *inodes)
+{
+	struct search search = { .survey.sandbox = sandbox, .inodes = inodes };
+
+	note_cgroups(&search.survey);
+	sites_each(sandbox, count_foreign, &search);
+	table_clear(&search.survey.cgroups, NULL);
+	return search.count;
 }
 
 static int has_closing(struct site *site, void *context)

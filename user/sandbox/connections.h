@@ -20,5 +20,8 @@ int connections_each(const struct sandbox *sandbox,
  * Returns how many were cut. */
 size_t connections_cut(struct sandbox *sandbox);
 
+/* Counts the sockets among those inodes that were made outside the sandbox. */
+size_t connections_count_foreign(const struct sandbox *sandbox, const struct table *inodes);
+
 /* Some socket has been closed with data, or its end, still to be sent. */
 bool connections_are_closing(const struct sandbox *sandbox);

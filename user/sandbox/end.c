@@ -1,7 +1,6 @@
 #include "sandbox/end.h"
 
 #include "events/journal.h"
-#include "kernel/cgroup_hooks.h"
 #include "sandbox/commit.h"
 #include "sandbox/connections.h"
 #include "sandbox/ledger.h"
@@ -10,6 +9,7 @@
 #include "sandbox/sightings.h"
 #include "sandbox/sites.h"
 #include "sandbox/store.h"
+#include "sandbox/targets.h"
 #include "util/cgroup.h"
 #include "util/clock.h"
 
@@ -35,9 +35,7 @@ static void unhook(struct sandbox *sandbox)
 		return;
 	}
 	sandbox_flag(sandbox, WORD_DORMANT, true);
-	for (size_t i = 0; i < sandbox->cgroup_count; i++)
-		if (sandbox->cgroups[i].id == cgroup_id(sandbox->cgroups[i].path))
-			cgroup_hooks_detach(sandbox->cgroups[i].path);
+	targets_unhook(sandbox);
 }
 
 static void erase(struct sandbox *sandbox)

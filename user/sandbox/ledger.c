@@ -1,5 +1,6 @@
 #include "sandbox/ledger.h"
 
+#include <arpa/nameser.h>
 #include <stdarg.h>
 #include <string.h>
 
@@ -7,14 +8,16 @@
 #include "events/journal.h"
 #include "gate.h"
 #include "kernel/own_addresses.h"
+#include "policy/grant.h"
 #include "policy/words.h"
 #include "sandbox/bindings.h"
+#include "sandbox/statistics.h"
 #include "util/clock.h"
 
 #define MAX_FOLDS 512
 #define MAX_USED 4096
 #define MAX_NAMES_TRIED 16
-#define EVICTION_NOTICE_GAP (60 * SECOND)
+#define RECENT (60 * SECOND)
 
 struct fold {
 	json_t *event;
@@ -40,13 +43,31 @@ void ledger_free(struct ledger *ledger)
 	free(ledger);
 }
 
-static void count_hits(struct ledger *ledger, const char *rule, __u64 count)
+static __u64 rule_key(const struct rule *rule)
 {
-	__u64 *hits = table_get(&ledger->hits, rule, strlen(rule));
+	return hash_bytes(rule->text, strlen(rule->text)) + rule->deny + 2 * rule_is_grant(rule);
+}
+
+__u64 ledger_hits(const struct ledger *ledger, const struct rule *rule)
+{
+	const __u64 *hits = table_get(&ledger->hits, &(__u64){ rule_key(rule) }, sizeof(__u64));
+
+	return hits ? *hits : 0;
+}
+
+static void count_hits(struct ledger *ledger, const struct rule *rule, __u64 count)
+{
+	__u64 key = rule_key(rule), *hits = table_get(&ledger->hits, &key, sizeof(key));
 
 	if (!hits)
-		table_put(&ledger->hits, rule, strlen(rule), hits = xalloc(sizeof(*hits)));
+		table_put(&ledger->hits, &key, sizeof(key), hits = xalloc(sizeof(*hits)));
 	*hits += count;
+}
+
+static void count_events(struct sandbox *sandbox, const struct tally_key *key, __u64 count)
+{
+	sandbox->slot->notes.counts[key->outcome] += count;
+	statistics.verdicts[key->outcome][key->reason] += count;
 }
 
 /* The kernel gives the latest name of an address. Another of its names may be the one that allowed
@@ -113,7 +134,7 @@ static json_t *describe(struct sandbox *sandbox, const struct tally_key *key,
 
 	if (rule && (allowed ? !rule->deny : rule->deny && key->reason == REASON_DENY_RULE)) {
 		event.rule = rule->text;
-		count_hits(sandbox->ledger, rule->text, count);
+		count_hits(sandbox->ledger, rule, count);
 	}
 	if (allowed && !is_first_use(sandbox->ledger, &event))
 		return NULL;
@@ -125,7 +146,7 @@ void ledger_tally(struct sandbox *sandbox, const struct tally_key *key, const st
 {
 	json_t *event = describe(sandbox, key, tally, count);
 
-	sandbox->ledger->counts[key->outcome] += count;
+	count_events(sandbox, key, count);
 	if (event)
 		journal_publish(sandbox->subject.id, event);
 }
@@ -140,7 +161,7 @@ static bool fold_is_new(struct sandbox *sandbox, const struct tally_key *key)
 		__atomic_add_fetch(&sandbox->slot->lost[key->outcome], 1, __ATOMIC_RELAXED);
 		return false;
 	}
-	ledger->counts[key->outcome]++;
+	count_events(sandbox, key, 1);
 	if (fold)
 		fold->repeats++;
 	return !fold;
@@ -179,7 +200,7 @@ void ledger_lookup(struct sandbox *sandbox, const char *name, const struct addre
 		                 .reason = verdict->reason };
 
 	if (rule)
-		count_hits(sandbox->ledger, rule->text, 1);
+		count_hits(sandbox->ledger, rule, 1);
 	if (!fold_is_new(sandbox, &key))
 		return;
 
@@ -217,12 +238,26 @@ void ledger_notice(const struct sandbox *sandbox, const char *notice, json_t *de
 	journal_publish(sandbox->subject.id, event);
 }
 
+bool ledger_is_recent(__u64 time)
+{
+	return time && clock_now() - time < RECENT;
+}
+
+void ledger_note_answer(struct sandbox *sandbox, const __u8 *message, size_t size)
+{
+	if (!sandbox || size < NS_HFIXEDSZ || (message[3] & 0xf) != ns_r_servfail)
+		return;
+	sandbox->ledger->lookup_failed = clock_now();
+	statistics.lookups_failed++;
+}
+
 void ledger_note_eviction(struct sandbox *sandbox, size_t count)
 {
 	struct ledger *ledger = sandbox->ledger;
 
 	ledger->evicted += count;
-	if (ledger->eviction_told && clock_now() - ledger->eviction_told < EVICTION_NOTICE_GAP)
+	statistics.evicted += count;
+	if (ledger_is_recent(ledger->eviction_told))
 		return;
 	ledger->eviction_told = clock_now();
 	ledger_notice(sandbox, "table-full", NULL, "its table of learned addresses is full, %s",
@@ -234,8 +269,8 @@ static void tell_losses(struct sandbox *sandbox)
 {
 	struct slot *slot = sandbox->slot;
 	__u64 lost = READ_ONCE(slot->lost[OUTCOME_DENY]) +
-	             READ_ONCE(slot->lost[OUTCOME_WOULD_DENY]) - slot->lost_told;
-	__u32 lookups = READ_ONCE(slot->lookups_lost) - slot->lookups_told;
+	             READ_ONCE(slot->lost[OUTCOME_WOULD_DENY]) - slot->notes.lost_told;
+	__u32 lookups = READ_ONCE(slot->lookups_lost) - slot->notes.lookups_told;
 
 	if (lost)
 		ledger_notice(sandbox, "lost", json_pack("{s:I}", "count", (json_int_t)lost),
@@ -246,8 +281,10 @@ static void tell_losses(struct sandbox *sandbox)
 			json_pack("{s:I}", "lookups", (json_int_t)lookups),
 			"%u look-ups failed because they came too fast or the daemon was down",
 			lookups);
-	slot->lost_told += lost;
-	slot->lookups_told += lookups;
+	statistics.lost += lost;
+	statistics.lookups_dropped += lookups;
+	slot->notes.lost_told += lost;
+	slot->notes.lookups_told += lookups;
 }
 
 void ledger_flush(struct sandbox *sandbox)

@@ -7,10 +7,9 @@ struct ledger {
 	struct table folds; /* repeats of what the daemon itself denied */
 	size_t fold_counts[OUTCOME_COUNT];
 	struct table used; /* destinations that have had their `allow` event */
-	struct table hits; /* a __u64 for each rule's text */
-	__u64 counts[OUTCOME_COUNT];
+	struct table hits; /* a __u64 for each rule, by its effect and text */
 	__u64 evicted;
-	__u64 eviction_told; /* when */
+	__u64 eviction_told, lookup_failed; /* when, last */
 };
 
 struct ledger *ledger_new(void);
@@ -32,6 +31,14 @@ void ledger_notice(const struct sandbox *sandbox, const char *notice, json_t *de
                    const char *format, ...);
 
 void ledger_note_eviction(struct sandbox *sandbox, size_t count);
+
+/* Looks at an answer that is about to leave. The sandbox may be NULL. */
+void ledger_note_answer(struct sandbox *sandbox, const __u8 *message, size_t size);
+
+/* For the times in a ledger. */
+bool ledger_is_recent(__u64 time);
+
+__u64 ledger_hits(const struct ledger *ledger, const struct rule *rule);
 
 /* Logs the repeats and the losses since the last time. */
 void ledger_flush(struct sandbox *sandbox);

@@ -50,7 +50,7 @@ static void denied(const struct dns_asker *asker, const char *name, bool noise)
 {
 	struct sandbox *sandbox = sandbox_by_id(asker->sandbox);
 
-	if (!sandbox)
+	if (!sandbox || asker->background)
 		return;
 
 	struct explanation explanation = judge_name(sandbox, name);
@@ -108,7 +108,8 @@ static int resolved(const struct dns_asker *asker, const char *name, struct addr
 		struct address address = address_canonical(&addresses[i]);
 
 		if (stays_guarded(sandbox->rules, name, &address)) {
-			ledger_lookup(sandbox, name, &address, &guarded, &asker->process);
+			if (!asker->background)
+				ledger_lookup(sandbox, name, &address, &guarded, &asker->process);
 			if (!sandbox->rules->policy->audit)
 				continue;
 		}

@@ -19,11 +19,12 @@ int record_write(const struct sandbox *sandbox, const json_t *source, __u32 epoc
 		return fail(error, EINVAL, "the cgroup's path is not UTF-8 text; rename it");
 	}
 
-	AUTO_FREE char *text = store_encode(
-		json_pack("{s:s, s:O*, s:O, s:O, s:o, s:i, s:I}", "name", sandbox->subject.name,
-	                  "labels", sandbox->subject.labels, "source", source, "attach",
-	                  sandbox->attach_event, "cgroups", cgroups, "runner", sandbox->runner.pid,
-	                  "runner_started", (json_int_t)sandbox->runner.started));
+	AUTO_FREE char *text = store_encode(json_pack(
+		"{s:s, s:O*, s:O, s:O, s:o, s:b, s:b, s:i, s:I}", "name", sandbox->subject.name,
+		"labels", sandbox->subject.labels, "source", source, "attach",
+		sandbox->attach_event, "cgroups", cgroups, "watch", sandbox->watched, "partial",
+		sandbox->partial, "runner", sandbox->runner.pid, "runner_started",
+		(json_int_t)sandbox->runner.started));
 
 	return store_write(STORE_SANDBOX, sandbox->subject.id, epoch, text, error);
 }
@@ -50,6 +51,8 @@ int record_read(__u32 index, struct sandbox **out, struct error *error)
 	sandbox->subject.labels = json_incref(json_object_get(record, "labels"));
 	sandbox->source = json_incref(json_object_get(record, "source")) ?: json_object();
 	sandbox->attach_event = json_incref(json_object_get(record, "attach")) ?: json_object();
+	sandbox->watched = json_is_true(json_object_get(record, "watch"));
+	sandbox->partial = json_is_true(json_object_get(record, "partial"));
 	sandbox->runner.pid = number(record, "runner");
 	sandbox->runner.started = number(record, "runner_started");
 	json_array_foreach(json_object_get(record, "cgroups"), i, cgroup)

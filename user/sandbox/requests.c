@@ -5,8 +5,11 @@
 #include "kernel/netns.h"
 #include "kernel/ring.h"
 #include "kernel/sockets.h"
+#include "sandbox/ledger.h"
 #include "sandbox/lookups.h"
 #include "sandbox/sites.h"
+#include "sandbox/statistics.h"
+#include "util/clock.h"
 #include "util/net.h"
 
 static struct reader *reader;
@@ -15,6 +18,8 @@ static struct reader *reader;
 struct return_path {
 	__u64 site;
 	struct endpoint server, client;
+	__u32 sandbox;
+	__u64 asked;
 };
 
 static void send_answer(const __u8 *message, size_t size, void *context)
@@ -22,14 +27,17 @@ static void send_answer(const __u8 *message, size_t size, void *context)
 	AUTO_FREE struct return_path *path = context;
 	struct site *site = site_by_cookie(path->site);
 
+	statistics_add_latency(clock_now() - path->asked);
+	ledger_note_answer(sandbox_by_id(path->sandbox), message, size);
 	if (site && size)
 		site_inject(site, &path->server, &path->client, message, size);
 }
 
 static void answer_query(const struct site *site, const struct request *request)
 {
-	struct dns_asker asker = { request->sandbox, request->process };
-	struct return_path path = { site->cookie, request->remote, request->local };
+	struct dns_asker asker = { .sandbox = request->sandbox, .process = request->process };
+	struct return_path path = { site->cookie, request->remote, request->local, request->sandbox,
+		                    clock_now() };
 
 	dns_service_datagram(lookups_service(), &asker, request->query, request->size, send_answer,
 	                     xmemdup(&path, sizeof(path)));
@@ -96,8 +104,10 @@ static void on_accepted(const struct site *site, int fd)
 	    !address_from_socket(&peer.any, &key.client.address, &key.client.port) ||
 	    map_take(MAP_DNS_CLIENTS, &key, &client))
 		return;
-	dns_service_stream(lookups_service(), &(struct dns_asker){ client.sandbox, client.process },
-	                   take_fd(&stream));
+	dns_service_stream(
+		lookups_service(),
+		&(struct dns_asker){ .sandbox = client.sandbox, .process = client.process },
+		take_fd(&stream));
 }
 
 int requests_start(struct error *error)

@@ -6,11 +6,13 @@
 #include <unistd.h>
 
 #include "sandbox/ledger.h"
+#include "sandbox/statistics.h"
 #include "util/cgroup.h"
 
 #define MAX_NAME 200
 
 struct event_base *sandbox_loop;
+struct statistics statistics;
 
 static struct table by_id, by_name;
 
@@ -92,6 +94,8 @@ void sandbox_free(struct sandbox *sandbox)
 		close(event_get_fd(sandbox->runner.gone));
 		event_free(sandbox->runner.gone);
 	}
+	if (sandbox->alarm)
+		event_free(sandbox->alarm);
 	for (size_t i = 0; i < sandbox->cgroup_count; i++)
 		free(sandbox->cgroups[i].path);
 	free(sandbox->cgroups);
@@ -128,4 +132,15 @@ int sandbox_each_thread(const struct sandbox *sandbox, int (*visit)(pid_t thread
 	for (size_t i = 0; !result && i < sandbox->cgroup_count; i++)
 		result = cgroup_each_thread(sandbox->cgroups[i].path, visit, context);
 	return result;
+}
+
+static int is_there(pid_t thread, void *unused)
+{
+	(void)thread, (void)unused;
+	return true;
+}
+
+bool sandbox_is_populated(const struct sandbox *sandbox)
+{
+	return sandbox_each_thread(sandbox, is_there, NULL);
 }

@@ -20,6 +20,12 @@ struct runner {
 	struct event *gone;
 };
 
+/* Who asks for something through the API. */
+struct caller {
+	pid_t pid;
+	uid_t uid;
+};
+
 struct sandbox {
 	struct subject subject;
 	__u32 index; /* of its slot */
@@ -32,6 +38,11 @@ struct sandbox {
 	struct cgroup_target *cgroups;
 	size_t cgroup_count;
 	struct runner runner;
+	bool partial; /* it held a way around the hooks when that was last looked into */
+	bool watched;
+	__u64 files_seen;       /* their signature at the last poll */
+	struct change *changes; /* the first is being compiled */
+	struct event *alarm;
 	struct ending *ending; /* once it has begun to end */
 };
 
@@ -63,3 +74,5 @@ __u32 sandbox_next_epoch(void);
 /* Visits the threads of all its cgroups, like cgroup_each_thread(). */
 int sandbox_each_thread(const struct sandbox *sandbox, int (*visit)(pid_t thread, void *context),
                         void *context);
+
+bool sandbox_is_populated(const struct sandbox *sandbox);

@@ -3,14 +3,18 @@
 #include "events/journal.h"
 #include "kernel/own_addresses.h"
 #include "sandbox/adopt.h"
+#include "sandbox/alarm.h"
 #include "sandbox/begin.h"
 #include "sandbox/end.h"
 #include "sandbox/ledger.h"
 #include "sandbox/lookups.h"
+#include "sandbox/prefetch.h"
 #include "sandbox/quota.h"
 #include "sandbox/requests.h"
 #include "sandbox/sightings.h"
 #include "sandbox/sites.h"
+#include "sandbox/targets.h"
+#include "sandbox/watch.h"
 #include "util/clock.h"
 #include "util/worker.h"
 
@@ -40,12 +44,30 @@ static void tick(int fd, short what, void *unused)
 	sightings_tick();
 	table_foreach(sandboxes(), sandbox) {
 		ledger_flush(sandbox);
+		alarm_check(sandbox);
+		watch_poll(sandbox);
 		if ((ticks + sandbox->index) % TICKS_PER_CLEANING == 0)
 			quota_remove_expired(sandbox);
+		if (ticks % TICKS_PER_SURVEY == 0 && !sandbox->runner.pid &&
+		    !targets_remain(sandbox))
+			sandbox_end(sandbox, "its targets are gone", NULL);
 	}
 	if (ticks % TICKS_PER_SURVEY == 0)
 		sites_close_deserted();
 	journal_tick();
+}
+
+/* Catches up with what happened to a sandbox while no daemon ran. */
+static void resume(struct sandbox *sandbox)
+{
+	if (sandbox->runner.pid ? !sandbox_follow_runner(sandbox) : !targets_remain(sandbox)) {
+		sandbox_end(sandbox, "it ended while no daemon ran", NULL);
+		return;
+	}
+	if (sandbox->slot->word & WORD_SETTLING)
+		prefetch_start(sandbox, NULL);
+	alarm_check(sandbox);
+	alarm_set(sandbox);
 }
 
 int upkeep_start(struct event_base *loop, __u64 least_life, struct error *error)
@@ -61,9 +83,11 @@ int upkeep_start(struct event_base *loop, __u64 least_life, struct error *error)
 	if (result)
 		return result;
 	beat();
+	if (sandboxes()->count)
+		journal_publish(0, event_of_notice(NULL, "daemon-started",
+		                                   "Postern " VERSION " took over the sandboxes"));
 	table_foreach(sandboxes(), sandbox)
-		if (sandbox->runner.pid && !sandbox_follow_runner(sandbox))
-			sandbox_end(sandbox, "its run has ended", NULL);
+		resume(sandbox);
 	timer = event_new(loop, -1, EV_PERSIST, tick, NULL);
 	return event_add(timer, &(struct timeval){ .tv_usec = TICK_US });
 }

@@ -1,5 +1,6 @@
 #include "util/process.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <linux/capability.h>
 #include <string.h>
@@ -29,16 +30,63 @@ __u64 process_start_time(pid_t pid)
 	return field ? strtoull(field, NULL, 10) : 0;
 }
 
+static bool shares_user_namespace(pid_t pid)
+{
+	AUTO_FREE char *path = xasprintf("/proc/%d/ns/user", pid);
+	struct stat ours, theirs;
+
+	return stat("/proc/self/ns/user", &ours) ||
+	       (!stat(path, &theirs) && ours.st_ino == theirs.st_ino);
+}
+
 bool process_is_capable(pid_t pid, int capability)
 {
 	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, pid };
 	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3];
-	AUTO_FREE char *path = xasprintf("/proc/%d/ns/user", pid);
-	struct stat ours, theirs;
 
-	if (pid <= 0 || syscall(SYS_capget, &header, sets) ||
-	    !(sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability)))
+	return pid > 0 && !syscall(SYS_capget, &header, sets) &&
+	       sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability) &&
+	       shares_user_namespace(pid);
+}
+
+static __u64 status_field(const char *status, const char *label, int base)
+{
+	const char *line = strstr(status, label);
+
+	return line ? strtoull(line + strlen(label), NULL, base) : 0;
+}
+
+bool process_credentials(pid_t thread, struct credentials *credentials)
+{
+	AUTO_FREE char *path = xasprintf("/proc/%d/status", thread), *status = NULL;
+
+	if (file_read(path, 1 << 20, &status, NULL))
 		return false;
-	return stat("/proc/self/ns/user", &ours) ||
-	       (!stat(path, &theirs) && ours.st_ino == theirs.st_ino);
+	*credentials = (struct credentials){
+		.pid = status_field(status, "\nTgid:", 10),
+		.uid = status_field(status, "\nUid:", 10),
+		.gid = status_field(status, "\nGid:", 10),
+		.capabilities =
+			shares_user_namespace(thread) ? status_field(status, "\nCapPrm:", 16) : 0,
+	};
+	return true;
+}
+
+void process_each_file(pid_t pid, void (*visit)(const struct process_file *file, void *context),
+                       void *context)
+{
+	AUTO_FREE char *path = xasprintf("/proc/%d/fd", pid);
+	DIR *files = opendir(path);
+
+	if (!files)
+		return;
+	for (const struct dirent *entry; (entry = readdir(files));) {
+		char target[64] = "";
+
+		if (readlinkat(dirfd(files), entry->d_name, target, sizeof(target) - 1) > 0)
+			visit(&(struct process_file){ pid, strtol(entry->d_name, NULL, 10),
+			                              target },
+			      context);
+	}
+	closedir(files);
 }

@@ -13,3 +13,21 @@ __u64 process_start_time(pid_t pid);
 
 /* It has the capability in this process's user namespace, not just in one of its own. */
 bool process_is_capable(pid_t pid, int capability);
+
+struct credentials {
+	pid_t pid; /* of the process that the thread is in */
+	uid_t uid;
+	gid_t gid;
+	__u64 capabilities; /* permitted, in this process's user namespace */
+};
+
+bool process_credentials(pid_t thread, struct credentials *credentials);
+
+struct process_file {
+	pid_t pid;
+	int fd;
+	const char *target; /* of its link in /proc */
+};
+
+void process_each_file(pid_t pid, void (*visit)(const struct process_file *file, void *context),
+                       void *context);

@@ -1,0 +1,10 @@
+/* Prometheus metrics, on TCP. The API serves them too. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "util/error.h"
+
+/* Listens on ADDRESS:PORT, and serves nothing but /metrics there. */
+int metrics_start(struct event_base *loop, const char *where, struct error *error);
+void metrics_stop(void);

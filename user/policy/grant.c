@@ -1,0 +1,139 @@
+#include "policy/grant.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "address.h"
+#include "policy/ruleset.h"
+
+#define ORIGIN "grant"
+
+int grant_parse(const char *entry, bool private, __u64 until, struct rule *grant,
+                struct error *error)
+{
+	int result =
+		private && entry[0] != '{'
+			? rule_from_entry(&(struct entry){ .to = entry, .private = CHOICE_YES },
+	                                  grant, error)
+			: rule_parse(entry, false, grant, error);
+
+	if (result)
+		return result;
+	grant->origin = xstrdup(ORIGIN);
+	grant->until = until;
+	return 0;
+}
+
+static int append_copy(struct policy *policy, const struct rule *grant, struct error *error)
+{
+	struct rule copy;
+	int result = grant_parse(grant->text, false, grant->until, &copy, error);
+
+	if (!result)
+		*APPEND(policy->rules, policy->rule_count) = copy;
+	return result;
+}
+
+static bool same_destination(const struct rule *one, const struct rule *other)
+{
+	return !strcmp(one->host.text, other->host.text) &&
+	       one->range_count == other->range_count &&
+	       !memcmp(one->ranges, other->ranges, one->range_count * sizeof(*one->ranges));
+}
+
+/* Removes the grants for that destination, and those that ended before `now`. */
+static size_t remove_grants(struct policy *policy, const struct rule *like, __u64 now)
+{
+	size_t kept = 0, before = policy->rule_count;
+
+	for (size_t i = 0; i < before; i++) {
+		struct rule *rule = &policy->rules[i];
+
+		if (rule_is_grant(rule) && (rule->until < now || same_destination(rule, like)))
+			rule_clear(rule);
+		else
+			policy->rules[kept++] = *rule;
+	}
+	policy->rule_count = kept;
+	return before - kept;
+}
+
+/* A name that the pattern matches, and that no deny rule is likely to single out. */
+static char *sample_name(const char *pattern)
+{
+	char *name = xalloc(strlen(pattern) + 2), *end = name;
+
+	if (*pattern == '.')
+		*end++ = '_';
+	for (; *pattern; pattern++)
+		*end++ = *pattern == '*' ? '0' : *pattern;
+	return name;
+}
+
+static struct address last_address(const struct host *host)
+{
+	struct address last = host->address;
+
+	for (unsigned bit = host->length; bit < ADDRESS_BITS; bit++)
+		last.bytes[bit / 8] |= 0x80 >> bit % 8;
+	return last;
+}
+
+/* The deny rule that covers both ends of each of the grant's ranges, or NULL. */
+static const struct rule *overriding_rule(const struct ruleset *ruleset, const struct rule *grant,
+                                          __u64 now)
+{
+	AUTO_FREE char *name = rule_is_by_name(grant) ? sample_name(grant->host.text) : NULL;
+	struct address ends[] = { grant->host.address, last_address(&grant->host) };
+	const struct rule *rule = NULL;
+
+	if (grant->host.kind == HOST_LOCALHOST)
+		ends[0] = ends[1] = address_from_ipv4(BE32(IPV4(127, 0, 0, 1)));
+	for (size_t i = 0; i < 2 * grant->range_count; i++) {
+		const struct range *range = &grant->ranges[i / 2];
+		struct destination to = { .name = name,
+			                  .address = name ? NULL : &ends[i % 2],
+			                  .service = i % 2 ? range->last : range->first };
+		struct explanation said = ruleset_explain(ruleset, &to, now);
+
+		if (said.verdict.until || said.verdict.reason != REASON_DENY_RULE)
+			return NULL;
+		rule = said.rule;
+	}
+	return rule;
+}
+
+int grant_add(struct policy *policy, const struct rule *grant, __u64 now, struct error *error)
+{
+	remove_grants(policy, grant, now);
+
+	AUTO(ruleset_release) struct ruleset *ruleset = ruleset_compile(policy);
+	const struct rule *denial = overriding_rule(ruleset, grant, now);
+
+	if (denial)
+		return fail(error, EEXIST,
+		            "the grant would allow nothing, since 'deny %s' (%s) overrides it; "
+		            "remove that "
+		            "rule first",
+		            denial->text, denial->origin);
+	ruleset_free(TAKE(ruleset));
+	return append_copy(policy, grant, error);
+}
+
+int grant_remove(struct policy *policy, const struct rule *grant, struct error *error)
+{
+	if (remove_grants(policy, grant, 0))
+		return 0;
+	return fail(error, ESRCH, "there is no grant of %s; 'postern status' lists the grants",
+	            grant->text);
+}
+
+int grants_carry(const struct policy *from, struct policy *to, __u64 now, struct error *error)
+{
+	int result = 0;
+
+	for (size_t i = 0; !result && i < from->rule_count; i++)
+		if (rule_is_grant(&from->rules[i]) && from->rules[i].until > now)
+			result = append_copy(to, &from->rules[i], error);
+	return result;
+}

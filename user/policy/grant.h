@@ -1,0 +1,22 @@
+/* Grants: rules that end, added to a policy while it is in force. */
+#pragma once
+
+#include "policy/policy.h"
+
+static inline bool rule_is_grant(const struct rule *rule)
+{
+	return rule->until != FOREVER;
+}
+
+int grant_parse(const char *entry, bool private, __u64 until, struct rule *grant,
+                struct error *error);
+
+/* Adds a copy of the grant. It replaces any earlier one for the same destination. Fails with
+ * -EEXIST if `deny` leaves nothing of it. */
+int grant_add(struct policy *policy, const struct rule *grant, __u64 now, struct error *error);
+
+/* Fails with -ESRCH if the policy has no grant for that destination. */
+int grant_remove(struct policy *policy, const struct rule *grant, struct error *error);
+
+/* Copies the grants that have not ended. */
+int grants_carry(const struct policy *from, struct policy *to, __u64 now, struct error *error);

@@ -1,0 +1,130 @@
+#include "sandbox/coverage.h"
+
+#include <libgen.h>
+#include <linux/capability.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "sandbox/connections.h"
+#include "util/process.h"
+#include "util/text.h"
+
+#define BIT(number) (1ULL << (number))
+
+static const struct power {
+	__u64 capabilities;
+	const char *sentence;
+} powers[] = {
+	{ BIT(CAP_SYS_ADMIN) | BIT(CAP_SYS_MODULE) | BIT(CAP_BPF),
+	  "is privileged, so it can leave its cgroup or take the hooks off" },
+	{ BIT(CAP_NET_ADMIN), "has CAP_NET_ADMIN, so it can redirect or tunnel its traffic" },
+	{ BIT(CAP_NET_RAW), "has CAP_NET_RAW, and cgroup hooks do not see packet sockets" },
+};
+
+struct survey {
+	json_t *gaps;
+	bool found[ARRAY_SIZE(powers)];
+	struct table sockets; /* the inodes that its processes hold */
+};
+
+static void note_socket(const struct process_file *file, void *context)
+{
+	struct survey *survey = context;
+	__u64 inode = text_starts_with(file->target, "socket:[")
+	                      ? strtoull(file->target + strlen("socket:["), NULL, 10)
+	                      : 0;
+
+	if (inode)
+		table_put(&survey->sockets, &inode, sizeof(inode), survey);
+}
+
+static int survey_thread(pid_t thread, void *context)
+{
+	struct survey *survey = context;
+	struct credentials credentials;
+
+	if (!process_credentials(thread, &credentials) || credentials.pid != thread)
+		return 0;
+	process_each_file(thread, note_socket, survey);
+	for (size_t i = 0; i < ARRAY_SIZE(powers); i++) {
+		if (survey->found[i] || !(credentials.capabilities & powers[i].capabilities))
+			continue;
+		survey->found[i] = true;
+		json_array_append_new(survey->gaps,
+		                      json_sprintf("process %d %s", thread, powers[i].sentence));
+	}
+	return 0;
+}
+
+json_t *coverage_gaps(struct sandbox *sandbox)
+{
+	struct survey survey = { .gaps = json_array() };
+
+	/* `run` takes all of these away. */
+	if (!sandbox->runner.pid)
+		sandbox_each_thread(sandbox, survey_thread, &survey);
+
+	size_t foreign =
+		survey.sockets.count ? connections_count_foreign(sandbox, &survey.sockets) : 0;
+
+	if (foreign)
+		json_array_append_new(
+			survey.gaps,
+			json_sprintf("it holds %zu network sockets that were made outside its "
+		                     "cgroup, which the hooks do not see; restart it inside",
+		                     foreign));
+	table_clear(&survey.sockets, NULL);
+	sandbox->partial = json_array_size(survey.gaps);
+	return survey.gaps;
+}
+
+static bool can_write(const struct credentials *who, const char *path)
+{
+	struct stat info;
+
+	if (stat(path, &info))
+		return false;
+	if (!who->uid || who->uid == info.st_uid)
+		return true;
+	return !(info.st_mode & S_ISVTX) &&
+	       (info.st_mode & S_IWOTH || (info.st_mode & S_IWGRP && who->gid == info.st_gid));
+}
+
+/* Whoever can write to a directory above the file can replace it. */
+static bool can_change(const struct credentials *who, const char *path)
+{
+	AUTO_FREE char *copy = xstrdup(path);
+
+	for (char *at = copy; strlen(at) > 1; at = dirname(at))
+		if (can_write(who, at))
+			return true;
+	return false;
+}
+
+static int thread_can_change(pid_t thread, void *path)
+{
+	AUTO_FREE char *inside = xasprintf("/proc/%d/root%s", thread, (char *)path);
+	struct credentials credentials;
+	struct stat ours, theirs;
+
+	return !stat(path, &ours) && !stat(inside, &theirs) && ours.st_dev == theirs.st_dev &&
+	       ours.st_ino == theirs.st_ino && process_credentials(thread, &credentials) &&
+	       can_change(&credentials, path);
+}
+
+void coverage_check_files(const struct sandbox *sandbox, json_t *warnings)
+{
+	static const struct credentials anyone = { .uid = -1, .gid = -1 };
+	const struct policy *policy = sandbox->rules->policy;
+
+	for (size_t i = 0; i < policy->file_count; i++) {
+		AUTO_FREE char *warning = xasprintf("the sandbox could write %s, which is watched, "
+		                                    "and so change its own policy; put the "
+		                                    "file where only root outside it can write",
+		                                    policy->files[i]);
+
+		if (can_change(&anyone, policy->files[i]) ||
+		    sandbox_each_thread(sandbox, thread_can_change, policy->files[i]))
+			json_array_append_new(warnings, text_json(warning));
+	}
+}

@@ -1,0 +1,199 @@
+#include "sandbox/status.h"
+
+#include <string.h>
+
+#include "address.h"
+#include "events/log.h"
+#include "gate.h"
+#include "kernel/own_addresses.h"
+#include "policy/difference.h"
+#include "policy/words.h"
+#include "sandbox/bindings.h"
+#include "sandbox/coverage.h"
+#include "sandbox/ledger.h"
+#include "sandbox/quota.h"
+#include "sandbox/targets.h"
+#include "util/clock.h"
+#include "util/net.h"
+#include "util/text.h"
+
+/* NULL for what does not end. */
+static json_t *time_left(__u64 end)
+{
+	__u64 now = clock_now(), milliseconds = end > now ? (end - now) / MILLISECOND : 0;
+
+	return end == FOREVER ? NULL : json_real(milliseconds / 1000.0);
+}
+
+static const char *state_word(const struct sandbox *sandbox)
+{
+	struct verdict verdict;
+
+	if (sandbox->ending)
+		return "ending";
+	if (!gate_shut(sandbox->slot, sandbox->slot->word, clock_now(), &verdict))
+		return "active";
+	return verdict.reason == REASON_DEADLINE ? "timed-out" : reason_word(verdict.reason);
+}
+
+static json_t *counts_of(const struct sandbox *sandbox)
+{
+	const struct slot *slot = sandbox->slot;
+	json_t *counts = json_object();
+
+	for (enum outcome outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+		json_object_set_new(counts, outcome_word(outcome),
+		                    json_integer(slot->notes.counts[outcome]));
+	json_object_set_new(
+		counts, "lost",
+		json_integer(slot->lost[OUTCOME_DENY] + slot->lost[OUTCOME_WOULD_DENY]));
+	return counts;
+}
+
+json_t *status_summary(const struct sandbox *sandbox)
+{
+	const struct policy *policy = sandbox->rules->policy;
+	const struct slot *slot = sandbox->slot;
+	json_t *files = json_array();
+
+	for (size_t i = 0; i < policy->file_count; i++)
+		json_array_append_new(files, text_json(policy->files[i]));
+	return json_pack(
+		"{s:s, s:s, s:O*, s:O*, s:s, s:s, s:s, s:o, s:s*, s:o, s:b, s:I, s:o*, s:o*, s:o}",
+		"id", subject_id_text(sandbox->subject.id).text, "name", sandbox->subject.name,
+		"labels", sandbox->subject.labels, "started",
+		json_object_get(sandbox->attach_event, "time"), "mode",
+		policy->audit ? "audit" : "enforce", "state", state_word(sandbox), "coverage",
+		sandbox->partial ? "partial" : "full", "targets", targets_describe(sandbox),
+		"cgroup", sandbox->runner.pid ? sandbox->cgroups[0].path : NULL, "files", files,
+		"watch", sandbox->watched, "sent", (json_int_t)slot->sent, "max_sent",
+		slot->budget == FOREVER ? NULL : json_integer(slot->budget), "time_left",
+		time_left(slot->deadline), "counts", counts_of(sandbox));
+}
+
+static json_t *rules_of(const struct sandbox *sandbox)
+{
+	const struct policy *policy = sandbox->rules->policy;
+	json_t *rules = json_array();
+
+	for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count;
+	     rule++)
+		json_array_append_new(rules,
+		                      json_pack("{s:s, s:o, s:o, s:I, s:o*}", "effect",
+		                                rule_effect(rule), "rule", text_json(rule->text),
+		                                "origin", text_json(rule->origin), "hits",
+		                                (json_int_t)ledger_hits(sandbox->ledger, rule),
+		                                "time_left", time_left(rule->until)));
+	return rules;
+}
+
+static json_t *learned_of(const struct sandbox *sandbox)
+{
+	const struct binding *binding;
+	json_t *learned = json_array();
+
+	TAILQ_FOREACH(binding, &sandbox->bindings->by_age, by_age)
+		json_array_append_new(learned, json_pack("{s:o, s:s, s:o*}", "name",
+		                                         text_json(binding->name->text), "addr",
+		                                         address_format(&binding->at->address).text,
+		                                         "time_left", time_left(binding->expires)));
+	return learned;
+}
+
+json_t *status_problems(void)
+{
+	json_t *problems = json_array();
+	size_t strays = sandbox_slots_in_use() - sandboxes()->count;
+
+	if (log_fault())
+		json_array_append_new(
+			problems,
+			json_sprintf("the log cannot be written: %s; make room on its disk",
+		                     strerror(log_fault())));
+	if (strays)
+		json_array_append_new(
+			problems,
+			json_sprintf("%zu sandboxes of an earlier daemon could not be taken "
+		                     "over, and have no look-ups; see the daemon's output",
+		                     strays));
+	return problems;
+}
+
+static json_t *problems_of(const struct sandbox *sandbox)
+{
+	const struct ledger *ledger = sandbox->ledger;
+	json_t *problems = status_problems();
+
+	if (ledger_is_recent(ledger->lookup_failed))
+		json_array_append_new(
+			problems, json_string("look-ups have failed in the last minute; check that "
+		                              "the upstream resolver answers"));
+	if (ledger_is_recent(ledger->eviction_told))
+		json_array_append_new(
+			problems,
+			json_string("its table of learned addresses is full, so the least "
+		                    "recently used are evicted"));
+	return problems;
+}
+
+json_t *status_in_full(struct sandbox *sandbox)
+{
+	json_t *gaps = coverage_gaps(sandbox), *status = status_summary(sandbox);
+	AUTO_JSON json_t *more =
+		json_pack("{s:o, s:o, s:s, s:o, s:o, s:i, s:I}", "gaps", gaps, "problems",
+	                  problems_of(sandbox), "inbound",
+	                  sandbox->rules->policy->no_inbound ? "deny" : "allow", "rules",
+	                  rules_of(sandbox), "learned", learned_of(sandbox), "learned_quota",
+	                  QUOTA_BINDINGS, "evicted", (json_int_t)sandbox->ledger->evicted);
+
+	json_object_update(status, more);
+	return status;
+}
+
+/* An address is judged with the names that the sandbox has learned for it. */
+static void name_address(const struct sandbox *sandbox, const struct address *address,
+                         struct query *query)
+{
+	const struct bound_address *at = bindings_at(sandbox->bindings, address);
+	const struct binding *binding = at ? LIST_FIRST(&at->names) : NULL;
+
+	for (; binding; binding = LIST_NEXT(binding, by_address)) {
+		struct destination to = { binding->name->text, address, query->own_address,
+			                  query->service };
+		bool allows =
+			ruleset_explain(sandbox->rules->ruleset, &to, clock_now()).verdict.until;
+
+		if (binding->expires <= clock_now())
+			continue;
+		if (allows || !query->name[0])
+			snprintf(query->name, sizeof(query->name), "%s", to.name);
+		if (allows)
+			return;
+	}
+}
+
+json_t *status_explain(const struct sandbox *sandbox, struct query *query)
+{
+	struct address address = address_canonical(&query->address);
+	struct verdict shut;
+
+	query->own_address = query->has_address && own_addresses_have(&address);
+	if (!query->name[0])
+		name_address(sandbox, &address, query);
+
+	json_t *answer =
+		query_answer(query, sandbox->rules->policy, sandbox->rules->ruleset, clock_now());
+
+	if (gate_shut(sandbox->slot, sandbox->slot->word, clock_now(), &shut)) {
+		static const char *const moot[] = { "rule",   "origin", "held_by",
+			                            "checks", "hint",   "quiet" };
+
+		for (size_t i = 0; i < ARRAY_SIZE(moot); i++)
+			json_object_del(answer, moot[i]);
+		json_object_set_new(
+			answer, "verdict",
+			json_string(outcome_word(verdict_outcome(&shut, sandbox->slot->word))));
+		json_object_set_new(answer, "reason", json_string(reason_word(shut.reason)));
+	}
+	return answer;
+}

@@ -1,0 +1,67 @@
+#include "sandbox/watch.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "sandbox/change.h"
+#include "siphash.h"
+
+/* The same in every daemon. `latest` gets the time of the latest change. */
+static __u64 signature(const struct policy *policy, __u64 *latest)
+{
+	struct siphash state;
+
+	*latest = 0;
+	siphash_start(&state, kernel_settings()->name_key);
+	for (size_t i = 0; i < policy->file_count; i++) {
+		struct stat info = { 0 };
+
+		stat(policy->files[i], &info);
+
+		__u64 changed = info.st_ctim.tv_sec * SECOND + info.st_ctim.tv_nsec;
+
+		siphash_add(&state, info.st_ino);
+		siphash_add(&state, info.st_size);
+		siphash_add(&state, changed);
+		*latest = changed > *latest ? changed : *latest;
+	}
+	return siphash_finish(&state);
+}
+
+/* The first half of a file can be a valid policy that lacks its `deny`. The kernel refuses a read
+ * lease on a file that someone has open for writing. */
+static bool is_being_written(const struct policy *policy)
+{
+	for (size_t i = 0; i < policy->file_count; i++) {
+		AUTO_CLOSE int fd =
+			open(policy->files[i], O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+
+		if (fd >= 0 && fcntl(fd, F_SETLEASE, F_RDLCK) < 0 && errno == EAGAIN)
+			return true;
+	}
+	return false;
+}
+
+void watch_note_files(struct sandbox *sandbox, __u64 began)
+{
+	__u64 latest, now = sandbox->watched ? signature(sandbox->rules->policy, &latest) : 0;
+
+	sandbox->slot->notes.files_read = now && latest < began ? now : 0;
+}
+
+void watch_poll(struct sandbox *sandbox)
+{
+	if (!sandbox->watched || sandbox->changes)
+		return;
+
+	const struct policy *policy = sandbox->rules->policy;
+	__u64 latest, before = sandbox->files_seen;
+
+	sandbox->files_seen = signature(policy, &latest);
+	if (sandbox->files_seen == sandbox->slot->notes.files_read ||
+	    sandbox->files_seen != before || is_being_written(policy))
+		return;
+	sandbox->slot->notes.files_read = sandbox->files_seen;
+	change_submit(sandbox, &(struct change_order){ .kind = CHANGE_RELOAD, .only_news = true });
+}
