@@ -48,7 +48,7 @@ static int plan_targets(struct sandbox *sandbox, const struct plan *plan, json_t
 	int result = plan->targets ? 0 : plan_run(sandbox, plan->caller.pid, error);
 
 	for (size_t i = 0; !result && i < json_array_size(plan->targets); i++)
-		result = targets_add(sandbox, json_array_get(plan->targets, i), error);
+		result = targets_add_given(sandbox, json_array_get(plan->targets, i), error);
 	if (result)
 		return result;
 

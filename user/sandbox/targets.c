@@ -99,7 +99,7 @@ static void add_cgroup(struct sandbox *sandbox, const char *path)
 		(struct cgroup_target){ xstrdup(path), cgroup_id(path) };
 }
 
-int targets_add(struct sandbox *sandbox, const json_t *target, struct error *error)
+int targets_add_given(struct sandbox *sandbox, const json_t *target, struct error *error)
 {
 	AUTO_FREE char *path = NULL;
 	const char *cgroup = NULL;

@@ -4,7 +4,7 @@
 #include "sandbox/sandbox.h"
 
 /* Adds a target, as the API gives it, to a sandbox that has not begun. */
-int targets_add(struct sandbox *sandbox, const json_t *target, struct error *error);
+int targets_add_given(struct sandbox *sandbox, const json_t *target, struct error *error);
 
 /* Adds a cgroup below the caller's that is yet to be made. */
 int targets_add_own_cgroup(struct sandbox *sandbox, pid_t caller, struct error *error);
