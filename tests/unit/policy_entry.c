@@ -73,6 +73,7 @@ static const char *const refused[][2] = {
 	{ "a.test,b.test", "by itself" },
 	{ "0.0.0.0 ads.test", "no spaces" },
 	{ "-a.test", "start with '-'" },
+	{ "_https._tcp.-a.test", "start with '-'" },
 	{ "a?.test", "'?'" },
 	{ "＊.example.com", "international" },
 	{ "。example.com", "international" },

@@ -114,6 +114,11 @@ int name_parse(const char *text, char **name, struct error *error)
 			            NAME_MAX_LENGTH);
 		end = stpcpy(stpcpy(end, label), rest ? "." : "");
 	}
-	*name = xstrdup(skip_service(ascii));
+
+	const char *subject = skip_service(ascii);
+
+	if (*subject == '-')
+		return fail(error, EINVAL, "the name after the service cannot start with '-'");
+	*name = xstrdup(subject);
 	return 0;
 }
