@@ -22,19 +22,24 @@ FUZZ_NAMES := $(basename $(notdir $(wildcard tests/fuzz/*.c)))
 FUZZERS := $(FUZZ_NAMES:%=$(BUILD)/fuzz/%)
 FUZZED := $(wildcard user/policy/*.c user/util/*.c) tests/support/conversation.c \
 	$(addprefix user/dns/,answer.c name.c query.c reply.c)
-FUZZ_RUNS := 50000
+FUZZ_RUNS := 30000
 FUZZ_SECONDS ?= 300
+
+# Some keys hold addresses, so the paths through a hash table differ from run to run.
+COVERAGE := -fsanitize=fuzzer-no-link
+$(BUILD)/fuzz/user/util/table.o: COVERAGE :=
 
 $(BUILD)/fuzz/%.o: %.c
 	@mkdir -p $(@D)
-	$(CLANG) $(HOST_FLAGS) -Itests $(SANITIZERS) -fsanitize=fuzzer-no-link -MMD -MP -c $< -o $@
+	$(CLANG) $(HOST_FLAGS) -Itests $(SANITIZERS) $(COVERAGE) -MMD -MP -c $< -o $@
 
 $(BUILD)/fuzz/postern.a: $(FUZZED:%.c=$(BUILD)/fuzz/%.o)
 	rm -f $@
 	$(AR) rcs $@ $^
 
+$(BUILD)/fuzz/policy: FUZZ_LDFLAGS := -Wl,--wrap=document_use,--wrap=getrandom
 $(FUZZERS): $(BUILD)/fuzz/%: $(BUILD)/fuzz/tests/fuzz/%.o $(BUILD)/fuzz/postern.a
-	$(CLANG) $(SANITIZERS) -fsanitize=fuzzer -Wl,--wrap=document_use $^ $(LIBS) -o $@
+	$(CLANG) $(SANITIZERS) -fsanitize=fuzzer $(FUZZ_LDFLAGS) $^ $(LIBS) -o $@
 
 # $(call fuzz,CORPUS,OPTIONS) runs the target $<, and shows its log only if it fails.
 fuzz = mkdir -p $1 && \

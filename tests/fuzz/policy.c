@@ -12,6 +12,14 @@ int __wrap_document_use(const struct document *document, const char *what,
 	return loader_count_entry(document->loader, place);
 }
 
+/* And this in the place of getrandom(), so that tables have the same order in every run. */
+ssize_t __wrap_getrandom(void *buffer, size_t size, unsigned flags)
+{
+	(void)flags;
+	memset(buffer, 1, size);
+	return size;
+}
+
 /* A new daemon has only the stored form to go by. */
 static void check_stored_form(const struct policy *policy)
 {
