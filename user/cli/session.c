@@ -3,34 +3,32 @@
 #include <errno.h>
 #include <string.h>
 
+#include "events/journal.h"
 #include "util/file.h"
 #include "util/text.h"
 
 /* A daemon that keeps dying is left dead. The kernel enforces without it. */
 #define MAX_RESTARTS 20
 
-static void record(struct session *session, const char *line)
+static void record(json_t *event, void *context)
 {
-	AUTO_JSON json_t *event = json_loads(line, 0, NULL);
+	struct session *session = context;
+	const char *notice = json_text(event, "notice") ?: "";
 
-	if (!event) {
-		session->summary.incomplete = true;
+	if (strcmp(json_text(event, "sandbox_id") ?: "", json_text(session->sandbox, "id")) != 0)
 		return;
-	}
+
+	/* A daemon that has adopted the sandbox repeats this one without its `seq`. */
+	if (!strcmp(notice, "attach") && session->begun)
+		return;
+	session->begun = true;
+	session->ended |= !strcmp(notice, "detach");
 	summary_add(&session->summary, event);
-	if (!strcmp(json_text(event, "notice") ?: "", "detach"))
-		session->ended = true;
 	if (session->log >= 0 && !session->log_error) {
-		AUTO_FREE char *whole = xasprintf("%s\n", line);
+		AUTO_FREE char *line = journal_line(event);
 
-		session->log_error = -file_write_fd(session->log, whole, strlen(whole));
+		session->log_error = -file_write_fd(session->log, line, strlen(line));
 	}
-}
-
-static void record_arrived(struct session *session)
-{
-	for (char *line; (line = client_next_line(&session->events)); free(line))
-		record(session, line);
 }
 
 static int subscribe(struct session *session, struct error *error)
@@ -38,11 +36,39 @@ static int subscribe(struct session *session, struct error *error)
 	AUTO_FREE char *path =
 		xasprintf("/v1/events?sandbox=%s&all=1", json_text(session->sandbox, "id"));
 	struct client_request request = { "GET", path, .start_daemon = true };
-	int result = client_open(&request, &session->events, error);
 
-	if (!result)
-		record_arrived(session);
+	session->events = (struct feed){ .deliver = record, .context = session };
+
+	int result = client_open(&request, &session->events.stream, error);
+
+	feed_drain(&session->events);
 	return result;
+}
+
+static void catch_up(struct session *session)
+{
+	struct error error;
+
+	if (feed_catch_up(&session->events, &error))
+		complain("%s", error.text);
+}
+
+static void resume(struct session *session)
+{
+	AUTO_FREE char *query = xasprintf("sandbox=%s&all=1", json_text(session->sandbox, "id"));
+	struct error error;
+
+	if (!session->events.behind && ++session->restarts > MAX_RESTARTS) {
+		complain("the daemon keeps ending; the policy holds, but look-ups will fail");
+		return;
+	}
+
+	int result = feed_resume(&session->events, query, true, &error);
+
+	catch_up(session);
+	if (result && !session->ended)
+		complain("the daemon has ended; the policy holds, but look-ups may fail: %s",
+		         error.text);
 }
 
 int session_begin(struct session *session, const json_t *wish, struct error *error)
@@ -62,32 +88,14 @@ int session_begin(struct session *session, const json_t *wish, struct error *err
 
 int session_fd(const struct session *session)
 {
-	return session->events.unread ? session->events.fd : -1;
-}
-
-/* Returns false, with the stream closed, at its end. */
-static bool receive(struct session *session)
-{
-	if (client_receive(&session->events) > 0) {
-		record_arrived(session);
-		return true;
-	}
-	client_close(&session->events);
-	session->summary.incomplete |= !session->ended;
-	return false;
+	return feed_fd(&session->events);
 }
 
 void session_read(struct session *session)
 {
-	struct error error;
-
-	if (receive(session) || session->ended)
-		return;
-	if (++session->restarts > MAX_RESTARTS)
-		complain("the daemon keeps ending; the policy holds, but look-ups will fail");
-	else if (subscribe(session, &error))
-		complain("the daemon has ended; the policy holds, but look-ups may fail: %s",
-		         error.text);
+	feed_receive(&session->events);
+	if (session_fd(session) < 0 && !session->ended)
+		resume(session);
 }
 
 int session_end(struct session *session, struct error *error)
@@ -100,14 +108,19 @@ int session_end(struct session *session, struct error *error)
 		session->summary.incomplete = true;
 		return result;
 	}
-	while (session_fd(session) >= 0 && receive(session))
-		;
+	while (session_fd(session) >= 0)
+		feed_receive(&session->events);
+
+	/* The daemon that ended the sandbox need not be the one that streamed its events. */
+	if (!session->ended)
+		catch_up(session);
+	session->summary.incomplete = !session->ended || session->events.gap;
 	return 0;
 }
 
 void session_release(struct session *session)
 {
 	json_decref(session->sandbox);
-	client_close(&session->events);
+	feed_release(&session->events);
 	summary_release(&session->summary);
 }

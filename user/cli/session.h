@@ -1,17 +1,17 @@
 /* One sandbox of `run` at the daemon: making it, recording its events, and ending it. */
 #pragma once
 
-#include "cli/client.h"
+#include "cli/feed.h"
 #include "cli/summary.h"
 
 struct session {
 	json_t *sandbox; /* as the daemon describes it */
-	struct client_stream events;
+	struct feed events;
 	struct summary summary;
 	int log;       /* gets a copy of each event; or -1 */
 	int log_error; /* the errno of the first write that failed */
 	int restarts;
-	bool ended; /* the sandbox's last event has come */
+	bool begun, ended; /* the sandbox's first event has come, and its last */
 };
 
 /* Returns once the kernel enforces and no event can be missed. `wish` has the API's "policy",
@@ -21,7 +21,8 @@ int session_begin(struct session *session, const json_t *wish, struct error *err
 /* The descriptor to poll for events, or -1. */
 int session_fd(const struct session *session);
 
-/* Records what has arrived. If the daemon has died, starts another. */
+/* Records what has arrived. If the daemon has died, starts another, and takes from the log what
+ * came in between. */
 void session_read(struct session *session);
 
 /* Removes the sandbox and records its last events. */

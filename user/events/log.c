@@ -10,7 +10,6 @@
 #include "events/archive.h"
 #include "events/archivist.h"
 #include "events/seq.h"
-#include "util/clock.h"
 #include "util/units.h"
 
 #define MAX_WAITING (4 << 20)
@@ -75,12 +74,11 @@ int log_open(const char *path, struct error *error)
 	return 0;
 }
 
-/* The clock keeps the numbers rising past those that a killed daemon streamed but never stored. */
 __u64 log_next_seq(void)
 {
-	__u64 microseconds = clock_read(CLOCK_REALTIME) / 1000;
+	__u64 now = seq_of_now();
 
-	state.seq = microseconds > state.seq ? microseconds : state.seq + 1;
+	state.seq = now > state.seq ? now : state.seq + 1;
 	return state.seq;
 }
 

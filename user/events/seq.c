@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "util/alloc.h"
+#include "util/clock.h"
 
 #define KEY ",\"seq\":"
 #define WINDOW (256 << 10)
@@ -41,4 +42,9 @@ __u64 seq_of_last_line(const char *path)
 		seq = seq_of_line(window, length);
 	}
 	return seq;
+}
+
+__u64 seq_of_now(void)
+{
+	return clock_read(CLOCK_REALTIME) / 1000;
 }

@@ -1,0 +1,35 @@
+/* Events as `tail` prints them. Whatever they hold, they cannot steer a terminal. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "util/alloc.h"
+
+enum display_style {
+	DISPLAY_PLAIN, /* one line each, with single spaces */
+	DISPLAY_TABLE, /* aligned, in local time */
+	DISPLAY_JSON,
+};
+
+enum display_column {
+	COLUMN_SANDBOX,
+	COLUMN_VERDICT,
+	COLUMN_DESTINATION,
+	COLUMN_REASON,
+	COLUMN_PROCESS,
+	COLUMN_COUNT,
+};
+
+struct display {
+	FILE *out;
+	enum display_style style;
+	bool colour;
+	int width; /* of the terminal */
+
+	/* What a table remembers. Its columns widen as longer values come. */
+	int widths[COLUMN_COUNT];
+	int position, padding;
+	char day[48];
+};
+
+void display_event(struct display *display, const json_t *event);

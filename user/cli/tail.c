@@ -1,0 +1,244 @@
+/* postern tail: the events, stored and live. */
+#include <errno.h>
+#include <locale.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "cli/display.h"
+#include "cli/feed.h"
+#include "cli/options.h"
+#include "events/event.h"
+#include "events/moment.h"
+#include "events/redact.h"
+#include "events/seq.h"
+#include "policy/words.h"
+#include "util/clock.h"
+#include "util/paths.h"
+#include "util/text.h"
+
+/* How often to look for a daemon while none runs. */
+#define PAUSE_MS 200
+#define USUAL_WIDTH 80
+
+enum {
+	OPTION_SINCE = OPTION_OWN,
+	OPTION_NO_FOLLOW,
+	OPTION_ALL,
+	OPTION_VERDICT,
+	OPTION_REASON,
+	OPTION_REDACT,
+	OPTION_JSON,
+};
+
+static const struct option known[] = {
+	{ "since", required_argument, NULL, OPTION_SINCE },
+	{ "no-follow", no_argument, NULL, OPTION_NO_FOLLOW },
+	{ "all", no_argument, NULL, OPTION_ALL },
+	{ "verdict", required_argument, NULL, OPTION_VERDICT },
+	{ "reason", required_argument, NULL, OPTION_REASON },
+	{ "redact", no_argument, NULL, OPTION_REDACT },
+	{ "json", no_argument, NULL, OPTION_JSON },
+	{ 0 },
+};
+
+struct tail {
+	const char *sandbox; /* or NULL */
+	__u64 since;
+	json_t *verdicts, *reasons; /* sets of words; an empty one takes any */
+	bool from_the_past, no_follow, all, redact;
+	struct display display;
+	struct feed feed;
+};
+
+static void tail_release(struct tail *tail)
+{
+	json_decref(tail->verdicts);
+	json_decref(tail->reasons);
+	feed_release(&tail->feed);
+}
+
+static bool has(const json_t *event, const char *key, const char *value)
+{
+	return !strcmp(json_text(event, key) ?: "", value);
+}
+
+static bool is_among(const json_t *words, const char *word)
+{
+	return !json_object_size(words) || json_object_get(words, word ?: "");
+}
+
+static bool is_wanted(const struct tail *tail, const json_t *event)
+{
+	__u64 moment;
+
+	/* A gap in the log concerns every sandbox. */
+	if (tail->sandbox && !has(event, "sandbox", tail->sandbox) &&
+	    !has(event, "sandbox_id", tail->sandbox) && !has(event, "notice", "log-gap"))
+		return false;
+	if (!tail->all && (has(event, "verdict", "quiet") || has(event, "verdict", "allow")))
+		return false;
+	if (tail->since && moment_parse(json_text(event, "time") ?: "", &moment) &&
+	    moment < tail->since)
+		return false;
+	return is_among(tail->verdicts, json_text(event, "verdict")) &&
+	       is_among(tail->reasons, json_text(event, "reason"));
+}
+
+static void show(json_t *event, void *context)
+{
+	struct tail *tail = context;
+	struct winsize window;
+
+	if (!is_wanted(tail, event))
+		return;
+	if (tail->redact)
+		redact_event(event);
+	if (tail->display.style == DISPLAY_TABLE && !ioctl(STDOUT_FILENO, TIOCGWINSZ, &window))
+		tail->display.width = window.ws_col ?: USUAL_WIDTH;
+	display_event(&tail->display, event);
+}
+
+/* Whoever may read the log but not use the socket follows the log alone. */
+static int reconnect(struct tail *tail, struct error *error)
+{
+	feed_resume(&tail->feed, tail->all ? "all=1" : "all=0", false, error);
+	return feed_catch_up(&tail->feed, error);
+}
+
+static int follow(struct tail *tail, struct error *error)
+{
+	for (;;) {
+		int result = feed_fd(&tail->feed) < 0 ? reconnect(tail, error) : 0;
+		struct pollfd watched[] = { { feed_fd(&tail->feed), POLLIN, 0 },
+			                    { STDOUT_FILENO, 0, 0 } };
+
+		if (result || fflush(stdout))
+			return result;
+		if (poll(watched, ARRAY_SIZE(watched), watched[0].fd < 0 ? PAUSE_MS : -1) < 0 &&
+		    errno != EINTR)
+			return fail(error, errno, "cannot wait for events: %m");
+		if (watched[1].revents)
+			return 0;
+		if (watched[0].revents)
+			feed_receive(&tail->feed);
+	}
+}
+
+static void choose_style(struct display *display)
+{
+	const char *no_colour = getenv("NO_COLOR");
+
+	if (display->style == DISPLAY_JSON || !isatty(STDOUT_FILENO))
+		return;
+	setlocale(LC_CTYPE, "C.UTF-8");
+	display->style = DISPLAY_TABLE;
+	display->colour = !(no_colour && *no_colour) && strcmp(getenv("TERM") ?: "", "dumb") != 0;
+}
+
+static int print_events(struct tail *tail, struct error *error)
+{
+	tail->feed = (struct feed){ show, tail, .since = tail->since / SECOND };
+	choose_style(&tail->display);
+	if (tail->no_follow)
+		return feed_catch_up(&tail->feed, error);
+	if (tail->from_the_past)
+		return follow(tail, error);
+	tail->feed.seq = seq_of_last_line(paths()->log) ?: seq_of_now();
+	if (tail->display.style == DISPLAY_TABLE)
+		complain("waiting for events; --since 1h shows earlier ones too");
+	return follow(tail, error);
+}
+
+static bool is_verdict(const char *word)
+{
+	for (int outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+		if (!strcmp(word, outcome_word(outcome)))
+			return true;
+	return !strcmp(word, "notice");
+}
+
+static bool is_reason(const char *word)
+{
+	for (int reason = 0; reason < REASON_COUNT; reason++)
+		if (!strcmp(word, reason_word(reason) ?: ""))
+			return true;
+	return false;
+}
+
+static int add_words(json_t *words, const char *kind, bool (*is_known)(const char *word))
+{
+	AUTO_FREE char *list = xstrdup(optarg);
+
+	for (char *rest = list, *word; (word = strsep(&rest, ","));) {
+		if (!*word || !is_known(word))
+			return command_misused(&command_tail, "'%s' is no %s", word, kind);
+		json_object_set_new(words, word, json_true());
+	}
+	return 0;
+}
+
+static int apply_option(struct tail *tail, int option)
+{
+	tail->from_the_past |= option == OPTION_SINCE;
+	tail->no_follow |= option == OPTION_NO_FOLLOW;
+	tail->all |= option == OPTION_ALL || option == OPTION_VERDICT;
+	tail->redact |= option == OPTION_REDACT;
+	if (option == OPTION_JSON)
+		tail->display.style = DISPLAY_JSON;
+	if (option == OPTION_VERDICT)
+		return add_words(tail->verdicts, "verdict", is_verdict);
+	if (option == OPTION_REASON)
+		return add_words(tail->reasons, "reason", is_reason);
+	if (option == OPTION_SINCE &&
+	    !moment_parse_since(optarg, clock_read(CLOCK_REALTIME), &tail->since))
+		return command_misused(
+			&command_tail,
+			"'%s' is neither a duration, like 10m, nor a time, like 2027-01-05T10:00",
+			optarg);
+	return 0;
+}
+
+static int run(int argc, char **argv)
+{
+	struct options options = { .command = &command_tail, .known = known };
+	AUTO(tail_release)
+	struct tail tail = { .verdicts = json_object(),
+		             .reasons = json_object(),
+		             .display = { .out = stdout, .width = USUAL_WIDTH } };
+	struct error error;
+
+	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
+		if (option == OPTION_EXIT)
+			return options.status;
+		if (apply_option(&tail, option))
+			return EXIT_USAGE;
+	}
+	if (argc - optind > 1)
+		return command_misused(&command_tail, "name one sandbox at most");
+	tail.sandbox = argv[optind];
+	if (!print_events(&tail, &error))
+		return EXIT_DONE;
+	complain("%s", error.text);
+	return EXIT_FAILED;
+}
+
+const struct command command_tail = {
+	.name = "tail",
+	.summary = "show denials as they happen, or earlier ones",
+	.help = "Usage: postern tail [SANDBOX] [OPTION...]\n\n"
+		"Shows denials and notices as they happen. SANDBOX is a name or an id, also of\n"
+		"one that has ended or not yet begun.\n\n"
+		"  --since TIME    begin with the stored events since then: 10m, 2027-01-05,\n"
+		"                  '2027-01-05 10:00' or 2027-01-05T09:00:00Z\n"
+		"  --no-follow     print the stored events and exit\n"
+		"  --all           add quiet denials, and the first use of each destination\n"
+		"  --verdict LIST  only these: deny, would-deny, quiet, allow, notice\n"
+		"  --reason LIST   only these: name-not-allowed, address-not-allowed,\n"
+		"                  port-not-allowed, private-address, deny-rule, name-mismatch,\n"
+		"                  protocol-not-allowed, expired, budget-spent, lockdown\n"
+		"  --redact        mask all of a name that lies left of its registrable domain\n"
+		"  --json          print JSON Lines\n",
+	.run = run,
+};

@@ -1,0 +1,97 @@
+#include "events/redact.h"
+
+#include <ctype.h>
+#include <libpsl.h>
+#include <string.h>
+
+#include "util/net.h"
+#include "util/text.h"
+
+/* What stands around a name in a hint, a rule or a message. */
+#define SEPARATORS " \t\n'\",;:/()[]"
+
+/* The operator or the daemon chooses all that is in these. */
+static bool is_exempt(const char *key)
+{
+	static const char *const keys[] = { "time", "host", "sandbox", "labels" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
+		if (!strcmp(key, keys[i]))
+			return true;
+	return false;
+}
+
+/* How many of the name's bytes lie left of its registrable domain. */
+static size_t secret_length(const char *name, size_t length)
+{
+	AUTO_FREE char *lower = xstrndup(name, length);
+	struct address address;
+
+	while (length && lower[length - 1] == '.')
+		lower[--length] = '\0';
+	for (size_t i = 0; i < length; i++)
+		lower[i] = tolower((unsigned char)lower[i]);
+	if (address_parse(lower, &address))
+		return 0;
+
+	const char *domain = psl_registrable_domain(psl_builtin(), lower + strspn(lower, "."));
+	size_t left = domain ? domain - lower : 0;
+
+	/* A rule's wildcard tells nothing. */
+	return strspn(lower, "*.") >= left ? 0 : left;
+}
+
+static void put_name(FILE *out, const char *name, size_t length)
+{
+	size_t secret = secret_length(name, length);
+
+	if (secret)
+		fputs(REDACTED ".", out);
+	fwrite(name + secret, 1, length - secret, out);
+}
+
+/* The event's own name is masked as a whole, since it may hold separators. */
+static void redact_string(json_t *string, const char *name)
+{
+	size_t name_length = strlen(name), size;
+	AUTO_FREE char *masked = NULL;
+	FILE *out = open_memstream(&masked, &size);
+
+	if (!out)
+		abort();
+	for (const char *at = json_string_value(string); *at;) {
+		size_t length = strcspn(at, SEPARATORS);
+
+		if (name_length > length && text_starts_with(at, name))
+			length = name_length;
+		put_name(out, at, length ?: 1);
+		at += length ?: 1;
+	}
+	fclose(out);
+	json_string_set_nocheck(string, masked);
+}
+
+static void redact_value(json_t *value, const char *name)
+{
+	const char *key;
+	json_t *part;
+	size_t i;
+
+	if (json_is_string(value) && strchr(json_string_value(value), '.'))
+		redact_string(value, name);
+	json_array_foreach(value, i, part)
+		redact_value(part, name);
+	json_object_foreach(value, key, part)
+		redact_value(part, name);
+}
+
+void redact_event(json_t *event)
+{
+	AUTO_FREE char *name = xstrdup(json_text(event, "name") ?: "");
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(event, key, value)
+		if (!is_exempt(key))
+			redact_value(value, name);
+}
