@@ -25,8 +25,8 @@ FUZZED := $(wildcard user/policy/*.c user/util/*.c) tests/support/conversation.c
 FUZZ_RUNS := 30000
 FUZZ_SECONDS ?= 300
 
-# Some keys hold addresses, so the paths through a hash table differ from run to run.
-COVERAGE := -fsanitize=fuzzer-no-link
+# Stack depth and the paths through a hash table depend on addresses, which differ in each run.
+COVERAGE := -fsanitize=fuzzer-no-link -fno-sanitize-coverage=stack-depth
 $(BUILD)/fuzz/user/util/table.o: COVERAGE :=
 
 $(BUILD)/fuzz/%.o: %.c
