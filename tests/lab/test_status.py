@@ -10,6 +10,7 @@ from harness import pick
 
 from lab.network import ALLOWED, CDN, DENIED
 from lab.system import sh, wait_for
+from lab.world import CHECKOUT
 
 VERBS = ["attach", "detach", "ls", "status", "reload", "grant", "revoke", "lockdown", "explain"]
 HOSTILE = 'a"b\\c\n\x1b[2J\u202e $(id) %s/../?#{x="y"} 1'
@@ -192,3 +193,17 @@ def test_metrics_count_verdicts_addresses_lookups_and_reloads(own_postern, workl
     assert value("sandbox_sent_bytes_total", sandbox=work.name) > 0
     assert value("dns_latency_seconds_count") == value("dns_latency_seconds_bucket", le="+Inf") == 2
     assert value("sandboxes") == 1
+
+
+def test_the_manual_lists_every_metric(postern):
+    manual = (CHECKOUT / "docs/api.md").read_text().split("## Metrics")[1]
+    assert {re.sub("^postern_|_(bucket|sum|count)$", "", name) for name, _, _ in metrics(postern)
+            } == set(re.findall(r"^\| `(\w+)` \|", manual, re.M))
+
+
+def test_the_manuals_requests_work(postern, workload):
+    workload("job")
+    script = re.search(r"```sh\n(.*?)```", (CHECKOUT / "docs/api.md").read_text(), re.S)[1]
+    answers = [json.loads(line) for line in sh("sh", "-ec", script).splitlines()]
+    assert pick(answers, "error") == [(None,)] * 5
+    assert pick(answers, "verdict")[2] == ("allow",)
