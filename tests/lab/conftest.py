@@ -124,10 +124,8 @@ def workload(request):
     yield make
     for each in reversed(made):
         each.remove()
-    paths = {str(each.path) for each in made}
-    wait_for(lambda: not any(target.get("cgroup") in paths
-                             for sandbox in instance.json("ls")["sandboxes"]
-                             for target in sandbox["targets"]), "their sandboxes to end")
+    wait_for(lambda: all(sandbox["targets"] for sandbox in instance.json("ls")["sandboxes"]),
+             "their sandboxes to end")
 
 
 @pytest.fixture

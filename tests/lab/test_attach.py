@@ -155,16 +155,15 @@ def test_several_targets_are_one_sandbox_until_the_last_goes(postern, workload, 
     assert first.name not in names(postern)
 
 
-def test_a_new_cgroup_at_the_same_path_is_a_new_life(postern, workload, wire):
+def test_a_new_cgroup_at_the_same_path_can_take_the_same_name_at_once(postern, workload, wire):
     old = workload()
-    old.attach()
+    first = old.attach()
     old.remove()
     new = workload(old.name)
-    old.wait_for_event(notice="detach")
-    box = new.probe()
-    assert box.tcp(ALLOWED.v4) == "ok"
-    new.attach(allow=[ALLOWED.v4])
-    assert_guarded(box, wire)
+    second = postern.attach("--cgroup", new.path, "--name", old.name, allow=[ALLOWED.v4])
+    assert old.wait_for_event(notice="detach")["sandbox_id"] == first["id"]
+    assert old.status()["id"] == second["id"]
+    assert_guarded(new.probe(), wire)
 
 
 def test_attach_starts_a_daemon_which_leaves_with_the_cgroup(own_postern, workload, wire):
@@ -216,7 +215,7 @@ def test_a_resolver_socket_from_before_carries_nothing_out(workload, resolver, f
     box.eval(f"old = connect({RESOLVER.v4!r}, 53, socket.SOCK_DGRAM)")
     assert addresses_in(box.eval(f"old.send({before!r}); old.recv(512).hex()"))
     work.attach(allow=["*.cdn.test"])
-    assert box.eval(f"old.send({after!r}); old.recv(512).hex()") != "timeout"
+    assert box.eval(f"old.send({after!r}); old.recv(512).hex()") == "ECONNABORTED"
     assert "secret.test" not in resolver.names()
     assert_names_work(box, fresh_name)
 
@@ -293,6 +292,16 @@ def test_a_privileged_workload_is_covered_partly(postern, workload, wire):
     assert_guarded(box, wire)
 
 
+def test_a_socket_from_outside_the_cgroup_is_a_gap(workload):
+    work, box = workload(), workload().probe()
+    Stream(box, ALLOWED.v4)
+    (work.path / "cgroup.procs").write_text(str(box.pid()))
+    sandbox = work.attach(allow=[ALLOWED.v4])
+    assert sandbox["coverage"] == "partial" and "outside" in sandbox["warnings"][0]
+    box.finish()
+    assert work.status()["coverage"] == "full"
+
+
 def refusal(postern, *words):
     """Nothing may come of it."""
     before = names(postern)
@@ -303,11 +312,12 @@ def refusal(postern, *words):
 
 
 def test_the_labs_root_cgroup_is_refused(postern):
+    """It is an ordinary cgroup of the machine, but it holds all of the lab, the daemon too."""
     assert Path("/proc/self/cgroup").read_text().endswith("0::/main\n")
-    assert "root" in refusal(postern, "--cgroup", CGROUPS).stderr
+    assert "move the workload" in refusal(postern, "--cgroup", CGROUPS).stderr
 
 
-def test_the_daemons_own_cgroup_is_refused(own_postern, workload, wire):
+def test_the_daemons_own_cgroup_is_refused(own_postern, workload):
     home, other = workload(), workload()
     other.attach()
     (home.path / "cgroup.procs").write_text(str(own_postern.daemon_pid()))

@@ -9,8 +9,8 @@ from streams import Stream
 from lab.network import ALLOWED, CDN, DENIED, PRIVATE
 from lab.system import wait_for
 
-# Long enough to open a few connections on a busy machine.
-BRIEF = 2
+# In seconds. Only the longer one must outlast a step of a test.
+BRIEF, SHORT = 0.5, 3
 
 
 @pytest.fixture
@@ -33,12 +33,13 @@ def grants(work):
 def test_a_grant_opens_one_entry_and_ends_on_time(postern, guarded, wire):
     work, box = guarded(allow=[ALLOWED.v4])
     assert box.resolve("denied.test") == "EAI_NONAME"
-    start = time.monotonic()
-    postern.json("grant", work.name, "denied.test:7", "--for", BRIEF)
+    postern.json("grant", work.name, "denied.test:7", "--for", "10m")
     assert box.resolve("denied.test") == sorted(DENIED)
     kept, busy, idle = Stream(box, ALLOWED.v4), Stream(box, DENIED.v4), Stream(box, DENIED.v6)
     assert box.tcp(DENIED.v4, 7007) == "EPERM"
 
+    start = time.monotonic()
+    postern.json("grant", work.name, "denied.test:7", "--for", BRIEF)
     wait_for(lambda: not busy.works(), "the grant to end")
     assert time.monotonic() - start >= BRIEF
     assert idle.is_cut() and kept.works()
@@ -53,17 +54,17 @@ def test_a_grant_opens_one_entry_and_ends_on_time(postern, guarded, wire):
 
 def test_granting_again_restarts_the_clock(postern, guarded):
     work, box = guarded()
-    for host in ALLOWED, CDN:
-        postern.json("grant", work.name, host.v4, "--for", BRIEF)
-    renewed, lapsing = Stream(box, ALLOWED.v4), Stream(box, CDN.v4)
     postern.json("grant", work.name, ALLOWED.v4, "--for", "1h")
+    postern.json("grant", work.name, CDN.v4, "--for", "1h")
+    renewed, lapsing = Stream(box, ALLOWED.v4), Stream(box, CDN.v4)
+    for host, duration in (ALLOWED, SHORT), (ALLOWED, "1h"), (CDN, SHORT):
+        postern.json("grant", work.name, host.v4, "--for", duration)
     assert lapsing.is_cut() and renewed.works()
     assert [grant["rule"] for grant in grants(work) if grant["time_left"]] == [ALLOWED.v4]
 
-    postern.json("grant", work.name, ALLOWED.v4, "--for", "100ms")
-    assert renewed.is_cut()
+    assert box.tcp(CDN.v4) == "EPERM"
     postern.json("grant", work.name, CDN.v4, "--for", "1h")
-    assert [box.tcp(CDN.v4), box.tcp(ALLOWED.v4)] == ["ok", "EPERM"]
+    assert box.tcp(CDN.v4) == "ok"
 
 
 def test_revoke_cuts_only_what_the_grant_alone_allowed(postern, guarded, wire):
@@ -146,10 +147,12 @@ def test_lockdown_cuts_everything_until_it_is_lifted(postern, guarded, wire, res
         assert work.wait_for_event(notice=notice)["uid"] == 0
 
 
-def test_a_timeout_locks_an_attached_sandbox_down(postern, guarded, wire):
-    start = time.monotonic()
-    work, box = guarded(allow=[ALLOWED.v4], options=["--timeout", BRIEF])
+def test_a_timeout_locks_an_attached_sandbox_down(postern, workload, wire):
+    work = workload()
+    box = work.probe()
     busy, idle = Stream(box, ALLOWED.v4), Stream(box, ALLOWED.v4)
+    start = time.monotonic()
+    work.attach(allow=[ALLOWED.v4], options=["--timeout", BRIEF])
     wait_for(lambda: not busy.works(), "the timeout")
     assert time.monotonic() - start >= BRIEF
     assert idle.is_cut()
@@ -172,7 +175,7 @@ def test_lifting_a_lockdown_keeps_a_timeout_that_is_still_running(postern, guard
 
 
 def test_a_timeout_ends_the_network_of_run_and_not_its_command(postern):
-    box = postern.sandbox(allow=[ALLOWED.v4], options=["--timeout", BRIEF])
+    box = postern.sandbox(allow=[ALLOWED.v4], options=["--timeout", SHORT])
     assert Stream(box, ALLOWED.v4).is_cut()
     assert box.tcp(ALLOWED.v4) == "EPERM"
     result = box.finish()
@@ -186,16 +189,16 @@ def test_a_budget_bounds_what_leaves(postern, guarded, wire, tmp_path):
     file.write_text(f"allow: [{ALLOWED.v4}]\nmax_sent: 64KiB\n")
     work, box = guarded(policy=file)
     idle = Stream(box, ALLOWED.v4)
-    outcome, echoed = box.eval(f"""
-        sock, echoed = connect({ALLOWED.v4!r}), 0
+    outcome, returned = box.eval(f"""
+        sock, returned = connect({ALLOWED.v4!r}), 0
         def pour():
-            global echoed
+            global returned
             for _ in range(256):
                 sock.sendall(bytes(1024))
-                echoed += len(sock.recv(1024, socket.MSG_WAITALL))
-        [attempt(pour), echoed]""")
+                returned += len(sock.recv(1024, socket.MSG_WAITALL))
+        [attempt(pour), returned]""")
     assert outcome in ("ECONNABORTED", "EPERM", "EPIPE")
-    assert 32 << 10 < echoed <= 64 << 10
+    assert 32 << 10 < returned <= 64 << 10
     assert idle.is_cut()
     work.wait_for_event(notice="budget-spent")
     assert work.status()["state"] == "budget-spent"

@@ -108,7 +108,7 @@ def test_status_shows_rules_hits_bytes_addresses_and_time(postern, workload):
     assert text.startswith(f"{work.name}: active\n")
     for pattern in (f"target +{work.path}", "label +team=a=b", r"sent +\d+B of 1MiB",
                     r"timeout +(1h|59m\w*)", rf"grant +{CDN.v4} +0 +(10m|9m\w*) .*",
-                    rf"allowed.test +{ALLOWED.v6} +(1h|59m\w*)"):
+                    rf"allowed.test +{ALLOWED.v6} +1h\w*"):
         assert re.search(f"^  {pattern}$", text, re.M), text
 
 
@@ -161,12 +161,18 @@ def test_hostile_labels_and_paths_stay_text(postern, workload):
     assert metrics(postern)
 
 
-def test_a_hostile_name_is_refused_in_plain_text(postern, workload):
+def test_a_hostile_name_stays_text(postern, workload):
     work = workload()
-    for words in ["attach", "--cgroup", work.path, "--name"], ["status"], ["detach"], ["reload"]:
-        result = postern.cli(*words, HOSTILE)
-        assert result.status == (2 if "attach" in words else 1)
-        assert r"c\x0a\x1b[2J" in result.stderr and result.stderr.count("\n") == 1
+    results = [postern.cli("attach", "--cgroup", work.path, "--name", HOSTILE), postern.cli("ls")]
+    assert postern.json("status", HOSTILE)["name"] == HOSTILE
+    escaped = HOSTILE.replace("\\", r"\\").replace('"', r'\"').replace("\n", r"\n")
+    assert escaped in [labels.get("sandbox") for _, labels, _ in metrics(postern)]
+    for verb, *rest in (["status"], ["reload"], ["grant", "a.test", "--for", "1m"],
+                        ["revoke", "a.test"], ["lockdown"], ["detach"], ["status"]):
+        results.append(postern.cli(verb, HOSTILE, *rest))
+    assert [result.status for result in results] == [0] * 8 + [1]
+    for text in (result.stdout + result.stderr for result in results):
+        assert r"c\x0a\x1b[2J" in text and not re.search("[\x1b\u202e]", text)
 
 
 def test_metrics_count_verdicts_addresses_lookups_and_reloads(own_postern, workload, tmp_path):
