@@ -94,6 +94,15 @@ static void wake(struct sandbox *sandbox, const struct plan *plan, json_t *warni
 		coverage_check_files(sandbox, warnings);
 }
 
+/* A service can restart, and ask for its old name, before upkeep sees that its cgroup went. */
+static void vacate_name(const char *name)
+{
+	struct sandbox *holder = name ? sandbox_find(name) : NULL;
+
+	if (holder && !holder->runner.pid && !targets_remain(holder))
+		sandbox_end(holder, "its targets are gone", NULL);
+}
+
 /* The record comes first, so that whatever follows can be undone after a crash. */
 int sandbox_begin(const struct plan *plan, struct sandbox **out, json_t *warnings,
                   struct error *error)
@@ -103,6 +112,7 @@ int sandbox_begin(const struct plan *plan, struct sandbox **out, json_t *warning
 	if (plan->watch && !plan->rules->policy->file_count)
 		return fail(error, EINVAL,
 		            "there is no file to watch; give the policy with -p FILE");
+	vacate_name(plan->name);
 
 	int result = sandbox_new(plan->name, &sandbox, error);
 
