@@ -93,6 +93,17 @@ static void announce(const struct sandbox *sandbox, struct change *change, size_
 		              "%lld added, %lld removed, %zu cut", added, removed, cut);
 }
 
+static void note_reload(struct ledger *ledger, const struct change *change)
+{
+	statistics.reloads[!!change->result]++;
+	free(ledger->reload_failure);
+	ledger->reload_failure =
+		change->result
+			? xasprintf("the last reload failed, so the policy from before holds: %s",
+	                            change->error.text)
+			: NULL;
+}
+
 static json_t *apply(struct sandbox *sandbox, struct change *change)
 {
 	bool reload = change->order.kind == CHANGE_RELOAD;
@@ -100,7 +111,8 @@ static json_t *apply(struct sandbox *sandbox, struct change *change)
 	change->result =
 		change->result
 			?: sandbox_commit(sandbox, change->new, change->source, &change->error);
-	statistics.reloads[!!change->result] += reload;
+	if (reload)
+		note_reload(sandbox->ledger, change);
 	if (change->result) {
 		if (reload)
 			ledger_notice(sandbox, "reload-failed", TAKE(change->details), "%s",

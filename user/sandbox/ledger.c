@@ -40,6 +40,7 @@ void ledger_free(struct ledger *ledger)
 	table_clear(&ledger->folds, fold_free);
 	table_clear(&ledger->used, NULL);
 	table_clear(&ledger->hits, free);
+	free(ledger->reload_failure);
 	free(ledger);
 }
 

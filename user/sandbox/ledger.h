@@ -10,6 +10,7 @@ struct ledger {
 	struct table hits; /* a __u64 for each rule, by its effect and text */
 	__u64 evicted;
 	__u64 eviction_told, lookup_failed; /* when, last */
+	char *reload_failure;               /* why the last reload failed, or NULL */
 };
 
 struct ledger *ledger_new(void);

@@ -124,6 +124,8 @@ static json_t *problems_of(const struct sandbox *sandbox)
 	const struct ledger *ledger = sandbox->ledger;
 	json_t *problems = status_problems();
 
+	if (ledger->reload_failure)
+		json_array_append_new(problems, text_json(ledger->reload_failure));
 	if (ledger_is_recent(ledger->lookup_failed))
 		json_array_append_new(
 			problems, json_string("look-ups have failed in the last minute; check that "
