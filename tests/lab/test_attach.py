@@ -208,16 +208,21 @@ def test_a_silent_resolver_does_not_fail_the_attach(workload, wire, upstream, fr
     assert_guarded(box, wire)
 
 
-def test_a_resolver_socket_from_before_carries_nothing_out(workload, resolver, fresh_name):
+def test_a_resolver_socket_from_before_is_answered_by_postern(workload, resolver, fresh_name):
     work = workload()
     box = work.probe()
-    before, after = (bytes(DNSRecord.question(name).pack()) for name in ("v4.test", "secret.test"))
     box.eval(f"old = connect({RESOLVER.v4!r}, 53, socket.SOCK_DGRAM)")
-    assert addresses_in(box.eval(f"old.send({before!r}); old.recv(512).hex()"))
-    work.attach(allow=["*.cdn.test"])
-    assert box.eval(f"old.send({after!r}); old.recv(512).hex()") == "ECONNABORTED"
-    assert "secret.test" not in resolver.names()
-    assert_names_work(box, fresh_name)
+
+    def ask_on_it(name):
+        query = bytes(DNSRecord.question(name).pack())
+        return addresses_in(box.eval(f"old.send({query!r}); old.recv(512).hex()"))
+
+    assert ask_on_it("allowed.test") == [ALLOWED.v4]
+    work.attach(allow=["*.cdn.test:7"])
+    assert ask_on_it("denied.test") == []
+    assert "denied.test" not in resolver.names()
+    assert ask_on_it(fresh_name()) == [CDN.v4]
+    assert box.tcp(CDN.v4) == "ok"
 
 
 def test_names_work_in_every_network_namespace(workload, namespace, resolver, fresh_name):
