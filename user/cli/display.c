@@ -3,6 +3,7 @@
 #include <string.h>
 #include <wchar.h>
 
+#include "cli/print.h"
 #include "events/moment.h"
 #include "util/clock.h"
 #include "util/text.h"
@@ -26,19 +27,14 @@ static const struct {
 } columns[COLUMN_COUNT] = {
 	[COLUMN_SANDBOX] = { 8, 20 },      [COLUMN_VERDICT] = { 6, 10 },
 	[COLUMN_DESTINATION] = { 26, 36 }, [COLUMN_REASON] = { 19, 20 },
-	[COLUMN_PROCESS] = { 14, 24 },
+	[COLUMN_PROCESS] = { 16, 28 },
 };
-
-static json_int_t number(const json_t *event, const char *key)
-{
-	return json_integer_value(json_object_get(event, key));
-}
 
 static char *describe_destination(const json_t *event)
 {
 	const char *proto = json_text(event, "proto") ?: "ip";
 	const char *host = json_text(event, "name") ?: json_text(event, "addr");
-	json_int_t port = number(event, "port");
+	json_int_t port = json_count(event, "port");
 
 	if (!host)
 		return xasprintf("%s socket", proto);
@@ -49,17 +45,14 @@ static char *describe_destination(const json_t *event)
 	return xasprintf(strchr(host, ':') ? "%s [%s]:%lld" : "%s %s:%lld", proto, host, port);
 }
 
+/* Who tried, and how often. */
 static char *describe_process(const json_t *event)
 {
+	json_int_t pid = json_count(event, "pid"), count = json_count(event, "count");
 	const char *comm = json_text(event, "comm") ?: "";
+	AUTO_FREE char *who = pid ? xasprintf("%s[%lld]", comm, pid) : xstrdup(comm);
 
-	return number(event, "pid") ? xasprintf("%s[%lld]", comm, number(event, "pid"))
-	                            : xstrdup(comm);
-}
-
-static char *describe_count(const json_t *event)
-{
-	return number(event, "count") > 1 ? xasprintf("x%lld", number(event, "count")) : NULL;
+	return count > 1 ? xasprintf("%s%sx%lld", who, *who ? " " : "", count) : TAKE(who);
 }
 
 static char *describe_advice(const json_t *event)
@@ -132,14 +125,14 @@ static void end_line(struct display *display)
 	display->position = display->padding = 0;
 }
 
-/* What does not fit goes below, at `indent`. */
+/* What does not fit goes below, at `indent` if it fits there. */
 static void make_room(struct display *display, const char *text, int indent)
 {
 	if (display->style != DISPLAY_TABLE || !text || !*text ||
 	    display->position + display->padding + text_width(text) <= display->width)
 		return;
 	end_line(display);
-	display->padding = indent;
+	display->padding = indent + text_width(text) <= display->width ? indent : CLOCK_WIDTH + GAP;
 }
 
 static void put_time(struct display *display, const char *text)
@@ -167,18 +160,16 @@ static void put_decision(struct display *display, const json_t *event)
 {
 	AUTO_FREE char *destination = describe_destination(event);
 	AUTO_FREE char *process = describe_process(event);
-	AUTO_FREE char *count = describe_count(event);
 	AUTO_FREE char *advice = describe_advice(event);
 	const char *reason = json_text(event, "reason");
 	int indent = display->position + display->padding;
 
+	make_room(display, destination, indent);
 	put_cell(display, COLUMN_DESTINATION, reason ? BOLD : NULL, destination);
 	make_room(display, reason, indent);
 	put_cell(display, COLUMN_REASON, NULL, reason);
 	make_room(display, process, indent);
 	put_cell(display, COLUMN_PROCESS, NULL, process);
-	make_room(display, count, indent);
-	put(display, BOLD, count);
 	make_room(display, advice, indent);
 	put(display, DIM, advice);
 }

@@ -29,7 +29,6 @@ enum {
 	OPTION_VERDICT,
 	OPTION_REASON,
 	OPTION_REDACT,
-	OPTION_JSON,
 };
 
 static const struct option known[] = {
@@ -39,7 +38,7 @@ static const struct option known[] = {
 	{ "verdict", required_argument, NULL, OPTION_VERDICT },
 	{ "reason", required_argument, NULL, OPTION_REASON },
 	{ "redact", no_argument, NULL, OPTION_REDACT },
-	{ "json", no_argument, NULL, OPTION_JSON },
+	JSON_OPTION,
 	{ 0 },
 };
 
@@ -185,8 +184,6 @@ static int apply_option(struct tail *tail, int option)
 	tail->no_follow |= option == OPTION_NO_FOLLOW;
 	tail->all |= option == OPTION_ALL || option == OPTION_VERDICT;
 	tail->redact |= option == OPTION_REDACT;
-	if (option == OPTION_JSON)
-		tail->display.style = DISPLAY_JSON;
 	if (option == OPTION_VERDICT)
 		return add_words(tail->verdicts, "verdict", is_verdict);
 	if (option == OPTION_REASON)
@@ -218,6 +215,7 @@ static int run(int argc, char **argv)
 	if (argc - optind > 1)
 		return command_misused(&command_tail, "name one sandbox at most");
 	tail.sandbox = argv[optind];
+	tail.display.style = options.json ? DISPLAY_JSON : DISPLAY_PLAIN;
 	if (!print_events(&tail, &error))
 		return EXIT_DONE;
 	complain("%s", error.text);

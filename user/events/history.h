@@ -21,7 +21,7 @@
 struct history;
 
 struct history_progress {
-	__u64 done, total; /* bytes on disk; zero for a pipe */
+	__u64 done, total; /* bytes on disk; both are zero for a pipe */
 	__u64 skipped;     /* lines */
 	bool gap;          /* a file that was wanted is damaged, or was removed before its turn */
 };
