@@ -12,7 +12,7 @@ import pytest
 
 import leaks
 from lab.scripted import ScriptedUpstream
-from lab.system import is_sealed, sh, wait_for
+from lab.system import is_sealed, sh
 from lab.wire import Wire
 from lab.world import CHECKOUT, World, install, install_postern
 
@@ -124,8 +124,11 @@ def workload(request):
     yield make
     for each in reversed(made):
         each.remove()
-    wait_for(lambda: all(sandbox["targets"] for sandbox in instance.json("ls")["sandboxes"]),
-             "their sandboxes to end")
+    # Quicker than waiting for the daemon to notice, which it may yet do first.
+    for sandbox in instance.json("ls")["sandboxes"]:
+        if not sandbox["targets"]:
+            result = instance.cli("detach", sandbox["id"])
+            assert result.status == 0 or "no sandbox" in result.stderr, result.stderr
 
 
 @pytest.fixture

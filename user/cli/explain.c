@@ -137,7 +137,7 @@ const struct command command_explain = {
 		"DESTINATION is NAME or ADDRESS with :PORT, :PORT/udp or /icmp, or a URL. With no\n"
 		"port it is TCP 443.\n\n"
 		"  --resolves-to ADDR  judge the name at this address, not at some public "
-	        "one\n" JSON_HELP "\n" POLICY_HELP "\n"
+		"one\n" JSON_HELP "\n" POLICY_HELP "\n"
 		"Exits with 0 if it is allowed, 1 if it is denied or would be but for audit mode,\n"
 		"and 2 for a bad policy or destination, or an unknown sandbox.\n",
 	.run = run,

@@ -50,7 +50,6 @@ const struct command command_lockdown = {
 	.help = "Usage: postern lockdown [--lift] [--json] SANDBOX\n\n"
 		"Denies everything, in audit mode too, and cuts the open connections. The\n"
 		"workload keeps running.\n\n"
-		"  --lift              go back to the policy, also after a --timeout has "
-	        "ended\n" JSON_HELP,
+		"  --lift              go back to the policy, also after a timeout\n" JSON_HELP,
 	.run = run,
 };
