@@ -48,7 +48,9 @@ static bool matches(const char *pattern, const char *path, char **name)
 	size_t length = strcspn(path + fixed, "/");
 	AUTO_FREE char *encoded = xstrndup(path + fixed, length);
 
-	if (!length || strcmp(pattern + fixed + 1, path + fixed + length) != 0)
+	/* A NUL would cut the name short, perhaps to another sandbox's. */
+	if (!length || strstr(encoded, "%00") ||
+	    strcmp(pattern + fixed + 1, path + fixed + length) != 0)
 		return false;
 	*name = evhttp_uridecode(encoded, 0, NULL);
 	return *name;
