@@ -13,6 +13,7 @@ enum {
 	OPTION_NAME = OPTION_AFTER_TARGETS,
 	OPTION_LABEL,
 	OPTION_WATCH,
+	OPTION_LIKE,
 };
 
 static const struct option known[] = {
@@ -22,6 +23,7 @@ static const struct option known[] = {
 	{ "name", required_argument, NULL, OPTION_NAME },
 	{ "label", required_argument, NULL, OPTION_LABEL },
 	{ "watch", no_argument, NULL, OPTION_WATCH },
+	{ "like", required_argument, NULL, OPTION_LIKE },
 	{ 0 },
 };
 
@@ -39,13 +41,20 @@ static int add_label(json_t *request, const char *label, struct error *error)
 	return 0;
 }
 
+static int set_text(json_t *request, const char *key, const char *text, struct error *error)
+{
+	if (json_object_set_new(request, key, json_string(text)))
+		return fail(error, EINVAL, "'%s' is not UTF-8 text", text);
+	return 0;
+}
+
 static int add_option(json_t *request, int option, struct error *error)
 {
 	switch (option) {
 	case OPTION_NAME:
-		if (json_object_set_new(request, "name", json_string(optarg)))
-			return fail(error, EINVAL, "'%s' is not UTF-8 text", optarg);
-		return 0;
+		return set_text(request, "name", optarg, error);
+	case OPTION_LIKE:
+		return set_text(request, "like", optarg, error);
 	case OPTION_LABEL:
 		return add_label(request, optarg, error);
 	case OPTION_WATCH:
@@ -58,6 +67,9 @@ static int add_option(json_t *request, int option, struct error *error)
 /* Here, so that a bad policy is reported without root, and starts no daemon. */
 static int check_policy(const json_t *request, struct error *error)
 {
+	if (json_object_get(request, "like"))
+		return 0;
+
 	AUTO(policy_release) struct policy *policy = NULL;
 	int result = policy_load(json_object_get(request, "policy"), &policy, error);
 
@@ -125,13 +137,17 @@ static int run(int argc, char **argv)
 		return command_misused(&command_attach, "'%s' was not expected", argv[optind]);
 	if (!json_array_size(json_object_get(request, "targets")))
 		return command_misused(&command_attach, "name a target, such as --cgroup PATH");
+	if (json_object_get(request, "like") && options.source)
+		return command_misused(&command_attach, "give --like or a policy, not both");
 	options_put_policy(&options, request);
+	if (json_object_get(request, "like"))
+		json_object_del(request, "policy");
 	return attach(request, options.json);
 }
 
 const struct command command_attach = {
 	.name = "attach",
-	.summary = "guard a cgroup, a process or a unit that exists already",
+	.summary = "guard a workload that something else runs",
 	.help = "Usage: postern attach TARGET... [POLICY] [OPTION...]\n\n"
 		"Guards a workload, and returns once the kernel enforces. Open connections that\n"
 		"the policy does not allow are cut. The sandbox ends with its last target, so\n"
@@ -139,6 +155,9 @@ const struct command command_attach = {
 		"Options:\n"
 		"  --name NAME         the sandbox's name, in commands and events\n"
 		"  --label KEY=VALUE   a label for its events; repeats\n"
+		"  --like OTHER        for a fork or a restored snapshot, in place of POLICY: "
+	        "that\n"
+		"                      sandbox's policy and learned addresses, not its grants\n"
 		"  --watch             reload when a policy file changes\n" JSON_HELP,
 	.run = run,
 };

@@ -88,5 +88,11 @@ struct units_text time_left_format(const json_t *object)
 
 char *target_format(const json_t *target)
 {
-	return xstrdup(json_text(target, "cgroup") ?: "?");
+	const char *link = json_text(target, "link");
+	const char *netns = json_text(target, "netns");
+
+	if (!link)
+		return xstrdup(json_text(target, "cgroup") ?: "?");
+	return xasprintf("%s %s%s%s", json_text(target, "kind") ?: "link", link,
+	                 netns ? " in " : "", netns ?: "");
 }

@@ -38,6 +38,25 @@ static int add_unit(json_t *targets, const char *unit, struct error *error)
 	return unit_find_cgroup(unit, &path, error) ?: add_cgroup(targets, path, error);
 }
 
+static int add_link(json_t *targets, const char *name, struct error *error)
+{
+	if (!*name || json_array_append_new(targets, json_pack("{s:s}", "link", name)))
+		return fail(error, EINVAL, "'%s' is not the name of an interface, in UTF-8", name);
+	return 0;
+}
+
+static int place_last_link(json_t *targets, const char *netns, struct error *error)
+{
+	json_t *last = json_array_get(targets, json_array_size(targets) - 1);
+	AUTO_FREE char *path = path_absolute(netns);
+
+	if (!json_object_get(last, "link") || json_object_get(last, "netns"))
+		return fail(error, EINVAL, "--netns comes once, after the --link that it is for");
+	if (!*netns || json_object_set_new(last, "netns", json_string(path)))
+		return fail(error, EINVAL, "'%s' is not the path of a namespace, in UTF-8", netns);
+	return 0;
+}
+
 int targets_add(json_t *targets, int option, const char *value, struct error *error)
 {
 	switch (option) {
@@ -45,6 +64,10 @@ int targets_add(json_t *targets, int option, const char *value, struct error *er
 		return add_cgroup(targets, value, error);
 	case OPTION_PID:
 		return add_pid(targets, value, error);
+	case OPTION_LINK:
+		return add_link(targets, value, error);
+	case OPTION_NETNS:
+		return place_last_link(targets, value, error);
 	default:
 		return add_unit(targets, value, error);
 	}

@@ -7,6 +7,8 @@ enum {
 	OPTION_CGROUP = OPTION_OWN,
 	OPTION_PID,
 	OPTION_UNIT,
+	OPTION_LINK,
+	OPTION_NETNS,
 	OPTION_AFTER_TARGETS, /* the first number that is free again */
 };
 
@@ -14,7 +16,9 @@ enum {
 #define TARGET_OPTIONS \
 	{ "cgroup", required_argument, NULL, OPTION_CGROUP }, \
 	{ "pid", required_argument, NULL, OPTION_PID }, \
-	{ "unit", required_argument, NULL, OPTION_UNIT }
+	{ "unit", required_argument, NULL, OPTION_UNIT }, \
+	{ "link", required_argument, NULL, OPTION_LINK }, \
+	{ "netns", required_argument, NULL, OPTION_NETNS }
 /* clang-format on */
 
 #define TARGET_HELP                                                                                \
@@ -22,7 +26,9 @@ enum {
 	"  --cgroup PATH       a cgroup and all below it: its directory, or its path as\n"         \
 	"                      in /proc/PID/cgroup. It may be empty\n"                             \
 	"  --pid PID           the whole cgroup that a process is in\n"                            \
-	"  --unit UNIT         the cgroup of a systemd unit\n"
+	"  --unit UNIT         the cgroup of a systemd unit\n"                                     \
+	"  --link IFACE        a tap, or the host's end of a veth\n"                               \
+	"  --netns PATH        after --link: the network namespace that it is in\n"
 
 /* Appends what one flag names to the API's array of targets. Bad usage is -EINVAL. */
 int targets_add(json_t *targets, int option, const char *value, struct error *error);
