@@ -42,30 +42,31 @@ INLINE int hook_idle(const struct hook *hook)
 	return hook->word & WORD_DORMANT ? PASS : DROP;
 }
 
+/* The verifier wants each field of a socket or a context read by itself, at a constant offset. Left
+ * alone, the compiler would merge the reads of two branches. */
+#define FIELD(place)                                                                               \
+	({                                                                                         \
+		__u32 value = READ_ONCE(place);                                                    \
+		barrier_var(value);                                                                \
+		value;                                                                             \
+	})
+#define ADDRESS_OF(field)                                                                          \
+	((struct address){ .words = { FIELD((field)[0]), FIELD((field)[1]), FIELD((field)[2]),     \
+	                              FIELD((field)[3]) } })
+
 INLINE void socket_peer(const struct bpf_sock *sk, struct endpoint *peer)
 {
 	*peer = (struct endpoint){ .port = BE16(sk->dst_port) };
-	if (sk->family == AF_INET) {
-		peer->address = address_from_ipv4(READ_ONCE(sk->dst_ip4));
-		return;
-	}
-	peer->address.words[0] = READ_ONCE(sk->dst_ip6[0]);
-	peer->address.words[1] = READ_ONCE(sk->dst_ip6[1]);
-	peer->address.words[2] = READ_ONCE(sk->dst_ip6[2]);
-	peer->address.words[3] = READ_ONCE(sk->dst_ip6[3]);
+	if (sk->family == AF_INET)
+		peer->address = address_from_ipv4(FIELD(sk->dst_ip4));
+	else
+		peer->address = ADDRESS_OF(sk->dst_ip6);
 }
 
 INLINE void socket_local(const struct bpf_sock *sk, bool ipv4, struct endpoint *local)
 {
 	*local = (struct endpoint){ .port = sk->src_port };
-	if (ipv4) {
-		local->address = address_from_ipv4(READ_ONCE(sk->src_ip4));
-		return;
-	}
-	local->address.words[0] = READ_ONCE(sk->src_ip6[0]);
-	local->address.words[1] = READ_ONCE(sk->src_ip6[1]);
-	local->address.words[2] = READ_ONCE(sk->src_ip6[2]);
-	local->address.words[3] = READ_ONCE(sk->src_ip6[3]);
+	local->address = ipv4 ? address_from_ipv4(FIELD(sk->src_ip4)) : ADDRESS_OF(sk->src_ip6);
 }
 
 /* False if memory is short. What an earlier sandbox left on the socket is forgotten. */

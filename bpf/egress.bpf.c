@@ -1,8 +1,6 @@
 /* Every packet that a sandbox's socket sends. It runs after NAT and before segmentation. */
 #include "local.h"
 
-#define QUOTED_SIZE (sizeof(struct ipv6hdr) + sizeof(struct icmp6hdr))
-
 /* A packet that is off the steady path. */
 struct review {
 	struct __sk_buff *skb;
@@ -281,7 +279,7 @@ OUTLINE bool is_housekeeping(struct review *review)
 	case IPPROTO_ICMPV6:
 		return !packet_is_echo(packet);
 	case IPPROTO_HOPOPTS:
-		return packet->to.address.words[0] == BE32(0xff020000);
+		return packet_is_listener_report(review->skb, packet);
 	default:
 		return false;
 	}
@@ -294,9 +292,7 @@ OUTLINE void reject(struct review *review)
 
 	if (!request)
 		return;
-	request->size = skb_copy(review->skb, 0, request->query, QUOTED_SIZE, QUOTED_SIZE)
-	                        ? QUOTED_SIZE
-	                        : 0;
+	request_quote(request, review->skb, 0, true);
 	bpf_ringbuf_submit(request, 0);
 }
 
@@ -323,7 +319,8 @@ INLINE int review_other(struct review *review)
 
 INLINE int review_packet(struct review *review)
 {
-	if (!hook_find_flow(&review->hook, review->sk) || !local_read(review->skb, &review->packet))
+	if (!hook_find_flow(&review->hook, review->sk) ||
+	    !packet_parse(review->skb, 0, &review->packet))
 		return DROP;
 	if (review->packet.options || review->sk->type == SOCK_RAW)
 		return review_other(review);

@@ -68,7 +68,7 @@ __noinline int ingress_review(struct __sk_buff *skb)
 
 	if (!hook_enter(&hook))
 		return hook_idle(&hook);
-	if (!sk || !hook_find_flow(&hook, sk) || !local_read(skb, &packet))
+	if (!sk || !hook_find_flow(&hook, sk) || !packet_parse(skb, 0, &packet))
 		return DROP;
 	if (sk->protocol == IPPROTO_UDP)
 		return receive_datagram(skb, sk, &hook, &packet);
@@ -88,7 +88,7 @@ INLINE void watch_reply(struct __sk_buff *skb, struct bpf_sock *sk)
 
 	struct packet packet = { 0 };
 
-	if (local_read(skb, &packet))
+	if (packet_parse(skb, 0, &packet))
 		inspect_incoming(skb, inspection, &packet.segment);
 }
 

@@ -2,11 +2,6 @@
 
 #define MAX_CGROUP_DEPTH 32
 
-__noinline int local_read(struct __sk_buff *skb, struct packet *packet)
-{
-	return packet && packet_read(skb, 0, skb->protocol == BE16(ETH_P_IPV6), packet);
-}
-
 static bool descends_from(struct bpf_sock *sk, __u64 cgroup)
 {
 	for (int level = 1; level < MAX_CGROUP_DEPTH; level++) {

@@ -1,15 +1,11 @@
-/* For the cgroup packet hooks: reading a packet, and finding the local socket that it is for. */
+/* For the cgroup packet hooks: finding the local socket that a packet is for. */
 #pragma once
-
-#include <linux/if_ether.h>
 
 #include "cgroup.h"
 #include "packet.h"
 
 /* By device, not by address: a socket that is bound to a device sends 127.x onto the wire. */
 #define LOOPBACK_INDEX 1
-
-int local_read(struct __sk_buff *skb, struct packet *packet);
 
 /* Returns an `enum receiver`, never RECEIVER_UNMARKED. */
 int local_receiver(struct __sk_buff *skb, bool tcp, const struct endpoint *from,

@@ -101,6 +101,36 @@ struct {
 	__type(value, struct callers);
 } MAP(callers);
 
+/* Where the links' stubs jump to. Should it be lost, they drop everything. */
+struct {
+	__uint(type, BPF_MAP_TYPE_PROG_ARRAY);
+	__uint(max_entries, DIRECTIONS);
+	__type(key, __u32);
+	__type(value, __u32);
+} MAP(link_hooks);
+
+/* Not an LRU either: each sandbox has a quota. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, MAX_LINK_FLOWS);
+	__type(key, struct link_key);
+	__type(value, struct link_flow);
+} MAP(link_flows);
+
+struct link_inspection {
+	struct inspection inspection;
+	__u64 busy; /* a link has no socket lock, and segments may come on several CPUs */
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, MAX_LINK_FLOWS);
+	__type(key, struct link_key);
+	__type(value, struct link_inspection);
+} MAP(link_inspections);
+
 /* An entry lives from a SYN to the daemon's accept(). */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
@@ -128,6 +158,13 @@ struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 	__uint(max_entries, REQUESTS_SIZE);
 } MAP(requests);
+
+/* For new entries, which are too large to build on the stack. */
+static const union {
+	struct tally tally;
+	struct link_flow link_flow;
+	struct link_inspection link_inspection;
+} blank;
 
 INLINE struct settings *settings_get(void)
 {

@@ -237,7 +237,9 @@ struct slot {
 	__u64 budget;    /* in bytes, or FOREVER */
 	__u64 exhausted; /* the largest budget that a packet has not fitted into */
 	__u32 sandbox;   /* its id */
-	__u32 pad[7];
+	__u32 pad[4];
+	__u32 flows_refused; /* for want of room */
+	__s32 link_flows[2]; /* those that are not TCP, and those that are */
 	struct notes notes;
 
 	/* What changes with traffic has a cache line of its own. */
@@ -266,7 +268,8 @@ struct settings {
 	__u32 pid_level;
 	__u32 last_epoch;
 	__u16 resolver_port; /* on loopback, for DNS over TCP */
-	__u16 pad[7];
+	__u16 pad[5];
+	__s32 link_flows;
 };
 ASSERT_SIZE(struct settings, 64);
 
@@ -318,6 +321,73 @@ struct flow {
 };
 ASSERT_SIZE(struct flow, 168);
 
+/* Links */
+
+/* A link's two stub programs put these constants into skb->cb, then jump to the shared hooks. An
+ * interface's index would not do, since it repeats across network namespaces. */
+enum link_constant {
+	LINK_SLOT,
+	LINK_SANDBOX,
+	LINK_ID,
+	LINK_FLAGS,
+	LINK_CONSTANTS,
+};
+
+enum link_flag {
+	LINK_ADOPTED = 1 << 0, /* the guest may have connections that are older than the hook */
+	LINK_INNER = 1 << 1,   /* its packets may cross another link of the same sandbox */
+};
+
+enum direction {
+	FROM_GUEST,
+	TO_GUEST,
+	DIRECTIONS,
+};
+
+struct link_key {
+	struct address guest, remote;
+	__u16 guest_port, remote_port;
+	__u32 link;
+	__u8 protocol;   /* or one of the next two */
+	__u8 fragmented; /* the protocol of a LINK_FRAGMENT */
+	__u8 pad[6];
+};
+ASSERT_SIZE(struct link_key, 48);
+
+#define LINK_NEIGHBOUR 0 /* `remote` is on the link, and has spoken ND or DHCP to the guest */
+#define LINK_FRAGMENT 44 /* the ports hold the id of a datagram whose first fragment has passed */
+
+/* As in a frame from the guest. */
+struct ethernet_addresses {
+	__u8 gateway[6], guest[6];
+};
+
+struct link_flow {
+	struct admission admission;
+	__u32 slot, sandbox;
+	__u32 seen;             /* the window of its last packet */
+	__u32 first;            /* the guest's initial sequence number */
+	__u32 acknowledged;     /* by the guest: the sequence number at which it accepts a reset */
+	__u32 ends[DIRECTIONS]; /* the sequence number after each side's FIN */
+	struct ethernet_addresses ethernet;
+	__u8 ending[DIRECTIONS]; /* an `enum ending_state` */
+	__u8 spoken[DIRECTIONS];
+	__u8 inspected; /* it has an entry in `link_inspections` */
+	__u8 pad[3];
+};
+ASSERT_SIZE(struct link_flow, 88);
+
+enum ending_state {
+	ENDING_NONE,
+	ENDING_SENT,
+	ENDING_ACKNOWLEDGED,
+};
+
+/* A sandbox has one quota for TCP and one for the rest. Both shrink when the table is crowded. */
+#define MAX_LINK_FLOWS (1 << 17)
+#define LINK_FLOW_QUOTA 16384
+#define LINK_FLOW_QUOTA_CROWDED 256
+
 /* Events */
 
 /* Equal events share a tally. Its key goes into the ring when it is made. */
@@ -347,7 +417,7 @@ ASSERT_SIZE(struct tally, 304);
 enum request_kind {
 	REQUEST_QUERY,  /* answer this datagram, as from `remote` */
 	REQUEST_LISTEN, /* listen for DNS over TCP in this network namespace */
-	REQUEST_REJECT, /* tell the sender of this IPv6 packet that it was denied */
+	REQUEST_REJECT, /* tell the sender of this packet that it was denied */
 	REQUEST_ABORT,  /* end this connection */
 };
 
@@ -362,9 +432,11 @@ struct request {
 	__u64 socket; /* its cookie */
 	struct process process;
 	struct endpoint local, remote;
+	__u32 link; /* zero for a request of a cgroup hook */
+	struct ethernet_addresses ethernet;
 	__u8 query[MAX_QUERY];
 };
-ASSERT_SIZE(struct request, 624);
+ASSERT_SIZE(struct request, 640);
 
 /* Tells the daemon who is behind a connection to its listener. */
 struct dns_client_key {

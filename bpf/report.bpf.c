@@ -5,8 +5,6 @@
 #define MAX_TALLIES 512
 #define MAX_TALLIES_CROWDED 4
 
-static const struct tally blank;
-
 static struct tally *tally_open(struct slot *slot, const struct tally_key *key,
                                 const struct process *process, const union name *name)
 {

@@ -35,12 +35,14 @@ int inspect_incoming(struct __sk_buff *skb, struct inspection *inspection,
 /* Reserves a request, unless the sandbox has its share of them waiting. */
 #define MAX_REQUESTS 256
 #define MAX_REQUESTS_CROWDED 4
+#define MAX_REJECTS 32 /* so that denied packets leave room for queries */
 INLINE struct request *request_reserve(__u32 index, struct slot *slot, enum request_kind kind)
 {
 	bool crowded = bpf_ringbuf_query(&requests, BPF_RB_AVAIL_DATA) > REQUESTS_SIZE / 2;
+	int limit = kind == REQUEST_REJECT ? MAX_REJECTS : MAX_REQUESTS;
 	struct request *request = NULL;
 
-	if (slot->requests < (crowded ? MAX_REQUESTS_CROWDED : MAX_REQUESTS))
+	if (slot->requests < (crowded ? MAX_REQUESTS_CROWDED : limit))
 		request = bpf_ringbuf_reserve(&requests, sizeof(*request), 0);
 	if (!request)
 		return NULL;

@@ -17,14 +17,7 @@ INLINE int fail_with(int error)
 INLINE void address_read(const struct bpf_sock_addr *call, bool ipv6, struct endpoint *to)
 {
 	*to = (struct endpoint){ .port = BE16(call->user_port) };
-	if (!ipv6) {
-		to->address = address_from_ipv4(call->user_ip4);
-		return;
-	}
-	to->address.words[0] = READ_ONCE(call->user_ip6[0]);
-	to->address.words[1] = READ_ONCE(call->user_ip6[1]);
-	to->address.words[2] = READ_ONCE(call->user_ip6[2]);
-	to->address.words[3] = READ_ONCE(call->user_ip6[3]);
+	to->address = ipv6 ? ADDRESS_OF(call->user_ip6) : address_from_ipv4(FIELD(call->user_ip4));
 }
 
 INLINE void address_write(volatile struct bpf_sock_addr *call, bool ipv6, const struct endpoint *to)

@@ -6,10 +6,10 @@
 #include "sandbox/sandbox.h"
 #include "support/model.h"
 #include "util/clock.h"
-#include "util/datagram.h"
 #include "util/file.h"
 #include "util/net.h"
 #include "util/paths.h"
+#include "util/wire.h"
 
 #define POLICIES 1000
 #define CASES 20
@@ -189,10 +189,9 @@ static void a_packet_of_no_sandbox_is_dropped(void **state)
 		ETHERNET = 14
 	};
 	struct endpoint end = { .address = address_of("203.0.113.1"), .port = 7 };
-	__u8 frame[ETHERNET + DATAGRAM_HEADROOM + 1] = { [12] = 0x08 };
+	__u8 frame[ETHERNET + WIRE_HEADROOM + 1] = { [12] = 0x08 };
 	LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = frame, .retval = 1,
-	            .data_size_in =
-	                    ETHERNET + datagram_build(frame + ETHERNET, &end, &end, "x", 1));
+	            .data_size_in = ETHERNET + wire_datagram(frame + ETHERNET, &end, &end, "x", 1));
 	int egress = bpf_program__fd(kernel_skeleton()->progs.postern_egress);
 
 	(void)state;

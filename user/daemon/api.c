@@ -26,6 +26,7 @@ static const struct route {
 	{ EVHTTP_REQ_GET, "/v1/sandboxes/*", route_status },
 	{ EVHTTP_REQ_DELETE, "/v1/sandboxes/*", route_delete },
 	{ EVHTTP_REQ_GET, "/v1/sandboxes/*/explain", route_explain },
+	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/scan", route_scan },
 	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/reload", route_reload },
 	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/grant", route_grant },
 	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/revoke", route_revoke },

@@ -5,6 +5,7 @@
 
 /* sandboxes.c */
 void route_create(struct call *call);
+void route_scan(struct call *call);
 void route_delete(struct call *call);
 void route_list(struct call *call);
 void route_status(struct call *call);

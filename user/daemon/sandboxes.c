@@ -1,8 +1,13 @@
 /* The routes that make, show and end sandboxes. */
+#include <errno.h>
 #include <string.h>
 
 #include "daemon/routes.h"
+#include "policy/grant.h"
+#include "sandbox/coverage.h"
+#include "sandbox/discovery.h"
 #include "sandbox/end.h"
+#include "sandbox/engine.h"
 #include "sandbox/status.h"
 #include "util/clock.h"
 #include "util/net.h"
@@ -15,6 +20,7 @@
 struct creation {
 	struct call *call;
 	struct plan plan;
+	struct rules *model; /* of the sandbox that it is to be like, or NULL */
 	int result;
 	struct error error;
 };
@@ -22,11 +28,23 @@ struct creation {
 static void compile(void *context)
 {
 	struct creation *creation = context;
+	struct error *error = &creation->error;
 	struct policy *policy;
 
-	creation->result =
-		policy_load(creation->plan.source, &policy, &creation->error)
-			?: rules_install(policy, &creation->plan.rules, &creation->error);
+	creation->result = creation->model
+	                           ? policy_without_grants(creation->model->policy, &policy, error)
+	                           : policy_load(creation->plan.source, &policy, error);
+	creation->result = creation->result ?: rules_install(policy, &creation->plan.rules, error);
+	rules_drop(creation->model);
+}
+
+static void reply_with_warnings(struct call *call, int status, const struct sandbox *sandbox,
+                                json_t *warnings)
+{
+	json_t *summary = status_summary(sandbox);
+
+	json_object_set(summary, "warnings", warnings);
+	call_reply(call, status, summary);
 }
 
 static void begin(void *context)
@@ -39,15 +57,10 @@ static void begin(void *context)
 			?: sandbox_begin(&creation->plan, &sandbox, warnings, &creation->error);
 
 	rules_drop_later(creation->plan.rules);
-	if (result) {
+	if (result)
 		call_fail(creation->call, result, &creation->error);
-		return;
-	}
-
-	json_t *summary = status_summary(sandbox);
-
-	json_object_set(summary, "warnings", warnings);
-	call_reply(creation->call, HTTP_CREATED, summary);
+	else
+		reply_with_warnings(creation->call, HTTP_CREATED, sandbox, warnings);
 }
 
 static bool are_labels(json_t *labels)
@@ -62,33 +75,79 @@ static bool are_labels(json_t *labels)
 	       json_dumpb(labels, NULL, 0, JSON_COMPACT) <= MAX_LABELS_SIZE;
 }
 
+static int vet(const struct plan *plan, bool run, struct error *error)
+{
+	if (run ? plan->targets != NULL : !json_array_size(plan->targets))
+		return fail(error, EINVAL, "give either a list of \"targets\" or \"run\": true");
+	if (plan->labels && !are_labels(plan->labels))
+		return fail(error, EINVAL, "labels are an object of strings, of %d bytes at most",
+		            MAX_LABELS_SIZE);
+	return plan->engine ? engine_vet(plan->engine, error) : 0;
+}
+
+/* The call's body keeps the source alive. */
+static int choose_source(struct creation *creation, const char *like)
+{
+	struct plan *plan = &creation->plan;
+	const struct sandbox *model = like ? sandbox_find(like) : NULL;
+
+	if (like && plan->source)
+		return fail(&creation->error, EINVAL, "give either a \"policy\" or \"like\"");
+	if (like && !model)
+		return fail(&creation->error, ESRCH,
+		            "there is no sandbox '%s'; 'postern ls' lists them", like);
+	if (model) {
+		plan->like = model->subject.id;
+		creation->model = rules_hold(model->rules);
+	}
+	if (!plan->source)
+		json_object_set_new(creation->call->body, "policy",
+		                    plan->source =
+		                            model ? json_deep_copy(model->source) : json_object());
+	return 0;
+}
+
 void route_create(struct call *call)
 {
 	struct creation creation = { .call = call };
 	struct plan *plan = &creation.plan;
+	const char *like = NULL;
 	json_t *timeout = NULL;
-	int run = false, watch = false;
+	int run = false, watch = false, fresh = false;
 
-	if (!json_object_get(call->body, "policy"))
-		json_object_set_new(call->body, "policy", json_object());
-	if (!call_unpack(call, "{s?b, s?o, s:o, s?s, s?o, s?b, s?o}", "run", &run, "targets",
-	                 &plan->targets, "policy", &plan->source, "name", &plan->name, "labels",
-	                 &plan->labels, "watch", &watch, "timeout", &timeout) ||
+	if (!call_unpack(call, "{s?b, s?o, s?o, s?s, s?s, s?o, s?b, s?b, s?o, s?o}", "run", &run,
+	                 "targets", &plan->targets, "policy", &plan->source, "like", &like, "name",
+	                 &plan->name, "labels", &plan->labels, "watch", &watch, "fresh", &fresh,
+	                 "engine", &plan->engine, "timeout", &timeout) ||
 	    (timeout && !call_duration(call, timeout, &plan->timeout)))
 		return;
 	plan->caller = call->caller;
 	plan->watch = watch;
+	plan->fresh = fresh;
 	plan->began = clock_read(CLOCK_REALTIME_COARSE);
 
-	if (run ? plan->targets != NULL : !json_array_size(plan->targets))
-		call_refuse(call, HTTP_BADREQUEST,
-		            "give either a list of \"targets\" or \"run\": true");
-	else if (plan->labels && !are_labels(plan->labels))
-		call_refuse(call, HTTP_BADREQUEST,
-		            "labels are an object of strings, of %d bytes at most",
-		            MAX_LABELS_SIZE);
+	int result = vet(plan, run, &creation.error) ?: choose_source(&creation, like);
+
+	if (result)
+		call_fail(call, result, &creation.error);
 	else
 		worker_submit(compile, begin, xmemdup(&creation, sizeof(creation)));
+}
+
+void route_scan(struct call *call)
+{
+	struct sandbox *sandbox = sandbox_by_id(call->sandbox);
+	struct error error;
+	int result = discovery_rescan(sandbox, &error);
+
+	if (result) {
+		call_fail(call, result, &error);
+		return;
+	}
+
+	AUTO_JSON json_t *gaps = coverage_gaps(sandbox);
+
+	reply_with_warnings(call, HTTP_OK, sandbox, gaps);
 }
 
 static void reply_ended(void *context)

@@ -11,6 +11,7 @@ struct dns_service;
 struct dns_asker {
 	__u32 sandbox;
 	struct process process; /* all zero if it is not known */
+	bool on_link; /* it cannot fall back to TCP, so each answer has to fit */
 	bool background;        /* Postern asks by itself, and logs no denial */
 };
 

@@ -5,9 +5,7 @@
 #include <unistd.h>
 
 #include "kernel/skeleton.h"
-#include "util/text.h"
 
-#define MAX_PROGRAMS 64 /* on one hook: the kernel's limit */
 #define HOOK_COUNT 11
 
 struct hooks {
@@ -34,29 +32,10 @@ static struct hooks all_hooks(void)
 	} };
 }
 
-/* Opens Postern's program on one of a cgroup's hooks, if there is one. */
-static int find_attached(int cgroup, enum bpf_attach_type type, __u32 flags)
-{
-	__u32 ids[MAX_PROGRAMS], count = MAX_PROGRAMS;
-
-	if (bpf_prog_query(cgroup, type, flags, NULL, ids, &count))
-		return -errno;
-	for (__u32 i = 0; i < count; i++) {
-		AUTO_CLOSE int fd = bpf_prog_get_fd_by_id(ids[i]);
-		struct bpf_prog_info info = { 0 };
-		__u32 size = sizeof(info);
-
-		if (fd >= 0 && !bpf_obj_get_info_by_fd(fd, &info, &size) &&
-		    text_starts_with(info.name, "postern_"))
-			return take_fd(&fd);
-	}
-	return -ENOENT;
-}
-
 static int attach_one(int cgroup, const struct bpf_program *program)
 {
 	enum bpf_attach_type type = bpf_program__expected_attach_type(program);
-	AUTO_CLOSE int old = find_attached(cgroup, type, 0);
+	AUTO_CLOSE int old = kernel_find_attached(cgroup, type, 0);
 	LIBBPF_OPTS(bpf_prog_attach_opts, options, .flags = BPF_F_ALLOW_MULTI);
 
 	if (old >= 0) {
@@ -91,7 +70,7 @@ void cgroup_hooks_detach(const char *path)
 
 	for (size_t i = HOOK_COUNT; cgroup >= 0 && i-- > 0;) {
 		enum bpf_attach_type type = bpf_program__expected_attach_type(hooks.programs[i]);
-		AUTO_CLOSE int attached = find_attached(cgroup, type, 0);
+		AUTO_CLOSE int attached = kernel_find_attached(cgroup, type, 0);
 
 		if (attached >= 0)
 			bpf_prog_detach2(attached, cgroup, type);
@@ -102,7 +81,7 @@ bool cgroup_hooks_cover(const char *path)
 {
 	AUTO_CLOSE int cgroup = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	AUTO_CLOSE int program =
-		find_attached(cgroup, BPF_CGROUP_INET4_GETPEERNAME, BPF_F_QUERY_EFFECTIVE);
+		kernel_find_attached(cgroup, BPF_CGROUP_INET4_GETPEERNAME, BPF_F_QUERY_EFFECTIVE);
 
 	return program >= 0;
 }

@@ -11,8 +11,10 @@
 #include "kernel/skeleton.h"
 #include "siphash.h"
 #include "util/file.h"
+#include "util/text.h"
 
 #define SYSTEM_BPFFS "/sys/fs/bpf"
+#define MAX_PROGRAMS 64 /* on one hook: the kernel's limit */
 #define SLOTS_SIZE (MAX_SANDBOXES * sizeof(struct slot))
 
 static struct postern *skeleton;
@@ -177,4 +179,22 @@ int kernel_judge(struct ruling *ruling)
 	int result = bpf_prog_test_run_opts(bpf_program__fd(skeleton->progs.postern_judge), &run);
 
 	return result ?: run.retval ? 0 : -EIO;
+}
+
+int kernel_find_attached(int target, enum bpf_attach_type type, __u32 flags)
+{
+	__u32 ids[MAX_PROGRAMS], count = MAX_PROGRAMS;
+
+	if (bpf_prog_query(target, type, flags, NULL, ids, &count))
+		return -errno;
+	for (__u32 i = 0; i < count; i++) {
+		AUTO_CLOSE int fd = bpf_prog_get_fd_by_id(ids[i]);
+		struct bpf_prog_info info = { 0 };
+		__u32 size = sizeof(info);
+
+		if (fd >= 0 && !bpf_obj_get_info_by_fd(fd, &info, &size) &&
+		    text_starts_with(info.name, "postern_"))
+			return take_fd(&fd);
+	}
+	return -ENOENT;
 }

@@ -42,11 +42,15 @@ enum map {
 	MAP_TALLIES,
 	MAP_SIGHTINGS,
 	MAP_REQUESTS,
+	MAP_LINK_HOOKS,
+	MAP_LINK_FLOWS,
+	MAP_LINK_INSPECTIONS,
 	MAP_COUNT,
 };
 
 int map_fd(enum map map);
 int map_put(enum map map, const void *key, const void *value);
+int map_replace(enum map map, const void *key, const void *value);
 int map_get(enum map map, const void *key, void *value);
 int map_take(enum map map, const void *key, void *value);
 void map_delete(enum map map, const void *key);

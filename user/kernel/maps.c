@@ -15,6 +15,9 @@ static const struct bpf_map *map_of(enum map map)
 		[MAP_TALLIES] = skeleton->maps.tallies,
 		[MAP_SIGHTINGS] = skeleton->maps.sightings,
 		[MAP_REQUESTS] = skeleton->maps.requests,
+		[MAP_LINK_HOOKS] = skeleton->maps.link_hooks,
+		[MAP_LINK_FLOWS] = skeleton->maps.link_flows,
+		[MAP_LINK_INSPECTIONS] = skeleton->maps.link_inspections,
 	};
 
 	_Static_assert(ARRAY_SIZE(all) == MAP_COUNT, "a map is missing");
@@ -29,6 +32,11 @@ int map_fd(enum map map)
 int map_put(enum map map, const void *key, const void *value)
 {
 	return bpf_map_update_elem(map_fd(map), key, value, BPF_ANY);
+}
+
+int map_replace(enum map map, const void *key, const void *value)
+{
+	return bpf_map_update_elem(map_fd(map), key, value, BPF_EXIST);
 }
 
 int map_get(enum map map, const void *key, void *value)

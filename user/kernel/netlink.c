@@ -4,6 +4,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "kernel/netns.h"
+#include "util/alloc.h"
+
 void *netlink_start(struct netlink_request *request, __u16 type, __u16 flags, size_t size)
 {
 	static __u32 sequence;
@@ -46,6 +49,14 @@ int netlink_exchange(int fd, struct netlink_request *request, mnl_cb_t receive, 
 		state = mnl_cb_run2(answer, size, 0, 0, receive, context, endings, NLMSG_DONE + 1);
 	}
 	return state == MNL_CB_ERROR ? -errno : 0;
+}
+
+int netlink_route(int netns, struct netlink_request *request, mnl_cb_t receive, void *context)
+{
+	AUTO_CLOSE int fd = netns_socket(netns, AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
+
+	/* The kernel answers within the send, so the socket need not block. */
+	return fd < 0 ? fd : netlink_exchange(fd, request, receive, context);
 }
 
 static const struct nlattr *find(const void *start, const void *end, __u16 type)

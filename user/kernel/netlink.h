@@ -16,6 +16,9 @@ void *netlink_start(struct netlink_request *request, __u16 type, __u16 flags, si
 /* Passes each message of the answer to `receive`, which may be NULL. */
 int netlink_exchange(int fd, struct netlink_request *request, mnl_cb_t receive, void *context);
 
+/* The same over a route socket of its own, in a network namespace. */
+int netlink_route(int netns, struct netlink_request *request, mnl_cb_t receive, void *context);
+
 /* An attribute of a message whose body has `size` bytes, or of a nest. NULL if there is none. */
 const struct nlattr *netlink_find(const struct nlmsghdr *message, size_t size, __u16 type);
 const struct nlattr *netlink_find_nested(const struct nlattr *nest, __u16 type);

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "util/error.h"
+#include "util/process.h"
 
 struct path {
 	char text[40];
@@ -40,6 +41,18 @@ __u64 netns_cookie(int socket)
 
 	getsockopt(socket, SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &(socklen_t){ sizeof(cookie) });
 	return cookie;
+}
+
+static int is_elsewhere(pid_t thread, void *netns)
+{
+	ino_t inode = netns_inode_of(thread);
+
+	return inode && inode != *(ino_t *)netns;
+}
+
+bool netns_is_home_of(ino_t netns, pid_t pid)
+{
+	return netns_inode_of(pid) == netns && !process_each_thread(pid, is_elsewhere, &netns);
 }
 
 int netns_open_of(pid_t thread)

@@ -10,6 +10,9 @@ ino_t netns_inode(int netns);
 ino_t netns_inode_of(pid_t thread);
 __u64 netns_cookie(int socket);
 
+/* The process lives in the namespace, and has not just sent one thread to visit. */
+bool netns_is_home_of(ino_t netns, pid_t pid);
+
 int netns_open_of(pid_t thread);
 
 /* Calls `act` inside a namespace and returns its result. */

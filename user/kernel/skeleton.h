@@ -9,3 +9,6 @@
 #include <postern.skel.h>
 
 struct postern *kernel_skeleton(void);
+
+/* Opens the program of any Postern on one hook of a cgroup or a device, if there is one. */
+int kernel_find_attached(int target, enum bpf_attach_type type, __u32 flags);

@@ -41,7 +41,7 @@ static bool same_destination(const struct rule *one, const struct rule *other)
 	       !memcmp(one->ranges, other->ranges, one->range_count * sizeof(*one->ranges));
 }
 
-/* Removes the grants for that destination, and those that ended before `now`. */
+/* Removes the grants for that destination, if there is one, and those that ended before `now`. */
 static size_t remove_grants(struct policy *policy, const struct rule *like, __u64 now)
 {
 	size_t kept = 0, before = policy->rule_count;
@@ -49,7 +49,8 @@ static size_t remove_grants(struct policy *policy, const struct rule *like, __u6
 	for (size_t i = 0; i < before; i++) {
 		struct rule *rule = &policy->rules[i];
 
-		if (rule_is_grant(rule) && (rule->until < now || same_destination(rule, like)))
+		if (rule_is_grant(rule) &&
+		    (rule->until < now || (like && same_destination(rule, like))))
 			rule_clear(rule);
 		else
 			policy->rules[kept++] = *rule;
@@ -135,5 +136,15 @@ int grants_carry(const struct policy *from, struct policy *to, __u64 now, struct
 	for (size_t i = 0; !result && i < from->rule_count; i++)
 		if (rule_is_grant(&from->rules[i]) && from->rules[i].until > now)
 			result = append_copy(to, &from->rules[i], error);
+	return result;
+}
+
+int policy_without_grants(const struct policy *policy, struct policy **copy, struct error *error)
+{
+	AUTO_JSON json_t *json = policy_to_json(policy);
+	int result = policy_from_json(json, copy, error);
+
+	if (!result)
+		remove_grants(*copy, NULL, FOREVER);
 	return result;
 }

@@ -20,3 +20,5 @@ int grant_remove(struct policy *policy, const struct rule *grant, struct error *
 
 /* Copies the grants that have not ended. */
 int grants_carry(const struct policy *from, struct policy *to, __u64 now, struct error *error);
+
+int policy_without_grants(const struct policy *policy, struct policy **copy, struct error *error);

@@ -7,6 +7,7 @@
 #include "sandbox/alarm.h"
 #include "sandbox/commit.h"
 #include "sandbox/coverage.h"
+#include "sandbox/discovery.h"
 #include "sandbox/end.h"
 #include "sandbox/prefetch.h"
 #include "sandbox/targets.h"
@@ -48,7 +49,9 @@ static int plan_targets(struct sandbox *sandbox, const struct plan *plan, json_t
 	int result = plan->targets ? 0 : plan_run(sandbox, plan->caller.pid, error);
 
 	for (size_t i = 0; !result && i < json_array_size(plan->targets); i++)
-		result = targets_add_given(sandbox, json_array_get(plan->targets, i), error);
+		result = targets_add_given(sandbox, json_array_get(plan->targets, i), !plan->fresh,
+		                           error);
+	result = result ?: discovery_survey(sandbox, !plan->fresh, error);
 	if (result)
 		return result;
 
@@ -65,12 +68,26 @@ static int make_own_cgroup(const struct sandbox *sandbox, struct error *error)
 	return 0;
 }
 
+static int inherit(struct sandbox *sandbox, const struct plan *plan, struct error *error)
+{
+	const struct sandbox *model = plan->like ? sandbox_by_id(plan->like) : NULL;
+
+	if (plan->like && !model)
+		return fail(error, ESRCH, "the sandbox that this one was to be like has ended");
+
+	int result = model ? bindings_copy(model->bindings, sandbox->bindings) : 0;
+
+	return result ? fail(error, -result, "the kernel has no room for the learned addresses: %m")
+	              : 0;
+}
+
 static void fill_in(struct sandbox *sandbox, const struct plan *plan)
 {
 	sandbox->subject.labels = json_incref(plan->labels);
+	sandbox->engine = json_incref(plan->engine);
 	sandbox->watched = plan->watch;
 	sandbox->slot->deadline = plan->timeout ? clock_now() + plan->timeout : FOREVER;
-	sandbox->bindings = bindings_new(0, plan->rules->ruleset);
+	sandbox->bindings = bindings_new(sandbox_next_epoch(), plan->rules->ruleset);
 	sandbox->attach_event = event_of_notice(
 		&sandbox->subject, "attach", plan->rules->policy->audit ? "auditing" : "enforcing");
 	json_object_set_new(sandbox->attach_event, "uid", json_integer(plan->caller.uid));
@@ -78,7 +95,7 @@ static void fill_in(struct sandbox *sandbox, const struct plan *plan)
 
 static void wake(struct sandbox *sandbox, const struct plan *plan, json_t *warnings)
 {
-	bool running = plan->targets && sandbox_is_populated(sandbox);
+	bool running = plan->targets && !plan->fresh && sandbox_is_populated(sandbox);
 
 	/* Even an empty cgroup may have made sockets that live on. */
 	sandbox_flag(sandbox, WORD_ADOPTED | (running ? WORD_SETTLING : 0), plan->targets);
@@ -94,32 +111,18 @@ static void wake(struct sandbox *sandbox, const struct plan *plan, json_t *warni
 		coverage_check_files(sandbox, warnings);
 }
 
-/* A service can restart, and ask for its old name, before upkeep sees that its cgroup went. */
-static void vacate_name(const char *name)
-{
-	struct sandbox *holder = name ? sandbox_find(name) : NULL;
-
-	if (holder && !holder->runner.pid && !targets_remain(holder))
-		sandbox_end(holder, "its targets are gone", NULL);
-}
-
 /* The record comes first, so that whatever follows can be undone after a crash. */
-int sandbox_begin(const struct plan *plan, struct sandbox **out, json_t *warnings,
-                  struct error *error)
+static int try_to_begin(const struct plan *plan, struct sandbox **out, json_t *warnings,
+                        struct error *error)
 {
 	struct sandbox *sandbox;
-
-	if (plan->watch && !plan->rules->policy->file_count)
-		return fail(error, EINVAL,
-		            "there is no file to watch; give the policy with -p FILE");
-	vacate_name(plan->name);
-
 	int result = sandbox_new(plan->name, &sandbox, error);
 
 	if (result)
 		return result;
 	fill_in(sandbox, plan);
-	result = plan_targets(sandbox, plan, warnings, error) ?: sandbox_commit(sandbox, plan->rules, plan->source, error)
+	result = plan_targets(sandbox, plan, warnings, error) ?: inherit(sandbox, plan, error)
+	                 ?: sandbox_commit(sandbox, plan->rules, plan->source, error)
 	                 ?: make_own_cgroup(sandbox, error) ?: targets_hook(sandbox, error);
 	if (result) {
 		sandbox_discard(sandbox);
@@ -128,4 +131,19 @@ int sandbox_begin(const struct plan *plan, struct sandbox **out, json_t *warning
 	wake(sandbox, plan, warnings);
 	*out = sandbox;
 	return 0;
+}
+
+int sandbox_begin(const struct plan *plan, struct sandbox **out, json_t *warnings,
+                  struct error *error)
+{
+	if (plan->watch && !plan->rules->policy->file_count)
+		return fail(error, EINVAL,
+		            "there is no file to watch; give the policy with -p FILE");
+
+	int result = try_to_begin(plan, out, warnings, error);
+
+	/* A workload can restart, and want its old name or tap, before upkeep sees that it went. */
+	if (result == -EEXIST && sandbox_end_deserted())
+		result = try_to_begin(plan, out, warnings, error);
+	return result;
 }

@@ -11,7 +11,10 @@ struct plan {
 	struct rules *rules;
 	__u64 began; /* when the reading of its files did, by the calendar */
 	bool watch;
-	__u64 timeout; /* or zero */
+	bool fresh;     /* the workload has not started yet */
+	__u32 like;     /* the sandbox whose learned addresses it gets, or zero */
+	json_t *engine; /* or NULL */
+	__u64 timeout;  /* or zero */
 	struct caller caller;
 };
 

@@ -171,6 +171,21 @@ int bindings_add(struct bindings *bindings, const char *name, const struct addre
 	return result;
 }
 
+int bindings_copy(const struct bindings *from, struct bindings *to)
+{
+	const struct binding *binding;
+	__u64 now = clock_now();
+
+	TAILQ_FOREACH(binding, &from->by_age, by_age) {
+		int result = bindings_add(to, binding->name->text, &binding->at->address,
+		                          binding->expires == FOREVER ? now : binding->expires);
+
+		if (result)
+			return result;
+	}
+	return 0;
+}
+
 void bindings_touch(struct bindings *bindings, struct binding *binding, __u64 used)
 {
 	binding->used = used;

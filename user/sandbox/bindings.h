@@ -49,6 +49,10 @@ struct bound_address *bindings_at(const struct bindings *bindings, const struct 
 int bindings_add(struct bindings *bindings, const char *name, const struct address *address,
                  __u64 expires);
 
+/* Matches each name against the other set's rules. The entries of hosts files come over as expired:
+ * open connections keep them, and those that the files still have can be renewed. */
+int bindings_copy(const struct bindings *from, struct bindings *to);
+
 void bindings_touch(struct bindings *bindings, struct binding *binding, __u64 used);
 
 /* Brings `used` up to date with the connections that the kernel has seen. */

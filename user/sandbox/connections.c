@@ -5,6 +5,7 @@
 
 #include "gate.h"
 #include "sandbox/ledger.h"
+#include "sandbox/link_flows.h"
 #include "sandbox/sites.h"
 #include "util/cgroup.h"
 #include "util/clock.h"
@@ -116,6 +117,27 @@ static int survey_site(struct site *site, void *context)
 	return result;
 }
 
+static void visit_link_flow(const struct link_key *key, const struct link_flow *flow, void *context)
+{
+	const struct survey *survey = context;
+	const struct admission *admission = &flow->admission;
+	struct connection connection = {
+		.key = key,
+		.flow = flow,
+		.role = admission->role,
+		.question = { .address = key->remote,
+		              .service =
+		                      SERVICE(key->protocol == IPPROTO_TCP ? PROTO_TCP : PROTO_UDP,
+		                              admission->role == ROLE_INBOUND ? key->guest_port
+		                                                              : key->remote_port),
+		              .name = admission->name,
+		              .check = admission->check,
+		              .open = true },
+	};
+
+	survey->visit(&connection, survey->context);
+}
+
 static void note_cgroups(struct survey *survey)
 {
 	for (size_t i = 0; i < survey->sandbox->cgroup_count; i++)
@@ -130,8 +152,9 @@ int connections_each(const struct sandbox *sandbox,
 
 	note_cgroups(&survey);
 
-	int result = sites_each(sandbox, survey_site, &survey);
+	int result = sandbox->cgroup_count ? sites_each(sandbox, survey_site, &survey) : 0;
 
+	link_flows_each(sandbox, visit_link_flow, &survey);
 	table_clear(&survey.cgroups, NULL);
 	return result;
 }
@@ -159,19 +182,34 @@ static bool is_blocked(const struct sandbox *sandbox, const struct connection *c
 	return verdict_blocks(&ruling->verdict, slot->word);
 }
 
-static void cut_if_blocked(const struct connection *connection, void *context)
+static void cut_socket(struct cut *cut, const struct connection *connection)
 {
 	const struct flow *flow = &connection->socket->flow;
+	bool refused = flow->sandbox == cut->sandbox->subject.id && flow->admission.refused;
+	struct ruling ruling;
+
+	if ((!is_blocked(cut->sandbox, connection, &ruling) && !refused) ||
+	    sockets_abort(connection->diag, &connection->socket->id))
+		return;
+	cut->count++;
+	if (!refused)
+		ledger_ruling(cut->sandbox, &ruling, &flow->process);
+}
+
+/* On a link, a UDP flow has nothing to end: its next datagram gets the error. */
+static void cut_if_blocked(const struct connection *connection, void *context)
+{
 	struct cut *cut = context;
 	struct ruling ruling;
 
-	if (!is_blocked(cut->sandbox, connection, &ruling) && !flow->admission.refused)
-		return;
-	if (sockets_abort(connection->diag, &connection->socket->id))
-		return;
-	cut->count++;
-	if (!flow->admission.refused)
-		ledger_ruling(cut->sandbox, &ruling, &flow->process);
+	if (connection->socket) {
+		cut_socket(cut, connection);
+	} else if (connection->key->protocol == IPPROTO_TCP &&
+	           is_blocked(cut->sandbox, connection, &ruling)) {
+		link_flow_cut(cut->sandbox, connection->key, connection->flow);
+		ledger_ruling(cut->sandbox, &ruling, &(struct process){ 0 });
+		cut->count++;
+	}
 }
 
 size_t connections_cut(struct sandbox *sandbox)

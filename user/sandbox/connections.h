@@ -5,8 +5,10 @@
 #include "sandbox/sandbox.h"
 
 struct connection {
-	const struct socket_entry *socket;
-	int diag; /* of its namespace */
+	const struct socket_entry *socket; /* or NULL for one on a link */
+	int diag;                          /* of the socket's namespace */
+	const struct link_key *key;
+	const struct link_flow *flow;
 	enum role role;
 	struct question question; /* as the hooks would put it */
 };

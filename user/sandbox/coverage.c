@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "kernel/netns.h"
 #include "sandbox/connections.h"
 #include "util/process.h"
 #include "util/text.h"
@@ -22,6 +23,7 @@ static const struct power {
 };
 
 struct survey {
+	const struct sandbox *sandbox;
 	json_t *gaps;
 	bool found[ARRAY_SIZE(powers)];
 	struct table sockets; /* the inodes that its processes hold */
@@ -46,6 +48,11 @@ static int survey_thread(pid_t thread, void *context)
 	if (!process_credentials(thread, &credentials) || credentials.pid != thread)
 		return 0;
 	process_each_file(thread, note_socket, survey);
+
+	ino_t netns = netns_inode_of(thread);
+
+	if (table_get(&survey->sandbox->sealed, &netns, sizeof(netns)))
+		credentials.capabilities &= ~(BIT(CAP_NET_ADMIN) | BIT(CAP_NET_RAW));
 	for (size_t i = 0; i < ARRAY_SIZE(powers); i++) {
 		if (survey->found[i] || !(credentials.capabilities & powers[i].capabilities))
 			continue;
@@ -58,7 +65,7 @@ static int survey_thread(pid_t thread, void *context)
 
 json_t *coverage_gaps(struct sandbox *sandbox)
 {
-	struct survey survey = { .gaps = json_array() };
+	struct survey survey = { .sandbox = sandbox, .gaps = json_array() };
 
 	/* `run` takes all of these away. */
 	if (!sandbox->runner.pid)
@@ -73,6 +80,16 @@ json_t *coverage_gaps(struct sandbox *sandbox)
 			json_sprintf("it holds %zu network sockets that were made outside its "
 		                     "cgroup, which the hooks do not see; restart it inside",
 		                     foreign));
+	if (sandbox->unseen)
+		json_array_append_new(survey.gaps, text_json(sandbox->unseen));
+	for (size_t i = 0; i < sandbox->link_count; i++)
+		if (sandbox->links[i].hooks.one_way)
+			json_array_append_new(
+				survey.gaps,
+				json_string("a link has an `ingress` qdisc and this kernel has no "
+			                    "tcx, so frames for the guest are "
+			                    "not seen: `inbound` has no effect, and callers and "
+			                    "plain WebSockets get no answer"));
 	table_clear(&survey.sockets, NULL);
 	sandbox->partial = json_array_size(survey.gaps);
 	return survey.gaps;

@@ -4,6 +4,8 @@
 #include "sandbox/commit.h"
 #include "sandbox/connections.h"
 #include "sandbox/ledger.h"
+#include "sandbox/link_flows.h"
+#include "sandbox/links.h"
 #include "sandbox/lookups.h"
 #include "sandbox/requests.h"
 #include "sandbox/sightings.h"
@@ -43,6 +45,7 @@ static void erase(struct sandbox *sandbox)
 	__u32 epoch = WORD_EPOCH(sandbox->slot->word);
 
 	slot_store_word(sandbox->slot, 0);
+	link_flows_forget(sandbox);
 	sandbox->slot->sandbox = 0;
 	store_remove(STORE_SANDBOX, sandbox->subject.id, epoch);
 	sites_close_of(sandbox);
@@ -55,6 +58,8 @@ void sandbox_discard(struct sandbox *sandbox)
 {
 	if (sandbox->slot->word)
 		unhook(sandbox);
+	else
+		links_unhook(sandbox);
 	erase(sandbox);
 }
 
@@ -108,4 +113,15 @@ void sandbox_end(struct sandbox *sandbox, const char *why, const struct farewell
 		*APPEND(sandbox->ending->farewells, sandbox->ending->farewell_count) = *farewell;
 	if (first)
 		proceed(-1, 0, sandbox);
+}
+
+bool sandbox_end_deserted(void)
+{
+	size_t before = sandboxes()->count;
+	struct sandbox *sandbox;
+
+	table_foreach(sandboxes(), sandbox)
+		if (!sandbox->runner.pid && !targets_remain(sandbox))
+			sandbox_end(sandbox, "its targets are gone", NULL);
+	return sandboxes()->count < before;
 }

@@ -16,3 +16,6 @@ void sandbox_end(struct sandbox *sandbox, const char *why, const struct farewell
 
 /* Undoes a sandbox that never began to enforce, or that was ending when its daemon died. */
 void sandbox_discard(struct sandbox *sandbox);
+
+/* Ends the attached sandboxes whose targets have all gone. True if there were any. */
+bool sandbox_end_deserted(void);

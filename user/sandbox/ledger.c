@@ -288,6 +288,19 @@ static void tell_losses(struct sandbox *sandbox)
 	slot->notes.lookups_told += lookups;
 }
 
+static void tell_full_flows(struct sandbox *sandbox)
+{
+	struct ledger *ledger = sandbox->ledger;
+
+	if (ledger->flows_refused == sandbox->slot->flows_refused ||
+	    ledger_is_recent(ledger->flows_told))
+		return;
+	ledger->flows_refused = sandbox->slot->flows_refused;
+	ledger->flows_told = clock_now();
+	ledger_notice(sandbox, "table-full", NULL,
+	              "its table of flows is full, so new connections are reset");
+}
+
 void ledger_flush(struct sandbox *sandbox)
 {
 	struct ledger *ledger = sandbox->ledger;
@@ -303,4 +316,5 @@ void ledger_flush(struct sandbox *sandbox)
 	table_clear(&ledger->folds, fold_free);
 	memset(ledger->fold_counts, 0, sizeof(ledger->fold_counts));
 	tell_losses(sandbox);
+	tell_full_flows(sandbox);
 }

@@ -9,6 +9,8 @@ struct ledger {
 	struct table used; /* destinations that have had their `allow` event */
 	struct table hits; /* a __u64 for each rule, by its effect and text */
 	__u64 evicted;
+	__u32 flows_refused; /* as last seen in the slot */
+	__u64 flows_told;
 	__u64 eviction_told, lookup_failed; /* when, last */
 	char *reload_failure;               /* why the last reload failed, or NULL */
 };

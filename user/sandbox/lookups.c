@@ -7,6 +7,7 @@
 #include "kernel/own_addresses.h"
 #include "sandbox/bindings.h"
 #include "sandbox/commit.h"
+#include "sandbox/engine.h"
 #include "sandbox/ledger.h"
 #include "sandbox/quota.h"
 #include "util/clock.h"
@@ -158,10 +159,13 @@ static void add_host(const char *name, const struct address *addresses, size_t c
 	}
 }
 
-void lookups_add_hosts(const struct rules *rules, struct bindings *bindings)
+void lookups_add_hosts(const struct sandbox *sandbox, const struct rules *rules,
+                       struct bindings *bindings)
 {
-	dns_service_each_host(service, add_host,
-	                      &(struct hosts_import){ rules, bindings, QUOTA_BINDINGS / 2 });
+	struct hosts_import import = { rules, bindings, QUOTA_BINDINGS / 2 };
+
+	engine_each_host(sandbox, add_host, &import);
+	dns_service_each_host(service, add_host, &import);
 }
 
 static void hosts_changed(void)

@@ -10,5 +10,6 @@ void lookups_stop(void);
 
 struct dns_service *lookups_service(void);
 
-/* Adds the addresses that the hosts file gives to allowed names. */
-void lookups_add_hosts(const struct rules *rules, struct bindings *bindings);
+/* Adds the addresses that the hosts file, and a container engine's, give to allowed names. */
+void lookups_add_hosts(const struct sandbox *sandbox, const struct rules *rules,
+                       struct bindings *bindings);

@@ -1,43 +1,61 @@
 #include "sandbox/requests.h"
 
-#include <netinet/icmp6.h>
-
-#include "kernel/netns.h"
 #include "kernel/ring.h"
 #include "kernel/sockets.h"
+#include "sandbox/discovery.h"
 #include "sandbox/ledger.h"
+#include "sandbox/links.h"
 #include "sandbox/lookups.h"
 #include "sandbox/sites.h"
 #include "sandbox/statistics.h"
 #include "util/clock.h"
 #include "util/net.h"
+#include "util/wire.h"
 
 static struct reader *reader;
 
-/* A site may close before the answer comes. */
+#define MAX_ANSWER 4096
+
+/* By numbers, since a site or a link may go before the answer comes. */
 struct return_path {
-	__u64 site;
-	struct endpoint server, client;
 	__u32 sandbox;
+	__u32 link; /* or zero, and then there is a site */
+	__u64 site;
+	struct ethernet_addresses ethernet;
+	struct endpoint server, client;
 	__u64 asked;
 };
 
 static void send_answer(const __u8 *message, size_t size, void *context)
 {
 	AUTO_FREE struct return_path *path = context;
+	struct sandbox *sandbox = sandbox_by_id(path->sandbox);
 	struct site *site = site_by_cookie(path->site);
+	__u8 packet[WIRE_HEADROOM + MAX_ANSWER];
 
+	if (!sandbox || !size || size > MAX_ANSWER)
+		return;
 	statistics_add_latency(clock_now() - path->asked);
-	ledger_note_answer(sandbox_by_id(path->sandbox), message, size);
-	if (site && size)
-		site_inject(site, &path->server, &path->client, message, size);
+	ledger_note_answer(sandbox, message, size);
+	size = wire_datagram(packet, &path->server, &path->client, message, size);
+	if (path->link)
+		link_inject(sandbox, path->link, &path->ethernet, packet, size);
+	else if (site)
+		site_inject(site, &path->client.address, packet, size);
 }
 
 static void answer_query(const struct site *site, const struct request *request)
 {
-	struct dns_asker asker = { .sandbox = request->sandbox, .process = request->process };
-	struct return_path path = { site->cookie, request->remote, request->local, request->sandbox,
-		                    clock_now() };
+	struct dns_asker asker = { .sandbox = request->sandbox,
+		                   .process = request->process,
+		                   .on_link = request->link };
+	struct return_path path = { .sandbox = request->sandbox,
+		                    .link = request->link,
+		                    .site = site ? site->cookie : 0,
+		                    .ethernet = request->ethernet,
+		                    .server = request->remote,
+		                    .client = request->local,
+		                    .asked = clock_now() };
 
 	dns_service_datagram(lookups_service(), &asker, request->query, request->size, send_answer,
 	                     xmemdup(&path, sizeof(path)));
@@ -55,21 +73,39 @@ static void abort_connection(const struct site *site, const struct request *requ
 }
 
 /* It goes to ::1, since the packet may claim any source. */
-static void reject_packet(const struct site *site, const struct request *request)
+static void reject_locally(struct site *site, const struct request *request)
 {
-	AUTO_CLOSE int raw = netns_socket(site->netns, AF_INET6, SOCK_RAW, IPPROTO_ICMPV6);
-	struct sockaddr_in6 loopback = { .sin6_family = AF_INET6, .sin6_addr = in6addr_loopback };
-	struct icmp6_hdr header = { .icmp6_type = ICMP6_DST_UNREACH,
-		                    .icmp6_code = ICMP6_DST_UNREACH_ADMIN };
-	struct iovec parts[] = { { &header, sizeof(header) },
-		                 { (void *)request->query, request->size } };
+	static const struct address loopback = { .bytes[15] = 1 };
+	__u8 packet[WIRE_HEADROOM + MAX_QUERY];
 
-	sendmsg(raw,
-	        &(struct msghdr){ .msg_name = &loopback,
-	                          .msg_namelen = sizeof(loopback),
-	                          .msg_iov = parts,
-	                          .msg_iovlen = ARRAY_SIZE(parts) },
-	        0);
+	site_inject(site, &loopback, packet,
+	            wire_prohibited(packet, &loopback, &loopback, request->query, request->size));
+}
+
+static void serve_link(const struct sandbox *sandbox, const struct request *request)
+{
+	__u8 packet[WIRE_HEADROOM + MAX_QUERY];
+
+	if (request->kind == REQUEST_QUERY)
+		answer_query(NULL, request);
+	else
+		link_inject(sandbox, request->link, &request->ethernet, packet,
+		            wire_prohibited(packet, &request->remote.address,
+		                            &request->local.address, request->query,
+		                            request->size));
+}
+
+/* Opening the site is all that REQUEST_LISTEN needs. */
+static void serve_socket(const struct sandbox *sandbox, const struct request *request)
+{
+	struct site *site = site_of_request(sandbox, request);
+
+	if (site && request->kind == REQUEST_QUERY)
+		answer_query(site, request);
+	else if (site && request->kind == REQUEST_ABORT)
+		abort_connection(site, request);
+	else if (site && request->kind == REQUEST_REJECT)
+		reject_locally(site, request);
 }
 
 static void on_request(const void *record)
@@ -80,16 +116,8 @@ static void on_request(const void *record)
 
 	if (slot->sandbox == request->sandbox)
 		__atomic_sub_fetch(&slot->requests, 1, __ATOMIC_RELAXED);
-
-	/* Opening the site is all that REQUEST_LISTEN needs. */
-	const struct site *site = sandbox ? site_of_request(sandbox, request) : NULL;
-
-	if (site && request->kind == REQUEST_QUERY)
-		answer_query(site, request);
-	else if (site && request->kind == REQUEST_ABORT)
-		abort_connection(site, request);
-	else if (site && request->kind == REQUEST_REJECT)
-		reject_packet(site, request);
+	if (sandbox)
+		(request->link ? serve_link : serve_socket)(sandbox, request);
 }
 
 /* Only a connection that the hooks sent here is served. */
@@ -116,13 +144,14 @@ int requests_start(struct error *error)
 
 	if (result)
 		return fail(error, -result, "cannot read the kernel's requests: %m");
-	return sites_start(on_accepted, error);
+	return sites_start(&(struct site_handlers){ on_accepted, discovery_on_news }, error);
 }
 
 void requests_stop(void)
 {
 	ring_close(TAKE(reader));
 	sites_stop();
+	discovery_stop();
 }
 
 void requests_drain(void)

@@ -99,6 +99,12 @@ void sandbox_free(struct sandbox *sandbox)
 	for (size_t i = 0; i < sandbox->cgroup_count; i++)
 		free(sandbox->cgroups[i].path);
 	free(sandbox->cgroups);
+	for (size_t i = 0; i < sandbox->link_count; i++)
+		free(sandbox->links[i].path);
+	free(sandbox->links);
+	table_clear(&sandbox->sealed, NULL);
+	free(sandbox->unseen);
+	json_decref(sandbox->engine);
 	ledger_free(sandbox->ledger);
 	json_decref(sandbox->source);
 	json_decref(sandbox->attach_event);
@@ -142,5 +148,8 @@ static int is_there(pid_t thread, void *unused)
 
 bool sandbox_is_populated(const struct sandbox *sandbox)
 {
+	for (size_t i = 0; i < sandbox->link_count; i++)
+		if (sandbox->links[i].adopted)
+			return true;
 	return sandbox_each_thread(sandbox, is_there, NULL);
 }

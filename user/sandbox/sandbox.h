@@ -2,15 +2,29 @@
 #pragma once
 
 #include <event2/event.h>
+#include <net/if.h>
 
 #include "events/event.h"
-#include "kernel/kernel.h"
+#include "kernel/link_hooks.h"
 #include "sandbox/rules.h"
 #include "util/table.h"
 
 struct cgroup_target {
 	char *path;
 	__u64 id;
+};
+
+struct link_target {
+	__u32 id;
+	char name[IF_NAMESIZE];
+	int index;
+	bool tap;
+	bool adopted; /* its guest was running already */
+	bool found;   /* by Postern, so it does not keep the sandbox going */
+	__u64 cookie; /* of its network namespace */
+	ino_t inode;  /* the same */
+	char *path;   /* the same, or NULL */
+	struct link_hooks hooks;
 };
 
 /* The `run` that a sandbox was made for. Its cgroup is Postern's, and goes when the runner does. */
@@ -37,6 +51,12 @@ struct sandbox {
 	struct ledger *ledger;
 	struct cgroup_target *cgroups;
 	size_t cgroup_count;
+	struct link_target *links;
+	size_t link_count;
+	struct table sealed; /* the inodes of the network namespaces that nothing leaves unseen */
+	char *unseen;        /* why some link could not be covered, or NULL */
+	bool rescan_due;
+	json_t *engine; /* what its container engine says of names, or NULL */
 	struct runner runner;
 	bool partial; /* it held a way around the hooks when that was last looked into */
 	bool watched;
@@ -75,4 +95,5 @@ __u32 sandbox_next_epoch(void);
 int sandbox_each_thread(const struct sandbox *sandbox, int (*visit)(pid_t thread, void *context),
                         void *context);
 
+/* A process is in it, or a guest may be behind one of its links. */
 bool sandbox_is_populated(const struct sandbox *sandbox);

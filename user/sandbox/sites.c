@@ -1,23 +1,22 @@
 #include "sandbox/sites.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <netinet/tcp.h>
 #include <unistd.h>
 
 #include "kernel/netns.h"
 #include "kernel/sockets.h"
-#include "util/datagram.h"
 #include "util/net.h"
 
 /* Above the ephemeral ports. */
 #define FIRST_PORT 61000
 #define PORT_COUNT 4536
 #define PORT_ATTEMPTS 64
-#define MAX_DATAGRAM 4096
 
 static struct table by_cookie, by_inode;
 static struct site *home;
-static void (*on_accepted)(const struct site *site, int fd);
+static struct site_handlers handlers;
 
 static void on_connection(int listener, short what, void *site)
 {
@@ -25,7 +24,7 @@ static void on_connection(int listener, short what, void *site)
 
 	(void)what;
 	if (fd >= 0)
-		on_accepted(site, fd);
+		handlers.accepted(site, fd);
 }
 
 /* The mark tells the hooks that this listener is the daemon's, and no impostor's. */
@@ -50,17 +49,26 @@ static int listen_on_loopback(struct site *site, bool ipv6)
 	return event_add(site->listeners[ipv6], NULL);
 }
 
+static void close_event(struct event *event)
+{
+	if (!event)
+		return;
+
+	AUTO_CLOSE int fd = event_get_fd(event);
+
+	event_free(event);
+}
+
 static void site_close(struct site *site)
 {
 	table_remove(&by_cookie, &site->cookie, sizeof(site->cookie));
 	table_remove(&by_inode, &site->inode, sizeof(site->inode));
 	for (int ipv6 = 0; ipv6 < 2; ipv6++) {
 		release_fd(&site->raw[ipv6]);
-		if (site->listeners[ipv6]) {
-			close(event_get_fd(site->listeners[ipv6]));
-			event_free(site->listeners[ipv6]);
-		}
+		close_event(site->listeners[ipv6]);
 	}
+	close_event(site->monitor);
+	release_fd(&site->frames);
 	release_fd(&site->diag);
 	release_fd(&site->netns);
 	free(site);
@@ -72,27 +80,58 @@ static int open_diag(void *unused)
 	return sockets_open();
 }
 
-static struct site *site_open(pid_t thread)
+struct site *site_of_netns(int netns)
 {
-	AUTO_CLOSE int netns = netns_open_of(thread);
-	AUTO_CLOSE int diag = netns < 0 ? netns : netns_within(netns, open_diag, NULL);
-
-	if (diag < 0)
-		return NULL;
-
-	struct site fresh = { .cookie = netns_cookie(diag),
-		              .inode = netns_inode(netns),
-		              .raw = { -1, -1 } };
-	struct site *site = site_by_cookie(fresh.cookie);
+	ino_t inode = netns_inode(netns);
+	struct site *site = table_get(&by_inode, &inode, sizeof(inode));
 
 	if (site)
 		return site;
-	fresh.netns = take_fd(&netns);
-	fresh.diag = take_fd(&diag);
-	site = xmemdup(&fresh, sizeof(fresh));
+
+	AUTO_CLOSE int copy = fcntl(netns, F_DUPFD_CLOEXEC, 0);
+	int diag = copy < 0 ? copy : netns_within(copy, open_diag, NULL);
+
+	if (diag < 0)
+		return NULL;
+	site = xalloc(sizeof(*site));
+	*site = (struct site){ .cookie = netns_cookie(diag),
+		               .inode = inode,
+		               .netns = take_fd(&copy),
+		               .diag = diag,
+		               .raw = { -1, -1 },
+		               .frames = -1 };
 	table_put(&by_cookie, &site->cookie, sizeof(site->cookie), site);
 	table_put(&by_inode, &site->inode, sizeof(site->inode), site);
 	return site;
+}
+
+static struct site *site_open(pid_t thread)
+{
+	AUTO_CLOSE int netns = netns_open_of(thread);
+
+	return netns < 0 ? NULL : site_of_netns(netns);
+}
+
+static void on_device(const struct device *device, void *site)
+{
+	handlers.news(site, device);
+}
+
+static void on_news(int monitor, short what, void *site)
+{
+	(void)what;
+	if (!devices_read_news(monitor, on_device, site))
+		handlers.news(site, NULL);
+}
+
+static void site_monitor(struct site *site)
+{
+	int fd = site->monitor ? -1 : devices_monitor(site->netns);
+
+	if (fd < 0)
+		return;
+	site->monitor = event_new(sandbox_loop, fd, EV_READ | EV_PERSIST, on_news, site);
+	event_add(site->monitor, NULL);
 }
 
 /* Without a listener, only DNS over TCP fails, so each use of the site just tries again. */
@@ -108,20 +147,26 @@ static struct site *site_of_thread(const struct sandbox *sandbox, pid_t thread)
 	ino_t inode = netns_inode_of(thread);
 	struct site *site = table_get(&by_inode, &inode, sizeof(inode)) ?: site_open(thread);
 
-	if (site && site != home) {
-		site->sandbox = sandbox->subject.id;
-		site->witness = thread;
-		site_listen(site);
-	}
+	if (!site || site == home)
+		return site;
+
+	bool fresh = !site->sandbox;
+
+	site->sandbox = sandbox->subject.id;
+	site->witness = thread;
+	site_listen(site);
+	site_monitor(site);
+	if (fresh)
+		handlers.news(site, NULL);
 	return site;
 }
 
-int sites_start(void (*accepted)(const struct site *site, int fd), struct error *error)
+int sites_start(const struct site_handlers *given, struct error *error)
 {
 	__u16 *port = &kernel_settings()->resolver_port;
 	int result = -EADDRINUSE;
 
-	on_accepted = accepted;
+	handlers = *given;
 	home = site_open(getpid());
 	if (!home)
 		return fail(error, errno, "cannot open the daemon's network namespace: %m");
@@ -133,6 +178,7 @@ int sites_start(void (*accepted)(const struct site *site, int fd), struct error 
 	if (result)
 		return fail(error, -result, "cannot listen on 127.0.0.1 for DNS over TCP: %m");
 	site_listen(home);
+	site_monitor(home);
 	return 0;
 }
 
@@ -143,6 +189,11 @@ void sites_stop(void)
 	table_foreach(&by_cookie, site)
 		site_close(site);
 	home = NULL;
+}
+
+struct site *site_home(void)
+{
+	return home;
 }
 
 struct site *site_by_cookie(__u64 cookie)
@@ -215,19 +266,15 @@ struct site *site_of_request(const struct sandbox *sandbox, const struct request
 	return search.found;
 }
 
-void site_inject(struct site *site, const struct endpoint *from, const struct endpoint *to,
-                 const void *payload, size_t size)
+void site_inject(struct site *site, const struct address *to, const __u8 *packet, size_t size)
 {
-	__u8 packet[DATAGRAM_HEADROOM + MAX_DATAGRAM];
 	union socket_address local;
-	socklen_t length = address_to_socket(&to->address, 0, &local);
+	socklen_t length = address_to_socket(to, 0, &local);
 	int *raw = &site->raw[local.any.sa_family == AF_INET6];
 
 	if (*raw < 0)
 		*raw = netns_socket(site->netns, local.any.sa_family, SOCK_RAW, IPPROTO_RAW);
-	if (*raw >= 0 && size <= MAX_DATAGRAM)
-		sendto(*raw, packet, datagram_build(packet, from, to, payload, size), 0, &local.any,
-		       length);
+	sendto(*raw, packet, size, 0, &local.any, length);
 }
 
 static int is_inside(pid_t thread, void *context)

@@ -4,6 +4,7 @@
  * process has left it, and is opened again on demand. */
 #pragma once
 
+#include "kernel/devices.h"
 #include "sandbox/sandbox.h"
 
 struct site {
@@ -11,16 +12,29 @@ struct site {
 	ino_t inode;
 	int netns, diag;
 	int raw[2];                 /* for IPv4 and IPv6 */
+	int frames;                 /* a packet socket */
+	struct event *monitor;      /* of its devices */
 	struct event *listeners[2]; /* for DNS over TCP */
-	__u32 sandbox;              /* that used it last; zero for the daemon's own namespace */
+	__u32 sandbox;              /* that used it last; zero for the daemon's own, or a link's */
 	pid_t witness;              /* a thread of that sandbox that was last seen inside */
 };
 
-/* `accepted` takes over the socket. */
-int sites_start(void (*accepted)(const struct site *site, int fd), struct error *error);
+struct site_handlers {
+	/* Takes over the socket. */
+	void (*accepted)(const struct site *site, int fd);
+
+	/* A device has changed. Without one: any may have, or the site is new to its sandbox. */
+	void (*news)(const struct site *site, const struct device *device);
+};
+
+int sites_start(const struct site_handlers *given, struct error *error);
 void sites_stop(void);
 
+struct site *site_home(void);
 struct site *site_by_cookie(__u64 cookie);
+
+/* Finds or opens one. The descriptor stays the caller's. */
+struct site *site_of_netns(int netns);
 
 /* Finds or opens the site of a request, or gives NULL. */
 struct site *site_of_request(const struct sandbox *sandbox, const struct request *request);
@@ -30,9 +44,8 @@ struct site *site_of_request(const struct sandbox *sandbox, const struct request
 int sites_each(const struct sandbox *sandbox, int (*visit)(struct site *site, void *context),
                void *context);
 
-/* Sends a datagram to a local address. */
-void site_inject(struct site *site, const struct endpoint *from, const struct endpoint *to,
-                 const void *payload, size_t size);
+/* Sends an IP packet to a local address. */
+void site_inject(struct site *site, const struct address *to, const __u8 *packet, size_t size);
 
 void sites_close_deserted(void);
 void sites_close_of(const struct sandbox *sandbox);

@@ -130,6 +130,10 @@ static json_t *problems_of(const struct sandbox *sandbox)
 		json_array_append_new(
 			problems, json_string("look-ups have failed in the last minute; check that "
 		                              "the upstream resolver answers"));
+	if (ledger_is_recent(ledger->flows_told))
+		json_array_append_new(
+			problems,
+			json_string("its table of flows is full, so new connections are reset"));
 	if (ledger_is_recent(ledger->eviction_told))
 		json_array_append_new(
 			problems,

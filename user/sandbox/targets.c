@@ -1,9 +1,11 @@
 #include "sandbox/targets.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <unistd.h>
 
 #include "kernel/cgroup_hooks.h"
+#include "sandbox/links.h"
 #include "util/cgroup.h"
 #include "util/text.h"
 
@@ -99,15 +101,39 @@ static void add_cgroup(struct sandbox *sandbox, const char *path)
 		(struct cgroup_target){ xstrdup(path), cgroup_id(path) };
 }
 
-int targets_add_given(struct sandbox *sandbox, const json_t *target, struct error *error)
+static int add_link(struct sandbox *sandbox, const char *name, const char *path, bool running,
+                    struct error *error)
+{
+	AUTO_CLOSE int netns = path ? open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
+	const struct site *site = path ? site_of_netns(netns) : site_home();
+	struct device device;
+
+	if (!site)
+		return fail(error, ESRCH,
+		            "%s is no network namespace; give one such as /run/netns/NAME", path);
+	if (device_find(site->netns, name, 0, &device))
+		return fail(error, ESRCH, "there is no device %s%s%s", name, path ? " in " : "",
+		            path ?: "");
+	return links_add(sandbox, site, &device, path, false,
+	                 running && device.carrier ? LINK_ADOPTED : 0, error);
+}
+
+int targets_add_given(struct sandbox *sandbox, const json_t *target, bool running,
+                      struct error *error)
 {
 	AUTO_FREE char *path = NULL;
-	const char *cgroup = NULL;
+	const char *cgroup = NULL, *link = NULL, *netns = NULL;
 	int pid = 0;
 
-	if (json_unpack((json_t *)target, "{s?s, s?i !}", "cgroup", &cgroup, "pid", &pid) ||
-	    !cgroup == (pid <= 0))
-		return fail(error, EINVAL, "a target is {\"cgroup\": PATH} or {\"pid\": NUMBER}");
+	if (json_unpack((json_t *)target, "{s?s, s?i, s?s, s?s !}", "cgroup", &cgroup, "pid", &pid,
+	                "link", &link, "netns", &netns) ||
+	    !!cgroup + (pid > 0) + !!link != 1 || (netns && !link))
+		return fail(error, EINVAL,
+		            "a target is {\"cgroup\": PATH}, {\"pid\": NUMBER} or {\"link\": "
+		            "NAME}, the last "
+		            "perhaps with \"netns\": PATH");
+	if (link)
+		return add_link(sandbox, link, netns, running, error);
 
 	int result =
 		cgroup ? find_cgroup(cgroup, &path, error) : cgroup_of_process(pid, &path, error);
@@ -150,11 +176,12 @@ int targets_hook(struct sandbox *sandbox, struct error *error)
 				&(struct owner){ cgroup->id, sandbox->index, sandbox->subject.id },
 				error);
 	}
-	return result;
+	return result ?: links_hook(sandbox, error);
 }
 
-void targets_unhook(const struct sandbox *sandbox)
+void targets_unhook(struct sandbox *sandbox)
 {
+	links_unhook(sandbox);
 	for (size_t i = 0; i < sandbox->cgroup_count; i++)
 		if (exists(&sandbox->cgroups[i]))
 			cgroup_hooks_detach(sandbox->cgroups[i].path);
@@ -164,6 +191,9 @@ bool targets_remain(const struct sandbox *sandbox)
 {
 	for (size_t i = 0; i < sandbox->cgroup_count; i++)
 		if (exists(&sandbox->cgroups[i]))
+			return true;
+	for (size_t i = 0; i < sandbox->link_count; i++)
+		if (!sandbox->links[i].found && link_hooks_exist(&sandbox->links[i].hooks))
 			return true;
 	return false;
 }
@@ -177,5 +207,15 @@ json_t *targets_describe(const struct sandbox *sandbox)
 			json_array_append_new(
 				targets,
 				json_pack("{s:o}", "cgroup", text_json(sandbox->cgroups[i].path)));
+	for (size_t i = 0; i < sandbox->link_count; i++) {
+		const struct link_target *link = &sandbox->links[i];
+
+		if (link_hooks_exist(&link->hooks))
+			json_array_append_new(targets,
+			                      json_pack("{s:o, s:s, s:s*, s:b}", "link",
+			                                text_json(link->name), "kind",
+			                                link->tap ? "tap" : "veth", "netns",
+			                                link->path, "found", link->found));
+	}
 	return targets;
 }

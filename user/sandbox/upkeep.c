@@ -5,8 +5,10 @@
 #include "sandbox/adopt.h"
 #include "sandbox/alarm.h"
 #include "sandbox/begin.h"
+#include "sandbox/discovery.h"
 #include "sandbox/end.h"
 #include "sandbox/ledger.h"
+#include "sandbox/link_flows.h"
 #include "sandbox/lookups.h"
 #include "sandbox/prefetch.h"
 #include "sandbox/quota.h"
@@ -18,9 +20,8 @@
 #include "util/clock.h"
 #include "util/worker.h"
 
-/* A repeat is logged within two ticks. */
-#define TICK_US 400000
 #define TICKS_PER_SURVEY 2
+#define TICKS_PER_RESCAN 25
 #define TICKS_PER_CLEANING 150
 
 /* Look-ups wait this long for a daemon that is stalled or being replaced. */
@@ -48,12 +49,15 @@ static void tick(int fd, short what, void *unused)
 		watch_poll(sandbox);
 		if ((ticks + sandbox->index) % TICKS_PER_CLEANING == 0)
 			quota_remove_expired(sandbox);
-		if (ticks % TICKS_PER_SURVEY == 0 && !sandbox->runner.pid &&
-		    !targets_remain(sandbox))
-			sandbox_end(sandbox, "its targets are gone", NULL);
+		if ((ticks + sandbox->index) % TICKS_PER_RESCAN == 0)
+			discovery_revisit(sandbox);
 	}
-	if (ticks % TICKS_PER_SURVEY == 0)
+	if (ticks % TICKS_PER_SURVEY == 0) {
+		sandbox_end_deserted();
 		sites_close_deserted();
+	}
+	if (ticks % TICKS_PER_RESCAN == 0)
+		link_flows_clean();
 	journal_tick();
 }
 
@@ -64,6 +68,7 @@ static void resume(struct sandbox *sandbox)
 		sandbox_end(sandbox, "it ended while no daemon ran", NULL);
 		return;
 	}
+	discovery_revisit(sandbox);
 	if (sandbox->slot->word & WORD_SETTLING)
 		prefetch_start(sandbox, NULL);
 	alarm_check(sandbox);
@@ -78,7 +83,7 @@ int upkeep_start(struct event_base *loop, __u64 least_life, struct error *error)
 	if (result)
 		return fail(error, -result, "cannot start a thread: %m");
 	sandbox_loop = loop;
-	result = own_addresses_start(loop, error) ?: lookups_start(least_life, error)
+	result = link_hooks_route(error) ?: own_addresses_start(loop, error) ?: lookups_start(least_life, error)
 	                 ?: requests_start(error) ?: adopt_all(error) ?: sightings_start(error);
 	if (result)
 		return result;
@@ -89,7 +94,7 @@ int upkeep_start(struct event_base *loop, __u64 least_life, struct error *error)
 	table_foreach(sandboxes(), sandbox)
 		resume(sandbox);
 	timer = event_new(loop, -1, EV_PERSIST, tick, NULL);
-	return event_add(timer, &(struct timeval){ .tv_usec = TICK_US });
+	return event_add(timer, &(struct timeval){ .tv_usec = UPKEEP_TICK / 1000 });
 }
 
 void upkeep_stop(void)

@@ -6,6 +6,9 @@
 #include "postern.h"
 #include "util/error.h"
 
+/* The period of the work, and of the tallies' windows. A repeat is logged within two. */
+#define UPKEEP_TICK (SECOND * 2 / 5)
+
 /* `least_life` is that of a learned address. */
 int upkeep_start(struct event_base *loop, __u64 least_life, struct error *error);
 

@@ -90,3 +90,31 @@ void process_each_file(pid_t pid, void (*visit)(const struct process_file *file,
 	}
 	closedir(files);
 }
+
+static int each_number(const char *path, int (*visit)(pid_t pid, void *context), void *context)
+{
+	DIR *list = opendir(path);
+	int result = 0;
+
+	if (!list)
+		return 0;
+	for (const struct dirent *entry; !result && (entry = readdir(list));) {
+		pid_t pid = strtol(entry->d_name, NULL, 10);
+
+		result = pid > 0 ? visit(pid, context) : 0;
+	}
+	closedir(list);
+	return result;
+}
+
+int process_each(int (*visit)(pid_t pid, void *context), void *context)
+{
+	return each_number("/proc", visit, context);
+}
+
+int process_each_thread(pid_t pid, int (*visit)(pid_t thread, void *context), void *context)
+{
+	AUTO_FREE char *path = xasprintf("/proc/%d/task", pid);
+
+	return each_number(path, visit, context);
+}

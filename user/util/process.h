@@ -31,3 +31,7 @@ struct process_file {
 
 void process_each_file(pid_t pid, void (*visit)(const struct process_file *file, void *context),
                        void *context);
+
+/* Both stop at, and return, the first result that is not zero. */
+int process_each(int (*visit)(pid_t pid, void *context), void *context);
+int process_each_thread(pid_t pid, int (*visit)(pid_t thread, void *context), void *context);

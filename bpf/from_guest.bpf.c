@@ -1,0 +1,389 @@
+/* Every frame that a guest sends over its link. */
+#include "cgroup.h"
+#include "link.h"
+
+/* In tc_index, with the slot: another link of the sandbox has passed this packet. */
+#define JUDGED 0x8000
+
+OUTLINE void start_ruling(struct frame *frame)
+{
+	frame->ruling = (struct ruling){
+		.slot = frame->skb->cb[LINK_SLOT],
+		.question = { .address = frame->packet.to.address,
+		              .word = frame->word,
+		              .service = packet_service(&frame->packet) },
+	};
+}
+
+OUTLINE struct request *request_for(struct frame *frame, enum request_kind kind)
+{
+	struct request *request = request_reserve(frame->skb->cb[LINK_SLOT], frame->slot, kind);
+
+	if (!request)
+		return NULL;
+	request->link = frame->skb->cb[LINK_ID];
+	request->local = frame->packet.from;
+	request->remote = frame->packet.to;
+	bpf_skb_load_bytes(frame->skb, 0, &request->ethernet, sizeof(request->ethernet));
+	return request;
+}
+
+/* What is neither allowed nor an answer. Audit mode lets it pass. */
+INLINE int deny_protocol(struct frame *frame, __u16 number, bool quiet)
+{
+	start_ruling(frame);
+	frame->ruling.question.service = SERVICE(PROTO_OTHER, number);
+	judge(&frame->ruling);
+	frame->ruling.verdict.quiet = quiet;
+	return report(&frame->ruling, NULL, NULL) ? DISCARD : CONTINUE;
+}
+
+/* Judges a flow that has no verdict under the present word. */
+INLINE void judge_flow(struct frame *frame, bool open)
+{
+	const struct link_flow *flow = frame->flow;
+	struct ruling *ruling = &frame->ruling;
+
+	if (flow && flow->admission.role == ROLE_INBOUND) {
+		ruling->question.service =
+			SERVICE(SERVICE_PROTO(ruling->question.service), frame->packet.from.port);
+		gate_inbound(frame->slot, frame->word, bpf_ktime_get_boot_ns(), &ruling->verdict);
+		return;
+	}
+	ruling->question.open = open;
+	if (flow)
+		admission_judge(&flow->admission, ruling, open);
+	else
+		judge(ruling);
+}
+
+INLINE bool flow_has_verdict(const struct frame *frame)
+{
+	return frame->flow &&
+	       admission_is_current(&frame->flow->admission, frame->slot, frame->word);
+}
+
+OUTLINE bool affordable(struct frame *frame)
+{
+	struct admission unrecorded = { 0 };
+
+	return admission_pay(frame->flow ? &frame->flow->admission : &unrecorded, frame->slot,
+	                     frame->skb->len - ETH_HLEN, &frame->ruling, NULL);
+}
+
+/* TCP */
+
+OUTLINE int refuse(struct frame *frame)
+{
+	struct __sk_buff *skb = frame->skb;
+	struct link_flow *flow = frame->flow;
+	bool tell_server = flow && flow->spoken[TO_GUEST] && !flow->admission.refused;
+
+	if (flow) {
+		flow->admission.refused = true;
+		flow->admission.word = 0;
+	}
+	if (frame->packet.segment.flags & TCP_RST || !reset_write(skb, &frame->packet, TO_GUEST))
+		return DISCARD;
+	bpf_clone_redirect(skb, skb->ifindex, 0);
+	return tell_server && reset_write(skb, &frame->packet, FROM_GUEST) ? CONTINUE : DISCARD;
+}
+
+OUTLINE struct link_inspection *inspection_lock(struct frame *frame)
+{
+	struct link_flow *flow = frame->flow;
+
+	if (!flow)
+		return NULL;
+	if (!flow->inspected)
+		bpf_map_update_elem(&link_inspections, &frame->key, &blank.link_inspection,
+		                    BPF_NOEXIST);
+
+	struct link_inspection *held = bpf_map_lookup_elem(&link_inspections, &frame->key);
+
+	if (!held || __sync_val_compare_and_swap(&held->busy, 0, 1))
+		return NULL;
+	if (!flow->inspected) {
+		inspection_clear(&held->inspection);
+		held->inspection.started = true;
+		held->inspection.next = flow->first + 1;
+		flow->inspected = true;
+	}
+	return held;
+}
+
+INLINE enum fate check_name(struct frame *frame, struct link_flow *flow)
+{
+	if (!flow->admission.checks ||
+	    (!frame->packet.segment.size && !(frame->packet.segment.flags & TCP_URG)))
+		return FATE_PASS;
+
+	struct link_inspection *held = inspection_lock(frame);
+
+	if (!held)
+		return FATE_DROP;
+
+	enum fate fate = admission_check_name(&flow->admission, &held->inspection, frame->skb,
+	                                      &frame->packet.segment, &frame->ruling, NULL);
+
+	held->busy = 0;
+	if (!flow->admission.checks) {
+		flow->inspected = false;
+		bpf_map_delete_elem(&link_inspections, &frame->key);
+	}
+	return fate;
+}
+
+OUTLINE void open_connection(struct frame *frame, enum role role)
+{
+	flow_open(frame, role);
+	if (frame->flow)
+		bpf_skb_load_bytes(frame->skb, 0, &frame->flow->ethernet,
+		                   sizeof(frame->flow->ethernet));
+}
+
+INLINE enum fate admit_connection(struct frame *frame, bool opening)
+{
+	const struct segment *segment = &frame->packet.segment;
+	struct verdict *verdict = &frame->ruling.verdict;
+	bool known = frame->flow, old = !known && !opening;
+
+	judge_flow(frame, !opening || known);
+	/* Postern answers port 53, and on a link it can do so over UDP alone. */
+	if (frame->packet.to.port == DNS_PORT && !known) {
+		*verdict = (struct verdict){ .reason = REASON_PORT, .quiet = true };
+		report(&frame->ruling, NULL, NULL);
+		return FATE_REFUSE;
+	}
+	if (old && verdict->checks && segment->size && !(frame->skb->cb[LINK_FLAGS] & LINK_ADOPTED))
+		*verdict =
+			(struct verdict){ .reason = REASON_NAME_MISMATCH, .name = verdict->name };
+
+	if (old && !verdict->until && frame->word & WORD_SETTLING)
+		return verdict_blocks(verdict, frame->word) ? FATE_DROP : FATE_PASS;
+	/* The last words of a connection that has been forgotten, or a reset for a caller. */
+	if (old && !segment->size && (verdict->until || segment->flags & TCP_RST)) {
+		verdict->quiet = true;
+		return verdict->until || !report(&frame->ruling, NULL, NULL) ? FATE_PASS
+		                                                             : FATE_DROP;
+	}
+	if ((!verdict->until || !known) && report(&frame->ruling, NULL, NULL))
+		return FATE_REFUSE;
+	if (!known)
+		open_connection(frame, opening ? ROLE_TENTATIVE : ROLE_UNKNOWN);
+	if (!frame->flow)
+		return FATE_REFUSE;
+	admission_grant(&frame->flow->admission, &frame->ruling);
+	return FATE_PASS;
+}
+
+INLINE int pass_segment(struct frame *frame)
+{
+	const struct segment *segment = &frame->packet.segment;
+	bool opening = (segment->flags & (TCP_SYN | TCP_ACK)) == TCP_SYN;
+	enum fate fate = FATE_PASS;
+
+	if (opening && frame->flow && frame->flow->first != segment->sequence)
+		flow_close(frame);
+	if (!frame->flow || !packet_is_bare_reset(&frame->packet)) {
+		if (frame->flow && frame->flow->admission.refused)
+			fate = FATE_REFUSE;
+		else if (!flow_has_verdict(frame))
+			fate = admit_connection(frame, opening);
+		if (fate == FATE_PASS && frame->flow)
+			fate = check_name(frame, frame->flow);
+		if (fate == FATE_PASS && !affordable(frame))
+			fate = FATE_REFUSE;
+	}
+	if (fate == FATE_DROP)
+		return DISCARD;
+	if (fate == FATE_REFUSE)
+		return refuse(frame);
+	flow_follow(frame, FROM_GUEST);
+	return CONTINUE;
+}
+
+/* UDP and ping */
+
+OUTLINE int hand_over_query(struct frame *frame)
+{
+	struct request *request = daemon_is_alive() ? request_for(frame, REQUEST_QUERY) : NULL;
+
+	if (!request) {
+		__sync_fetch_and_add(&frame->slot->lookups_lost, 1);
+		return DISCARD;
+	}
+	request_copy_query(request, frame->skb, &frame->packet);
+	bpf_ringbuf_submit(request, 0);
+	return DISCARD;
+}
+
+OUTLINE int reject(struct frame *frame)
+{
+	struct request *request = request_for(frame, REQUEST_REJECT);
+
+	if (request) {
+		request_quote(request, frame->skb, ETH_HLEN, frame->packet.ipv6);
+		bpf_ringbuf_submit(request, 0);
+	}
+	return DISCARD;
+}
+
+OUTLINE void find_fragments(struct frame *frame)
+{
+	frame->key.guest_port = frame->packet.datagram >> 16;
+	frame->key.remote_port = frame->packet.datagram;
+	frame->key.fragmented = frame->packet.protocol;
+	frame->key.protocol = LINK_FRAGMENT;
+	frame->flow = bpf_map_lookup_elem(&link_flows, &frame->key);
+}
+
+/* A datagram needs no entry in the table: without one it is just judged each time. */
+INLINE int pass_datagram(struct frame *frame)
+{
+	if (!flow_has_verdict(frame)) {
+		bool inbound = frame->flow && frame->flow->admission.role == ROLE_INBOUND;
+
+		judge_flow(frame, frame->flow);
+		if (!(inbound && frame->ruling.verdict.until) && report(&frame->ruling, NULL, NULL))
+			return reject(frame);
+		if (!frame->flow && frame->ruling.verdict.until)
+			flow_open(frame, ROLE_OUTBOUND);
+		if (frame->flow && frame->ruling.verdict.until)
+			admission_grant(&frame->flow->admission, &frame->ruling);
+	}
+	if (!affordable(frame))
+		return reject(frame);
+	if (frame->flow)
+		flow_touch(frame->flow, FROM_GUEST);
+	if (frame->packet.fragment) {
+		find_fragments(frame);
+		flow_open(frame, ROLE_OWN);
+	}
+	return CONTINUE;
+}
+
+INLINE int pass_later_fragment(struct frame *frame)
+{
+	find_fragments(frame);
+	if (!frame->flow)
+		return deny_protocol(frame, IPPROTO_FRAGMENT, true);
+	if (frame->packet.fragment == FRAGMENT_LAST)
+		flow_close(frame);
+	return affordable(frame) ? CONTINUE : DISCARD;
+}
+
+/* What a guest needs to be on a network at all. None of it can be routed off the link. */
+
+INLINE bool stays_on_link(const struct address *address)
+{
+	__u32 head = BE32(address->words[0]);
+
+	return head == 0xff020000 || head == 0xfe800000 ||
+	       (address_is_ipv4(address) && address->words[3] == ~0U);
+}
+
+OUTLINE bool is_housekeeping(struct frame *frame)
+{
+	const struct packet *packet = &frame->packet;
+	bool dhcp =
+		packet->protocol == IPPROTO_UDP &&
+		(packet->ipv6 ? packet->from.port == DHCP6_CLIENT && packet->to.port == DHCP6_SERVER
+	                      : packet->from.port == DHCP_CLIENT && packet->to.port == DHCP_SERVER);
+	bool discovery =
+		packet_is_discovery(packet) &&
+		(packet->icmp_type == ND_ROUTER_SOLICITATION ||
+	         packet->icmp_type == ND_SOLICITATION || packet->icmp_type == ND_ADVERTISEMENT);
+
+	if (packet->fragment)
+		return false;
+	if (packet->options)
+		return packet_is_listener_report(frame->skb, packet);
+	if (!dhcp && !discovery)
+		return false;
+	if (stays_on_link(&packet->to.address))
+		return true;
+	frame_find_neighbour(frame, &packet->to.address);
+	return frame->flow;
+}
+
+/* Where a cgroup hook has seen the packet, it alone inspects, counts and reports it. */
+OUTLINE bool socket_vouches(const struct frame *frame)
+{
+	const struct packet *packet = &frame->packet;
+	struct bpf_sock *sk = frame->skb->sk;
+	struct endpoint peer;
+
+	sk = sk ? bpf_sk_fullsock(sk) : NULL;
+
+	const struct flow *flow = sk ? bpf_sk_storage_get(&flows, sk, NULL, 0) : NULL;
+
+	if (!sk || !flow || flow->sandbox != frame->skb->cb[LINK_SANDBOX] ||
+	    sk->protocol != packet->protocol || packet->options)
+		return false;
+	socket_peer(sk, &peer);
+	if (packet->fragment > FRAGMENT_FIRST)
+		return address_equal(&packet->to.address, &peer.address) ||
+		       address_equal(&packet->to.address, &flow->sent_to.address);
+	return endpoint_equal(&packet->to, &peer) || endpoint_equal(&packet->to, &flow->sent_to);
+}
+
+INLINE int pass_packet(struct frame *frame)
+{
+	struct packet *packet = &frame->packet;
+	bool tcp = packet->protocol == IPPROTO_TCP;
+
+	if (socket_vouches(frame)) {
+		if (tcp) {
+			frame_find_flow(frame, &packet->from, &packet->to);
+			flow_follow(frame, FROM_GUEST);
+		}
+		return CONTINUE;
+	}
+	if (!tcp && is_housekeeping(frame))
+		return CONTINUE;
+	if (packet->options || (tcp && packet->fragment))
+		return deny_protocol(frame, packet->protocol, packet->protocol == IPPROTO_IGMP);
+
+	start_ruling(frame);
+	frame_find_flow(frame, &packet->from, &packet->to);
+	if (tcp)
+		return pass_segment(frame);
+	if (packet->fragment > FRAGMENT_FIRST)
+		return pass_later_fragment(frame);
+	if (packet->protocol == IPPROTO_UDP && packet->to.port == DNS_PORT)
+		return hand_over_query(frame);
+
+	bool icmp = packet->protocol == (packet->ipv6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP);
+	bool answer = icmp && packet_is_echo_reply(packet) && frame->flow;
+
+	if (answer)
+		frame->ruling.question.service = SERVICE(PROTO_ICMP, 0);
+	else if (icmp && frame->flow && frame->flow->admission.role == ROLE_INBOUND)
+		frame->flow = NULL; /* having been pinged is no leave to ping */
+	if (packet->protocol == IPPROTO_UDP || (icmp && packet_is_echo(packet)) || answer)
+		return pass_datagram(frame);
+	/* The guest's ICMP errors are expected, and could carry anything anywhere. */
+	return deny_protocol(frame, packet->protocol, icmp);
+}
+
+SEC("tc")
+int postern_from(struct __sk_buff *skb)
+{
+	struct frame frame = { .skb = skb };
+	__u32 judged = JUDGED | skb->cb[LINK_SLOT];
+
+	if (!frame_enter(&frame))
+		return frame_idle(&frame);
+	if (skb->tc_index == judged || (skb->protocol == BE16(ETH_P_ARP) && !skb->vlan_present))
+		return CONTINUE;
+	if (!frame_is_ip(skb) || !packet_parse(skb, ETH_HLEN, &frame.packet))
+		return deny_protocol(&frame, skb->vlan_present ? ETH_P_8021Q : BE16(skb->protocol),
+		                     false);
+
+	int result = pass_packet(&frame);
+
+	if (result == CONTINUE && skb->cb[LINK_FLAGS] & LINK_INNER)
+		skb->tc_index = judged;
+	return result;
+}

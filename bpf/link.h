@@ -1,0 +1,166 @@
+/* What the two link hooks have in common: the frame at hand, and the table of flows. They sit on
+ * the host's side of a tap or a veth, and trust nothing that the guest sends. */
+#pragma once
+
+#include <linux/pkt_cls.h>
+
+#include "admission.h"
+#include "packet.h"
+
+/* An allowed frame goes on to the device's other filters. */
+#define CONTINUE TC_ACT_UNSPEC
+#define DISCARD TC_ACT_SHOT
+
+#define DHCP_SERVER 67
+#define DHCP_CLIENT 68
+#define DHCP6_CLIENT 546
+#define DHCP6_SERVER 547
+#define ND_ROUTER_SOLICITATION 133
+#define ND_SOLICITATION 135
+#define ND_ADVERTISEMENT 136
+#define ND_REDIRECT 137
+#define ND_HOP_LIMIT 255 /* no router has forwarded it */
+
+struct frame {
+	struct __sk_buff *skb;
+	struct slot *slot;
+	struct link_flow *flow; /* of `key`, or NULL */
+	__u64 word;
+	struct link_key key;
+	struct packet packet;
+	struct ruling ruling;
+};
+
+/* False if the hook is done already, and then `frame_idle` is its result. */
+INLINE bool frame_enter(struct frame *frame)
+{
+	frame->slot = slot_get(frame->skb->cb[LINK_SLOT]);
+	if (!frame->slot || frame->slot->sandbox != frame->skb->cb[LINK_SANDBOX])
+		return false;
+	frame->word = READ_ONCE(frame->slot->word);
+	return frame->word && !(frame->word & WORD_DORMANT);
+}
+
+INLINE int frame_idle(const struct frame *frame)
+{
+	return frame->word & WORD_DORMANT ? CONTINUE : DISCARD;
+}
+
+INLINE bool frame_is_ip(const struct __sk_buff *skb)
+{
+	return !skb->vlan_present &&
+	       (skb->protocol == BE16(ETH_P_IP) || skb->protocol == BE16(ETH_P_IPV6));
+}
+
+INLINE bool packet_is_discovery(const struct packet *packet)
+{
+	return packet->protocol == IPPROTO_ICMPV6 && packet->hop_limit == ND_HOP_LIMIT &&
+	       packet->icmp_type >= ND_ROUTER_SOLICITATION && packet->icmp_type <= ND_REDIRECT;
+}
+
+OUTLINE void frame_find_flow(struct frame *frame, const struct endpoint *guest,
+                             const struct endpoint *remote)
+{
+	frame->key = (struct link_key){ .guest = guest->address,
+		                        .remote = remote->address,
+		                        .guest_port = guest->port,
+		                        .remote_port = remote->port,
+		                        .link = frame->skb->cb[LINK_ID],
+		                        .protocol = frame->packet.protocol };
+	frame->flow = bpf_map_lookup_elem(&link_flows, &frame->key);
+}
+
+OUTLINE void frame_find_neighbour(struct frame *frame, const struct address *neighbour)
+{
+	frame->key = (struct link_key){ .remote = *neighbour,
+		                        .link = frame->skb->cb[LINK_ID],
+		                        .protocol = LINK_NEIGHBOUR };
+	frame->flow = bpf_map_lookup_elem(&link_flows, &frame->key);
+}
+
+INLINE void flows_count(const struct frame *frame, struct settings *shared, int change)
+{
+	__sync_fetch_and_add(&frame->slot->link_flows[frame->key.protocol == IPPROTO_TCP], change);
+	__sync_fetch_and_add(&shared->link_flows, change);
+}
+
+/* Leaves `flow` NULL if the sandbox has used up its quota. */
+OUTLINE void flow_open(struct frame *frame, enum role role)
+{
+	struct settings *shared = settings_get();
+
+	frame->flow = NULL;
+	if (!shared)
+		return;
+
+	int quota =
+		shared->link_flows > MAX_LINK_FLOWS / 2 ? LINK_FLOW_QUOTA_CROWDED : LINK_FLOW_QUOTA;
+
+	if (frame->slot->link_flows[frame->key.protocol == IPPROTO_TCP] >= quota) {
+		__sync_fetch_and_add(&frame->slot->flows_refused, 1);
+		return;
+	}
+
+	struct link_flow fresh = { .admission.role = role,
+		                   .slot = frame->skb->cb[LINK_SLOT],
+		                   .sandbox = frame->slot->sandbox,
+		                   .seen = shared->window,
+		                   .first = frame->packet.segment.sequence };
+
+	if (!bpf_map_update_elem(&link_flows, &frame->key, &fresh, BPF_NOEXIST))
+		flows_count(frame, shared, 1);
+	frame->flow = bpf_map_lookup_elem(&link_flows, &frame->key);
+}
+
+OUTLINE void flow_close(struct frame *frame)
+{
+	struct settings *shared = settings_get();
+
+	if (frame->flow && frame->flow->inspected)
+		bpf_map_delete_elem(&link_inspections, &frame->key);
+	frame->flow = NULL;
+	if (shared && !bpf_map_delete_elem(&link_flows, &frame->key))
+		flows_count(frame, shared, -1);
+}
+
+INLINE void flow_touch(struct link_flow *flow, enum direction direction)
+{
+	const struct settings *shared = settings_get();
+
+	if (shared && flow->seen != shared->window)
+		flow->seen = shared->window;
+	if (!flow->spoken[direction])
+		flow->spoken[direction] = true;
+}
+
+/* Follows a TCP connection to its end, so that the table stays small with no daemon to clean it. A
+ * refused one is kept, or a guest that ignores the reset could pass it off as an old connection. */
+OUTLINE void flow_follow(struct frame *frame, enum direction direction)
+{
+	const struct segment *segment = &frame->packet.segment;
+	struct link_flow *flow = frame->flow;
+
+	if (!flow)
+		return;
+	flow_touch(flow, direction);
+	if (direction == FROM_GUEST && segment->flags & TCP_ACK)
+		flow->acknowledged = segment->acknowledged;
+	if (segment->flags & TCP_FIN && !flow->ending[direction]) {
+		flow->ends[direction] = segment->sequence + segment->size + 1;
+		flow->ending[direction] = ENDING_SENT;
+	}
+	if (flow->ending[!direction] && segment->acknowledged == flow->ends[!direction])
+		flow->ending[!direction] = ENDING_ACKNOWLEDGED;
+
+	/* A reset from outside may be a stale one, which the guest ignores. */
+	bool reset = segment->flags & TCP_RST && (direction == FROM_GUEST || !flow->acknowledged ||
+	                                          segment->sequence == flow->acknowledged);
+
+	if (!flow->admission.refused &&
+	    (reset || (flow->ending[FROM_GUEST] == ENDING_ACKNOWLEDGED &&
+	               flow->ending[TO_GUEST] == ENDING_ACKNOWLEDGED)))
+		flow_close(frame);
+}
+
+/* Turns the frame into a reset for one end of the connection that `packet` is of. */
+int reset_write(struct __sk_buff *skb, const struct packet *packet, enum direction direction);

@@ -1,0 +1,103 @@
+/* Every frame for a guest: who calls it from outside, and so may be answered. */
+#include "link.h"
+
+INLINE int admit_caller(struct frame *frame, enum proto proto)
+{
+	const struct packet *packet = &frame->packet;
+	struct endpoint caller = { .address = packet->from.address, .port = packet->to.port };
+	struct ruling *ruling = &frame->ruling;
+
+	ruling_start(ruling, frame->skb->cb[LINK_SLOT], proto, &caller);
+	ruling->question.word = frame->word;
+	gate_inbound(frame->slot, frame->word, bpf_ktime_get_boot_ns(), &ruling->verdict);
+	if (!ruling->verdict.until && report(ruling, NULL, NULL))
+		return DISCARD;
+	flow_open(frame, ROLE_INBOUND);
+
+	struct link_flow *flow = frame->flow;
+
+	if (!flow)
+		return CONTINUE;
+	bpf_skb_load_bytes(frame->skb, 0, flow->ethernet.guest, ETH_ALEN);
+	bpf_skb_load_bytes(frame->skb, ETH_ALEN, flow->ethernet.gateway, ETH_ALEN);
+	flow_touch(flow, TO_GUEST);
+	return CONTINUE;
+}
+
+INLINE int pass_segment(struct frame *frame)
+{
+	const struct segment *segment = &frame->packet.segment;
+	const struct link_flow *flow = frame->flow;
+
+	if ((segment->flags & (TCP_SYN | TCP_ACK)) == TCP_SYN) {
+		if (flow && flow->admission.role == ROLE_INBOUND &&
+		    flow->first == segment->sequence)
+			return CONTINUE;
+		if (flow)
+			flow_close(frame);
+		return admit_caller(frame, PROTO_TCP);
+	}
+	if (flow && flow->inspected && segment->size) {
+		struct link_inspection *held = bpf_map_lookup_elem(&link_inspections, &frame->key);
+
+		if (held && held->inspection.awaiting)
+			inspect_incoming(frame->skb, &held->inspection, segment);
+	}
+	flow_follow(frame, TO_GUEST);
+	return CONTINUE;
+}
+
+INLINE int pass_datagram(struct frame *frame, enum proto proto)
+{
+	if (frame->flow) {
+		flow_touch(frame->flow, TO_GUEST);
+		return CONTINUE;
+	}
+
+	/* An answer to what a cgroup hook let out. */
+	ruling_start(&frame->ruling, frame->skb->cb[LINK_SLOT], proto, &frame->packet.from);
+	frame->ruling.question.open = true;
+	judge(&frame->ruling);
+	return frame->ruling.verdict.until && proto == PROTO_UDP ? CONTINUE
+	                                                         : admit_caller(frame, proto);
+}
+
+/* A DHCP reply could come from anywhere, so only a private server counts as a neighbour. */
+INLINE int pass_housekeeping(struct frame *frame, bool dhcp)
+{
+	const struct address *from = &frame->packet.from.address;
+
+	if (dhcp && !guard_length(from))
+		return CONTINUE;
+	frame_find_neighbour(frame, from);
+	if (frame->flow)
+		flow_touch(frame->flow, TO_GUEST);
+	else
+		flow_open(frame, ROLE_OWN);
+	return CONTINUE;
+}
+
+SEC("tc")
+int postern_to(struct __sk_buff *skb)
+{
+	struct frame frame = { .skb = skb };
+	const struct packet *packet = &frame.packet;
+
+	if (!frame_enter(&frame))
+		return frame_idle(&frame);
+	if (!frame_is_ip(skb) || !packet_parse(skb, ETH_HLEN, &frame.packet) ||
+	    packet->fragment > FRAGMENT_FIRST)
+		return CONTINUE;
+
+	bool dhcp = packet->protocol == IPPROTO_UDP &&
+	            packet->to.port == (packet->ipv6 ? DHCP6_CLIENT : DHCP_CLIENT);
+
+	if (dhcp || packet_is_discovery(packet))
+		return pass_housekeeping(&frame, dhcp);
+	frame_find_flow(&frame, &packet->to, &packet->from);
+	if (packet->protocol == IPPROTO_TCP)
+		return pass_segment(&frame);
+	if (packet->protocol == IPPROTO_UDP)
+		return pass_datagram(&frame, PROTO_UDP);
+	return packet_is_echo(packet) ? pass_datagram(&frame, PROTO_ICMP) : CONTINUE;
+}

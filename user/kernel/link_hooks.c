@@ -1,0 +1,260 @@
+#include "kernel/link_hooks.h"
+
+#include <errno.h>
+#include <linux/pkt_cls.h>
+#include <linux/pkt_sched.h>
+#include <linux/rtnetlink.h>
+#include <string.h>
+
+#include "kernel/netlink.h"
+#include "kernel/netns.h"
+#include "kernel/skeleton.h"
+
+/* Not yet in the headers of Linux 6.1. */
+#define TCX_INGRESS 46
+#define ATTACH_FIRST (1 << 3)
+
+#define FILTER_PRIORITY 1
+#define FILTER_HANDLE 0x7057
+
+struct job {
+	int netns, device;
+	struct link_hooks *hooks;
+};
+
+int link_hooks_route(struct error *error)
+{
+	const struct postern *skeleton = kernel_skeleton();
+	int programs[DIRECTIONS] = { [FROM_GUEST] = bpf_program__fd(skeleton->progs.postern_from),
+		                     [TO_GUEST] = bpf_program__fd(skeleton->progs.postern_to) };
+
+	for (__u32 direction = 0; direction < DIRECTIONS; direction++)
+		if (map_put(MAP_LINK_HOOKS, &direction, &programs[direction]))
+			return fail(error, errno, "cannot install the link hooks: %m");
+	return 0;
+}
+
+static int load_stub(enum direction direction, const __u32 constants[LINK_CONSTANTS])
+{
+	const struct bpf_insn jump[] = {
+		{ BPF_LD | BPF_DW | BPF_IMM, BPF_REG_2, BPF_PSEUDO_MAP_FD, 0,
+		  map_fd(MAP_LINK_HOOKS) },
+		{ 0 },
+		{ BPF_ALU64 | BPF_MOV, BPF_REG_3, 0, 0, direction },
+		{ BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_tail_call },
+		{ BPF_ALU64 | BPF_MOV, BPF_REG_0, 0, 0, TC_ACT_SHOT },
+		{ BPF_JMP | BPF_EXIT, 0, 0, 0, 0 },
+	};
+	struct bpf_insn code[2 * LINK_CONSTANTS + ARRAY_SIZE(jump)], *end = code;
+
+	for (int i = 0; i < LINK_CONSTANTS; i++) {
+		*end++ = (struct bpf_insn){ BPF_ALU | BPF_MOV, BPF_REG_2, 0, 0, constants[i] };
+		*end++ = (struct bpf_insn){ BPF_STX | BPF_MEM | BPF_W, BPF_REG_1, BPF_REG_2,
+			                    offsetof(struct __sk_buff, cb) + i * sizeof(__u32), 0 };
+	}
+	memcpy(end, jump, sizeof(jump));
+	return bpf_prog_load(BPF_PROG_TYPE_SCHED_CLS, "postern_link", "Dual MIT/GPL", code,
+	                     ARRAY_SIZE(code), NULL);
+}
+
+static bool has_tcx(int device)
+{
+	__u32 count = 0;
+
+	return bpf_prog_query(device, TCX_INGRESS, 0, NULL, NULL, &count) != -EINVAL;
+}
+
+/* clsact */
+
+static struct bpf_tc_hook clsact_hook(int device, enum direction direction)
+{
+	return (struct bpf_tc_hook){ .sz = sizeof(struct bpf_tc_hook),
+		                     .ifindex = device,
+		                     .attach_point = direction == FROM_GUEST ? BPF_TC_INGRESS
+		                                                             : BPF_TC_EGRESS };
+}
+
+struct qdisc {
+	int device;
+	bool exists, one_way;
+};
+
+static int on_qdisc(const struct nlmsghdr *message, void *context)
+{
+	const struct tcmsg *info = mnl_nlmsg_get_payload(message);
+	const struct nlattr *kind = netlink_find(message, sizeof(*info), TCA_KIND);
+	struct qdisc *qdisc = context;
+
+	if (kind && info->tcm_ifindex == qdisc->device && info->tcm_parent == TC_H_CLSACT) {
+		qdisc->exists = true;
+		qdisc->one_way = !strcmp(mnl_attr_get_str(kind), "ingress");
+	}
+	return MNL_CB_OK;
+}
+
+static int survey_clsact(const struct job *job)
+{
+	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = FILTER_HANDLE, .priority = FILTER_PRIORITY);
+	struct bpf_tc_hook hook = clsact_hook(job->device, FROM_GUEST);
+	struct qdisc qdisc = { .device = job->device };
+	struct netlink_request request;
+
+	netlink_start(&request, RTM_GETQDISC, NLM_F_DUMP, sizeof(struct tcmsg));
+
+	int result = netlink_route(job->netns, &request, on_qdisc, &qdisc);
+
+	job->hooks->own_qdisc = !qdisc.exists;
+	job->hooks->one_way = qdisc.one_way;
+	return result ?: qdisc.exists && !bpf_tc_query(&hook, &filter) ? -EEXIST : 0;
+}
+
+static int attach_clsact(const struct job *job, enum direction direction)
+{
+	LIBBPF_OPTS(bpf_tc_opts, filter, .prog_fd = job->hooks->fds[direction],
+	            .handle = FILTER_HANDLE, .priority = FILTER_PRIORITY);
+	struct bpf_tc_hook hook = clsact_hook(job->device, direction);
+
+	if (direction == TO_GUEST && job->hooks->one_way)
+		return 0;
+	bpf_tc_hook_create(&hook);
+	return bpf_tc_attach(&hook, &filter);
+}
+
+static int on_filter(const struct nlmsghdr *message, void *found)
+{
+	(void)message;
+	*(bool *)found = true;
+	return MNL_CB_OK;
+}
+
+static bool has_filters(const struct job *job, __u32 side)
+{
+	struct netlink_request request;
+	struct tcmsg *info = netlink_start(&request, RTM_GETTFILTER, NLM_F_DUMP, sizeof(*info));
+	bool found = false;
+
+	info->tcm_ifindex = job->device;
+	info->tcm_parent = TC_H_MAKE(TC_H_CLSACT, side);
+	return netlink_route(job->netns, &request, on_filter, &found) || found;
+}
+
+static void detach_clsact(const struct job *job)
+{
+	struct bpf_tc_hook hook;
+
+	for (int direction = 0; direction < DIRECTIONS; direction++) {
+		LIBBPF_OPTS(bpf_tc_opts, filter, .handle = FILTER_HANDLE,
+		            .priority = FILTER_PRIORITY);
+		struct bpf_tc_opts found = filter;
+
+		hook = clsact_hook(job->device, direction);
+		if (!bpf_tc_query(&hook, &found) && found.prog_id == job->hooks->stubs[direction])
+			bpf_tc_detach(&hook, &filter);
+	}
+	hook.attach_point = BPF_TC_INGRESS | BPF_TC_EGRESS;
+	if (job->hooks->own_qdisc && !has_filters(job, TC_H_MIN_INGRESS) &&
+	    !has_filters(job, TC_H_MIN_EGRESS))
+		bpf_tc_hook_destroy(&hook);
+}
+
+/* These three run inside the device's namespace. */
+
+static int survey(void *context)
+{
+	const struct job *job = context;
+
+	if (!has_tcx(job->device))
+		return survey_clsact(job);
+
+	AUTO_CLOSE int attached = kernel_find_attached(job->device, TCX_INGRESS, 0);
+
+	return attached < 0 ? 0 : -EEXIST;
+}
+
+/* The hook that denies comes last, so its presence shows that both are there. */
+static int attach(void *context)
+{
+	const struct job *job = context;
+	int result = 0;
+
+	for (int direction = DIRECTIONS - 1; !result && direction >= 0; direction--)
+		result = has_tcx(job->device)
+		                 ? bpf_prog_attach(job->hooks->fds[direction], job->device,
+		                                   TCX_INGRESS + direction, ATTACH_FIRST)
+		                 : attach_clsact(job, direction);
+	return result;
+}
+
+static int detach(void *context)
+{
+	const struct job *job = context;
+
+	if (!has_tcx(job->device)) {
+		detach_clsact(job);
+		return 0;
+	}
+	for (int direction = 0; direction < DIRECTIONS; direction++) {
+		AUTO_CLOSE int stub = bpf_prog_get_fd_by_id(job->hooks->stubs[direction]);
+
+		if (stub >= 0)
+			bpf_prog_detach2(stub, job->device, TCX_INGRESS + direction);
+	}
+	return 0;
+}
+
+static void let_go(struct link_hooks *hooks)
+{
+	for (int direction = 0; direction < DIRECTIONS; direction++)
+		release_fd(&hooks->fds[direction]);
+}
+
+int link_hooks_prepare(int netns, int device, const __u32 constants[LINK_CONSTANTS],
+                       struct link_hooks *hooks)
+{
+	*hooks = (struct link_hooks){ .fds = { -1, -1 } };
+
+	int result = netns_within(netns, survey, &(struct job){ netns, device, hooks });
+
+	for (int direction = 0; !result && direction < DIRECTIONS; direction++) {
+		struct bpf_prog_info info = { 0 };
+		int fd = hooks->fds[direction] = load_stub(direction, constants);
+
+		result = fd < 0 ? fd : bpf_obj_get_info_by_fd(fd, &info, &(__u32){ sizeof(info) });
+		hooks->stubs[direction] = info.id;
+	}
+	if (result)
+		let_go(hooks);
+	return result;
+}
+
+int link_hooks_attach(int netns, int device, struct link_hooks *hooks)
+{
+	int result = netns_within(netns, attach, &(struct job){ netns, device, hooks });
+
+	let_go(hooks);
+	return result;
+}
+
+void link_hooks_detach(int netns, int device, struct link_hooks *hooks)
+{
+	let_go(hooks);
+	if (netns >= 0)
+		netns_within(netns, detach, &(struct job){ netns, device, hooks });
+}
+
+static bool stub_exists(__u32 id)
+{
+	AUTO_CLOSE int stub = bpf_prog_get_fd_by_id(id);
+
+	return stub != -ENOENT;
+}
+
+bool link_hooks_exist(const struct link_hooks *hooks)
+{
+	return stub_exists(hooks->stubs[FROM_GUEST]);
+}
+
+bool link_hooks_linger(const struct link_hooks *hooks)
+{
+	return link_hooks_exist(hooks) || stub_exists(hooks->stubs[TO_GUEST]);
+}

@@ -1,0 +1,11 @@
+/* The names that a container engine serves itself. Nothing here is read from the container. */
+#pragma once
+
+#include "dns/service.h"
+#include "sandbox/sandbox.h"
+
+/* Checks what the API was told: { "hosts": { NAME: [ADDRESS] }, "search": [DOMAIN],
+ * "resolver": ADDRESS }. */
+int engine_vet(json_t *engine, struct error *error);
+
+void engine_each_host(const struct sandbox *sandbox, dns_host_visitor *visit, void *context);
