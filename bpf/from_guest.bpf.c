@@ -15,7 +15,8 @@ OUTLINE void start_ruling(struct frame *frame)
 	};
 }
 
-OUTLINE struct request *request_for(struct frame *frame, enum request_kind kind)
+/* Inline, because Linux 6.1 takes a second test of a reservation for NULL as a leak. */
+INLINE struct request *request_for(struct frame *frame, enum request_kind kind)
 {
 	struct request *request = request_reserve(frame->skb->cb[LINK_SLOT], frame->slot, kind);
 
