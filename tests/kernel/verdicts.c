@@ -11,7 +11,6 @@
 #include "util/paths.h"
 #include "util/wire.h"
 
-#define POLICIES 1000
 #define CASES 20
 #define SLOT 7
 #define HTTPS SERVICE(PROTO_TCP, 443)
@@ -89,11 +88,13 @@ static void count_key(const void *key, void *count)
 
 static void the_kernel_agrees_with_the_model(void **state)
 {
+	/* An emulated guest asks for fewer. */
+	long policies = strtol(getenv("MODEL_POLICIES") ?: "1000", NULL, 10);
 	size_t allowed = 0, left = 0;
 	__u64 seed = 3;
 
 	(void)state;
-	for (int i = 0; i < POLICIES; i++) {
+	for (int i = 0; i < policies; i++) {
 		struct model_policy model = model_random_policy(&seed);
 		AUTO(world_end)
 		struct world world = world_of(move_to_the_present(model_to_policy(&model)));
@@ -115,7 +116,7 @@ static void the_kernel_agrees_with_the_model(void **state)
 			allowed += verdict.until != 0;
 		}
 	}
-	assert_in_range(allowed, POLICIES * CASES / 10, POLICIES * CASES * 9 / 10);
+	assert_in_range(allowed, policies * CASES / 10, policies * CASES * 9 / 10);
 	for (enum map map = MAP_PREFIXES; map <= MAP_NAMES; map++)
 		map_each(map, count_key, &left);
 	assert_int_equal(left, 0);
