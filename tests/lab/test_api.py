@@ -113,8 +113,8 @@ def test_stalled_requests_are_ended_and_hold_up_no_other(daemon, guarded):
 
         assert daemon.call("GET", "/status")["sandboxes"] == 1
         assert guarded.resolve("denied.test") == "EAI_NONAME"
-        for sock in stalled:
-            assert sock.recv(100)[:12] in (b"", b"HTTP/1.1 408")
+        for sock, beginning in zip(stalled, beginnings * 30):
+            assert sock.recv(100)[:12] == (b"HTTP/1.1 408" if beginning else b"")
 
         # A stream that was merely quiet for as long is still served.
         assert guarded.tcp(DENIED.v4, 99) == "EPERM"

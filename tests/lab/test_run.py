@@ -328,4 +328,4 @@ def test_the_command_outlives_a_killed_daemon(own_postern, wire, fresh_name):
     wait_for(lambda: own_postern.daemon_pid() not in (None, first), "a new daemon")
     assert box.tcp(fresh_name()) == "ok"
     result = box.finish()
-    assert result.status == 3 and "denials may be missing" in result.stderr
+    assert (result.status, result.stderr) == (0, "")

@@ -108,7 +108,8 @@ const char *rig_resolv_conf(const struct fake_upstream *upstream)
 
 int rig_setup(void **state)
 {
-	static const struct dns_gate gate = { terms, denied, resolved, forwarded, hosts_changed };
+	static const struct dns_gate gate = { terms,         denied, resolved, forwarded,
+		                              hosts_changed, NULL,   NULL };
 	struct error error;
 
 	(void)state;

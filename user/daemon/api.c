@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "daemon/routes.h"
+#include "daemon/stall.h"
 #include "util/text.h"
 
 #define MAX_HEAD (16 << 10)
@@ -123,6 +124,7 @@ int api_start(struct event_base *loop, const char *path, struct error *error)
 	evhttp_set_max_headers_size(server, MAX_HEAD);
 	evhttp_set_max_body_size(server, MAX_BODY);
 	evhttp_set_timeout(server, STALL_SECONDS);
+	evhttp_set_bevcb(server, stall_watch, NULL);
 	evhttp_set_gencb(server, on_request, NULL);
 	return evhttp_accept_socket(server, fd) ? fail(error, errno, "cannot serve %s: %m", path)
 	                                        : 0;

@@ -107,14 +107,27 @@ static bool was_just_asked(const struct history *history, const char *name, __u6
 	return false;
 }
 
-static bool expands(const struct dns_config *config, const char *name, const char *stem)
+/* The host's search list, then a container's, then NULL. */
+static const char *search_domain(const struct history *history, size_t index)
+{
+	const struct dns_config *config = history->denials->config;
+	const struct dns_gate *gate = history->denials->gate;
+
+	if (index < config->search_count)
+		return config->search[index];
+	return gate->engine_search
+	               ? gate->engine_search(history->sandbox, index - config->search_count)
+	               : NULL;
+}
+
+static bool expands(const struct history *history, const char *name, const char *stem)
 {
 	size_t length = strlen(stem);
 
 	if (strncmp(name, stem, length) != 0)
 		return false;
-	for (size_t i = 0; i < config->search_count; i++)
-		if (dns_name_stem(name, config->search[i]) == length)
+	for (size_t i = 0; search_domain(history, i); i++)
+		if (dns_name_stem(name, search_domain(history, i)) == length)
 			return true;
 	return false;
 }
@@ -125,7 +138,7 @@ static void release_steps(struct history *history, const char *name, bool for_se
 	for (size_t i = 0; i < history->held_count;) {
 		const struct held *held = &history->held[i];
 
-		if (expands(history->denials->config, held->name, name) ||
+		if (expands(history, held->name, name) ||
 		    (held->for_service && !for_service && !strcmp(held->name, name)))
 			release(history, i, true);
 		else
@@ -155,8 +168,8 @@ static enum intent judge(const struct history *history, const char *name, __u64 
 
 	if (dns_name_stem(name, "in-addr.arpa") || dns_name_stem(name, "ip6.arpa"))
 		return NOISE;
-	for (size_t i = 0; i < denials->config->search_count; i++) {
-		size_t length = dns_name_stem(name, denials->config->search[i]);
+	for (size_t i = 0; search_domain(history, i); i++) {
+		size_t length = dns_name_stem(name, search_domain(history, i));
 
 		if (!length)
 			continue;

@@ -1,7 +1,9 @@
 #include "dns/exchange.h"
 
 #include <ares.h>
+#include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "dns/query.h"
 #include "util/net.h"
@@ -15,6 +17,7 @@
 
 struct dns_exchange {
 	struct event_base *loop;
+	struct dns_servers servers; /* without its list */
 	ares_channel channel;
 	struct event *timer;
 	struct table sockets; /* descriptor -> event */
@@ -122,6 +125,15 @@ static bool set_servers(ares_channel channel, struct dns_servers servers)
 	return ares_set_servers_ports(channel, nodes) == ARES_SUCCESS;
 }
 
+/* Swaps the socket that c-ares has just made for one that reaches the engine. */
+static int relocate(ares_socket_t fd, int type, void *context)
+{
+	const struct dns_servers *servers = context;
+	AUTO_CLOSE int other = servers->open_socket(servers->engine, type);
+
+	return other < 0 || dup3(other, fd, O_CLOEXEC) < 0 ? -1 : ARES_SUCCESS;
+}
+
 struct dns_exchange *dns_exchange_start(struct event_base *loop, struct dns_servers servers,
                                         const __u8 *query, size_t size, dns_exchange_done *done,
                                         void *context)
@@ -135,6 +147,9 @@ struct dns_exchange *dns_exchange_start(struct event_base *loop, struct dns_serv
 		dns_exchange_free(exchange);
 		return NULL;
 	}
+	exchange->servers = servers;
+	if (servers.open_socket)
+		ares_set_socket_configure_callback(exchange->channel, relocate, &exchange->servers);
 	ares_send(exchange->channel, query, size, on_response, exchange);
 	arm_timer(exchange);
 	return exchange;

@@ -4,16 +4,9 @@
  * down to another query, and it can be dropped at any time. */
 #pragma once
 
-#include <event2/event.h>
-
-#include "policy/policy.h"
+#include "dns/service.h"
 
 struct dns_exchange;
-
-struct dns_servers {
-	const struct upstream *list;
-	size_t count;
-};
 
 /* Called once, from the loop, and may free the exchange. The size is zero after a failure. */
 typedef void dns_exchange_done(const __u8 *response, size_t size, void *context);

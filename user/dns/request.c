@@ -34,6 +34,8 @@ static void send_nothing(const struct dns_caller *caller)
 
 static void send_reply(const struct dns_request *request, struct dns_writer *writer, int rcode)
 {
+	writer->truncated &= !request->caller.asker.on_link;
+
 	size_t size = dns_reply_finish(writer, rcode);
 
 	request->caller.reply(writer->message, size, request->caller.context);
@@ -180,10 +182,13 @@ static bool admit(struct dns_request *request, struct dns_servers *servers)
 		return false;
 	}
 	request->unfiltered = terms.unfiltered;
-	*servers = terms.upstream_count
-	                   ? (struct dns_servers){ terms.upstreams, terms.upstream_count }
-	                   : (struct dns_servers){ requests->config->servers,
-		                                   requests->config->server_count };
+	*servers = (struct dns_servers){ .list = terms.upstreams, .count = terms.upstream_count };
+	if (!servers->count)
+		*servers = (struct dns_servers){ .list = requests->config->servers,
+			                         .count = requests->config->server_count };
+	/* What an engine does not know, it forwards over the link. That must not go back to it. */
+	if (requests->gate->engine_servers && !asker->on_link)
+		requests->gate->engine_servers(asker->sandbox, subject, servers);
 	return true;
 }
 

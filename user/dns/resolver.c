@@ -29,9 +29,8 @@ struct dns_resolver {
 struct dns_lookup {
 	struct dns_resolver *resolver;
 	struct dns_key key;
-	__u32 sandbox; /* in whose share it counts */
-	struct upstream *servers;
-	size_t server_count;
+	__u32 sandbox;              /* in whose share it counts */
+	struct dns_servers servers; /* with a list of its own */
 	struct dns_chain chain;
 	struct dns_exchange *exchange; /* NULL once the answer is being handed out */
 	struct wait_list waits;
@@ -69,7 +68,7 @@ static void close_lookup(struct dns_lookup *lookup)
 	struct dns_resolver *resolver = lookup->resolver;
 
 	dns_exchange_free(TAKE(lookup->exchange));
-	free(TAKE(lookup->servers));
+	free((void *)TAKE(lookup->servers.list));
 	table_remove(&resolver->lookups, &lookup->key, dns_key_size(&lookup->key));
 	dns_share_return(&resolver->open, lookup->sandbox);
 	if (!TAILQ_EMPTY(&resolver->queue))
@@ -80,7 +79,6 @@ static dns_exchange_done on_response;
 
 static int send_query(struct dns_lookup *lookup, __u32 sandbox)
 {
-	struct dns_servers servers = { lookup->servers, lookup->server_count };
 	__u8 query[DNS_QUERY_MAX];
 	__u16 id;
 
@@ -90,7 +88,7 @@ static int send_query(struct dns_lookup *lookup, __u32 sandbox)
 	size_t size = dns_query_write(query, id, &lookup->chain.name, lookup->chain.type);
 
 	dns_exchange_free(lookup->exchange);
-	lookup->exchange = dns_exchange_start(lookup->resolver->loop, servers, query, size,
+	lookup->exchange = dns_exchange_start(lookup->resolver->loop, lookup->servers, query, size,
 	                                      on_response, lookup);
 	if (!lookup->exchange)
 		return -EHOSTUNREACH;
@@ -111,7 +109,8 @@ static void on_response(const __u8 *response, size_t size, void *context)
 	close_lookup(lookup);
 	while (!TAILQ_EMPTY(&lookup->waits))
 		wake(&lookup->waits, TAILQ_FIRST(&lookup->waits), &answer);
-	dns_cache_put(&lookup->resolver->cache, &lookup->key, &answer, clock_now());
+	if (!lookup->servers.engine)
+		dns_cache_put(&lookup->resolver->cache, &lookup->key, &answer, clock_now());
 	free(lookup);
 }
 
@@ -124,8 +123,8 @@ static struct dns_lookup *open_lookup(struct dns_resolver *resolver, const struc
 	lookup->resolver = resolver;
 	lookup->key = wait->key;
 	lookup->sandbox = wait->sandbox;
-	lookup->servers = xmemdup(servers.list, servers.count * sizeof(*servers.list));
-	lookup->server_count = servers.count;
+	lookup->servers = servers;
+	lookup->servers.list = xmemdup(servers.list, servers.count * sizeof(*servers.list));
 	lookup->chain = dns_chain_start(&wait->key.name, wait->key.type);
 	TAILQ_INIT(&lookup->waits);
 	if (send_query(lookup, wait->sandbox) < 0) {
@@ -176,7 +175,7 @@ void dns_resolver_cancel(struct dns_resolver *resolver, struct dns_wait *wait)
 void dns_key_init(struct dns_key *key, struct dns_servers servers, const struct dns_name *name,
                   __u16 type)
 {
-	key->servers = 0;
+	key->servers = servers.engine;
 	for (size_t i = 0; i < servers.count; i++) {
 		const struct upstream *server = &servers.list[i];
 		const __u64 words[] = { key->servers, server->address.halves[0],

@@ -11,7 +11,7 @@ struct dns_service;
 struct dns_asker {
 	__u32 sandbox;
 	struct process process; /* all zero if it is not known */
-	bool on_link; /* it cannot fall back to TCP, so each answer has to fit */
+	bool on_link;           /* it cannot fall back to TCP, so each answer has to fit */
 	bool background;        /* Postern asks by itself, and logs no denial */
 };
 
@@ -28,6 +28,16 @@ struct dns_terms {
 	const struct upstream
 		*upstreams; /* none: those of resolv.conf. Valid until the next call */
 	size_t upstream_count;
+};
+
+struct dns_servers {
+	const struct upstream *list;
+	size_t count;
+
+	/* For a container engine's resolver. Its answers are for one container, and change as
+	 * others come and go, so they are neither shared nor cached. */
+	__u64 engine;                               /* not zero, and unique to that container */
+	int (*open_socket)(__u64 engine, int type); /* NULL if an ordinary socket reaches it */
 };
 
 /* Names are in lower case with no final dot, and any odd byte in a label is spelled \DDD. */
@@ -48,6 +58,11 @@ struct dns_gate {
 
 	/* The hosts file changed. */
 	void (*hosts_changed)(void);
+
+	/* These two may be NULL. The first changes `servers` if a container engine serves the name.
+	 * The second gives the domains of the container's own search list, then NULL. */
+	void (*engine_servers)(__u32 sandbox, const char *name, struct dns_servers *servers);
+	const char *(*engine_search)(__u32 sandbox, size_t index);
 };
 
 struct dns_files {

@@ -181,7 +181,9 @@ static void hosts_changed(void)
 
 int lookups_start(__u64 least_life, struct error *error)
 {
-	static const struct dns_gate gate = { terms, denied, resolved, forwarded, hosts_changed };
+	static const struct dns_gate gate = { terms,        denied,        resolved,
+		                              forwarded,    hosts_changed, engine_servers,
+		                              engine_search };
 	static const struct dns_files files = { "/etc/resolv.conf", "/etc/hosts" };
 
 	shortest_life = least_life;

@@ -153,3 +153,11 @@ bool sandbox_is_populated(const struct sandbox *sandbox)
 			return true;
 	return sandbox_each_thread(sandbox, is_there, NULL);
 }
+
+bool sandbox_has_cgroup(const struct sandbox *sandbox, __u64 id)
+{
+	for (size_t i = 0; i < sandbox->cgroup_count; i++)
+		if (cgroup_holds(sandbox->cgroups[i].path, id))
+			return true;
+	return false;
+}

@@ -34,6 +34,13 @@ struct runner {
 	struct event *gone;
 };
 
+/* Where a container engine answers for its own names. */
+struct engine_resolver {
+	struct upstream upstream; /* the port is zero if there is none */
+	__u64 site;               /* zero for the daemon's own */
+	__u64 found;              /* when */
+};
+
 /* Who asks for something through the API. */
 struct caller {
 	pid_t pid;
@@ -56,6 +63,7 @@ struct sandbox {
 	struct table sealed; /* the inodes of the network namespaces that nothing leaves unseen */
 	char *unseen;        /* why some link could not be covered, or NULL */
 	bool rescan_due;
+	struct engine_resolver resolver;
 	json_t *engine; /* what its container engine says of names, or NULL */
 	struct runner runner;
 	bool partial; /* it held a way around the hooks when that was last looked into */
@@ -97,3 +105,6 @@ int sandbox_each_thread(const struct sandbox *sandbox, int (*visit)(pid_t thread
 
 /* A process is in it, or a guest may be behind one of its links. */
 bool sandbox_is_populated(const struct sandbox *sandbox);
+
+/* The cgroup with that id is one of its own, or lies below one. */
+bool sandbox_has_cgroup(const struct sandbox *sandbox, __u64 id);

@@ -33,11 +33,6 @@ static int find_cgroup(const char *given, char **path, struct error *error)
 	return 0;
 }
 
-static int is_the_one(const char *path, void *context)
-{
-	return cgroup_id(path) == *(const __u64 *)context;
-}
-
 static int is_covered(const char *path, void *unused)
 {
 	(void)unused;
@@ -67,7 +62,7 @@ static int vet_cgroup(const char *path, struct error *error)
 		            "into a "
 		            "cgroup of its own, or start it with 'postern run'",
 		            path);
-	if (cgroup_each(path, is_the_one, &own_id))
+	if (cgroup_holds(path, own_id))
 		return fail(error, EINVAL,
 		            "the cgroup %s holds Postern's daemon too; move the workload into a "
 		            "cgroup of "

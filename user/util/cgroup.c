@@ -147,3 +147,13 @@ int cgroup_destroy(const char *path)
 		return 0;
 	return file_write_at(AT_FDCWD, kill, "1") ?: cgroup_each(path, remove_one, NULL);
 }
+
+static int has_id(const char *path, void *id)
+{
+	return cgroup_id(path) == *(const __u64 *)id;
+}
+
+bool cgroup_holds(const char *path, __u64 id)
+{
+	return cgroup_each(path, has_id, &id);
+}

@@ -14,7 +14,8 @@ int cgroup_of_process(pid_t pid, char **path, struct error *error);
 /* Zero if there is no such cgroup. */
 __u64 cgroup_id(const char *path);
 
-/* True for the cgroup itself too. */
+/* Both are true for the cgroup itself too. */
+bool cgroup_holds(const char *path, __u64 id);
 bool cgroup_encloses(const char *outer, const char *inner);
 
 /* Both visit the cgroup's descendants too, children first. They stop at, and return, the first
