@@ -7,9 +7,23 @@
 #include "util/error.h"
 
 static const struct command *const commands[] = {
-	&command_run,    &command_attach, &command_detach,  &command_ls,       &command_status,
-	&command_reload, &command_grant,  &command_revoke,  &command_lockdown, &command_tail,
-	&command_doctor, &command_check,  &command_explain, &command_daemon,   NULL,
+	&command_run,
+	&command_attach,
+	&command_detach,
+	&command_ls,
+	&command_status,
+	&command_reload,
+	&command_grant,
+	&command_revoke,
+	&command_lockdown,
+	&command_tail,
+	&command_doctor,
+	&command_check,
+	&command_explain,
+	&command_daemon,
+	&command_oci_runtime,
+	&command_oci_hook,
+	NULL,
 };
 
 static void list_commands(FILE *out)

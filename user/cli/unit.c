@@ -1,16 +1,10 @@
 #include "cli/unit.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
-#include <signal.h>
-#include <spawn.h>
 #include <string.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include "util/cgroup.h"
-#include "util/file.h"
+#include "util/child.h"
 #include "util/text.h"
 
 /* What systemd allows in a name. Anything else it would take for a path or a pattern. */
@@ -28,43 +22,15 @@ static char *full_name(const char *unit)
 	return xasprintf("%s.service", unit);
 }
 
-static pid_t start_systemctl(const char *name, int output)
-{
-	const char *argv[] = { "systemctl", "show", "--property=ControlGroup", "--value", "--",
-		               name,        NULL };
-	posix_spawn_file_actions_t actions;
-	pid_t child;
-
-	signal(SIGCHLD, SIG_DFL); /* or its status would be lost */
-	posix_spawn_file_actions_init(&actions);
-	posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-	posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-
-	int failed = posix_spawnp(&child, argv[0], &actions, NULL, (char **)argv, environ);
-
-	posix_spawn_file_actions_destroy(&actions);
-	return failed ? -1 : child;
-}
-
 /* The cgroup below the mount, "" if the unit has none, or NULL if systemd cannot be asked. */
 static char *ask_systemd(const char *name)
 {
+	const char *argv[] = { "systemctl", "show", "--property=ControlGroup", "--value", "--",
+		               name,        NULL };
 	AUTO_FREE char *answer = NULL;
-	int ends[2], status;
+	struct error ignored;
 
-	if (pipe2(ends, O_CLOEXEC) < 0)
-		return NULL;
-
-	pid_t child = start_systemctl(name, ends[1]);
-
-	close(ends[1]);
-
-	int result = file_read_fd(ends[0], PATH_MAX, &answer, NULL);
-
-	close(ends[0]);
-	if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0 || status || result)
-		return NULL;
-	return xstrndup(answer, strcspn(answer, "\n"));
+	return child_ask(argv, &answer, &ignored) ? NULL : xstrndup(answer, strcspn(answer, "\n"));
 }
 
 struct search {

@@ -1,0 +1,187 @@
+#include "cli/guard.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/ask.h"
+#include "cli/client.h"
+#include "launch/container.h"
+#include "util/cgroup.h"
+#include "util/text.h"
+
+#define POLICIES "/etc/postern/policies"
+
+enum {
+	OPTION_WATCH = OPTION_OWN
+};
+
+static const struct option known[] = {
+	POLICY_OPTIONS,
+	{ "watch", no_argument, NULL, OPTION_WATCH },
+	{ 0 },
+};
+
+json_t *guard_read_options(struct options *options, int argc, char **argv)
+{
+	AUTO_JSON json_t *request = json_pack("{s:b}", "fresh", true);
+
+	options->known = known;
+	for (int option; (option = options_next(options, argc, argv)) != OPTION_END;) {
+		if (option == OPTION_EXIT)
+			return NULL;
+		json_object_set_new(request, "watch", json_true());
+	}
+	options_put_policy(options, request);
+	return TAKE(request);
+}
+
+static bool is_plain_name(const char *name)
+{
+	static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+				      "0123456789-_.";
+
+	return *name && *name != '.' && !name[strspn(name, letters)];
+}
+
+static int choose_policy(json_t *source, const char *name, struct error *error)
+{
+	if (!is_plain_name(name))
+		return fail(error, EINVAL,
+		            "the annotation postern.policy is '%s'; it must be the plain name of a "
+		            "file in " POLICIES,
+		            name);
+
+	AUTO_FREE char *exact = xasprintf(POLICIES "/%s", name);
+	AUTO_FREE char *yaml = xasprintf("%s.yaml", exact);
+	bool as_given = strchr(name, '.') && !access(exact, F_OK);
+
+	json_object_del(source, "documents");
+	return json_object_set_new(source, "files", json_pack("[s]", as_given ? exact : yaml));
+}
+
+static bool belongs_to(const json_t *sandbox, const char *id)
+{
+	const char *label = json_text(json_object_get(sandbox, "labels"), CONTAINER_LABEL);
+
+	return label && !strcmp(label, id);
+}
+
+/* With no path, any cgroup. The daemon lists only those that it hooked and that still exist, so a
+ * new cgroup with an old one's path does not count. */
+static bool holds_cgroup(const json_t *sandbox, const char *path)
+{
+	const json_t *target;
+	size_t index;
+
+	json_array_foreach(json_object_get(sandbox, "targets"), index, target) {
+		const char *cgroup = json_text(target, "cgroup");
+
+		if (cgroup && (!path || cgroup_encloses(cgroup, path)))
+			return true;
+	}
+	return false;
+}
+
+/* Also gives the names of the sandboxes that stay, as the keys of `names`, if that is not NULL. */
+static int end_past_lives(const char *id, json_t *names, struct error *error)
+{
+	AUTO_JSON json_t *list = NULL;
+	const json_t *sandbox;
+	size_t index;
+	int result = ask_list(&list, error);
+
+	if (result)
+		return result;
+	json_array_foreach(json_object_get(list, "sandboxes"), index, sandbox) {
+		if (belongs_to(sandbox, id) && !holds_cgroup(sandbox, NULL))
+			result = ask_sandbox("DELETE", json_text(sandbox, "id") ?: "", "", NULL,
+			                     NULL, error);
+		else if (names && json_array_size(json_object_get(sandbox, "targets")))
+			json_object_set_new(names, json_text(sandbox, "name"), json_true());
+		if (result && result != -ENOENT)
+			return result;
+	}
+	return 0;
+}
+
+int guard_end(const char *id, struct error *error)
+{
+	return end_past_lives(id, NULL, error);
+}
+
+/* A runtime that makes no cgroup leaves the container in the engine's, which must stay free. */
+static int vet_cgroup(pid_t init, struct error *error)
+{
+	AUTO_FREE char *its = NULL, *ours = NULL;
+	int result =
+		cgroup_of_process(init, &its, error) ?: cgroup_of_process(getpid(), &ours, error);
+
+	if (!result && cgroup_encloses(its, ours))
+		return fail(error, EINVAL,
+		            "the container shares the cgroup %s with its runtime; start it with "
+		            "cgroups enabled",
+		            its);
+	return result;
+}
+
+static int put_name(json_t *body, const struct container *container, struct error *error)
+{
+	AUTO_JSON json_t *taken = json_object();
+	AUTO_FREE char *title = container_title(container);
+	AUTO_FREE char *unique = xasprintf("%.150s-%d", title, container->pid);
+	int result = end_past_lives(container->id, taken, error);
+	bool usable = !json_object_get(taken, title) && text_starts_with(unique, title);
+
+	json_object_set_new(body, "name", text_json(usable ? title : unique));
+	return result;
+}
+
+int guard_begin(const json_t *request, const json_t *state, struct error *error)
+{
+	AUTO(container_release) struct container container = { 0 };
+	AUTO_JSON json_t *body = json_deep_copy(request);
+	json_t *source = json_object_get(body, "policy");
+	int result = container_from_state(state, &container, error);
+
+	if (!result && container.policy)
+		result = choose_policy(source, container.policy, error);
+	result = result ?: vet_cgroup(container.pid, error) ?: put_name(body, &container, error);
+	if (result)
+		return result;
+	if (!json_object_get(source, "files"))
+		json_object_del(body, "watch");
+	json_object_set_new(body, "targets", json_pack("[{s:i}]", "pid", container.pid));
+	json_object_set_new(body, "labels", container_labels(&container));
+	if (container.engine)
+		json_object_set(body, "engine", container.engine);
+	return client_call(&(struct client_request){ "POST", "/v1/sandboxes", body, true }, NULL,
+	                   error);
+}
+
+int guard_confirm(const json_t *state, struct error *error)
+{
+	const char *id = json_text(state, "id") ?: "";
+	pid_t init = (pid_t)json_number_value(json_object_get(state, "pid"));
+	AUTO_JSON json_t *list = NULL;
+	AUTO_FREE char *cgroup = NULL;
+	const json_t *sandbox;
+	size_t index;
+
+	if (init <= 0)
+		return fail(error, ESRCH, "the container %s has no process", id);
+
+	int result = cgroup_of_process(init, &cgroup, error) ?: ask_list(&list, error);
+
+	if (result)
+		return result;
+	json_array_foreach(json_object_get(list, "sandboxes"), index, sandbox)
+		if (belongs_to(sandbox, id) && holds_cgroup(sandbox, cgroup))
+			return ask_sandbox("POST", json_text(sandbox, "id") ?: "", "/scan", NULL,
+			                   NULL, error);
+	return fail(
+		error, ENOENT,
+		"the container %s has no sandbox, so it may not start; create it again, through "
+		"Postern",
+		id);
+}

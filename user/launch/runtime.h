@@ -1,0 +1,43 @@
+/* The command line of an OCI runtime (runc, crun or runsc), and further calls to the same one. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "util/error.h"
+
+enum runtime_verb {
+	RUNTIME_OTHER, /* starts no container */
+	RUNTIME_CREATE,
+	RUNTIME_START, /* or restore: both set a created container going */
+	RUNTIME_RUN,
+	RUNTIME_DELETE,
+};
+
+/* It points into the words that it was parsed from. */
+struct runtime {
+	const char *const *words; /* the program, global options, the verb, the rest, and NULL */
+	size_t count, verb_at;
+	enum runtime_verb verb;
+	const char *id;               /* NULL for RUNTIME_OTHER */
+	const char *log, *log_format; /* or NULL */
+	bool detach, keep;            /* options of `run` */
+};
+
+/* Refuses a verb that it does not know, since that might start a container. Even then,
+ * runtime_complain() can be used. */
+int runtime_parse(const char *const words[], struct runtime *runtime, struct error *error);
+
+/* These two run the command as it was given. The first returns its exit status. */
+int runtime_call(const struct runtime *runtime, struct error *error);
+int runtime_become(const struct runtime *runtime, struct error *error);
+
+/* The first half of a `run`. Returns the exit status. */
+int runtime_create(const struct runtime *runtime, struct error *error);
+
+int runtime_state(const struct runtime *runtime, json_t **state, struct error *error);
+int runtime_start(const struct runtime *runtime, struct error *error);
+int runtime_signal(const struct runtime *runtime, int number, struct error *error);
+int runtime_destroy(const struct runtime *runtime, struct error *error);
+
+/* On standard error, and in the log where the engine looks for the reason of a failure. */
+void runtime_complain(const struct runtime *runtime, const struct error *error);
