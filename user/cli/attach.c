@@ -60,7 +60,7 @@ static int add_option(json_t *request, int option, struct error *error)
 	case OPTION_WATCH:
 		return json_object_set_new(request, "watch", json_true());
 	default:
-		return targets_add(json_object_get(request, "targets"), option, optarg, error);
+		return targets_add(request, option, optarg, error);
 	}
 }
 
@@ -156,7 +156,7 @@ const struct command command_attach = {
 		"  --name NAME         the sandbox's name, in commands and events\n"
 		"  --label KEY=VALUE   a label for its events; repeats\n"
 		"  --like OTHER        for a fork or a restored snapshot, in place of POLICY: "
-	        "that\n"
+		"that\n"
 		"                      sandbox's policy and learned addresses, not its grants\n"
 		"  --watch             reload when a policy file changes\n" JSON_HELP,
 	.run = run,

@@ -7,6 +7,7 @@ enum {
 	OPTION_CGROUP = OPTION_OWN,
 	OPTION_PID,
 	OPTION_UNIT,
+	OPTION_CONTAINER,
 	OPTION_LINK,
 	OPTION_NETNS,
 	OPTION_AFTER_TARGETS, /* the first number that is free again */
@@ -17,6 +18,7 @@ enum {
 	{ "cgroup", required_argument, NULL, OPTION_CGROUP }, \
 	{ "pid", required_argument, NULL, OPTION_PID }, \
 	{ "unit", required_argument, NULL, OPTION_UNIT }, \
+	{ "container", required_argument, NULL, OPTION_CONTAINER }, \
 	{ "link", required_argument, NULL, OPTION_LINK }, \
 	{ "netns", required_argument, NULL, OPTION_NETNS }
 /* clang-format on */
@@ -27,8 +29,10 @@ enum {
 	"                      in /proc/PID/cgroup. It may be empty\n"                             \
 	"  --pid PID           the whole cgroup that a process is in\n"                            \
 	"  --unit UNIT         the cgroup of a systemd unit\n"                                     \
+	"  --container NAME    a running container of Docker or Podman, with its veths\n"          \
 	"  --link IFACE        a tap, or the host's end of a veth\n"                               \
 	"  --netns PATH        after --link: the network namespace that it is in\n"
 
-/* Appends what one flag names to the API's array of targets. Bad usage is -EINVAL. */
-int targets_add(json_t *targets, int option, const char *value, struct error *error);
+/* Adds what one flag names to a request for a sandbox, which has "targets". Bad usage is -EINVAL.
+ */
+int targets_add(json_t *request, int option, const char *value, struct error *error);
