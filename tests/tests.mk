@@ -60,6 +60,7 @@ $(FUZZ_NAMES:%=test-fuzz-%): test-fuzz-%: $(BUILD)/fuzz/%
 
 LAB := tools/lab/enter
 PYTHON := /usr/bin/python3
+GUEST_KERNEL := build/vm/initrd
 JOBS ?= $(shell nproc)
 
 # A second make, so that it finds the tools that were installed a moment ago.
@@ -79,15 +80,31 @@ test: setup
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent all lint $(UNIT_TESTS) $(KERNEL_TESTS) $(BUILD)/asan/postern \
 		$(FUZZERS)
 	@$(MAKE) --no-print-directory -j1 test-unit test-fuzz test-kernel test-lab
+	@$(MAKE) --no-print-directory test-kernels
 
 test-kernel: $(KERNEL_TESTS)
 	@set -e; for test in $^; do $(LAB) $$test; done
 
 # Each pytest-xdist worker starts in a lab of its own, and takes whole files.
 LABS ?= 2
-test-lab: $(BUILD)/asan/postern
+test-lab: $(BUILD)/asan/postern $(GUEST_KERNEL)
 	@POSTERN=$< PYTHONPATH=tools $(PYTHON) -B -m pytest -q --basetemp=$(BUILD)/pytest \
 		--dist=loadfile --tx='$(LABS)*popen//python=$(LAB) $(PYTHON)' $(PYTEST)
+
+$(GUEST_KERNEL): tools/vm/kernel tools/vm/init $(KERNEL_DEB)
+	tools/vm/kernel $(@D) $(KERNEL_DEB)
+
+# Each tests/guest/NAME.txt lists the lab tests of one guest. The guests run side by side.
+GUESTS := $(patsubst tests/guest/%.txt,test-guest-%,$(wildcard tests/guest/*.txt))
+.PHONY: test-kernels $(GUESTS)
+
+test-kernels:
+	@$(MAKE) $(SUBMAKE_FLAGS) --output-sync=target $(GUESTS)
+
+test-guest-cgroups: $(KERNEL_TESTS)
+$(GUESTS): test-guest-%: $(BUILD)/postern $(GUEST_KERNEL)
+	@$(LAB) $(PYTHON) -m lab.vm env POSTERN=$< tests/guest/run tests/guest/$*.txt \
+		$(filter $(KERNEL_TESTS),$^)
 
 C_FILES := $(shell find bpf user tests tools -name '*.[ch]')
 SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci tools tests)

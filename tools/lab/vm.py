@@ -14,6 +14,7 @@ from .system import LabError, is_sealed, wait_for
 from .world import CHECKOUT
 
 KERNEL = CHECKOUT / "build/vm"
+CPU = "max,la57=off,erms=off,fsrm=off"  # without what is slow to emulate
 MEMORY = "2G"
 PATIENCE = 600
 
@@ -49,10 +50,10 @@ class Guest:
         listener = rf" 00010000 .* {re.escape(str(self._home))}/socket$"
         return bool(re.search(listener, Path("/proc/net/unix").read_text(), re.MULTILINE))
 
-    def qemu(self, cpus: int = 1, netdev: str = "") -> list[str]:
+    def qemu(self, netdev: str = "") -> list[str]:
         """The command line. `netdev` is as for QEMU's option of that name, without an id."""
         options = [
-            ("-accel", "tcg"), ("-cpu", "max,la57=off"), ("-smp", str(cpus)), ("-m", MEMORY),
+            ("-accel", "tcg"), ("-cpu", CPU), ("-m", MEMORY),
             ("-object", f"memory-backend-memfd,id=memory,size={MEMORY},share=on"),
             ("-machine", "pc,memory-backend=memory"), ("-display", "none"),
             ("-kernel", f"{KERNEL}/vmlinuz"), ("-initrd", f"{KERNEL}/initrd"),
