@@ -20,6 +20,7 @@ LIBS = -Wl,--as-needed $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -lresolv -pthr
 
 SOURCES := $(wildcard user/*/*.c)
 BPF_SOURCES := $(wildcard bpf/*.bpf.c)
+PRESETS := $(sort $(wildcard policies/*.yaml))
 SKELETON := $(BUILD)/gen/postern.skel.h
 
 .DELETE_ON_ERROR:
@@ -41,6 +42,14 @@ $(SKELETON): $(BUILD)/bpf/postern.o
 
 $(foreach tree,obj asan,$(patsubst %.c,$(BUILD)/$(tree)/%.o,$(wildcard user/kernel/*.c tests/kernel/*.c))): \
 	$(SKELETON)
+
+# The directory is a prerequisite, so that removing a preset counts as a change.
+$(BUILD)/gen/presets.inc: tools/packaging/embed-presets policies $(PRESETS)
+	@mkdir -p $(@D)
+	$< $(PRESETS) > $@
+
+$(foreach tree,obj asan fuzz,$(BUILD)/$(tree)/user/policy/presets.o) \
+$(BUILD)/tidy/user/policy/presets.c.ok: $(BUILD)/gen/presets.inc
 
 $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "policy/loader.h"
+#include "policy/presets.h"
 #include "util/file.h"
 #include "util/paths.h"
 #include "util/text.h"
@@ -99,10 +100,24 @@ static int add_file(struct loader *loader, const char *path, unsigned depth,
 	return result;
 }
 
-static int add_preset(struct loader *loader, const char *name, const struct place *place)
+static int add_preset(struct loader *loader, const char *name, unsigned depth,
+                      const struct place *place)
 {
-	return fail_at(loader->error, place,
-	               "there is no such preset as '%1$.100s'; for a file, write ./%1$.100s", name);
+	const struct preset *preset = preset_find(name);
+
+	if (!preset)
+		return fail_at(
+			loader->error, place,
+			"there is no such preset as '%1$.100s'; 'postern presets' lists them; "
+			"for a file, write ./%1$.100s",
+			name);
+	if (table_put(&loader->presets, preset->name, strlen(preset->name), loader))
+		return 0;
+
+	AUTO_FREE char *label = xasprintf("<preset %s>", preset->name);
+	AUTO_FREE char *text = xstrdup(preset->text);
+
+	return document_read(&(struct document){ loader, label, NULL, depth }, text, strlen(text));
 }
 
 int document_use(const struct document *document, const char *what, const struct place *place)
@@ -115,7 +130,7 @@ int document_use(const struct document *document, const char *what, const struct
 		return fail_at(loader->error, place, "'use' is nested more than %d levels deep",
 		               POLICY_MAX_DEPTH);
 	if (!strpbrk(what, "/."))
-		return add_preset(loader, what, place);
+		return add_preset(loader, what, document->depth + 1, place);
 	/* The daemon's working directory is not the user's. */
 	if (!document->path && document->name && *what != '/')
 		return fail_at(loader->error, place,
@@ -200,6 +215,7 @@ int policy_load(const json_t *source, struct policy **policy, struct error *erro
 
 	table_clear(&loader.rules, NULL);
 	table_clear(&loader.paths, NULL);
+	table_clear(&loader.presets, NULL);
 	table_clear(&loader.visits, free);
 	free(loader.mode_origin);
 	free(loader.upstream_origin);

@@ -14,6 +14,7 @@ struct loader {
 	size_t bytes, entries; /* so far, for the limits */
 	struct table rules;    /* the texts of those that the policy has */
 	struct table paths;    /* those in policy->files */
+	struct table presets;  /* the names of those that were read */
 	struct table visits;   /* struct visit, by the identity of a file */
 	char *mode_origin, *upstream_origin;
 };
