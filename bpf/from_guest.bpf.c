@@ -2,9 +2,6 @@
 #include "cgroup.h"
 #include "link.h"
 
-/* In tc_index, with the slot: another link of the sandbox has passed this packet. */
-#define JUDGED 0x8000
-
 OUTLINE void start_ruling(struct frame *frame)
 {
 	frame->ruling = (struct ruling){
@@ -372,19 +369,13 @@ SEC("tc")
 int postern_from(struct __sk_buff *skb)
 {
 	struct frame frame = { .skb = skb };
-	__u32 judged = JUDGED | skb->cb[LINK_SLOT];
 
 	if (!frame_enter(&frame))
 		return frame_idle(&frame);
-	if (skb->tc_index == judged || (skb->protocol == BE16(ETH_P_ARP) && !skb->vlan_present))
+	if (skb->protocol == BE16(ETH_P_ARP) && !skb->vlan_present)
 		return CONTINUE;
 	if (!frame_is_ip(skb) || !packet_parse(skb, ETH_HLEN, &frame.packet))
 		return deny_protocol(&frame, skb->vlan_present ? ETH_P_8021Q : BE16(skb->protocol),
 		                     false);
-
-	int result = pass_packet(&frame);
-
-	if (result == CONTINUE && skb->cb[LINK_FLAGS] & LINK_INNER)
-		skb->tc_index = judged;
-	return result;
+	return pass_packet(&frame);
 }
