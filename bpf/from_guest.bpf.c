@@ -273,12 +273,24 @@ INLINE int pass_later_fragment(struct frame *frame)
 
 /* What a guest needs to be on a network at all. None of it can be routed off the link. */
 
-INLINE bool stays_on_link(const struct address *address)
+INLINE bool is_link_local(const struct address *address)
 {
-	__u32 head = BE32(address->words[0]);
+	return address->words[0] == BE32(0xfe800000);
+}
 
-	return head == 0xff020000 || head == 0xfe800000 ||
+INLINE bool is_link_group(const struct address *address)
+{
+	return address->words[0] == BE32(0xff020000) ||
 	       (address_is_ipv4(address) && address->words[3] == ~0U);
+}
+
+/* An ICMPv6 error quotes a packet to whatever source it claims. These cannot be remote. */
+INLINE bool has_local_source(const struct packet *packet)
+{
+	const struct address *from = &packet->from.address;
+
+	return is_link_local(from) ||
+	       !(from->words[0] | from->words[1] | from->words[2] | from->words[3]);
 }
 
 OUTLINE bool is_housekeeping(struct frame *frame)
@@ -292,14 +304,15 @@ OUTLINE bool is_housekeeping(struct frame *frame)
 		packet_is_discovery(packet) &&
 		(packet->icmp_type == ND_ROUTER_SOLICITATION ||
 	         packet->icmp_type == ND_SOLICITATION || packet->icmp_type == ND_ADVERTISEMENT);
+	bool local = has_local_source(packet);
 
-	if (packet->fragment)
+	if (packet->fragment || (packet->ipv6 && !local && (!discovery || packet->options)))
 		return false;
 	if (packet->options)
 		return packet_is_listener_report(frame->skb, packet);
 	if (!dhcp && !discovery)
 		return false;
-	if (stays_on_link(&packet->to.address))
+	if (is_link_group(&packet->to.address) || (local && is_link_local(&packet->to.address)))
 		return true;
 	frame_find_neighbour(frame, &packet->to.address);
 	return frame->flow;
