@@ -90,6 +90,7 @@ int postern_to(struct __sk_buff *skb)
 		return CONTINUE;
 
 	bool dhcp = packet->protocol == IPPROTO_UDP &&
+	            packet->from.port == (packet->ipv6 ? DHCP6_SERVER : DHCP_SERVER) &&
 	            packet->to.port == (packet->ipv6 ? DHCP6_CLIENT : DHCP_CLIENT);
 
 	if (dhcp || packet_is_discovery(packet))
