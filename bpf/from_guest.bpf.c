@@ -255,8 +255,14 @@ INLINE int pass_datagram(struct frame *frame)
 	if (frame->flow)
 		flow_touch(frame->flow, FROM_GUEST);
 	if (frame->packet.fragment) {
+		__u64 until = frame->flow ? frame->flow->admission.until : FOREVER;
+
 		find_fragments(frame);
 		flow_open(frame, ROLE_OWN);
+		if (frame->flow) {
+			frame->flow->admission.until = frame->ruling.verdict.until ?: until ?: FOREVER;
+			frame->flow->admission.word = frame->word;
+		}
 	}
 	return CONTINUE;
 }
@@ -264,7 +270,7 @@ INLINE int pass_datagram(struct frame *frame)
 INLINE int pass_later_fragment(struct frame *frame)
 {
 	find_fragments(frame);
-	if (!frame->flow)
+	if (!flow_has_verdict(frame))
 		return deny_protocol(frame, IPPROTO_FRAGMENT, true);
 	if (frame->packet.fragment == FRAGMENT_LAST)
 		flow_close(frame);
