@@ -175,6 +175,15 @@ INLINE enum fate admit_connection(struct frame *frame, bool opening)
 	return FATE_PASS;
 }
 
+/* Resets are free and the flow stays, so only the first may tell the server. */
+INLINE int pass_last_reset(struct link_flow *flow)
+{
+	bool first = flow->spoken[FROM_GUEST];
+
+	flow->spoken[FROM_GUEST] = false;
+	return first ? CONTINUE : DISCARD;
+}
+
 INLINE int pass_segment(struct frame *frame)
 {
 	const struct segment *segment = &frame->packet.segment;
@@ -192,6 +201,8 @@ INLINE int pass_segment(struct frame *frame)
 			fate = check_name(frame, frame->flow);
 		if (fate == FATE_PASS && !affordable(frame))
 			fate = FATE_REFUSE;
+	} else if (frame->flow->admission.refused) {
+		return pass_last_reset(frame->flow);
 	}
 	if (fate == FATE_DROP)
 		return DISCARD;
