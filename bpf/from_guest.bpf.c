@@ -407,5 +407,6 @@ int postern_from(struct __sk_buff *skb)
 	if (!frame_is_ip(skb) || !packet_parse(skb, ETH_HLEN, &frame.packet))
 		return deny_protocol(&frame, skb->vlan_present ? ETH_P_8021Q : BE16(skb->protocol),
 		                     false);
+	skb->tc_index = frame_stamp(&frame);
 	return pass_packet(&frame);
 }

@@ -52,6 +52,13 @@ INLINE bool frame_is_ip(const struct __sk_buff *skb)
 	       (skb->protocol == BE16(ETH_P_IP) || skb->protocol == BE16(ETH_P_IPV6));
 }
 
+/* What a sandbox sends carries this in tc_index, through routing and bridging. A guest can set the
+ * field too, so it may only ever count against a packet. */
+INLINE __u32 frame_stamp(const struct frame *frame)
+{
+	return 0x8000 | frame->skb->cb[LINK_SLOT];
+}
+
 INLINE bool packet_is_discovery(const struct packet *packet)
 {
 	return packet->protocol == IPPROTO_ICMPV6 && packet->hop_limit == ND_HOP_LIMIT &&

@@ -1,6 +1,12 @@
 /* Every frame for a guest: who calls it from outside, and so may be answered. */
 #include "link.h"
 
+/* A packet that the sandbox sent itself may claim any source, so it opens no way back. */
+INLINE bool is_reflected(const struct frame *frame)
+{
+	return frame->skb->tc_index == frame_stamp(frame);
+}
+
 INLINE int admit_caller(struct frame *frame, enum proto proto)
 {
 	const struct packet *packet = &frame->packet;
@@ -12,6 +18,8 @@ INLINE int admit_caller(struct frame *frame, enum proto proto)
 	gate_inbound(frame->slot, frame->word, bpf_ktime_get_boot_ns(), &ruling->verdict);
 	if (!ruling->verdict.until && report(ruling, NULL, NULL))
 		return DISCARD;
+	if (is_reflected(frame))
+		return CONTINUE;
 	flow_open(frame, ROLE_INBOUND);
 
 	struct link_flow *flow = frame->flow;
@@ -67,7 +75,7 @@ INLINE int pass_housekeeping(struct frame *frame, bool dhcp)
 {
 	const struct address *from = &frame->packet.from.address;
 
-	if (dhcp && !guard_length(from))
+	if (is_reflected(frame) || (dhcp && !guard_length(from)))
 		return CONTINUE;
 	frame_find_neighbour(frame, from);
 	if (frame->flow)
