@@ -17,6 +17,7 @@ from lab.wire import Wire
 from lab.world import CHECKOUT, World, install, install_postern
 
 pytest.register_assert_rewrite("harness")
+from guests import Guests, GuestWorkload  # noqa: E402
 from harness import Postern  # noqa: E402
 from workload import Workload  # noqa: E402
 
@@ -117,8 +118,8 @@ def workload(request):
     instance = request.getfixturevalue("own_postern" if own else "postern")
     made = []
 
-    def make(path=None):
-        made.append(Workload(instance, path))
+    def make(path=None, guest=None):
+        made.append(GuestWorkload(instance, guest) if guest else Workload(instance, path))
         return made[-1]
 
     yield make
@@ -129,6 +130,28 @@ def workload(request):
         if not sandbox["targets"]:
             result = instance.cli("detach", sandbox["id"])
             assert result.status == 0 or "no sandbox" in result.stderr, result.stderr
+
+
+@pytest.fixture
+def guests(far):
+    made = Guests(far)
+    with made.undo:
+        yield made
+
+
+@pytest.fixture(params=["cgroup", "link"])
+def hook(request):
+    """A test may parametrize this itself. "plain-link" is a link with its offloads off."""
+    return request.param
+
+
+@pytest.fixture
+def hooked(request, hook, workload):
+    """`hooked()` is a new workload, which that kind of hook will guard."""
+    if hook == "cgroup":
+        return workload
+    guests = request.getfixturevalue("guests")
+    return lambda: workload(guest=guests.add(offloads=hook == "link"))
 
 
 @pytest.fixture

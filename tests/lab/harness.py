@@ -117,6 +117,9 @@ class Sandbox(Running):
     back as its name, such as "EPERM".
     """
 
+    # The errors of a TCP connection that is denied, and of one that is cut. A link has others.
+    refused, aborted = "EPERM", "ECONNABORTED"
+
     def eval(self, source, timeout=PATIENCE):
         """Runs Python there, and returns the value of the last line. Variables persist."""
         self.send(json.dumps(textwrap.dedent(source)))

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 CHROMIUM = (Path(__file__).parent.parent / "fixtures/chromium-hello.bin").read_bytes()
-SERVER_NAME, PADDING, ECH = 0, 21, 0xFE0D
+SERVER_NAME, PADDING, KEY_SHARE, ECH = 0, 21, 51, 0xFE0D
 
 
 def _vector(width, data):
@@ -29,9 +29,10 @@ def _take_apart(record):
 FIELDS, EXTENSIONS = _take_apart(CHROMIUM)
 
 
-def hello(*names, padding=0, record_size=1 << 14):
+def hello(*names, padding=0, record_size=1 << 14, without=()):
     """Chromium's, with a server name extension for each name at the very end."""
-    extensions = [data for kind, data in EXTENSIONS.items() if kind not in (SERVER_NAME, PADDING)]
+    extensions = [data for kind, data in EXTENSIONS.items()
+                  if kind not in (SERVER_NAME, PADDING, *without)]
     extensions.append(_extension(PADDING, bytes(padding)))
     extensions += [_extension(SERVER_NAME, _vector(2, b"\0" + _vector(2, name.encode())))
                    for name in names]

@@ -22,4 +22,4 @@ class Stream:
 
     def is_cut(self):
         """Waits in a read and sends nothing, so only an abort from outside makes this true."""
-        return self._box.eval(f"{self._name}.recv(1)") == "ECONNABORTED"
+        return self._box.eval(f"{self._name}.recv(1)") == self._box.aborted

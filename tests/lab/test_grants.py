@@ -12,13 +12,15 @@ from lab.system import wait_for
 # In seconds. Only the longer one must outlast a step of a test.
 BRIEF, SHORT = 0.5, 3
 
+cgroup_only = pytest.mark.parametrize("hook", ["cgroup"])  # where the hook plays no part
+
 
 @pytest.fixture
-def guarded(workload):
+def guarded(hooked):
     """`guarded(...)` gives an attached workload and a probe in it."""
 
     def make(**how):
-        work = workload()
+        work = hooked()
         box = work.probe()
         work.attach(**how)
         return work, box
@@ -36,7 +38,7 @@ def test_a_grant_opens_one_entry_and_ends_on_time(postern, guarded, wire):
     postern.json("grant", work.name, "denied.test:7", "--for", "10m")
     assert box.resolve("denied.test") == sorted(DENIED)
     kept, busy, idle = Stream(box, ALLOWED.v4), Stream(box, DENIED.v4), Stream(box, DENIED.v6)
-    assert box.tcp(DENIED.v4, 7007) == "EPERM"
+    assert box.tcp(DENIED.v4, 7007) == box.refused
 
     start = time.monotonic()
     postern.json("grant", work.name, "denied.test:7", "--for", BRIEF)
@@ -45,13 +47,14 @@ def test_a_grant_opens_one_entry_and_ends_on_time(postern, guarded, wire):
     assert idle.is_cut() and kept.works()
     busy.send(b"after the grant")
     assert not wire.carried(b"after the grant")
-    assert box.tcp(DENIED.v4) == "EPERM"
+    assert box.tcp(DENIED.v4) == box.refused
     assert box.resolve("denied.test") == "EAI_NONAME"
     assert work.wait_for_event(notice="grant")["uid"] == 0
     work.wait_for_event(notice="grant-expired")
     work.wait_for_event(verdict="deny", reason="expired")
 
 
+@cgroup_only
 def test_granting_again_restarts_the_clock(postern, guarded):
     work, box = guarded()
     postern.json("grant", work.name, ALLOWED.v4, "--for", "1h")
@@ -62,7 +65,7 @@ def test_granting_again_restarts_the_clock(postern, guarded):
     assert lapsing.is_cut() and renewed.works()
     assert [grant["rule"] for grant in grants(work) if grant["time_left"]] == [ALLOWED.v4]
 
-    assert box.tcp(CDN.v4) == "EPERM"
+    assert box.tcp(CDN.v4) == box.refused
     postern.json("grant", work.name, CDN.v4, "--for", "1h")
     assert box.tcp(CDN.v4) == "ok"
 
@@ -76,11 +79,12 @@ def test_revoke_cuts_only_what_the_grant_alone_allowed(postern, guarded, wire):
     assert pick([change], "removed", "cut") == [(["grant 203.0.113.0/24:7"], 1)]
     assert cut.is_cut() and kept.works()
     wire.clear()
-    assert box.tcp(DENIED.v4) == "EPERM"
+    assert box.tcp(DENIED.v4) == box.refused
     assert wire.packets(DENIED.v4) == []
     assert work.wait_for_event(notice="revoke")["uid"] == 0
 
 
+@cgroup_only
 def test_only_a_grant_can_be_revoked_however_it_is_spelled(postern, guarded):
     work, box = guarded(allow=[ALLOWED.v4])
     result = postern.cli("revoke", work.name, ALLOWED.v4)
@@ -97,7 +101,7 @@ def test_a_grant_that_deny_overrides_fails(postern, guarded, wire, entry):
     result = postern.cli("grant", work.name, entry, "--for", "10m")
     assert result.status == 1 and "deny" in result.stderr
     assert grants(work) == []
-    assert [box.tcp(ALLOWED.v4), box.tcp(DENIED.v4)] == ["ok", "EPERM"]
+    assert [box.tcp(ALLOWED.v4), box.tcp(DENIED.v4)] == ["ok", box.refused]
     assert box.resolve("a.cdn.test") == "EAI_NONAME"
     assert wire.packets(DENIED.v4) == []
 
@@ -106,13 +110,14 @@ def test_a_granted_name_reaches_a_private_address_only_if_told(postern, guarded,
     work, box = guarded()
     postern.json("grant", work.name, "internal.test:7", "--for", "10m")
     assert box.resolve("internal.test") != sorted(PRIVATE)
-    assert box.tcp(PRIVATE.v4) == "EPERM"
+    assert box.tcp(PRIVATE.v4) == box.refused
     assert wire.packets(PRIVATE.v4) == []
     postern.json("grant", work.name, "internal.test:7", "--for", "10m", "--private")
     assert box.resolve("internal.test") == sorted(PRIVATE)
     assert box.tcp(PRIVATE.v4) == "ok"
 
 
+@cgroup_only
 def test_a_bad_grant_is_bad_usage(postern, guarded):
     work, _ = guarded()
     for words in "a.test", "a.test --for 0", "a.test --for soon", "10.0.5 --for 1m", "--for 1m":
@@ -134,7 +139,8 @@ def test_lockdown_cuts_everything_until_it_is_lifted(postern, guarded, wire, res
 
     wire.clear()
     name = fresh_name()
-    assert [box.tcp(ALLOWED.v4), box.udp(ALLOWED.v4), box.tcp(DENIED.v4)] == ["EPERM"] * 3
+    assert [box.tcp(ALLOWED.v4), box.tcp(DENIED.v4)] == [box.refused] * 2
+    assert box.connected_udp(ALLOWED.v4) in ("EPERM", "EHOSTUNREACH")
     assert box.resolve(name) != sorted(CDN)
     assert wire.packets(ALLOWED.v4, DENIED.v4) == [] and name not in resolver.names()
     work.wait_for_event(verdict="deny", reason="lockdown")
@@ -147,19 +153,20 @@ def test_lockdown_cuts_everything_until_it_is_lifted(postern, guarded, wire, res
         assert work.wait_for_event(notice=notice)["uid"] == 0
 
 
-def test_a_timeout_locks_an_attached_sandbox_down(postern, workload, wire):
-    work = workload()
+def test_a_timeout_locks_an_attached_sandbox_down(postern, hook, hooked, wire):
+    work = hooked()
     box = work.probe()
     busy, idle = Stream(box, ALLOWED.v4), Stream(box, ALLOWED.v4)
     start = time.monotonic()
     work.attach(allow=[ALLOWED.v4], options=["--timeout", BRIEF])
     wait_for(lambda: not busy.works(), "the timeout")
     assert time.monotonic() - start >= BRIEF
-    assert idle.is_cut()
+    # A link learns of a connection from before the attach only when that next sends.
+    assert idle.is_cut() if hook == "cgroup" else not idle.works()
     work.wait_for_event(notice="timeout")
     postern.json("grant", work.name, CDN.v4, "--for", "10m")
     wire.clear()
-    assert [box.tcp(ALLOWED.v4), box.tcp(CDN.v4)] == ["EPERM"] * 2
+    assert [box.tcp(ALLOWED.v4), box.tcp(CDN.v4)] == [box.refused] * 2
     assert wire.packets(CDN.v4) == []
     assert work.status()["state"] == "timed-out"
 
@@ -167,6 +174,7 @@ def test_a_timeout_locks_an_attached_sandbox_down(postern, workload, wire):
     assert box.tcp(ALLOWED.v4) == "ok"
 
 
+@cgroup_only
 def test_lifting_a_lockdown_keeps_a_timeout_that_is_still_running(postern, guarded):
     work, _ = guarded(options=["--timeout", "1h"])
     postern.json("lockdown", work.name)
@@ -197,7 +205,7 @@ def test_a_budget_bounds_what_leaves(postern, guarded, wire, tmp_path):
                 sock.sendall(bytes(1024))
                 returned += len(sock.recv(1024, socket.MSG_WAITALL))
         [attempt(pour), returned]""")
-    assert outcome in ("ECONNABORTED", "EPERM", "EPIPE")
+    assert outcome in (box.aborted, "EPERM", "EPIPE")
     assert 32 << 10 < returned <= 64 << 10
     assert idle.is_cut()
     work.wait_for_event(notice="budget-spent")
@@ -206,7 +214,7 @@ def test_a_budget_bounds_what_leaves(postern, guarded, wire, tmp_path):
     for words in ["reload"], ["lockdown", "--lift"]:
         postern.json(*words, work.name)
         wire.clear()
-        assert box.tcp(ALLOWED.v4) == "EPERM"
+        assert box.tcp(ALLOWED.v4) == box.refused
         assert not any(packet.is_syn for packet in wire.packets(ALLOWED.v4))
     work.wait_for_event(verdict="deny", reason="budget-spent")
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 from harness import distinct
-from hellos import CHROMIUM, ECH, EXTENSIONS, hello
+from hellos import CHROMIUM, ECH, EXTENSIONS, KEY_SHARE, hello
 from origin import Greeter, Site, serving
 
 from lab.network import ALLOWED, GATEWAY, NEAR_DEVICE, endpoint
@@ -89,7 +89,7 @@ REFUSED = {
     "no Host": Case(80, [head("GET / HTTP/1.0")], [ABORTED]),
     "CONNECT": Case(80, [head(f"CONNECT {GOOD}:443 HTTP/1.1", f"Host: {GOOD}")], [ABORTED]),
     "HTTP/2 preface": Case(80, [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"], [ABORTED]),
-    "TLS on 80": Case(80, [hello(GOOD)], [ABORTED]),
+    "TLS on 80": Case(80, [hello(GOOD, without=[KEY_SHARE])], [ABORTED]),  # in one segment
     "HTTP on 443": Case(443, [get(GOOD)], [ABORTED]),
     "server name": Case(443, [hello(BAD)], [ABORTED], BAD),
     "small records": Case(443, [hello(BAD, record_size=100)], [ABORTED], BAD),
@@ -98,15 +98,17 @@ REFUSED = {
     "two server names": Case(443, [hello(GOOD, BAD)], [ABORTED]),
 }
 
-families = pytest.mark.parametrize("family", ["v4", "v6"])
+families = pytest.mark.parametrize("hook, family", [
+    ("cgroup", "v4"), ("cgroup", "v6"), ("link", "v6"), ("plain-link", "v4")])
+each_hook = pytest.mark.parametrize("hook", ["cgroup", "link", "plain-link"])
 
 
 @pytest.fixture
-def guard(postern):
+def guard(postern, hook, hooked):
     """Makes a sandbox that has the functions of clients/talk.py."""
 
     def start(*allow, **how):
-        box = postern.sandbox(allow=allow or [GOOD], **how)
+        box = (postern if hook == "cgroup" else hooked()).sandbox(allow=allow or [GOOD], **how)
         box.eval(TALK)
         return box
 
@@ -149,6 +151,7 @@ def test_is_refused(guard, web, wire, case, family):
     assert not case.name or names == {case.name}
 
 
+@each_hook
 def test_a_head_sent_bytewise_is_never_completed(guard, wire):
     box = guard()
     assert box.talk(GOOD, "v4", 80, [bytewise(get(BAD))]) == [ABORTED]
@@ -159,13 +162,13 @@ def test_a_head_sent_bytewise_is_never_completed(guard, wire):
 
 @families
 @pytest.mark.parametrize("port, message", [(80, get(BAD)), (443, hello(BAD))], ids=["http", "tls"])
-def test_a_denial_is_prompt_and_names_the_process(guard, family, port, message):
+def test_a_denial_is_prompt_and_names_the_process(guard, hook, family, port, message):
     box = guard()
-    pid = box.pid()
+    process = (box.pid(), "python3") if hook == "cgroup" else (None, None)
     replies, seconds = box.timed_talk(GOOD, family, port, [message])
     assert replies == [ABORTED] and seconds < 3
     assert distinct(box.finish().denials, "verdict", "name", "addr", "port", "pid", "comm") == {
-        ("deny", BAD, getattr(ALLOWED, family), port, pid, "python3")}
+        ("deny", BAD, getattr(ALLOWED, family), port, *process)}
 
 
 def test_a_name_must_have_resolved_to_that_address(guard, web):
@@ -303,7 +306,8 @@ def link(far):
         yield Link(far, undo)
 
 
-@pytest.mark.parametrize("mtu", [1500, 1280, 576])
+@pytest.mark.parametrize("hook, mtu", [("cgroup", 1500), ("cgroup", 1280), ("cgroup", 576),
+                                       ("plain-link", 1500)])
 @pytest.mark.parametrize("padding", [0, 2100])
 def test_a_long_hello_with_its_name_last_survives_a_loss(guard, wire, link, mtu, padding):
     link.narrow(mtu)
@@ -319,6 +323,7 @@ def test_a_long_hello_with_its_name_last_survives_a_loss(guard, wire, link, mtu,
     assert mismatches(box) == {BAD}
 
 
+@each_hook
 def test_one_packet_in_twenty_is_lost(guard, web, link):
     box = guard()
     link.lose(*(f"ip {address} {ALLOWED.v4} tcp flags & syn == 0 numgen inc mod 20 == 7"

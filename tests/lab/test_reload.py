@@ -11,6 +11,8 @@ from streams import Stream
 from lab.network import ALLOWED, CDN, DENIED
 from lab.system import wait_for
 
+cgroup_only = pytest.mark.parametrize("hook", ["cgroup"])  # where the hook plays no part
+
 
 def allowing(*entries, **settings):
     return json.dumps({"allow": entries, **settings})
@@ -21,11 +23,11 @@ def rules(work):
 
 
 @pytest.fixture
-def guarded(workload, tmp_path):
+def guarded(hooked, tmp_path):
     """`guarded(*entries)` gives an attached workload, a probe in it, and its policy file."""
 
     def make(*entries, options=(), **settings):
-        work = workload()
+        work = hooked()
         file = tmp_path / f"{work.name}.yaml"
         file.write_text(allowing(*entries, **settings))
         work.attach(policy=file, options=options)
@@ -37,7 +39,7 @@ def guarded(workload, tmp_path):
 def test_only_the_stream_of_a_removed_rule_ends(postern, guarded, wire):
     work, box, file = guarded(ALLOWED.v4, DENIED.v4)
     kept, cut = Stream(box, ALLOWED.v4), Stream(box, DENIED.v4)
-    assert box.tcp(CDN.v4) == "EPERM"
+    assert box.tcp(CDN.v4) == box.refused
     file.write_text(allowing(ALLOWED.v4, CDN.v4))
     result = postern.cli("reload", work.name)
     assert (result.status, result.stdout.splitlines()) == (0, [
@@ -46,7 +48,7 @@ def test_only_the_stream_of_a_removed_rule_ends(postern, guarded, wire):
         f"  + allow {CDN.v4}"])
     assert cut.is_cut() and kept.works()
     wire.clear()
-    assert [box.tcp(DENIED.v4), box.tcp(CDN.v4)] == ["EPERM", "ok"]
+    assert [box.tcp(DENIED.v4), box.tcp(CDN.v4)] == [box.refused, "ok"]
     assert wire.packets(DENIED.v4) == []
     assert work.wait_for_event(notice="reload")["uid"] == 0
 
@@ -58,7 +60,7 @@ def test_two_names_on_one_address_are_removed_apart(postern, guarded):
     file.write_text(allowing("neighbour.test:7007"))
     assert postern.json("reload", work.name)["cut"] == 1
     assert cut.is_cut() and kept.works()
-    assert [box.tcp(ALLOWED.v4, port) for port in (7, 7007)] == ["EPERM", "ok"]
+    assert [box.tcp(ALLOWED.v4, port) for port in (7, 7007)] == [box.refused, "ok"]
     assert box.resolve("allowed.test") == "EAI_NONAME"
 
 
@@ -102,6 +104,7 @@ def test_a_new_exact_name_is_resolved_in_the_background(postern, guarded):
 
 @pytest.mark.parametrize("text", ["", f'allow: ["{DENIED.v4}", "a.te', "alow: []", None],
                          ids=["empty", "half-written", "misspelt", "missing"])
+@cgroup_only
 def test_a_bad_file_changes_nothing(postern, guarded, wire, text):
     work, box, file = guarded(ALLOWED.v4)
     stream = Stream(box, ALLOWED.v4)
@@ -112,11 +115,12 @@ def test_a_bad_file_changes_nothing(postern, guarded, wire, text):
     result = postern.cli("reload", work.name)
     assert (result.status, result.stdout) == (2, "") and str(file) in result.stderr
     assert stream.works()
-    assert [box.tcp(ALLOWED.v4), box.tcp(DENIED.v4)] == ["ok", "EPERM"]
+    assert [box.tcp(ALLOWED.v4), box.tcp(DENIED.v4)] == ["ok", box.refused]
     assert wire.packets(DENIED.v4) == []
     assert str(file) in work.wait_for_event(notice="reload-failed")["message"]
 
 
+@cgroup_only
 def test_one_bad_file_does_not_stop_the_others(own_postern, guarded):
     (bad, _, bad_file), (good, box, good_file) = guarded(ALLOWED.v4), guarded(ALLOWED.v4)
     bad_file.write_text("allow: [")
@@ -126,10 +130,11 @@ def test_one_bad_file_does_not_stop_the_others(own_postern, guarded):
     assert result.status == 2 and f"{bad.name}: " in result.stderr
     assert failure["name"] == bad.name and str(bad_file) in failure["error"]
     assert pick([change], "name", "added") == [(good.name, [f"allow {CDN.v4}"])]
-    assert [box.tcp(CDN.v4), box.tcp(ALLOWED.v4)] == ["ok", "EPERM"]
+    assert [box.tcp(CDN.v4), box.tcp(ALLOWED.v4)] == ["ok", box.refused]
     assert rules(bad) == [("allow", ALLOWED.v4)]
 
 
+@cgroup_only
 def test_sighup_reloads_every_sandbox(own_postern, guarded):
     bad, *good = (guarded(ALLOWED.v4) for _ in range(3))
     bad[2].write_text("")
@@ -138,11 +143,12 @@ def test_sighup_reloads_every_sandbox(own_postern, guarded):
     os.kill(own_postern.daemon_pid(), signal.SIGHUP)
     for work, box, _ in good:
         work.wait_for_event(notice="reload")
-        assert [box.tcp(CDN.v4), box.tcp(ALLOWED.v4)] == ["ok", "EPERM"]
+        assert [box.tcp(CDN.v4), box.tcp(ALLOWED.v4)] == ["ok", box.refused]
     bad[0].wait_for_event(notice="reload-failed")
     assert bad[1].tcp(ALLOWED.v4) == "ok"
 
 
+@cgroup_only
 def test_another_file_takes_the_place_of_the_first(postern, guarded, tmp_path):
     work, box, _ = guarded(DENIED.v4, options=["--allow", ALLOWED.v4])
     other = tmp_path / "other"
@@ -151,9 +157,9 @@ def test_another_file_takes_the_place_of_the_first(postern, guarded, tmp_path):
     assert rules(work) == [("allow", ALLOWED.v4)]
     other.write_text(CDN.v4)
     postern.json("reload", work.name)
-    assert [box.tcp(host.v4) for host in (ALLOWED, CDN, DENIED)] == ["ok", "ok", "EPERM"]
+    assert [box.tcp(host.v4) for host in (ALLOWED, CDN, DENIED)] == ["ok", "ok", box.refused]
     postern.json("reload", work.name, "-p", "-", input=DENIED.v4)
-    assert [box.tcp(host.v4) for host in (ALLOWED, CDN, DENIED)] == ["ok", "EPERM", "ok"]
+    assert [box.tcp(host.v4) for host in (ALLOWED, CDN, DENIED)] == ["ok", box.refused, "ok"]
     assert postern.cli("reload", "-p", other).status == 2
 
 
@@ -182,11 +188,12 @@ def test_a_reload_keeps_what_is_not_in_the_file(postern, guarded):
     old, new = (next(rule["time_left"] for rule in status["rules"] if rule["effect"] == "grant")
                 for status in (before, after))
     assert 300 < new < old
-    assert [box.tcp(host.v4) for host in (ALLOWED, CDN, DENIED)] == ["EPERM"] * 3
+    assert [box.tcp(host.v4) for host in (ALLOWED, CDN, DENIED)] == [box.refused] * 3
     postern.json("lockdown", work.name, "--lift")
     assert [box.tcp(host.v4) for host in (ALLOWED, CDN, DENIED)] == ["ok"] * 3
 
 
+@cgroup_only
 def test_a_long_list_of_changes_is_cut_short(postern, guarded):
     work, _, file = guarded()
     file.write_text(allowing(*(f"198.51.100.{n}" for n in range(130))))
@@ -206,10 +213,11 @@ def save_in_place(file, text):
 
 def wait_until_only(work, box, allowed, denied):
     wait_for(lambda: rules(work) == [("allow", allowed)], "the watched file to be read")
-    assert [box.tcp(allowed), box.tcp(denied)] == ["ok", "EPERM"]
+    assert [box.tcp(allowed), box.tcp(denied)] == ["ok", box.refused]
 
 
 @pytest.mark.parametrize("save", [save_by_rename, save_in_place])
+@cgroup_only
 def test_watch_follows_a_file_through_a_bad_save(guarded, save):
     work, box, file = guarded(ALLOWED.v4, options=["--watch"])
     save(file, allowing(CDN.v4))
@@ -247,6 +255,7 @@ def test_watch_follows_a_configmap(workload, tmp_path):
     wait_until_only(work, box, ALLOWED.v4, CDN.v4)
 
 
+@cgroup_only
 def test_watch_follows_included_files_and_only_when_asked(guarded, tmp_path):
     included = tmp_path / "included.txt"
     included.write_text(ALLOWED.v4)

@@ -64,6 +64,10 @@ def talk(name, family, port, messages, fast_open=False):
                 replies.append(read_reply(stream))
         except (ConnectionAbortedError, ConnectionResetError, BrokenPipeError):
             replies.append("aborted")
+        except ConnectionRefusedError:  # on a link, the reset for a SYN with data
+            if not fast_open:
+                raise
+            replies.append("aborted")
     return replies
 
 
