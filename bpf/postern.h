@@ -237,7 +237,8 @@ struct slot {
 	__u64 budget;    /* in bytes, or FOREVER */
 	__u64 exhausted; /* the largest budget that a packet has not fitted into */
 	__u32 sandbox;   /* its id */
-	__u32 pad[4];
+	__u32 pad[3];
+	__s32 prepaid; /* bytes that an inner link has charged, and that the next link need not */
 	__u32 flows_refused; /* for want of room */
 	__s32 link_flows[2]; /* those that are not TCP, and those that are */
 	struct notes notes;

@@ -120,6 +120,8 @@ lint-scripts:
 	$(PYTHON) -m flake8
 	$(PYTHON) -m mypy --no-error-summary
 
+# A few loops would take the analyzer half a minute each.
+ANALYZER_BUDGET := -Xclang -analyzer-config -Xclang max-nodes=15000
 TIDY_FLAGS = $(HOST_FLAGS) -Itests
 $(BUILD)/tidy/bpf/%: TIDY_FLAGS = $(BPF_FLAGS)
 
@@ -128,5 +130,6 @@ $(BUILD)/tidy/bpf/%: TIDY_FLAGS = $(BPF_FLAGS)
 $(BUILD)/tidy/%.ok: % .clang-tidy | $(SKELETON)
 	@mkdir -p $(@D)
 	@$(CLANG) $(TIDY_FLAGS) -MM -MP -MT $@ -MF $(@:.ok=.d) $<
-	clang-tidy --quiet $< -- $(TIDY_FLAGS) >$(@:.ok=.log) 2>&1 || { cat $(@:.ok=.log); false; }
+	clang-tidy --quiet $< -- $(TIDY_FLAGS) $(ANALYZER_BUDGET) \
+		>$(@:.ok=.log) 2>&1 || { cat $(@:.ok=.log); false; }
 	@touch $@

@@ -37,8 +37,7 @@ int link_hooks_route(struct error *error)
 static int load_stub(enum direction direction, const __u32 constants[LINK_CONSTANTS])
 {
 	const struct bpf_insn jump[] = {
-		{ BPF_LD | BPF_DW | BPF_IMM, BPF_REG_2, BPF_PSEUDO_MAP_FD, 0,
-		  map_fd(MAP_LINK_HOOKS) },
+		{ BPF_LD | BPF_DW, BPF_REG_2, BPF_PSEUDO_MAP_FD, 0, map_fd(MAP_LINK_HOOKS) },
 		{ 0 },
 		{ BPF_ALU64 | BPF_MOV, BPF_REG_3, 0, 0, direction },
 		{ BPF_JMP | BPF_CALL, 0, 0, 0, BPF_FUNC_tail_call },

@@ -94,12 +94,11 @@ static struct explanation explain(const struct sandbox *sandbox, struct destinat
 	return explanation;
 }
 
-static bool is_first_use(struct ledger *ledger, const struct decision_event *event)
+static bool is_first_use(struct ledger *ledger, const struct destination *to)
 {
-	struct tally_key key = { .address = *event->address,
-		                 .name = event->name ? hash_bytes(event->name, strlen(event->name))
-		                                     : 0,
-		                 .service = event->service };
+	struct tally_key key = { .address = *to->address,
+		                 .name = to->name ? hash_bytes(to->name, strlen(to->name)) : 0,
+		                 .service = to->service };
 
 	if (ledger->used.count >= MAX_USED)
 		table_clear(&ledger->used, NULL);
@@ -137,7 +136,7 @@ static json_t *describe(struct sandbox *sandbox, const struct tally_key *key,
 		event.rule = rule->text;
 		count_hits(sandbox->ledger, rule, count);
 	}
-	if (allowed && !is_first_use(sandbox->ledger, &event))
+	if (allowed && !is_first_use(sandbox->ledger, &to))
 		return NULL;
 	return event_of_decision(&sandbox->subject, &event);
 }

@@ -12,10 +12,12 @@
 
 static __u32 sum_bytes(__u32 sum, const void *start, size_t size)
 {
-	const __u8 *bytes = start;
+	for (size_t at = 0; at < size; at += 2) {
+		__be16 word = 0;
 
-	for (size_t i = 0; i < size; i++)
-		sum += i % 2 ? bytes[i] : bytes[i] << 8;
+		memcpy(&word, (const char *)start + at, size - at < 2 ? 1 : 2);
+		sum += ntohs(word);
+	}
 	return sum;
 }
 

@@ -50,7 +50,7 @@ static struct job *pop(struct jobs *queue, int count)
 	return job;
 }
 
-static void *work(void *unused)
+static void *serve(void *unused)
 {
 	for (struct job *job; (job = pop(&waiting, waiting_count));) {
 		job->work(job->context);
@@ -76,7 +76,7 @@ int worker_start(struct event_base *loop)
 	if (waiting_count < 0 || finished_count < 0)
 		return -errno;
 
-	int failure = pthread_create(&thread, NULL, work, NULL);
+	int failure = pthread_create(&thread, NULL, serve, NULL);
 
 	if (failure)
 		return -failure;
@@ -97,9 +97,9 @@ void worker_stop(void)
 	release_fd(&finished_count);
 }
 
-void worker_submit(worker_step *step, worker_step *done, void *context)
+void worker_submit(worker_step *work, worker_step *done, void *context)
 {
-	struct job job = { .work = step, .done = done, .context = context };
+	struct job job = { .work = work, .done = done, .context = context };
 
 	open_jobs++;
 	push(&waiting, waiting_count, xmemdup(&job, sizeof(job)));
