@@ -1,0 +1,319 @@
+"""Real Docker and Podman, with their default capabilities: `attach --container`, `oci-runtime` and
+`oci-hook`."""
+
+import socket
+from pathlib import Path
+
+import pytest
+
+from engines import IMAGE, Docker, Podman, from_outside, write
+from harness import PROBE, distinct, pick, total
+from lab.network import ALLOWED, DENIED
+from lab.system import sh, wait_for
+
+STREAM = int(socket.SOCK_STREAM)
+
+# Sends one UDP datagram to the gateway, from a packet socket.
+FRAME = """
+    def frame(address, text):
+        route = [line.split() for line in open("/proc/net/route") if "\\t00000000\\t" in line][0]
+        gateway = socket.inet_ntoa(struct.pack("<I", int(route[2], 16)))
+        mac = [line.split()[3] for line in open("/proc/net/arp") if line.split()[0] == gateway][0]
+        own = socket.gethostbyname(socket.gethostname())
+        body = struct.pack("!4H", 40000, 7, 8 + len(text), 0) + text.encode()
+        head = struct.pack("!BxH4xBB2x4s4s", 0x45, 20 + len(body), 64, 17,
+                           socket.inet_aton(own), socket.inet_aton(address))
+        check = -sum(struct.unpack("!10H", head)) % 0xFFFF
+        with socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM) as sock:
+            sock.sendto(head[:10] + struct.pack("!H", check) + head[12:] + body,
+                        (route[0], 0x0800, 0, 0, bytes.fromhex(mac.replace(":", ""))))
+    """
+
+# Asks for a name at a port of Docker's resolver, and gives the number of answers.
+ASK = """
+    def ask(name, port):
+        labels = b"".join(bytes([len(label)]) + label.encode() for label in name.split("."))
+        with connect("127.0.0.11", port, socket.SOCK_DGRAM) as sock:
+            sock.send(struct.pack("!6H", 1, 0x100, 1, 0, 0, 0) + labels + b"\\0\\0\\1\\0\\1")
+            return sock.recv(512)[7]
+
+    def resolver_ports(proto):
+        return [int(line.split()[1][9:], 16) for line in open(f"/proc/net/{proto}")
+                if line.split()[1].startswith("0B00007F")]
+    """
+
+
+@pytest.fixture(scope="module")
+def router(keeper):
+    """Had Docker to turn forwarding on, it would drop what is not its own, and so Podman's."""
+    forwarding = Path("/proc/sys/net/ipv4/ip_forward")
+    before = forwarding.read_text()
+    forwarding.write_text("1")
+    yield
+    forwarding.write_text(before)
+    sh("nft", "flush", "ruleset")
+
+
+@pytest.fixture(scope="module")
+def dockerd(router, binary):
+    engine = Docker(binary)
+    yield engine
+    engine.stop()
+
+
+@pytest.fixture(scope="module")
+def libpod(router, binary):
+    engine = Podman(binary)
+    yield engine
+    engine.stop()
+
+
+def use(engine, postern):
+    yield engine
+    engine.clear()
+    for sandbox in postern.json("ls")["sandboxes"]:
+        if "container" in sandbox.get("labels", {}):
+            postern.cli("detach", sandbox["id"])
+
+
+@pytest.fixture
+def docker(dockerd, postern):
+    yield from use(dockerd, postern)
+
+
+@pytest.fixture
+def podman(libpod, postern):
+    libpod.wrapped = False
+    yield from use(libpod, postern)
+
+
+@pytest.fixture(params=["docker", "podman-hook", "podman-runtime"])
+def engine(request, dockerd, libpod, postern):
+    libpod.wrapped = request.param == "podman-runtime"
+    yield from use(dockerd if request.param == "docker" else libpod, postern)
+
+
+@pytest.fixture(params=["docker", "podman"])
+def either(request, dockerd, libpod, postern):
+    libpod.wrapped = False
+    yield from use(dockerd if request.param == "docker" else libpod, postern)
+
+
+def veths(postern, box):
+    return [target["link"] for target in postern.json("status", box.name)["targets"]
+            if target.get("kind") == "veth"]
+
+
+def names(postern):
+    return [sandbox["name"] for sandbox in postern.json("ls")["sandboxes"]]
+
+
+def denials_at_end(postern, box):
+    box.finish()
+    wait_for(lambda: postern.logged(sandbox=box.name, notice="detach"), "the sandbox to end")
+    return postern.logged(sandbox=box.name, verdict="deny")
+
+
+def test_a_container_is_guarded_and_each_denial_is_reported_once(engine, postern, wire, web):
+    engine.allow("allowed.test", ALLOWED.v4)
+    box = engine.probe()
+    status = postern.json("status", box.name)
+    assert (status["coverage"], status["gaps"]) == ("full", [])
+    assert status["labels"]["container"] == engine.inspect(box.name)["Id"]
+    assert status["labels"]["image"].startswith(IMAGE)
+    [veth] = veths(postern, box)
+    assert Path("/sys/class/net", veth, "master").exists()
+
+    assert (box.tcp(ALLOWED.v4), box.udp(ALLOWED.v4)) == ("ok", "ok")
+    assert (box.tcp(DENIED.v4), box.udp(DENIED.v4)) == ("EPERM", "EPERM")
+    assert ALLOWED.v4 in box.resolve("allowed.test")
+    assert box.resolve("denied.test.", int(socket.AF_INET)) == "EAI_NONAME"
+    assert wire.packets(DENIED.v4) == []
+    denials = denials_at_end(postern, box)
+    assert sorted(pick(denials, "proto", "count")) == [("dns", 1), ("tcp", 1), ("udp", 1)]
+
+
+def test_the_name_is_checked(either, postern, wire):
+    either.allow("allowed.test")
+    box = either.probe()
+    box.eval("""
+        def get(host):
+            with connect(socket.gethostbyname("allowed.test"), 80) as sock:
+                sock.send(f"GET / HTTP/1.0\\r\\nHost: {host}\\r\\n\\r\\n".encode())
+                return sock.recv(12).decode()
+        """)
+    assert box.get("allowed.test") == "HTTP/1.1 200"
+    assert box.get("neighbour.test") in ("ECONNABORTED", "ECONNRESET")
+    assert not wire.carried(b"neighbour.test")
+    assert pick(denials_at_end(postern, box), "reason", "count") == [("name-mismatch", 1)]
+
+
+def test_a_packet_socket_gets_nothing_out(engine, postern, wire):
+    engine.allow(f"{ALLOWED.v4}:7")
+    # Docker grants this by default, and Podman no longer does.
+    options = ["--cap-add=NET_RAW"] if engine.command == "podman" else []
+    free, box = engine.probe(*options, guarded=False), engine.probe(*options)
+    for each, text in (free, "unguarded"), (box, "guarded"):
+        each.eval(FRAME)
+        assert each.tcp(ALLOWED.v4) == "ok"
+        assert each.frame(DENIED.v4, text) is None
+        assert each.tcp(ALLOWED.v4) == "ok"
+    wait_for(lambda: wire.packets(DENIED.v4), "the unguarded frame")
+    denials = denials_at_end(postern, box)
+    assert pick(denials, "addr", "count") == [(DENIED.v4, 1)]
+    assert [packet.payload for packet in wire.packets(DENIED.v4, proto="udp")] == [b"unguarded"]
+
+
+def test_published_ports_answer_with_an_empty_policy(either, postern, far):
+    box = either.probe("--publish=8007:7", "--publish=8007:7/udp")
+    assert (box.listen("0.0.0.0", STREAM, 7), box.listen_udp("0.0.0.0", 7)) == (7, 7)
+    assert from_outside(far, 8007, socket.SOCK_STREAM) == b"hello"
+    assert from_outside(far, 8007, socket.SOCK_DGRAM) == b"hello"
+    assert box.tcp(ALLOWED.v4, 80) == "EPERM"
+    assert distinct(denials_at_end(postern, box), "addr") == {(ALLOWED.v4,)}
+
+
+SERVICES = {"allow": ["db:5432", "extra.test:7", "allowed.test:7"]}
+
+
+@pytest.mark.parametrize("how", ["at-start", "attach"])
+def test_names_that_the_engine_serves(either, how, postern, wire, resolver):
+    server = either.probe("--network=backend", "--network-alias=db", "--network-alias=cache",
+                          guarded=False)
+    for port in 5432, 6379:
+        server.listen("0.0.0.0", STREAM, port)
+    write(either.policy, SERVICES)
+    box = either.probe("--network=backend", "--add-host=extra.test:203.0.113.77",
+                       f"--add-host=other.test:{DENIED.v4}", guarded=how == "at-start")
+    if how == "attach":
+        postern.attach("--container", box.name, policy=either.policy)
+
+    assert box.tcp("db", 5432) == "ok"
+    assert box.tcp("db", 6379) == "EPERM"
+    assert box.resolve("cache") == "EAI_NONAME"
+    assert (box.tcp("extra.test"), box.tcp("allowed.test")) == ("ok", "ok")
+    assert box.tcp("other.test") == "EPERM"
+    assert box.resolve("denied.test") == "EAI_NONAME"
+    assert wire.packets(DENIED.v4) == []
+    assert not [name for name in resolver.names() if "denied" in name or "cache" in name]
+
+
+def test_compose_and_every_port_of_dockers_resolver(docker, postern, resolver, tmp_path):
+    write(docker.policy, SERVICES)
+    service = {"image": IMAGE, "command": ["sleep", "300"], "stop_signal": "SIGKILL",
+               "volumes": ["/usr:/usr:ro", f"{PROBE[-1]}:{PROBE[-1]}:ro"]}
+    file = write(tmp_path / "compose.json", {"services": {
+        "db": {**service, "container_name": "store"},
+        "agent": {**service, "container_name": "agent", "runtime": "postern"}}})
+    sh("docker-compose", "--file", file, "--project-name", "shop", "up", "--detach")
+    server, box = (docker.follow("exec", "-i", name, *PROBE) for name in ("store", "agent"))
+    server.listen("0.0.0.0", STREAM, 5432)
+    assert box.tcp("db", 5432) == "ok"
+
+    server.eval(ASK)
+    box.eval(ASK)
+    assert server.ask("v4.test", *server.resolver_ports("udp")) == 1
+    assert (box.ask("db", 53), box.ask("store", 53), box.ask("denied.test", 53)) == (1, 0, 0)
+    assert [box.ask("denied.test", port) for port in box.resolver_ports("udp")] in (["EPERM"], [0])
+    assert [box.tcp("127.0.0.11", port) for port in box.resolver_ports("tcp")] == ["ECONNABORTED"]
+    assert "denied.test" not in resolver.names()
+    assert postern.json("status", "agent")["coverage"] == "full"
+
+
+def test_host_gateway_is_the_bridge(docker):
+    docker.allow("gate:7070")
+    box = docker.probe("--add-host=gate:host-gateway")
+    with socket.create_server((docker.gateway, 7070)):
+        assert box.eval("connect('gate', 7070).getpeername()[0]") == docker.gateway
+        assert box.tcp("gate", 7071) == "EPERM"
+
+
+def test_what_an_earlier_life_wrote_chooses_nothing(either, postern, wire, resolver):
+    either.allow("allowed.test:7")
+    box = either.probe()
+    box.eval(f"""
+        print("{DENIED.v4} allowed.test", file=open("/etc/hosts", "a"), flush=True)
+        print("nameserver {DENIED.v4}", file=open("/etc/resolv.conf", "w"), flush=True)
+        """)
+    assert box.tcp("allowed.test") == "EPERM"
+    box.finish()
+    again = either.follow("start", "--attach", "--interactive", box.name)
+    assert again.tcp(DENIED.v4) == "EPERM"
+    assert again.tcp("allowed.test") == "ok"
+    assert wire.packets(DENIED.v4) == []
+
+
+def test_a_network_that_is_connected_later_is_guarded(either, postern):
+    server = either.probe("--network=backend", guarded=False)
+    for port in 5432, 6379:
+        server.listen("0.0.0.0", STREAM, port)
+    address = either.address(server.name, "backend")
+    either.allow(f"{address}:5432")
+    box = either.probe()
+    either("network", "connect", "backend", box.name)
+    wait_for(lambda: postern.logged(sandbox=box.name, notice="link"), "the new veth's notice")
+    assert len(veths(postern, box)) == 2
+    assert postern.json("status", box.name)["coverage"] == "full"
+    assert (box.tcp(address, 5432), box.tcp(address, 6379)) == ("ok", "EPERM")
+
+
+def test_restarts_are_never_unguarded_nor_wrongly_denied(engine, postern, client, wire):
+    """The engine's own restart policy. test_oci.py has many more, with the runtime alone."""
+    lives = 12 if engine.command == "docker" else 3
+    engine.allow(f"{ALLOWED.v4}:7")
+    first = f"{client('first.c')} {ALLOWED.v4} {DENIED.v4}"
+    engine(*engine.run_words("--detach", "--name=phoenix", "--restart=on-failure:2"),
+           "sh", "-c", f"{first}; echo >>/lives; [ $(busybox wc -l </lives) -ge 3 ]")
+    wait_for(lambda: len(postern.logged(sandbox="phoenix", notice="detach")) == 3, "three lives", 60)
+    engine("wait", "phoenix")
+    for _ in range(lives - 3):
+        engine("start", "--attach", "phoenix")
+    assert engine("logs", "phoenix").splitlines() == ["ok EPERM"] * lives
+    assert wire.packets(DENIED.v4) == []
+    assert total(postern.logged(sandbox="phoenix", verdict="deny")) == lives
+    wait_for(lambda: "phoenix" not in names(postern), "the last sandbox to end")
+
+
+def test_a_bad_policy_refuses_the_start(engine, postern, client, wire):
+    write(engine.policy, "alow: [allowed.test]\n")
+    done = engine.attempt(*engine.run_words("--name=doomed"), client("first.c"), *[ALLOWED.v4] * 2)
+    assert done.returncode >= 125 and done.stdout == ""
+    assert "policy.yaml:1" in done.stderr and "alow" in done.stderr
+    assert wire.packets(ALLOWED.v4) == []
+    assert not engine.inspect("doomed")["State"]["Running"]
+    assert "doomed" not in names(postern)
+
+
+def test_the_annotation_picks_the_policy(podman, postern):
+    podman.allow(f"{DENIED.v4}:7")
+    write("/etc/postern/policies/build.yaml", {"allow": [f"{ALLOWED.v4}:7"]})
+    box = podman.probe("--annotation=postern.policy=build")
+    assert (box.tcp(ALLOWED.v4), box.tcp(DENIED.v4)) == ("ok", "EPERM")
+    assert postern.json("status", box.name)["labels"]["policy"] == "build"
+
+
+def test_attach_to_a_running_container(either, postern, wire):
+    box = either.probe(guarded=False)
+    assert box.tcp(DENIED.v4) == "ok"
+    sandbox = postern.attach("--label", "team=a", "--container", box.name,
+                             allow=[f"{ALLOWED.v4}:7"])
+    assert (sandbox["name"], sandbox["coverage"]) == (box.name, "full")
+    assert sandbox["labels"].keys() == {"team", "container", "image"}
+    assert len(veths(postern, box)) == 1
+    wire.clear()
+    assert (box.tcp(ALLOWED.v4), box.tcp(DENIED.v4)) == ("ok", "EPERM")
+    assert [packet for packet in wire.packets(DENIED.v4) if packet.is_syn] == []
+
+
+def test_attach_needs_one_running_container(docker, podman, postern):
+    def refusal(name, status=1):
+        result = postern.cli("attach", f"--container={name}")
+        assert result.status == status
+        return result.stderr
+
+    for each in docker, podman:
+        each("create", "--name=twin", IMAGE, "true")
+    assert "write docker:twin or podman:twin" in refusal("twin")
+    assert "twin is not running" in refusal("docker:twin")
+    assert "cannot find the container '--help'" in refusal("--help")
+    assert "is not NAME" in refusal("lxc:twin", status=2)
