@@ -42,11 +42,14 @@ def make_tree():
     return tree
 
 
-def remove_cgroup(path):
-    if path.exists():
-        wait_for(lambda: "populated 0" in (path / "cgroup.events").read_text(), f"{path} to empty")
-        for each, _, _ in os.walk(path, topdown=False):
-            os.rmdir(each)
+def wait_until_empty(cgroup):
+    wait_for(lambda: "populated 0" in (cgroup / "cgroup.events").read_text(), f"{cgroup} to empty")
+
+
+def remove_cgroup(cgroup):
+    wait_until_empty(cgroup)
+    for each, _, _ in os.walk(cgroup, topdown=False):
+        os.rmdir(each)
 
 
 class Engine:
@@ -91,10 +94,14 @@ class Engine:
     def address(self, name, network):
         return self.inspect(name)["NetworkSettings"]["Networks"][network]["IPAddress"]
 
+    def settle(self):
+        """Once all containers have been told to end, waits until the engine has tidied up."""
+
     def clear(self):
         probes, self._probes = self._probes, []
         for box in probes:
             box.stop()
+        self.settle()
         if containers := self("ps", "--all", "--quiet").split():
             self("rm", "--force", *containers)
         self.allow()
@@ -185,6 +192,10 @@ class Podman(Engine):
         if guarded and self.wrapped:
             return ["--runtime", "postern", "run"]
         return ["run", "--annotation", f"guarded={'yes' if guarded else 'no'}"]
+
+    def settle(self):
+        """Podman does that in the background, and races with the next command."""
+        wait_until_empty(CGROUPS / "libpod_parent")
 
     def stop(self):
         remove_cgroup(CGROUPS / "libpod_parent")

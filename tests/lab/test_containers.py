@@ -237,6 +237,7 @@ def test_what_an_earlier_life_wrote_chooses_nothing(either, postern, wire, resol
         """)
     assert box.tcp("allowed.test") == "EPERM"
     box.finish()
+    either.settle()
     again = either.follow("start", "--attach", "--interactive", box.name)
     assert again.tcp(DENIED.v4) == "EPERM"
     assert again.tcp("allowed.test") == "ok"
@@ -257,6 +258,16 @@ def test_a_network_that_is_connected_later_is_guarded(either, postern):
     assert (box.tcp(address, 5432), box.tcp(address, 6379)) == ("ok", "EPERM")
 
 
+@pytest.mark.parametrize("wrapped", [False, True], ids=["hook", "runtime"])
+def test_podman_makes_the_veth_after_create_for_a_user_namespace(wrapped, podman, postern):
+    podman.wrapped = wrapped
+    podman.allow(ALLOWED.v4)
+    box = podman.probe("--uidmap=0:100000:65536", "--cap-add=NET_RAW")
+    wait_for(lambda: postern.logged(sandbox=box.name, notice="link"), "the new veth's notice")
+    assert len(veths(postern, box)) == 1
+    assert (box.tcp(ALLOWED.v4), box.tcp(DENIED.v4)) == ("ok", "EPERM")
+
+
 def test_restarts_are_never_unguarded_nor_wrongly_denied(engine, postern, client, wire):
     """The engine's own restart policy. test_oci.py has many more, with the runtime alone."""
     lives = 12 if engine.command == "docker" else 3
@@ -264,9 +275,10 @@ def test_restarts_are_never_unguarded_nor_wrongly_denied(engine, postern, client
     first = f"{client('first.c')} {ALLOWED.v4} {DENIED.v4}"
     engine(*engine.run_words("--detach", "--name=phoenix", "--restart=on-failure:2"),
            "sh", "-c", f"{first}; echo >>/lives; [ $(busybox wc -l </lives) -ge 3 ]")
-    wait_for(lambda: len(postern.logged(sandbox="phoenix", notice="detach")) == 3, "three lives", 60)
+    wait_for(lambda: postern.logged(sandbox="phoenix", notice="detach")[2:], "three lives", 60)
     engine("wait", "phoenix")
     for _ in range(lives - 3):
+        engine.settle()
         engine("start", "--attach", "phoenix")
     assert engine("logs", "phoenix").splitlines() == ["ok EPERM"] * lives
     assert wire.packets(DENIED.v4) == []
