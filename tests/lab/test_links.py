@@ -323,3 +323,15 @@ def test_the_firewall_rule_of_the_manual_stops_false_sources(postern, guests, wi
     for own, allowed, denied in zip(tap.address, ALLOWED, DENIED):
         tap.send(udp(denied, allowed, b"false", hops=1), udp(own, allowed, b"true"))
     assert {packet.payload for packet in wire.packets()} == {b"true"}
+
+
+def test_an_isolated_port_keeps_arp_from_a_neighbour(workload, guests):
+    bridge = guests.bridge()
+    asker, isolated, exposed = (guests.add(bridge) for _ in range(3))
+    for guest in asker, isolated:
+        sh("bridge", "link", "set", "dev", guest.device, "isolated", "on")
+    box = workload(guest=asker).sandbox()
+    for guest in isolated, exposed:
+        box.eval(f"connect({guest.address.v4!r}, 7, socket.SOCK_DGRAM).send(b'')")
+    wait_for(lambda: asker.address.v4 in exposed.sh("ip", "neighbour"), "the request")
+    assert asker.address.v4 not in isolated.sh("ip", "neighbour")
