@@ -2,6 +2,8 @@
 #include "cgroup.h"
 #include "link.h"
 
+#define MAX_PREPAID (16 << 20) /* more than can be queued between two links */
+
 OUTLINE void start_ruling(struct frame *frame)
 {
 	frame->ruling = (struct ruling){
@@ -61,12 +63,31 @@ INLINE bool flow_has_verdict(const struct frame *frame)
 	       admission_is_current(&frame->flow->admission, frame->slot, frame->word);
 }
 
+/* A forged stamp can spend only what an inner link has charged already. */
+INLINE bool was_prepaid(const struct frame *frame, __s32 size)
+{
+	if (frame->skb->tc_index != frame_stamp(frame))
+		return false;
+	if (__sync_fetch_and_add(&frame->slot->prepaid, -size) >= size)
+		return true;
+	__sync_fetch_and_add(&frame->slot->prepaid, size);
+	return false;
+}
+
 OUTLINE bool affordable(struct frame *frame)
 {
 	struct admission unrecorded = { 0 };
+	bool inner = frame->skb->cb[LINK_FLAGS] & LINK_INNER;
+	__s32 size = frame->skb->len - ETH_HLEN;
 
-	return admission_pay(frame->flow ? &frame->flow->admission : &unrecorded, frame->slot,
-	                     frame->skb->len - ETH_HLEN, &frame->ruling, NULL);
+	if (!inner && was_prepaid(frame, size))
+		return true;
+	if (!admission_pay(frame->flow ? &frame->flow->admission : &unrecorded, frame->slot, size,
+	                   &frame->ruling, NULL))
+		return false;
+	if (inner && frame->slot->prepaid < MAX_PREPAID)
+		__sync_fetch_and_add(&frame->slot->prepaid, size);
+	return true;
 }
 
 /* TCP */
@@ -407,6 +428,9 @@ int postern_from(struct __sk_buff *skb)
 	if (!frame_is_ip(skb) || !packet_parse(skb, ETH_HLEN, &frame.packet))
 		return deny_protocol(&frame, skb->vlan_present ? ETH_P_8021Q : BE16(skb->protocol),
 		                     false);
+
+	int result = pass_packet(&frame);
+
 	skb->tc_index = frame_stamp(&frame);
-	return pass_packet(&frame);
+	return result;
 }

@@ -53,7 +53,7 @@ INLINE bool frame_is_ip(const struct __sk_buff *skb)
 }
 
 /* What a sandbox sends carries this in tc_index, through routing and bridging. A guest can set the
- * field too, so it may only ever count against a packet. */
+ * field too, so it never stands in for a verdict. */
 INLINE __u32 frame_stamp(const struct frame *frame)
 {
 	return 0x8000 | frame->skb->cb[LINK_SLOT];

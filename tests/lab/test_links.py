@@ -269,6 +269,20 @@ def test_what_both_hooks_see_is_counted_once(postern, workload, guests):
     assert total(denials) == 2
 
 
+def test_a_tap_behind_a_veth_is_charged_once(workload, guests, wire):
+    work, jail = workload(), guests.add()
+    box = work.probe(netns=jail, user=None)
+    with jail.entered():
+        Path("/proc/sys/net/ipv4/conf/all/forwarding").write_text("1")
+        tap = Tap(guests)
+        tap.hand_over(box)
+    work.attach(allow=ALLOWED)
+    assert sorted(links(work)) == [(jail.device, "veth", True), (tap.device, "tap", True)]
+    box.eval(f"os.write(tap, {udp(tap.address.v4, ALLOWED.v4, bytes(1000), 9)!r})")
+    wait_for(lambda: wire.packets(ALLOWED.v4), "the frame")
+    assert work.status()["sent"] == 1028
+
+
 def test_a_namespace_that_is_another_s_is_not_guarded(workload, guests):
     guest, work = guests.add(), workload()
     owner = workload().probe(netns=guest)
