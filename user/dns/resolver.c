@@ -109,7 +109,9 @@ static void on_response(const __u8 *response, size_t size, void *context)
 	close_lookup(lookup);
 	while (!TAILQ_EMPTY(&lookup->waits))
 		wake(&lookup->waits, TAILQ_FIRST(&lookup->waits), &answer);
-	if (!lookup->servers.engine)
+	if (lookup->servers.engine)
+		dns_answer_clear(&answer);
+	else
 		dns_cache_put(&lookup->resolver->cache, &lookup->key, &answer, clock_now());
 	free(lookup);
 }
