@@ -274,5 +274,5 @@ static int has_closing(struct site *site, void *context)
 
 bool connections_are_closing(const struct sandbox *sandbox)
 {
-	return sandbox->slot->sent && sites_each(sandbox, has_closing, (void *)sandbox);
+	return sandbox->cgroup_count && sites_each(sandbox, has_closing, (void *)sandbox);
 }
