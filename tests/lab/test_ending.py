@@ -46,3 +46,15 @@ def test_a_slow_server_gets_all_that_a_command_wrote(postern, far, address):
         box = postern.sandbox(allow=[address])
         assert write_and_end(box, server) == read_late(server)
     assert box.finish().denials == []
+
+
+def test_a_slow_server_gets_all_that_a_removed_cgroup_wrote(workload, far):
+    work = workload()
+    work.attach(allow=[GATEWAY.v4])
+    with far.entered():
+        server = slow_server(GATEWAY.v4)
+    with server:
+        size = write_and_end(work.probe(), server)
+        work.remove()
+        assert read_late(server) == size
+    work.wait_for_event(notice="detach")

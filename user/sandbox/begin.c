@@ -143,7 +143,7 @@ int sandbox_begin(const struct plan *plan, struct sandbox **out, json_t *warning
 	int result = try_to_begin(plan, out, warnings, error);
 
 	/* A workload can restart, and want its old name or tap, before upkeep sees that it went. */
-	if (result == -EEXIST && sandbox_end_deserted())
+	if (result == -EEXIST && sandbox_end_deserted(true))
 		result = try_to_begin(plan, out, warnings, error);
 	return result;
 }

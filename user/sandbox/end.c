@@ -115,13 +115,22 @@ void sandbox_end(struct sandbox *sandbox, const char *why, const struct farewell
 		proceed(-1, 0, sandbox);
 }
 
-bool sandbox_end_deserted(void)
+/* Closed sockets outlive their cgroup and keep its hooks, which drop everything once the sandbox
+ * has ended. */
+static bool is_delivering(struct sandbox *sandbox)
+{
+	sandbox->deserted = sandbox->deserted ?: clock_now();
+	return clock_now() - sandbox->deserted < LINGER && connections_are_closing(sandbox);
+}
+
+bool sandbox_end_deserted(bool at_once)
 {
 	size_t before = sandboxes()->count;
 	struct sandbox *sandbox;
 
 	table_foreach(sandboxes(), sandbox)
-		if (!sandbox->runner.pid && !targets_remain(sandbox))
+		if (!sandbox->runner.pid && !targets_remain(sandbox) &&
+		    (at_once || !is_delivering(sandbox)))
 			sandbox_end(sandbox, "its targets are gone", NULL);
 	return sandboxes()->count < before;
 }

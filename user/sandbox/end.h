@@ -17,5 +17,6 @@ void sandbox_end(struct sandbox *sandbox, const char *why, const struct farewell
 /* Undoes a sandbox that never began to enforce, or that was ending when its daemon died. */
 void sandbox_discard(struct sandbox *sandbox);
 
-/* Ends the attached sandboxes whose targets have all gone. True if there were any. */
-bool sandbox_end_deserted(void);
+/* Ends the attached sandboxes whose targets have all gone: at once, or if what their workloads
+ * wrote last has been delivered. True if there were any. */
+bool sandbox_end_deserted(bool at_once);

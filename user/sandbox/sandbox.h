@@ -71,6 +71,7 @@ struct sandbox {
 	__u64 files_seen;       /* their signature at the last poll */
 	struct change *changes; /* the first is being compiled */
 	struct event *alarm;
+	__u64 deserted;        /* when its last target was seen to be gone, or zero */
 	struct ending *ending; /* once it has begun to end */
 };
 

@@ -53,7 +53,7 @@ static void tick(int fd, short what, void *unused)
 			discovery_revisit(sandbox);
 	}
 	if (ticks % TICKS_PER_SURVEY == 0) {
-		sandbox_end_deserted();
+		sandbox_end_deserted(false);
 		sites_close_deserted();
 	}
 	if (ticks % TICKS_PER_RESCAN == 0)
