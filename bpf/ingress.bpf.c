@@ -50,8 +50,10 @@ INLINE int receive_datagram(struct __sk_buff *skb, struct bpf_sock *sk, const st
 	if (answers_us(hook, packet) || (on_loopback(skb) && packet->from.port == DNS_PORT) ||
 	    from_inside(skb, packet))
 		return PASS;
-	/* A connected socket hears only its peer, so nobody calls it. */
-	if (sk->state == BPF_TCP_ESTABLISHED || may_be_sent_to(hook, packet))
+	/* A connected socket hears only its peer, which is a caller only if it called first. */
+	if ((sk->state == BPF_TCP_ESTABLISHED &&
+	     !callers_have(bpf_sk_storage_get(&callers, sk, NULL, 0), &packet->from)) ||
+	    may_be_sent_to(hook, packet))
 		return PASS;
 	if (!admit_caller(hook, PROTO_UDP, packet))
 		return DROP;

@@ -1,9 +1,11 @@
 """Connections made from outside, and their replies."""
 
+import json
 import socket
 
 import pytest
 from clients import probe
+from service import BPFTOOL
 
 from lab.network import ALLOWED, GATEWAY, NEAR
 from lab.system import wait_for
@@ -49,6 +51,32 @@ def test_a_datagram_opens_only_the_way_back(postern, far, wire, bound, family):
         assert box.eval("udp(*peer[:2])") == "EPERM"
         assert box.eval("tcp(*peer[:2])") == "EPERM"
         assert [packet.payload for packet in wire.packets()] == [b"reply"]
+
+
+def test_a_server_that_connects_to_its_caller_may_go_on_answering(postern, workload, far):
+    """As `nc -lu` does. Each call must renew the time for answers, which is too long to await."""
+    work = workload()
+    work.attach()
+    box = work.probe(user=None)
+    port = box.eval("server = listener('0.0.0.0', socket.SOCK_DGRAM); server.getsockname()[1]")
+    lookup = [str(BPFTOOL), "--json", "map", "lookup", "pinned", str(postern.pins / "callers")]
+
+    def answers_end():
+        noted = json.loads(box.eval(f"""
+            import subprocess
+            key = map(str, struct.pack("i", server.fileno()))
+            subprocess.check_output([*{lookup}, "key", *key], pass_fds=[server.fileno()], text=True)
+        """))
+        return max(way["until"] for ways in noted["formatted"]["value"]["sets"] for way in ways)
+
+    with caller(far, "v4", socket.SOCK_DGRAM) as sock:
+        sock.sendto(b"first", (NEAR.v4, port))
+        assert box.eval("server.connect(server.recvfrom(9)[1]); server.send(b'reply')") == 5
+        first = answers_end()
+        sock.sendto(b"second", (NEAR.v4, port))
+        assert box.eval("server.send(server.recv(9))") == 6
+        assert answers_end() > first
+        assert [sock.recv(9), sock.recv(9)] == [b"reply", b"second"]
 
 
 def test_an_accepted_socket_cannot_dial_out(postern, far, wire):
