@@ -7,6 +7,7 @@ import select
 import socket
 import subprocess
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
 
 from harness import PATIENCE
@@ -24,6 +25,18 @@ def bpftool(*words):
 def hooks_of(cgroup):
     """The ids of the programs that are attached to the cgroup itself."""
     return [program["id"] for program in bpftool("cgroup", "show", cgroup)]
+
+
+@contextmanager
+def strace(output, *options):
+    with subprocess.Popen(["strace", "-y", "-o", output, *map(str, options)],
+                          stderr=subprocess.PIPE, text=True) as tracer:
+        try:
+            said = tracer.stderr.readline()
+            assert " attached" in said, said
+            yield
+        finally:
+            tracer.terminate()
 
 
 class Daemon:

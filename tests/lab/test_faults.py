@@ -2,6 +2,7 @@
 
 import errno
 import socket
+import time
 
 import pytest
 
@@ -9,7 +10,7 @@ from harness import PROBE, Sandbox, pick
 from lab.network import ALLOWED, CDN, DENIED
 from lab.scripted import answer
 from lab.system import sh, wait_for
-from service import Daemon, PolicyFile
+from service import Daemon, PolicyFile, strace
 
 
 @pytest.fixture
@@ -153,6 +154,33 @@ def test_a_full_table_harms_no_neighbour(daemon, workload, upstream, wire):
     assert (len(status["learned"]), status["evicted"], status["problems"]) == (200, 0, [])
     learn(modest, last + 1)
     assert (modest.tcp(block(1)[0]), modest.tcp(block(last + 1)[0])) == ("ok", "ok")
+
+
+def test_a_table_that_is_all_in_use_does_not_busy_the_daemon(daemon, workload, upstream, tmp_path):
+    """Looking for room lists every socket of the host, while all other sandboxes wait."""
+    def block(number):
+        return [f"2001:db8:1:{number}::{host}" for host in range(1, 129)]
+
+    upstream.script = lambda query: answer(query, *block(int(query.q.qname.label[0])))
+    work = workload()
+    work.attach(policy={"allow": ["**.many.test:7"], "dns": {"upstream": [upstream.address]}})
+    box, blocks = work.probe(), work.status()["learned_quota"] // (16 * 128)
+    box.eval(f"""
+        for block in range(1, {blocks} + 1):
+            for alias in range(16):
+                addresses = resolve(f"{{block}}.{{alias}}.many.test", socket.AF_INET6)
+            globals()[f"held{{block}}"] = [connect(address) for address in addresses]
+    """)
+    look_up = "attempt(resolve, '99.many.test', socket.AF_INET6)"
+
+    began = time.monotonic()
+    with strace(tmp_path / "trace", "-p", daemon.process.pid, "-e", "trace=sendto"):
+        assert set(box.eval(f"[{look_up} for _ in range(50)]")) == {"EAI_AGAIN"}
+    listings = (tmp_path / "trace").read_text().count("AF_INET6, sdiag_protocol=IPPROTO_TCP")
+    assert 1 <= listings <= 1 + time.monotonic() - began
+
+    box.eval("del held1")
+    wait_for(lambda: box.eval(look_up) == sorted(block(99)), "room to be found")
 
 
 def test_twenty_runs_at_once_share_one_new_daemon(own_postern, wire):

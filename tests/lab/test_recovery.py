@@ -3,10 +3,9 @@
 import json
 import re
 import shutil
-import subprocess
 import time
 from collections import Counter
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,7 @@ import pytest
 from harness import pick, total
 from lab.network import ALLOWED, CDN, DENIED
 from lab.system import wait_for
-from service import ANY_CDN, GONE, Daemon, PolicyFile, Traffic, bpftool, hooks_of
+from service import ANY_CDN, GONE, Daemon, PolicyFile, Traffic, bpftool, hooks_of, strace
 
 OLD, NEW = "198.51.100.1", "198.51.100.2"
 
@@ -194,18 +193,6 @@ CHANGES = re.compile(r"bpf\(BPF_(MAP_(UPDATE|DELETE)|PROG_(AT|DE)TACH)|rename|un
 
 def threads_of(daemon):
     return sorted(int(task.name) for task in Path(f"/proc/{daemon.process.pid}/task").iterdir())
-
-
-@contextmanager
-def strace(output, *options):
-    with subprocess.Popen(["strace", "-y", "-o", output, *map(str, options)],
-                          stderr=subprocess.PIPE, text=True) as tracer:
-        try:
-            said = tracer.stderr.readline()
-            assert " attached" in said, said
-            yield
-        finally:
-            tracer.terminate()
 
 
 def steps_in(trace, threads):

@@ -33,6 +33,7 @@ struct bindings {
 	const struct ruleset *ruleset;
 	struct table by_key, addresses;
 	TAILQ_HEAD(, binding) by_age; /* the one that was looked up longest ago first */
+	__u64 next_eviction;          /* none is tried before this time */
 };
 
 struct bindings *bindings_new(__u32 epoch, const struct ruleset *ruleset);

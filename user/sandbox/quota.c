@@ -11,6 +11,9 @@
 /* Listing the connections is the dear part, so eviction takes a share at a time. */
 #define EVICTED_SHARE 8
 
+/* If less than that share is spare, the next look-up must not have them listed again. */
+#define EVICTION_PAUSE SECOND
+
 /* A connection that presented no name may rely on any name of its address. */
 #define NAMES_KEPT 16
 
@@ -59,8 +62,12 @@ static size_t evict(struct sandbox *sandbox)
 	struct needs needs = { .bindings = bindings };
 	AUTO_FREE struct binding **spare = NULL;
 	size_t wanted = bindings->by_key.count / EVICTED_SHARE + 1, count = 0;
-	bool listed = !connections_each(sandbox, note_need, &needs);
 	struct binding *binding;
+
+	if (clock_now() < bindings->next_eviction)
+		return 0;
+
+	bool listed = !connections_each(sandbox, note_need, &needs);
 
 	TAILQ_FOREACH(binding, &bindings->by_age, by_age) {
 		if (listed && !is_needed(&needs, binding)) {
@@ -70,6 +77,8 @@ static size_t evict(struct sandbox *sandbox)
 	}
 	if (count)
 		qsort(spare, count, sizeof(void *), by_use);
+	if (count < wanted)
+		bindings->next_eviction = clock_now() + EVICTION_PAUSE;
 	count = count < wanted ? count : wanted;
 	for (size_t i = 0; i < count; i++)
 		bindings_remove(bindings, spare[i]);
