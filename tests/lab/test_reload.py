@@ -278,3 +278,15 @@ def test_watch_warns_if_the_workload_could_write_the_file(postern, workload, tmp
     assert result.status == 0
     warned = any("warning" in line and str(tmp_path) in line for line in result.stderr.splitlines())
     assert warned == (writable != "nothing"), result.stderr
+
+
+@pytest.mark.parametrize("group, warns", [(4301, True), (430, False)])
+def test_watch_counts_the_workloads_other_groups(postern, workload, tmp_path, group, warns):
+    file = tmp_path / "policy.yaml"
+    file.write_text(allowing())
+    file.chmod(0o664)
+    os.chown(file, 0, group)
+    work = workload()
+    assert work.probe(user=None).eval("os.setgroups([4300, 4301]); os.setuid(4302)") is None
+    warnings = work.attach(policy=file, options=["--watch"])["warnings"]
+    assert any(str(file) in warning for warning in warnings) == warns

@@ -95,6 +95,11 @@ json_t *coverage_gaps(struct sandbox *sandbox)
 	return survey.gaps;
 }
 
+static bool is_member(const struct credentials *who, gid_t group)
+{
+	return who->gid == group || process_has_group(who->pid, group);
+}
+
 static bool can_write(const struct credentials *who, const char *path)
 {
 	struct stat info;
@@ -104,7 +109,7 @@ static bool can_write(const struct credentials *who, const char *path)
 	if (!who->uid || who->uid == info.st_uid)
 		return true;
 	return !(info.st_mode & S_ISVTX) &&
-	       (info.st_mode & S_IWOTH || (info.st_mode & S_IWGRP && who->gid == info.st_gid));
+	       (info.st_mode & S_IWOTH || (info.st_mode & S_IWGRP && is_member(who, info.st_gid)));
 }
 
 /* Whoever can write to a directory above the file can replace it. */

@@ -1,5 +1,6 @@
 #include "util/process.h"
 
+#include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
 #include <linux/capability.h>
@@ -12,6 +13,7 @@
 #include "util/file.h"
 
 #define FIELDS_FROM_COMM_TO_START 20
+#define GROUPS_LABEL "\nGroups:\t"
 
 int process_open(pid_t pid)
 {
@@ -70,6 +72,19 @@ bool process_credentials(pid_t thread, struct credentials *credentials)
 			shares_user_namespace(thread) ? status_field(status, "\nCapPrm:", 16) : 0,
 	};
 	return true;
+}
+
+bool process_has_group(pid_t thread, gid_t group)
+{
+	AUTO_FREE char *path = xasprintf("/proc/%d/status", thread), *status = NULL;
+	char *at = file_read(path, 1 << 20, &status, NULL) ? NULL : strstr(status, GROUPS_LABEL);
+
+	if (!at)
+		return false;
+	for (at += strlen(GROUPS_LABEL); isdigit((unsigned char)*at); at += *at == ' ')
+		if (strtoul(at, &at, 10) == group)
+			return true;
+	return false;
 }
 
 void process_each_file(pid_t pid, void (*visit)(const struct process_file *file, void *context),

@@ -23,6 +23,9 @@ struct credentials {
 
 bool process_credentials(pid_t thread, struct credentials *credentials);
 
+/* Among its supplementary groups. */
+bool process_has_group(pid_t thread, gid_t group);
+
 struct process_file {
 	pid_t pid;
 	int fd;
