@@ -261,6 +261,37 @@ def test_a_caching_stub_serves_allowed_names_only(postern, stub, fetch, resolver
     assert resolver.names() == {"allowed.test", name}
 
 
+@pytest.fixture
+def nscd(etc):
+    """Caches hosts alone, and keeps nothing outside the lab's /run."""
+    etc("nscd.conf", "enable-cache hosts yes\nshared hosts yes\npersistent hosts no\n"
+                     "positive-time-to-live hosts 600\n")
+    Path("/run/nscd").mkdir(exist_ok=True)
+    with subprocess.Popen(["nscd", "--foreground"]) as process:
+        try:
+            wait_for(lambda: subprocess.run(["nscd", "--statistics"],
+                                            capture_output=True).returncode == 0, "nscd to start")
+            yield
+        finally:
+            process.terminate()
+
+
+def test_nscd_neither_answers_nor_asks_for_a_sandbox(postern, nscd, resolver, fresh_name):
+    name, secret = fresh_name(), fresh_name()
+    for cached in name, "allowed.test":
+        sh("getent", "ahosts", cached)
+    resolver.reset()
+    assert ALLOWED.v4 in sh("getent", "ahosts", "allowed.test")
+    assert resolver.names() == set(), "nscd does not serve the host"
+
+    box = postern.sandbox(allow=[f"{name}:7"])
+    assert box.resolve(name) == sorted(CDN)
+    assert box.tcp(CDN.v4) == "ok"
+    assert [box.resolve(secret), box.resolve("allowed.test")] == ["EAI_NONAME"] * 2
+    assert names(box.finish().denials) == {secret, "allowed.test"}
+    assert resolver.names() == {name}
+
+
 def test_the_hosts_file_counts_as_an_answer(sandbox, etc, resolver):
     hosts = Path("/etc/hosts").read_text() + "198.51.100.1 one.test\n198.51.100.3 unlisted.test\n"
     etc("hosts", hosts)
