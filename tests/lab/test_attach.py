@@ -264,6 +264,25 @@ def test_a_sandbox_holds_no_namespace_alive(postern, workload, namespace, fresh_
     assert_names_work(work.probe(), fresh_name)
 
 
+@pytest.mark.parametrize("server", [*RESOLVER, RESOLVER.mapped])
+def test_a_resolver_socket_works_on_after_detach(postern, workload, server):
+    """nginx keeps one for good. Old PostgreSQL has a socket that it connects to itself."""
+    work = workload()
+    work.attach(allow=["allowed.test"])
+    box = work.probe()
+    box.eval(f"""
+        kept = connect({server!r}, 53, socket.SOCK_DGRAM)
+        own = listener("127.0.0.1", socket.SOCK_DGRAM)
+        own.connect(own.getsockname())
+    """)
+    query = bytes(DNSRecord.question("denied.test").pack())
+    exchange = f"kept.send({query!r}); kept.recv(512).hex()"
+    assert addresses_in(box.eval(exchange)) == []
+    assert postern.cli("detach", work.name).status == 0
+    assert addresses_in(box.eval(exchange)) == [DENIED.v4]
+    assert box.eval("echo(own)") == "ok"
+
+
 def test_detach_restores_traffic_and_leaves_the_workload(postern, workload, wire):
     work = workload()
     box = work.probe()

@@ -4,10 +4,14 @@
 #include <linux/inet_diag.h>
 #include <linux/sock_diag.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <sys/xattr.h>
+#include <unistd.h>
 
 #include "kernel/kernel.h"
 #include "kernel/netlink.h"
 #include "util/net.h"
+#include "util/text.h"
 
 struct listing {
 	__u8 protocol;
@@ -97,4 +101,34 @@ int sockets_abort(int diag, const struct socket_id *id)
 	put_address(body->id.idiag_src, &id->local.address);
 	put_address(body->id.idiag_dst, &id->remote.address);
 	return netlink_exchange(diag, &request, NULL, NULL);
+}
+
+static bool is_udp(const struct process_file *file)
+{
+	AUTO_FREE char *path = xasprintf("/proc/%d/fd/%d", file->pid, file->fd);
+	char protocol[16] = "";
+
+	return text_starts_with(file->target, "socket:") &&
+	       getxattr(path, "system.sockprotoname", protocol, sizeof(protocol) - 1) > 0 &&
+	       text_starts_with(protocol, "UDP");
+}
+
+void sockets_restore_resolver(const struct process_file *file, __u32 sandbox)
+{
+	AUTO_CLOSE int process = is_udp(file) ? process_open(file->pid) : -1;
+	AUTO_CLOSE int copy = process < 0 ? -1 : syscall(SYS_pidfd_getfd, process, file->fd, 0);
+	union socket_address peer;
+	struct flow flow;
+
+	if (copy < 0 || map_get(MAP_FLOWS, &copy, &flow) || flow.sandbox != sandbox ||
+	    !flow.resolving || flow.peer.port != DNS_PORT ||
+	    getpeername(copy, &peer.any, &(socklen_t){ sizeof(peer) }))
+		return;
+
+	socklen_t length = address_to_socket(&flow.peer.address, DNS_PORT, &peer);
+
+	/* Disconnecting drops its loopback source address. If the rest fails, so does its next
+	 * send. */
+	if (!connect(copy, &(struct sockaddr){ .sa_family = AF_UNSPEC }, sizeof(struct sockaddr)))
+		(void)connect(copy, &peer.any, length);
 }

@@ -4,6 +4,7 @@
 #include <stddef.h>
 
 #include "postern.h"
+#include "util/process.h"
 
 struct socket_id {
 	struct endpoint local, remote;
@@ -28,3 +29,7 @@ int sockets_list(int diag, __u8 protocol, __u32 states, struct socket_entry **en
 
 /* Its owner gets ECONNABORTED. */
 int sockets_abort(int diag, const struct socket_id *id);
+
+/* The hooks connect a UDP socket for port 53 to itself. If the file is such a socket of that
+ * sandbox, this connects it to the server that it asked for. The hooks must be dormant. */
+void sockets_restore_resolver(const struct process_file *file, __u32 sandbox);

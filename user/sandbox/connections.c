@@ -258,6 +258,25 @@ size_t connections_count_foreign(const struct sandbox *sandbox, const struct tab
 	return search.count;
 }
 
+static void restore_file(const struct process_file *file, void *id)
+{
+	sockets_restore_resolver(file, *(const __u32 *)id);
+}
+
+static int restore_thread(pid_t thread, void *id)
+{
+	struct credentials credentials;
+
+	if (process_credentials(thread, &credentials) && credentials.pid == thread)
+		process_each_file(thread, restore_file, id);
+	return 0;
+}
+
+void connections_restore_resolvers(const struct sandbox *sandbox)
+{
+	sandbox_each_thread(sandbox, restore_thread, &(__u32){ sandbox->subject.id });
+}
+
 static int has_closing(struct site *site, void *context)
 {
 	const struct sandbox *sandbox = context;

@@ -25,5 +25,9 @@ size_t connections_cut(struct sandbox *sandbox);
 /* Counts the sockets among those inodes that were made outside the sandbox. */
 size_t connections_count_foreign(const struct sandbox *sandbox, const struct table *inodes);
 
+/* Without the hooks, a UDP socket that they connected for port 53 would hear only its own queries.
+ * This connects each to its server. The sandbox must be dormant. */
+void connections_restore_resolvers(const struct sandbox *sandbox);
+
 /* Some socket has been closed with data, or its end, still to be sent. */
 bool connections_are_closing(const struct sandbox *sandbox);

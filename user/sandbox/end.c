@@ -37,6 +37,7 @@ static void unhook(struct sandbox *sandbox)
 		return;
 	}
 	sandbox_flag(sandbox, WORD_DORMANT, true);
+	connections_restore_resolvers(sandbox);
 	targets_unhook(sandbox);
 }
 
