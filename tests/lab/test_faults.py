@@ -126,11 +126,13 @@ def test_a_full_table_harms_no_neighbour(daemon, workload, upstream, wire):
     upstream.script = lambda query: answer(query, *block(int(query.q.qname.label[0])))
     hog, neighbour = workload(), workload()
     for work in hog, neighbour:
-        work.attach(policy={"allow": ["*.many.test:7"], "dns": {"upstream": [upstream.address]}})
+        work.attach(policy={"allow": ["*.many.test:7", "*.many.test:7/udp"],
+                            "dns": {"upstream": [upstream.address]}})
     greedy, modest = hog.probe(), neighbour.probe()
     learn(modest, 1)
     learn(greedy, 2)
     greedy.eval(f"held = connect({block(2)[0]!r})")
+    assert greedy.eval(f"quic = connect({block(2)[1]!r}, 7, socket.SOCK_DGRAM); echo(quic)") == "ok"
     quota = hog.status()["learned_quota"]
     last = quota // 200 + 4
     for number in range(3, last + 1):
@@ -148,6 +150,9 @@ def test_a_full_table_harms_no_neighbour(daemon, workload, upstream, wire):
     assert [greedy.tcp(at) for at in (block(last)[0], evicted, DENIED.v6)] == [
         "ok", "EPERM", "EPERM"]
     assert greedy.eval("echo(held)") == "ok"
+    assert block(2)[1] in {entry["addr"] for entry in status["learned"]}
+    daemon.change(hog.name, "reload")
+    assert greedy.eval("echo(quic)") == "ok"
     assert wire.packets(evicted, DENIED.v6) == []
 
     status = neighbour.status()

@@ -17,7 +17,7 @@ struct socket_entry {
 	struct socket_id id;
 	__u64 cgroup, inode;
 	__u8 state;       /* as in netinet/tcp.h */
-	struct flow flow; /* zeros if the hooks have not seen the socket */
+	struct flow flow; /* zeros if the hooks have not seen the socket, and for all UDP */
 };
 
 /* A descriptor for the calling thread's network namespace. */

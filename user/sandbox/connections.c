@@ -65,18 +65,18 @@ static enum role role_of(const struct survey *survey, const struct socket_entry 
 	return role;
 }
 
+/* A UDP socket is listed without its flow, so it may have been connected just to learn a route, or
+ * to answer a caller. It keeps its learned address, and is never cut: the hooks fail its next send.
+ */
 static void visit_entry(const struct survey *survey, int diag, const struct socket_entry *entry)
 {
 	bool tcp = entry->id.protocol == IPPROTO_TCP;
 	struct connection connection = { .socket = entry,
 		                         .diag = diag,
-		                         .role = role_of(survey, entry) };
+		                         .role = tcp ? role_of(survey, entry) : ROLE_TENTATIVE };
 	bool asked = connection.role == ROLE_OUTBOUND;
 	const struct endpoint *peer = asked ? &entry->flow.peer : &entry->id.remote;
 
-	/* A UDP socket is no connection until it has sent something. */
-	if (!tcp && !asked)
-		return;
 	connection.question = (struct question){
 		.address = peer->address,
 		.service = SERVICE(tcp ? PROTO_TCP : PROTO_UDP, connection.role == ROLE_INBOUND
@@ -97,8 +97,7 @@ static int survey_site(struct site *site, void *context)
 	int result = sockets_list(site->diag, IPPROTO_TCP, OPEN_STATES | STATE(LISTEN), &entries,
 	                          &count);
 
-	/* Without udp_diag, which is optional, UDP is still stopped: by an error on the next send.
-	 */
+	/* This needs udp_diag, which is optional. */
 	sockets_list(site->diag, IPPROTO_UDP, STATE(ESTABLISHED), &entries, &count);
 	for (size_t i = 0; i < count; i++) {
 		struct end end = { entries[i].id.local, entries[i].id.remote };
