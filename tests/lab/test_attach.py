@@ -251,6 +251,23 @@ def test_the_first_lookup_works_in_a_namespace_entered_later(workload, namespace
     assert_names_work(box, fresh_name)
 
 
+def test_a_sandbox_cannot_pose_as_its_neighbours_engine(workload, namespace, resolver):
+    """Docker serves its own names on 127.0.0.11, which any member of a pod could bind."""
+    work, neighbour, pod = workload(), workload(), namespace()
+    sh("ip", "link", "add", "pod0", "type", "veth", "peer", "name", "eth0", "netns", pod.name)
+    try:
+        resolver.add("db", CDN.v4)
+        box = work.probe(netns=pod)
+        work.attach(allow=["db:7"])
+        neighbour.attach()
+        other = neighbour.probe(netns=pod)
+        other.eval("server = listener('127.0.0.11', socket.SOCK_DGRAM)")
+        assert ask(box, "db", socket.SOCK_DGRAM) == [CDN.v4]
+        assert other.eval("server.recv(512, socket.MSG_DONTWAIT)") == "timeout"
+    finally:
+        sh("ip", "link", "delete", "pod0")
+
+
 def test_a_sandbox_holds_no_namespace_alive(postern, workload, namespace, fresh_name):
     """A veth goes when the namespace of its other end does."""
     work, guest = workload(), namespace()

@@ -78,6 +78,16 @@ const char *engine_search(__u32 id, size_t index)
 	               : NULL;
 }
 
+static bool is_sandboxed(__u64 cgroup)
+{
+	const struct sandbox *sandbox;
+
+	table_foreach(sandboxes(), sandbox)
+		if (sandbox_has_cgroup(sandbox, cgroup))
+			return true;
+	return false;
+}
+
 /* Docker listens on a random port of 127.0.0.11. The container could bind that address too, so only
  * a socket from outside every sandbox counts. */
 static int find_docker(struct site *site, void *context)
@@ -91,7 +101,7 @@ static int find_docker(struct site *site, void *context)
 		sockets_list(site->diag, IPPROTO_UDP, 1 << TCP_CLOSE, &entries, &count);
 	for (size_t i = 0; i < count; i++) {
 		if (!address_equal(&entries[i].id.local.address, &docker) ||
-		    entries[i].flow.sandbox || sandbox_has_cgroup(sandbox, entries[i].cgroup))
+		    is_sandboxed(entries[i].cgroup))
 			continue;
 		sandbox->resolver.upstream = (struct upstream){ docker, entries[i].id.local.port };
 		sandbox->resolver.site = site->cookie;
