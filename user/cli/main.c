@@ -20,6 +20,7 @@ static const struct command *const commands[] = {
 	&command_doctor,
 	&command_check,
 	&command_explain,
+	&command_import,
 	&command_presets,
 	&command_daemon,
 	&command_oci_runtime,
