@@ -262,7 +262,8 @@ def test_a_network_that_is_connected_later_is_guarded(either, postern):
 def test_podman_makes_the_veth_after_create_for_a_user_namespace(wrapped, podman, postern):
     podman.wrapped = wrapped
     podman.allow(ALLOWED.v4)
-    box = podman.probe("--uidmap=0:100000:65536", "--cap-add=NET_RAW")
+    # Podman 4.3 sometimes fails to unmount such a container's /dev/shm, so it gets none.
+    box = podman.probe("--uidmap=0:100000:65536", "--ipc=none", "--cap-add=NET_RAW")
     wait_for(lambda: postern.logged(sandbox=box.name, notice="link"), "the new veth's notice")
     assert len(veths(postern, box)) == 1
     assert (box.tcp(ALLOWED.v4), box.tcp(DENIED.v4)) == ("ok", "EPERM")
