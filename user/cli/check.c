@@ -105,10 +105,9 @@ const struct command command_check = {
 	.name = "check",
 	.summary = "validate policy files, and warn of rules that mislead",
 	.help = "Usage: postern check [--json] FILE...\n\n"
-		"Loads each policy by itself, with the files that it uses, and warns of rules "
-		"that\n"
-		"cover more or less than they seem to. A FILE of - is standard input. Needs no "
-		"root.\n\n"
+		"Loads each policy by itself, with the files that it uses. It warns of rules\n"
+		"that have no effect, that another gets around, or that cover more or less\n"
+		"than they seem to. A FILE of - is standard input. Needs no root.\n\n"
 		"  --json   one JSON object for each file, a line each\n\n"
 		"Exits with 0 if every file is valid, warnings or not, and with 2 otherwise.\n",
 	.run = run,

@@ -114,7 +114,7 @@ static int add_preset(struct loader *loader, const char *name, unsigned depth,
 	if (table_put(&loader->presets, preset->name, strlen(preset->name), loader))
 		return 0;
 
-	AUTO_FREE char *label = xasprintf("<preset %s>", preset->name);
+	AUTO_FREE char *label = xasprintf(PRESET_ORIGIN "%s>", preset->name);
 	AUTO_FREE char *text = xstrdup(preset->text);
 
 	return document_read(&(struct document){ loader, label, NULL, depth }, text, strlen(text));

@@ -1,6 +1,9 @@
 /* The presets: the files in policies/, built into the binary. */
 #pragma once
 
+/* How the origin of a preset's rule starts. */
+#define PRESET_ORIGIN "<preset "
+
 struct preset {
 	const char *name;
 	const char *summary; /* the comment on the first line */

@@ -3,12 +3,21 @@
 #include <libpsl.h>
 #include <string.h>
 
+#include "policy/hazards.h"
 #include "policy/host.h"
+#include "policy/overlap.h"
+#include "policy/presets.h"
 #include "util/net.h"
 #include "util/text.h"
 
-/* Returns a message for the caller to free, or NULL. */
+struct review {
+	const struct overlap *overlap;
+	struct table hazards;
+};
+
+/* Each returns a message for the caller to free, or NULL. The second kind sees the other rules. */
 typedef char *rule_critic(const struct rule *rule);
+typedef char *policy_critic(const struct review *review, const struct rule *rule);
 
 /* Where the guarded ranges start; guard_length() knows how long they are. */
 static const char *const guarded_starts[] = {
@@ -92,28 +101,138 @@ static char *denies_one_level(const struct rule *rule)
 	                 rule->host.text + strlen("*."));
 }
 
+static bool is_whole_family(const struct host *host)
+{
+	return host->kind == HOST_PREFIX &&
+	       host->length == (address_is_ipv4(&host->address) ? IPV4_PREFIX : 0);
+}
+
+static char *opens_a_hazard(const struct review *review, const struct rule *rule)
+{
+	const struct hazard *hazard = hazard_of(&review->hazards, rule);
+
+	if (!hazard || is_whole_family(&rule->host))
+		return NULL;
+
+	AUTO_FREE char *said_already = matches_strangers(rule);
+
+	if (said_already)
+		return NULL;
+	if (hazard->kind == HAZARD_RESOLVER)
+		return xasprintf(
+			"opens the public resolver %s, where look-ups over HTTPS or TLS can "
+			"carry data out unseen; remove the rule, or deny that host",
+			hazard->host);
+	return xasprintf("opens shared hosting, such as %s, where a stranger can receive data; "
+	                 "list your own hosts there",
+	                 hazard->host);
+}
+
+static char *cite(const struct rule *rule)
+{
+	AUTO_FREE char *origin = text_printable(rule->origin ?: "");
+
+	return xasprintf("%s (%s)", rule->text, origin);
+}
+
+/* A preset cannot be edited, and denying a part of one is the way to trim it. */
+static char *has_no_effect(const struct review *review, const struct rule *rule)
+{
+	if (text_starts_with(rule->origin ?: "", PRESET_ORIGIN))
+		return NULL;
+
+	const struct rule *other =
+		overlap_overrider(review->overlap, rule) ?: overlap_shadower(review->overlap, rule);
+
+	if (!other)
+		return NULL;
+
+	AUTO_FREE char *cited = cite(other);
+	bool may_be_own = !rule->deny && rule->host.kind == HOST_PREFIX &&
+	                  rule->host.length == ADDRESS_BITS && other->host.length < ADDRESS_BITS &&
+	                  !prefix_is_guarded(&rule->host);
+
+	if (other->deny != rule->deny)
+		return xasprintf("is dead: %s denies all of it, and 'deny' comes first; remove one "
+		                 "of them",
+		                 cited);
+	return xasprintf("is shadowed: %s already %s all of it; remove one of them%s", cited,
+	                 rule->deny ? "denies" : "allows",
+	                 may_be_own ? ", unless this is the host's own address" : "");
+}
+
+static char *can_be_bypassed(const struct review *review, const struct rule *rule)
+{
+	const struct rule *other = overlap_bypass(review->overlap, rule);
+
+	if (!other)
+		return NULL;
+
+	AUTO_FREE char *cited = cite(other);
+
+	return xasprintf("can be got around: %s asks for no name, so it reaches any site on its "
+	                 "addresses; %s",
+	                 cited,
+	                 rule_is_by_name(other) ? "remove its 'check: none'"
+	                                        : "allow names instead, or deny the addresses too");
+}
+
+static char *denies_allowed_names(const struct review *review, const struct rule *rule)
+{
+	if (!rule->deny || !is_whole_family(&rule->host))
+		return NULL;
+
+	const struct rule *other = overlap_allowed_name(review->overlap, rule);
+
+	if (!other)
+		return NULL;
+
+	AUTO_FREE char *cited = cite(other);
+
+	return xasprintf(
+		"also denies the IPv%d addresses of allowed names, such as %s; what is not "
+		"allowed is denied without this rule",
+		address_is_ipv4(&rule->host.address) ? 4 : 6, cited);
+}
+
+/* Takes the message over. */
+static void add_warning(json_t *warnings, const struct rule *rule, char *message)
+{
+	if (message)
+		json_array_append_new(warnings, json_pack("{s:o*, s:s, s:s}", "origin",
+		                                          text_json(rule->origin), "rule",
+		                                          rule->text, "message", message));
+	free(message);
+}
+
 json_t *policy_warnings(const struct policy *policy)
 {
-	static rule_critic *const critics[] = {
+	static rule_critic *const rule_critics[] = {
 		reaches_into_the_guard,
 		opens_every_private_port,
 		matches_strangers,
 		denies_one_level,
 	};
+	static policy_critic *const policy_critics[] = {
+		opens_a_hazard,
+		has_no_effect,
+		can_be_bypassed,
+		denies_allowed_names,
+	};
+	AUTO(ruleset_release) struct ruleset *ruleset = ruleset_compile(policy);
+	AUTO_FREE struct overlap *overlap = overlap_index(policy, ruleset);
+	struct review review = { .overlap = overlap };
 	json_t *warnings = json_array();
 
+	hazards_find(ruleset, &review.hazards);
 	for (size_t i = 0; i < policy->rule_count; i++) {
 		const struct rule *rule = &policy->rules[i];
 
-		for (size_t j = 0; j < ARRAY_SIZE(critics); j++) {
-			AUTO_FREE char *message = critics[j](rule);
-
-			if (message)
-				json_array_append_new(warnings,
-				                      json_pack("{s:o*, s:s, s:s}", "origin",
-				                                text_json(rule->origin), "rule",
-				                                rule->text, "message", message));
-		}
+		for (size_t j = 0; j < ARRAY_SIZE(rule_critics); j++)
+			add_warning(warnings, rule, rule_critics[j](rule));
+		for (size_t j = 0; j < ARRAY_SIZE(policy_critics); j++)
+			add_warning(warnings, rule, policy_critics[j](&review, rule));
 	}
+	table_clear(&review.hazards, NULL);
 	return warnings;
 }

@@ -1,4 +1,4 @@
-/* Rules that are valid, but cover more or less than they seem to. */
+/* Rules that are valid, but have no effect, or cover more or less than they seem to. */
 #pragma once
 
 #include "policy/policy.h"
