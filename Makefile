@@ -21,6 +21,7 @@ LIBS = -Wl,--as-needed $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -lresolv -pthr
 SOURCES := $(wildcard user/*/*.c)
 BPF_SOURCES := $(wildcard bpf/*.bpf.c)
 PRESETS := $(sort $(wildcard policies/*.yaml))
+EQUIPPED := $(BUILD)/gen/equipped
 SKELETON := $(BUILD)/gen/postern.skel.h
 
 .DELETE_ON_ERROR:
@@ -29,7 +30,17 @@ SKELETON := $(BUILD)/gen/postern.skel.h
 
 all: $(BUILD)/postern
 
-$(BUILD)/bpf/%.o: bpf/%.c
+$(EQUIPPED):
+	@missing=; \
+	for tool in $(firstword $(CC)) $(firstword $(CLANG)) $(PKG_CONFIG); do \
+		command -v $$tool >/dev/null || missing="$$missing $$tool"; done; \
+	$(BPFTOOL) version >/dev/null 2>&1 || missing="$$missing bpftool"; \
+	for library in $(LIBRARIES); do \
+		$(PKG_CONFIG) --exists $$library 2>/dev/null || missing="$$missing $$library"; done; \
+	[ -z "$$missing" ] || { echo "The build needs:$$missing. Run: sudo tools/setup build" >&2; exit 1; }
+	@mkdir -p $(@D) && touch $@
+
+$(BUILD)/bpf/%.o: bpf/%.c | $(EQUIPPED)
 	@mkdir -p $(@D)
 	$(CLANG) $(BPF_FLAGS) -MMD -MP -c $< -o $@
 
@@ -51,7 +62,7 @@ $(BUILD)/gen/presets.inc: tools/packaging/embed-presets policies $(PRESETS)
 $(foreach tree,obj asan fuzz,$(BUILD)/$(tree)/user/policy/presets.o) \
 $(BUILD)/tidy/user/policy/presets.c.ok: $(BUILD)/gen/presets.inc
 
-$(BUILD)/obj/%.o: %.c
+$(BUILD)/obj/%.o: %.c | $(EQUIPPED)
 	@mkdir -p $(@D)
 	$(CC) $(HOST_FLAGS) $(HARDENING) $(CFLAGS) -MMD -MP -c $< -o $@
 
@@ -59,7 +70,7 @@ $(BUILD)/postern: $(SOURCES:%.c=$(BUILD)/obj/%.o)
 	$(CC) $(CFLAGS) -pie -Wl,-z,relro,-z,now $(LDFLAGS) $^ $(LIBS) -o $@
 
 # The same sources under ASan and UBSan, for the tests.
-$(BUILD)/asan/%.o: %.c
+$(BUILD)/asan/%.o: %.c | $(EQUIPPED)
 	@mkdir -p $(@D)
 	$(CC) $(HOST_FLAGS) -Itests $(SANITIZERS) -MMD -MP -c $< -o $@
 
@@ -69,5 +80,6 @@ $(BUILD)/asan/postern: $(SOURCES:%.c=$(BUILD)/asan/%.o)
 clean:
 	rm -rf $(BUILD)
 
+include tools/packaging/install.mk
 -include tests/tests.mk
 -include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

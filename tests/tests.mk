@@ -107,7 +107,7 @@ $(GUESTS): test-guest-%: $(BUILD)/postern $(GUEST_KERNEL)
 		$(filter $(KERNEL_TESTS),$^)
 
 C_FILES := $(shell find bpf user tests tools -name '*.[ch]')
-SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci tools tests)
+SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci tools tests) tools/packaging/completion.bash
 TIDY_STAMPS := $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 lint: lint-format lint-scripts $(TIDY_STAMPS)

@@ -1,0 +1,118 @@
+"""The presets, the examples, and the schema for editors."""
+
+import json
+import re
+import subprocess
+
+import jsonschema
+import pytest
+import yaml
+
+from lab.network import ALLOWED, DENIED
+from lab.world import CHECKOUT
+
+PRESETS = sorted((CHECKOUT / "policies").glob("*.yaml"))
+EXAMPLES = sorted((CHECKOUT / "policies/examples").glob("*.yaml"))
+SCHEMA = json.loads((CHECKOUT / "tools/packaging/policy.schema.json").read_text())
+VALIDATOR = jsonschema.Draft7Validator(SCHEMA)
+
+
+@pytest.fixture
+def cli(binary):
+    return lambda *words, input="": subprocess.run(
+        [binary, *words], input=input, capture_output=True, text=True, timeout=60)
+
+
+def test_each_file_is_built_in_and_documented(cli):
+    listed = json.loads(cli("presets", "--json").stdout)["presets"]
+    names = [path.stem for path in PRESETS]
+    assert {each["name"]: each["text"] for each in listed} == {
+        path.stem: path.read_text() for path in PRESETS}
+    assert [line.split()[0] for line in cli("presets").stdout.splitlines()] == ["NAME", *names]
+    assert SCHEMA["definitions"]["used"]["anyOf"][0]["enum"] == names
+    for each in listed:
+        assert each["text"].startswith(f"# {each['summary']}\n")
+        assert "not tried live" in each["text"]
+        assert each["allow"] == yaml.safe_load(each["text"])["allow"]
+        assert f"`{each['name']}`" in (CHECKOUT / "docs/policy.md").read_text()
+
+
+def test_one_preset_is_printed(cli):
+    assert cli("presets", "go").stdout == (CHECKOUT / "policies/go.yaml").read_text()
+    assert json.loads(cli("presets", "--json", "go").stdout)["name"] == "go"
+
+
+@pytest.mark.parametrize("words", [["presets", "gihtub"], ["explain", "--use=gihtub", "a.test"]])
+def test_an_unknown_preset_points_to_the_list(cli, words):
+    done = cli(*words)
+    assert done.returncode == 2 and "'postern presets' lists them" in done.stderr
+
+
+def test_presets_and_examples_are_valid_and_tight(cli):
+    reports = cli("check", "--json", *PRESETS, *EXAMPLES).stdout.splitlines()
+    for path, report in zip(PRESETS + EXAMPLES, map(json.loads, reports), strict=True):
+        assert report["valid"], report
+        assert bool(report["warnings"]) == (path.stem == "public-internet"), report
+        VALIDATOR.validate(yaml.safe_load(path.read_text()))
+
+
+@pytest.mark.parametrize("policy, allowed, denied", [
+    ("github", "github.com:22", "gist.github.com"),
+    ("go", "sum.golang.org", "storage.googleapis.com"),
+    ("huggingface", "a.b.hf.co", "hf.co"),
+    ("public-internet", "203.0.113.7:22", "169.254.169.254:80"),
+    ("coding-agent.yaml", "github.com", "github.com:22"),
+    ("ci-job.yaml", "127.0.0.1:5432", "127.0.0.1:22"),
+    ("database-fix.yaml", "db.internal:5432", "db.internal:22"),
+])
+def test_verdicts(cli, policy, allowed, denied):
+    used = CHECKOUT / "policies/examples" / policy if "." in policy else policy
+    assert cli("explain", "--use", used, allowed).returncode == 0
+    assert cli("explain", "--use", used, denied).returncode == 1
+
+
+def test_a_preset_guards_a_command(postern, wire):
+    box = postern.sandbox(options=["--use", "public-internet"], deny=[DENIED.v4])
+    assert box.tcp(ALLOWED.v4, 7) == "ok"
+    assert box.tcp(DENIED.v4, 7) == box.tcp("10.0.5.7", 7) == "EPERM"
+    assert wire.packets(DENIED.v4, "10.0.5.7") == []
+
+
+VALID = [
+    "version: 1", "version: '1'", "mode: audit", "inbound: deny", "allow: []", "dns: {}",
+    "allow: a.test b.test", "allow: [{to: a.test, private: true, check: none}]",
+    "deny: [{to: a.test, quiet: true}, '[::1]:80']", "use: go", "use: [go, rust]", "use: []",
+    "max_sent: 4096", "max_sent: 1.5GiB", "max_sent: 1kb", "dns: {upstream: 192.0.2.53}",
+    "dns: {upstream: ['[2001:db8::53]:5353']}",
+]
+INVALID = [
+    "{}", "version: 2", "mode: loud", "inbound: true", "alow: []", "allow:", "allow: ['']",
+    "allow: [[a.test]]", "allow: {to: a.test}", "allow: [{private: true}]", "allow: [a.test b]",
+    "allow: [me@a.test]", "allow: [{to: a.test, quiet: true}]", "allow: [{to: a.test, check: x}]",
+    "allow: [{to: a.test, private: 1}]", "deny: [{to: a.test, private: true}]",
+    "deny: [{to: a.test, check: tls}]", "use: [nonesuch]", "max_sent: -1", "max_sent: 1.5",
+    "max_sent: 10M", "dns: []", "dns: {upstream: []}", "dns: {upstream: [a.test]}",
+    "dns: {servers: []}", f"dns: {{upstream: {['192.0.2.53'] * 17}}}",
+]
+
+
+def test_the_schema_agrees_with_the_parser(cli):
+    jsonschema.Draft7Validator.check_schema(SCHEMA)
+    expected = {text: text in VALID for text in VALID + INVALID}
+    assert {text: VALIDATOR.is_valid(yaml.safe_load(text)) for text in expected} == expected
+    assert {text: cli("check", "-", input=text).returncode == 0 for text in expected} == expected
+
+
+def test_the_schema_has_every_word_that_the_parser_offers(cli):
+    def offered(text):
+        return set(re.split(", | or ", cli("check", "-", input=text).stderr.split("; write ")[1]
+                            .strip()))
+
+    keys = SCHEMA["properties"]
+    allow, deny = (keys[key]["anyOf"][1]["items"]["anyOf"][1]["properties"]
+                   for key in ("allow", "deny"))
+    assert offered("zzzzzz: 1") == set(keys)
+    assert offered("dns: {zzzzzz: x}") == set(keys["dns"]["properties"])
+    assert offered("allow: [{zzzzzz: x}]") == {*allow, *deny}
+    for key in "mode", "inbound":
+        assert offered(f"{key}: zzzzzz") == set(keys[key]["enum"])
