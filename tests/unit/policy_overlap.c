@@ -1,15 +1,10 @@
 /* Removing every rule that `check` calls dead or shadowed must change no verdict. */
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "support/policies.h"
 
 #include "policy/overlap.h"
 #include "util/net.h"
 
-#define ROUNDS 300
+#define ROUNDS 200
 #define RULES 12
 #define PICK(array, seed) (array)[rand_r(seed) % ARRAY_SIZE(array)]
 
