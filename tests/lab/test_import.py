@@ -267,6 +267,7 @@ BOMB = "a: &a [x, x]\n" + "".join(f"{b}: &{b} [{f'*{a}, ' * 9}]\n"
     ('{"allowOut": [], /* x */ "denyOut": ["0.0.0.0/0"]}', "", "not valid JSON"),
     ("denyOut: [0.0.0.0/0]\ndenyOut: []\n", "", "repeated"),
     ("channels:\n\t- *SECRET\n", "--from conda", "tabs"),
+    ('```json\n{"allowOut": []}\n```\n', "", "Markdown fence"),
     (BOMB, "", "too large"),
     ("[" * 500, "", "too deeply"),
     ({"denyOut": "0.0.0.0/0"}, "", "must be a list"),

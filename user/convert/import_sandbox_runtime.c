@@ -34,9 +34,9 @@ static void read_permissions(struct import *import, const char *key, bool deny)
 	size_t index;
 
 	json_array_foreach(list, index, item) {
-		const char *text = json_string_value(item) ?: "";
+		const char *text = json_string_value(item);
 
-		if (!text_starts_with(text, FETCH_RULE))
+		if (!text || !text_starts_with(text, FETCH_RULE))
 			continue;
 		text += strlen(FETCH_RULE);
 

@@ -5,6 +5,7 @@
 #include <yaml.h>
 
 #include "convert/importer.h"
+#include "util/text.h"
 
 #define MAX_DEPTH 64
 #define MAX_WEIGHT (32 << 20) /* nodes and bytes, with aliases expanded */
@@ -148,6 +149,16 @@ static json_t *read_node(struct reader *reader, unsigned depth)
 	return node;
 }
 
+/* The usual causes, which libyaml's own words do not name. */
+static const char *advise(const char *text)
+{
+	if (text_starts_with(text, "```"))
+		return "; remove the Markdown fence";
+	if (text_starts_with(text, "//") || text_starts_with(text, "/*"))
+		return "; if it is JSON, remove the comments";
+	return strstr(text, "\n\t") ? "; indent with spaces, not tabs" : "";
+}
+
 static int parse_yaml(struct source *source, struct error *error)
 {
 	AUTO_JSON json_t *anchors = json_object();
@@ -166,8 +177,7 @@ static int parse_yaml(struct source *source, struct error *error)
 	yaml_parser_delete(&reader.parser);
 	if (reader.problem)
 		return fail(error, EINVAL, "line %zu is not valid YAML: %s%s", reader.line + 1,
-		            reader.problem,
-		            strstr(source->text, "\n\t") ? "; indent with spaces, not tabs" : "");
+		            reader.problem, advise(source->text));
 	for (size_t i = json_array_size(documents); i--;)
 		if (json_is_null(json_array_get(documents, i)))
 			json_array_remove(documents, i);
