@@ -87,14 +87,15 @@ const struct command command_import = {
 	.name = "import",
 	.summary = "print another tool's allow-list as a policy",
 	.help = "Usage: postern import FILE [--from FORMAT] [--for NAME] [--json]\n\n"
-		"Prints a policy that allows no more than FILE does. What it cannot express is a\n"
-		"warning, and a comment in the policy. A FILE of - is standard input. Needs no "
-	        "root.\n\n"
-		"  --from FORMAT       where the content does not tell: e2b, vercel,\n"
-		"                      sandbox-runtime, harden-runner, cilium, smokescreen, list,\n"
-		"                      apt, npm, conda or pip\n"
-		"  --for NAME          the Smokescreen role, workflow job or Cilium policy, where\n"
-		"                      FILE has several\n" JSON_HELP "\n"
+		"Prints a policy that allows no more than FILE does. What it cannot express\n"
+		"is a warning, and a comment in the policy. A FILE of - is standard input.\n"
+		"Needs no root.\n\n"
+		"  --from FORMAT   where the content does not tell: e2b, vercel, cilium,\n"
+		"                  sandbox-runtime, harden-runner, smokescreen, list, apt,\n"
+		"                  npm, conda or pip\n"
+		"  --for NAME      the Smokescreen role, workflow job or Cilium policy, where\n"
+		"                  FILE has several\n"
+		"  --json          print one JSON object\n\n"
 		"Exits with 0, warnings or not, and with 2 if FILE cannot be imported.\n",
 	.run = run,
 };
