@@ -17,6 +17,8 @@ static const struct command *const commands[] = {
 	&command_revoke,
 	&command_lockdown,
 	&command_tail,
+	&command_report,
+	&command_learn,
 	&command_doctor,
 	&command_check,
 	&command_explain,

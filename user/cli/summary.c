@@ -2,52 +2,29 @@
 
 #include <string.h>
 
+#include "events/fields.h"
 #include "util/text.h"
 
 #define MAX_GROUPS 25
-#define MAX_PROGRAMS 4
 #define ALLOW "allow "
-
-static bool has(const json_t *object, const char *key, const char *value)
-{
-	return !strcmp(json_text(object, key) ?: "", value);
-}
 
 static json_int_t number(const json_t *object, const char *key)
 {
 	return json_integer_value(json_object_get(object, key));
 }
 
-static char *describe_destination(const json_t *event)
-{
-	const char *proto = json_text(event, "proto") ?: "unknown";
-	const char *host = json_text(event, "name") ?: json_text(event, "addr");
-	json_int_t port = number(event, "port");
-
-	if (!host)
-		return xasprintf("%s socket", proto);
-	if (!strcmp(proto, "dns"))
-		return xasprintf("%s (look-up)", host);
-	if (!port)
-		return xasprintf("%s/%s", host, proto);
-
-	bool tcp = !strcmp(proto, "tcp");
-
-	return xasprintf(strchr(host, ':') ? "[%s]:%lld%s%s" : "%s:%lld%s%s", host, port,
-	                 tcp ? "" : "/", tcp ? "" : proto);
-}
-
 /* NULL once there are too many. */
 static json_t *find_group(struct summary *summary, const json_t *event)
 {
-	AUTO_FREE char *destination = describe_destination(event);
+	AUTO_FREE char *destination = field_destination(event);
 	const char *reason = json_text(event, "reason") ?: "denied";
 	json_t *group;
 	size_t i;
 
 	summary->groups = summary->groups ?: json_array();
 	json_array_foreach(summary->groups, i, group)
-		if (has(group, "destination", destination) && has(group, "reason", reason))
+		if (field_is(group, "destination", destination) &&
+		    field_is(group, "reason", reason))
 			return group;
 	if (json_array_size(summary->groups) == MAX_GROUPS)
 		return NULL;
@@ -59,14 +36,14 @@ static json_t *find_group(struct summary *summary, const json_t *event)
 
 void summary_add(struct summary *summary, const json_t *event)
 {
-	json_int_t count = number(event, "count") ?: 1;
+	json_int_t count = field_count(event);
 	const char *program = json_text(event, "comm");
 
-	if (has(event, "notice", "lost"))
+	if (field_is(event, "notice", "lost"))
 		summary->lost += count;
-	if (has(event, "verdict", "deny"))
+	if (field_is(event, "verdict", "deny"))
 		summary->denied += count;
-	else if (has(event, "verdict", "would-deny"))
+	else if (field_is(event, "verdict", "would-deny"))
 		summary->would_deny += count;
 	else
 		return;

@@ -1,0 +1,174 @@
+"""`postern report`, in its three forms."""
+
+import gzip
+import json
+import os
+import pty
+import random
+import re
+import subprocess
+from datetime import datetime, timedelta
+
+import pytest
+from harness import pick
+from logs import HOSTILE, allowed, event, lines, lookup, notice
+
+from lab.network import DENIED
+
+START = datetime(2027, 1, 5, 10)
+
+
+def at(seconds):
+    return (START + timedelta(seconds=seconds)).isoformat(timespec="milliseconds") + "Z"
+
+
+def report(postern, events, *words):
+    return postern.cli("report", "--log", "-", *words, input=lines(*events), env={"TZ": "UTC"})
+
+
+def summed(postern, events, *words):
+    return json.loads(report(postern, events, "--json", *words).stdout)
+
+
+STORY = [
+    notice("attach", time=at(0)), allowed("a.test", time=at(1)),
+    event("a.test", 22, verdict="deny", reason="port-not-allowed", comm="ssh", time=at(2)),
+    event("a.test", 22, verdict="deny", reason="port-not-allowed", comm="git", time=at(30),
+          count=7),
+    lookup("b.test", verdict="deny", time=at(31)), event("c.test", verdict="quiet", time=at(32)),
+    allowed("a.test", sandbox="calm", sandbox_id="0000000b", time=at(40)),
+]
+
+
+def test_an_ended_sandbox(postern):
+    box = postern.sandbox(allow=["allowed.test:7"], options=["--name", "reported"])
+    assert box.tcp("allowed.test", 7) == "ok"
+    assert [box.tcp(DENIED.v4, 7) for _ in range(3)] == ["EPERM"] * 3
+    box.finish()
+    [sandbox] = postern.json("report", "reported")["sandboxes"]
+    assert pick(sandbox["denials"], "destination", "count", "processes") == [
+        (f"{DENIED.v4}:7", 3, ["python3"])]
+    assert pick(sandbox["allowed"], "destination", "rule") == [("allowed.test:7",) * 2]
+    assert postern.cli("report", sandbox["id"], "--fail-on-deny").status == 3
+
+    rules = [rule["entry"] for rule in sandbox["to_add"]["allow"]]
+    mended = postern.sandbox(allow=rules, options=["--name", "mended"])
+    assert mended.tcp(DENIED.v4, 7) == "ok"
+    mended.finish()
+    assert postern.cli("report", "mended", "--fail-on-deny").status == 0
+
+
+def test_plain(postern):
+    assert report(postern, STORY).stdout == """\
+2 sandboxes, 9 denied
+
+Sandbox job  0000000a  2027-01-05 10:00:00 to 10:00:32 UTC
+
+  9 denied
+    ··▂···························█▂·  1s a step
+    COUNT  DESTINATION       REASON            PROCESS   FIRST     LAST
+        8  a.test:22         port-not-allowed  ssh, git  10:00:02  10:00:30
+        1  b.test (look-up)  name-not-allowed  curl      10:00:31  10:00:31
+
+  Allowed
+    DESTINATION  RULE    PROCESS  FIRST
+    a.test:443   a.test  curl     10:00:01
+
+  Rules to add, if you trust them
+    allow:
+      - a.test:22  # ssh, git
+
+    # Left out (looked up, but never connected to):
+    #   b.test  by curl
+
+Sandbox calm  0000000b  2027-01-05 10:00:40 to 10:00:40 UTC
+
+  Allowed
+    DESTINATION  RULE    PROCESS  FIRST
+    a.test:443   a.test  curl     10:00:40
+"""
+
+
+def test_markdown(postern):
+    text = report(postern, STORY, "--markdown").stdout
+    assert text.startswith("# Postern: 2 sandboxes, 9 denied\n\n## Sandbox `job`\n")
+    assert ("|--:|---|---|---|---|---|\n| 8 | `a.test:22` | `port-not-allowed` | `ssh, git` | "
+            "`10:00:02` | `10:00:30` |\n") in text
+    assert "```yaml\nallow:\n  - a.test:22  # ssh, git\n" in text
+
+
+def test_since_and_a_name_select(postern):
+    assert summed(postern, STORY, "--since", at(31))["denied"] == 1
+    assert pick(summed(postern, STORY, "calm")["sandboxes"], "name") == [("calm",)]
+
+
+def test_the_timeline_holds_each_denial_in_any_order(postern):
+    seeded = random.Random(1)
+    moments = [seeded.randrange(2 ** (i // 15 + 1)) * seeded.choice((1, -1)) for i in range(300)]
+    [sandbox] = summed(postern, [event("a.test", time=at(each)) for each in moments])["sandboxes"]
+    timeline = sandbox["timeline"]
+    start = (datetime.fromisoformat(timeline["start"][:-1]) - START).total_seconds()
+    steps = [(each - start) // timeline["step"] for each in moments]
+    assert timeline["counts"] == [steps.count(i) for i in range(int(max(steps)) + 1)]
+    assert 24 <= len(timeline["counts"]) <= 48
+    assert pick(sandbox["denials"], "first", "last") == [(at(min(moments)), at(max(moments)))]
+
+
+@pytest.mark.parametrize("events, words, status", [
+    ([allowed("a.test"), event("b.test", verdict="quiet")], [], 0),
+    ([event("a.test")], [], 3),
+    ([notice("lost")], [], 3),
+    ([allowed("a.test"), "{"], ["job"], 3),
+    (["{", allowed("b.test", sandbox="other"), allowed("a.test"), notice("detach"), "{"],
+     ["job"], 0),
+    ([allowed("a.test")], ["jbo"], 1),
+    ([], ["--json", "--markdown"], 2),
+], ids=["calm", "audited", "lost", "torn", "torn-elsewhere", "mistyped", "misused"])
+def test_fail_on_deny(postern, events, words, status):
+    assert report(postern, events, "--fail-on-deny", *words).status == status
+
+
+def test_a_torn_line_is_skipped_with_a_warning(postern, tmp_path):
+    log = tmp_path / "events.jsonl.1.gz"
+    log.write_bytes(gzip.compress(lines(event("a.test"), '{"time":"20', event("b.test")).encode()))
+    result = postern.cli("report", "--log", log)
+    assert result.status == 0 and "line 2: skipped" in result.stderr
+    assert result.stdout.startswith("1 sandbox, 2 would have been denied\nIncomplete: 1 line")
+
+
+def test_hostile_text_stays_text(postern):
+    fields = dict.fromkeys(["comm", "sandbox", "sandbox_id", "reason", "rule", "time"], HOSTILE)
+    events = [event(HOSTILE, **fields), allowed(HOSTILE, **fields), event(HOSTILE, proto=HOSTILE),
+              event(7, "x", count=2 ** 63 - 1, comm=[], sandbox={})]
+    plain, markdown = report(postern, events).stdout, report(postern, events, "--markdown").stdout
+    assert not re.search("[\033\u202e\u0085]|^- evil", plain + markdown, re.M)
+    prose = re.sub("(?ms)^```yaml$.*?^```$|`[^`|\n]+`", "", markdown)
+    assert "evil" in markdown and not re.search("evil|[`<]", prose)
+    assert summed(postern, events)["sandboxes"][0]["name"] == HOSTILE
+
+
+def test_floods_add_up_and_crowd_out_no_other_denial(postern):
+    events = [*(lookup(f"n{i}.test", count=2) for i in range(3000)),
+              *(allowed("a.test", sandbox=f"calm-{i}") for i in range(2500)),
+              event("a.test", sandbox="late")]
+    whole = summed(postern, events)
+    flood, late = whole["sandboxes"][:2]
+    assert (whole["would_deny"], whole["more_sandboxes"], late["name"]) == (6001, True, "late")
+    assert (len(flood["denials"]), flood["unlisted"]["denials"]) == (500, 5000)
+    assert len(report(postern, events).stdout.splitlines()) < 250
+
+
+@pytest.mark.parametrize("no_colour", ["", "1"])
+def test_a_terminal_gets_progress_and_colour(postern, tmp_path, no_colour):
+    (tmp_path / "log").write_text(lines(*[event("a.test")] * 2000))
+    ours, theirs = pty.openpty()
+    with open(ours, "rb", 0) as screen, open(theirs, "wb", 0) as terminal:
+        subprocess.run([postern.binary, "report", "--log", tmp_path / "log"], check=True,
+                       stdout=terminal, stderr=terminal, timeout=60,
+                       env={**os.environ, "TERM": "xterm", "NO_COLOR": no_colour})
+        terminal.write(b"END")
+        text = b""
+        while not text.endswith(b"END"):
+            text += screen.read(4096)
+    assert re.match(rb"(\033\[Kreading: \d+% of \S+\r)+\033\[K1 sandbox", text)
+    assert (b"\033[m" in text) == (not no_colour)

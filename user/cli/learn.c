@@ -1,0 +1,102 @@
+/* postern learn: the smallest policy that lets an audited job run again. */
+#include "convert/learn.h"
+
+#include "cli/options.h"
+#include "cli/print.h"
+#include "cli/replay.h"
+
+enum {
+	OPTION_LOG = OPTION_OWN
+};
+
+static const struct option known[] = {
+	{ "log", required_argument, NULL, OPTION_LOG },
+	{ "policy", required_argument, NULL, 'p' },
+	JSON_OPTION,
+	{ 0 },
+};
+
+static void take(const json_t *event, void *learner)
+{
+	learner_add(learner, event);
+}
+
+static void print_policy(const json_t *lesson, bool has_baseline)
+{
+	if (json_array_size(json_object_get(lesson, "allow")))
+		printf("# %s Keep only what you trust.\n",
+		       has_baseline ? "What the job used and the policy lacks."
+		                    : "What the job used.");
+	else
+		puts(has_baseline ? "# There is no rule to add." : "# There is no rule to learn.");
+	lesson_print(lesson, stdout);
+}
+
+static int learn(struct replay *replay, const struct policy *policy, bool json)
+{
+	AUTO(ruleset_release) struct ruleset *ruleset = policy ? ruleset_compile(policy) : NULL;
+	AUTO(learner_release) struct learner learner = { 0 };
+	AUTO_JSON json_t *gaps = json_array();
+	struct error error;
+
+	replay->deliver = take;
+	replay->context = &learner;
+	if (replay_run(replay, gaps, &error)) {
+		complain("%s", error.text);
+		return EXIT_FAILED;
+	}
+	if (learner.overflowed)
+		json_array_append_new(gaps,
+		                      json_string("there were too many destinations to keep"));
+
+	AUTO_JSON json_t *lesson =
+		learner_lesson(&learner, &(struct baseline){ .ruleset = ruleset });
+	AUTO_FREE char *missing = texts_join(gaps);
+
+	lesson_advise(lesson);
+	json_object_set(lesson, "gaps", gaps);
+	if (json)
+		print_json(lesson);
+	else
+		print_policy(lesson, policy);
+	if (*missing)
+		complain("warning: the policy may be incomplete: %s", missing);
+	return EXIT_DONE;
+}
+
+static int run(int argc, char **argv)
+{
+	AUTO(options_release)
+	struct options options = { .command = &command_learn, .known = known };
+	AUTO(policy_release) struct policy *policy = NULL;
+	struct replay replay = { 0 };
+	struct error error;
+
+	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
+		if (option == OPTION_EXIT)
+			return options.status;
+		replay.file = optarg;
+	}
+	replay.sandbox = argv[optind];
+	if (argc - optind > 1 || (!replay.sandbox && !replay.file))
+		return command_misused(&command_learn, "name one sandbox, or a file with --log");
+	if (options.source && policy_load(options.source, &policy, &error)) {
+		complain("%s", error.text);
+		return EXIT_USAGE;
+	}
+	return learn(&replay, policy, options.json);
+}
+
+const struct command command_learn = {
+	.name = "learn",
+	.summary = "print the smallest policy that lets an audited job run again",
+	.help = "Usage: postern learn (SANDBOX | --log FILE) [OPTION...]\n\n"
+		"Prints the smallest policy that allows what a sandbox connected to:\n\n"
+		"  postern run --audit --log job.jsonl -- ./job\n"
+		"  postern learn --log job.jsonl > policy.yaml\n"
+		"  postern run -p policy.yaml -- ./job\n\n"
+		"SANDBOX is a name or an id, also of one that has ended.\n\n"
+		"  --log FILE          read FILE, not the daemon's log; - is standard input\n"
+		"  -p, --policy FILE   print only what this policy lacks; it repeats\n" JSON_HELP,
+	.run = run,
+};

@@ -1,0 +1,13 @@
+/* A report for people: on a terminal, or in Markdown. Whatever it holds stays text in both. */
+#pragma once
+
+#include "util/alloc.h"
+
+enum page_style {
+	PAGE_PLAIN,
+	PAGE_COLOUR,
+	PAGE_MARKDOWN,
+};
+
+/* Takes what report_json() gives. */
+void page_print(const json_t *report, enum page_style style);

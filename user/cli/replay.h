@@ -1,0 +1,19 @@
+/* One pass over stored events, for `learn` and `report`, with progress on a terminal. */
+#pragma once
+
+#include <linux/types.h>
+#include <stdbool.h>
+
+#include "util/error.h"
+
+struct replay {
+	const char *sandbox; /* a name or id, or NULL for all */
+	const char *file;    /* "-" for standard input, or NULL for the daemon's log */
+	__u64 since;
+	void (*deliver)(const json_t *event, void *context);
+	void *context;
+};
+
+/* Adds a sentence to `gaps` for each way in which events may be missing. Fails if the sandbox is
+ * unknown, so that a mistyped name does not pass for a sandbox with no denials. */
+int replay_run(const struct replay *replay, json_t *gaps, struct error *error);

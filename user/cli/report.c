@@ -1,0 +1,129 @@
+/* postern report: what each sandbox was denied and allowed, and the rules to add. */
+#include "convert/report.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/options.h"
+#include "cli/page.h"
+#include "cli/print.h"
+#include "cli/replay.h"
+#include "events/moment.h"
+#include "util/clock.h"
+
+/* As for `run`. */
+#define EXIT_DENIED 3
+
+enum {
+	OPTION_LOG = OPTION_OWN,
+	OPTION_SINCE,
+	OPTION_FAIL_ON_DENY,
+	OPTION_MARKDOWN,
+};
+
+static const struct option known[] = {
+	{ "log", required_argument, NULL, OPTION_LOG },
+	{ "since", required_argument, NULL, OPTION_SINCE },
+	{ "fail-on-deny", no_argument, NULL, OPTION_FAIL_ON_DENY },
+	{ "markdown", no_argument, NULL, OPTION_MARKDOWN },
+	JSON_OPTION,
+	{ 0 },
+};
+
+struct wishes {
+	struct replay replay;
+	bool fail_on_deny, markdown, json;
+};
+
+static void take(const json_t *event, void *report)
+{
+	report_add(report, event);
+}
+
+static enum page_style choose_style(const struct wishes *wishes)
+{
+	const char *no_colour = getenv("NO_COLOR");
+
+	if (wishes->markdown)
+		return PAGE_MARKDOWN;
+	if (!isatty(STDOUT_FILENO) || (no_colour && *no_colour) ||
+	    !strcmp(getenv("TERM") ?: "", "dumb"))
+		return PAGE_PLAIN;
+	return PAGE_COLOUR;
+}
+
+static int print_report(struct wishes *wishes)
+{
+	AUTO(report_release) struct report report = { 0 };
+	AUTO_JSON json_t *gaps = json_array();
+	struct error error;
+
+	wishes->replay.deliver = take;
+	wishes->replay.context = &report;
+	if (replay_run(&wishes->replay, gaps, &error)) {
+		complain("%s", error.text);
+		return EXIT_FAILED;
+	}
+
+	AUTO_JSON json_t *json = report_json(&report, gaps);
+
+	if (wishes->json)
+		print_json(json);
+	else
+		page_print(json, choose_style(wishes));
+
+	/* A gap may hide a denial. */
+	if (wishes->fail_on_deny && (report.denied || report.would_deny || json_array_size(gaps)))
+		return EXIT_DENIED;
+	return EXIT_DONE;
+}
+
+static int apply_option(struct wishes *wishes, int option)
+{
+	wishes->fail_on_deny |= option == OPTION_FAIL_ON_DENY;
+	wishes->markdown |= option == OPTION_MARKDOWN;
+	if (option == OPTION_LOG)
+		wishes->replay.file = optarg;
+	if (option == OPTION_SINCE &&
+	    !moment_parse_since(optarg, clock_read(CLOCK_REALTIME), &wishes->replay.since))
+		return command_misused(
+			&command_report,
+			"'%s' is neither a duration, like 10m, nor a time, like 2027-01-05T10:00",
+			optarg);
+	return 0;
+}
+
+static int run(int argc, char **argv)
+{
+	struct options options = { .command = &command_report, .known = known };
+	struct wishes wishes = { 0 };
+
+	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
+		if (option == OPTION_EXIT)
+			return options.status;
+		if (apply_option(&wishes, option))
+			return EXIT_USAGE;
+	}
+	if (argc - optind > 1)
+		return command_misused(&command_report, "name one sandbox at most");
+	if (options.json && wishes.markdown)
+		return command_misused(&command_report, "choose --json or --markdown");
+	wishes.replay.sandbox = argv[optind];
+	wishes.json = options.json;
+	return print_report(&wishes);
+}
+
+const struct command command_report = {
+	.name = "report",
+	.summary = "sum up what was denied and allowed, and the rules to add",
+	.help = "Usage: postern report [SANDBOX] [OPTION...]\n\n"
+		"Sums up each sandbox's denials and allowed destinations, and the rules to add.\n"
+		"SANDBOX is a name or an id, also of one that has ended.\n\n"
+		"  --log FILE          read FILE, not the daemon's log; - is standard input\n"
+		"  --since TIME        only events since then: 10m, 2027-01-05, '2027-01-05 "
+		"10:00'\n"
+		"  --fail-on-deny      exit with 3 if anything was denied, would have been, or\n"
+		"                      may be missing from the log\n"
+		"  --markdown          print Markdown, for a CI job's summary\n" JSON_HELP,
+	.run = run,
+};

@@ -1,0 +1,29 @@
+/* What each sandbox was denied and allowed, added up in bounded memory. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "util/alloc.h"
+#include "util/table.h"
+
+enum report_side {
+	SIDE_DENIED,
+	SIDE_ALLOWED,
+	SIDE_COUNT,
+};
+
+/* A zeroed report is empty. */
+struct report {
+	struct table by_id;
+	struct chapter **chapters; /* one for each sandbox, in order of first sighting */
+	size_t chapter_count, calm_count;
+	size_t rows[SIDE_COUNT];
+	json_int_t denied, would_deny; /* exact, whatever was too much to list */
+	bool overflowed;               /* some sandbox has no chapter */
+};
+
+void report_add(struct report *report, const json_t *event);
+void report_release(struct report *report); /* for AUTO() */
+
+/* docs/learn.md describes it. Sandboxes with denials come first. */
+json_t *report_json(const struct report *report, json_t *gaps);

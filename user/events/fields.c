@@ -1,0 +1,99 @@
+#include "events/fields.h"
+
+#include <stdint.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "postern.h"
+#include "util/text.h"
+
+#define MAX_WORD 32
+
+bool field_is(const json_t *event, const char *key, const char *value)
+{
+	return !strcmp(json_text(event, key) ?: "", value);
+}
+
+json_int_t field_count(const json_t *event)
+{
+	json_int_t count = json_integer_value(json_object_get(event, "count"));
+
+	return count < 1 ? 1 : MIN(count, UINT32_MAX);
+}
+
+static char *clip(const char *text, size_t limit)
+{
+	if (strnlen(text, limit + 1) <= limit)
+		return xstrdup(text);
+	while (limit && (text[limit] & 0xc0) == 0x80)
+		limit--;
+	return xasprintf("%.*s...", (int)limit, text);
+}
+
+char *field_clipped(const json_t *event, const char *key, size_t limit, const char *otherwise)
+{
+	return clip(json_text(event, key) ?: otherwise, limit);
+}
+
+char *field_destination(const json_t *event)
+{
+	AUTO_FREE char *proto = field_clipped(event, "proto", MAX_WORD, "unknown");
+	AUTO_FREE char *host =
+		field_clipped(event, "name", NAME_SIZE, json_text(event, "addr") ?: "");
+	json_int_t port = json_integer_value(json_object_get(event, "port"));
+	bool tcp = !strcmp(proto, "tcp");
+
+	if (!*host)
+		return xasprintf("%s socket", proto);
+	if (json_text(event, "direction"))
+		return xasprintf("from %s to %lld/%s", host, port, proto);
+	if (!strcmp(proto, "dns"))
+		return xasprintf("%s (look-up)", host);
+	if (!port)
+		return xasprintf("%s/%s", host, proto);
+	return xasprintf(strchr(host, ':') ? "[%s]:%lld%s%s" : "%s:%lld%s%s", host, port,
+	                 tcp ? "" : "/", tcp ? "" : proto);
+}
+
+void programs_add(struct programs *programs, const char *name)
+{
+	AUTO_FREE char *clipped = clip(name ?: "", MAX_WORD);
+
+	for (size_t i = 0; *clipped && i < MAX_PROGRAMS; i++) {
+		if (!programs->names[i]) {
+			programs->names[i] = TAKE(clipped);
+			return;
+		}
+		if (!strcmp(programs->names[i], clipped))
+			return;
+	}
+}
+
+json_t *programs_json(const struct programs *programs)
+{
+	json_t *names = json_array();
+
+	for (size_t i = 0; i < MAX_PROGRAMS && programs->names[i]; i++)
+		json_array_append_new(names, text_json(programs->names[i]));
+	return names;
+}
+
+void programs_clear(struct programs *programs)
+{
+	for (size_t i = 0; i < MAX_PROGRAMS; i++)
+		free(TAKE(programs->names[i]));
+}
+
+char *texts_join(const json_t *texts)
+{
+	char *joined = xstrdup("");
+	const json_t *text;
+	size_t i;
+
+	json_array_foreach(texts, i, text) {
+		AUTO_FREE char *before = joined;
+
+		joined = xasprintf("%s%s%s", before, i ? ", " : "", json_string_value(text) ?: "");
+	}
+	return joined;
+}

@@ -1,0 +1,31 @@
+/* Reading an event's fields for a summary. The event may come from any file, so none is trusted. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "util/alloc.h"
+
+bool field_is(const json_t *event, const char *key, const char *value);
+
+/* How many events the line stands for: at least one, and so few that sums cannot overflow. */
+json_int_t field_count(const json_t *event);
+
+/* A copy of the text, cut short past `limit` bytes; `otherwise` if there is none. */
+NOT_NULL char *field_clipped(const json_t *event, const char *key, size_t limit,
+                             const char *otherwise);
+
+/* As in "a.test:22", "[::1]:53/udp" or "a.test (look-up)". The caller frees it. */
+NOT_NULL char *field_destination(const json_t *event);
+
+/* The first few processes that did something. A zeroed set is empty. */
+#define MAX_PROGRAMS 4
+struct programs {
+	char *names[MAX_PROGRAMS];
+};
+
+void programs_add(struct programs *programs, const char *name); /* which may be NULL */
+json_t *programs_json(const struct programs *programs);
+void programs_clear(struct programs *programs);
+
+/* An array's strings with commas between. The caller frees it. */
+NOT_NULL char *texts_join(const json_t *texts);
