@@ -185,6 +185,7 @@ def test_presets_and_wildcards_are_only_suggested(postern):
     assert [each["allow"] for each in lesson["suggestions"] if "allow" in each] == [
         "*.cdn.test:443"]
     assert {"use": "github", "covers": ["github.com:443"]} in lesson["suggestions"]
+    assert "public-internet" not in result.stdout
     assert "#   use: [github]" in result.stdout and '#   - "*.cdn.test:443"' in result.stdout
 
 

@@ -7,6 +7,7 @@ import pty
 import random
 import re
 import subprocess
+import termios
 from datetime import datetime, timedelta
 
 import pytest
@@ -158,17 +159,26 @@ def test_floods_add_up_and_crowd_out_no_other_denial(postern):
     assert len(report(postern, events).stdout.splitlines()) < 250
 
 
-@pytest.mark.parametrize("no_colour", ["", "1"])
-def test_a_terminal_gets_progress_and_colour(postern, tmp_path, no_colour):
-    (tmp_path / "log").write_text(lines(*[event("a.test")] * 2000))
+def on_terminal(postern, log, columns, **env):
     ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, columns))
     with open(ours, "rb", 0) as screen, open(theirs, "wb", 0) as terminal:
-        subprocess.run([postern.binary, "report", "--log", tmp_path / "log"], check=True,
-                       stdout=terminal, stderr=terminal, timeout=60,
-                       env={**os.environ, "TERM": "xterm", "NO_COLOR": no_colour})
+        subprocess.run([postern.binary, "report", "--log", log], check=True, stdout=terminal,
+                       stderr=terminal, timeout=60, env={**os.environ, "TERM": "xterm", **env})
         terminal.write(b"END")
         text = b""
         while not text.endswith(b"END"):
             text += screen.read(4096)
-    assert re.match(rb"(\033\[Kreading: \d+% of \S+\r)+\033\[K1 sandbox", text)
-    assert (b"\033[m" in text) == (not no_colour)
+    return text.decode()
+
+
+def test_a_terminal_gets_progress_colour_and_rows_that_fit(postern, tmp_path):
+    log = tmp_path / "log"
+    log.write_text(lines(*[event("telemetry.vendor.test")] * 2000))
+    wide = on_terminal(postern, log, 120, NO_COLOR="")
+    assert re.match(r"(\033\[Kreading: \d+% of \S+\r)+\033\[K1 sandbox", wide)
+    assert "\033[m" in wide and "DESTINATION" in wide
+
+    narrow = on_terminal(postern, log, 72, NO_COLOR="1")
+    assert "\033[m" not in narrow and max(map(len, narrow.splitlines())) <= 72
+    assert "2000  telemetry.vendor.test:443\r\n           name-not-allowed, by curl" in narrow

@@ -18,11 +18,15 @@
 #define YELLOW "1;33"
 #define CYAN "1;36"
 
+#define INDENT "    "
+#define GAP 2
+
 #define SHOWN_SANDBOXES 20
 #define SHOWN_ROWS 20
 
 struct page {
 	enum page_style style;
+	size_t width;
 	const char *time_format; /* in the tables of the sandbox at hand */
 };
 
@@ -94,6 +98,45 @@ static void print_markdown_table(const struct grid *grid)
 	}
 }
 
+static size_t widest_cell(const struct grid *grid, size_t column)
+{
+	size_t width = 0;
+
+	for (size_t i = column; i < grid->count; i += strlen(grid->align))
+		width = MAX(width, strlen(grid->cells[i]));
+	return width;
+}
+
+static bool fits(const struct page *page, const struct grid *grid)
+{
+	size_t width = strlen(INDENT) - GAP;
+
+	for (size_t column = 0; grid->align[column]; column++)
+		width += GAP + widest_cell(grid, column);
+	return !page->width || width <= page->width;
+}
+
+/* For a narrow terminal: the count and the destination, and below them the rest. */
+static void print_stacked(const struct page *page, const struct grid *grid, bool denial)
+{
+	size_t columns = strlen(grid->align);
+	int margin = denial ? widest_cell(grid, 0) : 0;
+
+	for (size_t i = columns; i < grid->count; i += columns) {
+		char *const *cell = &grid->cells[i + denial];
+		bool lasted = denial && strcmp(cell[3], cell[4]) != 0;
+		AUTO_FREE char *details =
+			xasprintf("%s%s, by %s, %s%s%s", denial ? "" : "rule ", cell[1], cell[2],
+		                  cell[3], lasted ? " to " : "", lasted ? cell[4] : "");
+
+		if (denial)
+			printf(INDENT "%*s  ", margin, grid->cells[i]);
+		printf("%s%s\n" INDENT "%*s", denial ? "" : INDENT, cell[0], margin + GAP, "");
+		put(page, DIM, details);
+		putchar('\n');
+	}
+}
+
 static void add_row(const struct page *page, struct grid *grid, const json_t *row, bool denial)
 {
 	AUTO_FREE char *processes = texts_join(json_object_get(row, "processes"));
@@ -124,14 +167,16 @@ static void print_table(const struct page *page, const json_t *sandbox, const ch
 		add_row(page, &grid, json_array_get(rows, i), denial);
 	if (markdown)
 		print_markdown_table(&grid);
+	else if (fits(page, &grid))
+		grid_print(&grid, INDENT);
 	else
-		grid_print(&grid, "    ");
+		print_stacked(page, &grid, denial);
 	if (count > SHOWN_ROWS)
-		printf("%sand %zu more, which --json lists\n", markdown ? "\n" : "    ",
+		printf("%sand %zu more, which --json lists\n", markdown ? "\n" : INDENT,
 		       count - SHOWN_ROWS);
 	if (unlisted)
 		printf("%sand %lld attempts at too many other destinations to list\n",
-		       markdown ? "\n" : "    ", unlisted);
+		       markdown ? "\n" : INDENT, unlisted);
 }
 
 static char *describe_denials(const json_t *object)
@@ -165,7 +210,7 @@ static void print_timeline(const struct page *page, const json_t *sandbox)
 		printf("`%s`%s\n\n", bars, scale);
 		return;
 	}
-	fputs("    ", stdout);
+	fputs(INDENT, stdout);
 	put(page, denial_colour(sandbox), bars);
 	put(page, DIM, scale);
 	putchar('\n');
@@ -190,7 +235,7 @@ static void print_lesson(const struct page *page, const json_t *lesson)
 	for (char *rest = text, *line; (line = strsep(&rest, "\n")) && rest;) {
 		int length = strcspn(line, "#");
 
-		printf("%s%.*s", *line ? "    " : "", length, line);
+		printf("%s%.*s", *line ? INDENT : "", length, line);
 		if (line[length])
 			put(page, DIM, line + length);
 		putchar('\n');
@@ -249,13 +294,13 @@ static void print_sandbox(struct page *page, const json_t *sandbox)
 		print_lesson(page, json_object_get(sandbox, "to_add"));
 }
 
-void page_print(const json_t *report, enum page_style style)
+void page_print(const json_t *report, enum page_style style, size_t width)
 {
 	const json_t *sandboxes = json_object_get(report, "sandboxes"), *gap;
 	size_t count = json_array_size(sandboxes), i;
 	bool more = json_is_true(json_object_get(report, "more_sandboxes"));
 	AUTO_FREE char *denials = describe_denials(report);
-	struct page page = { .style = style };
+	struct page page = { .style = style, .width = width };
 
 	fputs(style == PAGE_MARKDOWN ? "# Postern: " : "", stdout);
 	printf("%s%zu sandbox%s, ", more ? "over " : "", count, count == 1 ? "" : "es");

@@ -9,5 +9,5 @@ enum page_style {
 	PAGE_MARKDOWN,
 };
 
-/* Takes what report_json() gives. */
-void page_print(const json_t *report, enum page_style style);
+/* Takes what report_json() gives. `width` is the terminal's, or zero. */
+void page_print(const json_t *report, enum page_style style, size_t width);

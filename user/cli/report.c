@@ -2,6 +2,7 @@
 #include "convert/report.h"
 
 #include <string.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "cli/options.h"
@@ -52,6 +53,13 @@ static enum page_style choose_style(const struct wishes *wishes)
 	return PAGE_COLOUR;
 }
 
+static size_t terminal_width(void)
+{
+	struct winsize window;
+
+	return ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) ? 0 : window.ws_col;
+}
+
 static int print_report(struct wishes *wishes)
 {
 	AUTO(report_release) struct report report = { 0 };
@@ -70,7 +78,7 @@ static int print_report(struct wishes *wishes)
 	if (wishes->json)
 		print_json(json);
 	else
-		page_print(json, choose_style(wishes));
+		page_print(json, choose_style(wishes), terminal_width());
 
 	/* A gap may hide a denial. */
 	if (wishes->fail_on_deny && (report.denied || report.would_deny || json_array_size(gaps)))

@@ -16,15 +16,12 @@
 static bool read_service(const json_t *event, __u32 *service)
 {
 	json_int_t port = json_integer_value(json_object_get(event, "port"));
+	bool udp = field_is(event, "proto", "udp");
 
 	if (field_is(event, "proto", "icmp"))
 		*service = SERVICE(PROTO_ICMP, 0);
-	else if (port < 1 || port > PORT_MAX)
-		return false;
-	else if (field_is(event, "proto", "tcp"))
-		*service = SERVICE(PROTO_TCP, port);
-	else if (field_is(event, "proto", "udp"))
-		*service = SERVICE(PROTO_UDP, port);
+	else if ((udp || field_is(event, "proto", "tcp")) && port >= 1 && port <= PORT_MAX)
+		*service = SERVICE(udp ? PROTO_UDP : PROTO_TCP, port);
 	else
 		return false;
 	return true;

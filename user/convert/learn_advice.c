@@ -30,6 +30,15 @@ static bool parse_public_name(const json_t *learned, struct rule *rule)
 	       rule->host.kind == HOST_NAME && !rule->private;
 }
 
+/* A rule for every name covers anything, which says nothing of the job. */
+static bool names_it(const struct ruleset *ruleset, const struct destination *to)
+{
+	struct explanation explanation = ruleset_explain(ruleset, to, 0);
+
+	return explanation.verdict.until && explanation.rule && rule_is_by_name(explanation.rule) &&
+	       strcmp(explanation.rule->host.text, "*") != 0;
+}
+
 static bool covers(const struct ruleset *ruleset, const struct rule *rule)
 {
 	struct destination to = { .name = rule->host.text };
@@ -37,7 +46,7 @@ static bool covers(const struct ruleset *ruleset, const struct rule *rule)
 	for (const struct range *range = rule->ranges; range < rule->ranges + rule->range_count;
 	     range++)
 		for (to.service = range->first; to.service <= range->last; to.service++)
-			if (!ruleset_explain(ruleset, &to, 0).verdict.until)
+			if (!names_it(ruleset, &to))
 				return false;
 	return true;
 }

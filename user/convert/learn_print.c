@@ -9,7 +9,7 @@
 /* Comments line up after entries no longer than this. */
 #define MAX_ALIGNED 52
 #define MAX_PER_REASON 25
-#define MAX_COVERED 3
+#define MAX_COVERED 2
 
 static void print_rules(const json_t *rules, FILE *out)
 {

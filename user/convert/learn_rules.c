@@ -190,27 +190,44 @@ static void add_rule(struct draft *draft, const struct want *wants, size_t count
 		                                       "processes", programs_json(&programs)));
 }
 
+static json_t *make_rules(struct draft *draft)
+{
+	const struct want *wants = draft->wants;
+	json_t *rules = json_array();
+
+	if (!wants)
+		return rules;
+	qsort(draft->wants, draft->want_count, sizeof(*wants), compare_wants);
+	for (size_t first = 0, end = 1; first < draft->want_count; first = end++) {
+		while (end < draft->want_count && end - first < PORTS_PER_RULE &&
+		       !compare_rules(&wants[first], &wants[end]))
+			end++;
+		add_rule(draft, &wants[first], end - first, rules);
+	}
+	return rules;
+}
+
+static json_t *take_notes(struct draft *draft)
+{
+	AUTO_FREE json_t **notes = TAKE(draft->notes);
+	json_t *list = json_array();
+
+	if (!notes)
+		return list;
+	qsort(notes, draft->note_count, sizeof(json_t *), compare_notes);
+	for (size_t i = 0; i < draft->note_count; i++)
+		json_array_append_new(list, notes[i]);
+	return list;
+}
+
 json_t *learner_lesson(const struct learner *learner, const struct baseline *baseline)
 {
 	struct draft draft = { .baseline = baseline };
-	json_t *rules = json_array(), *notes = json_array();
 
 	consider_all(&draft, learner);
-	if (draft.wants)
-		qsort(draft.wants, draft.want_count, sizeof(*draft.wants), compare_wants);
-	for (size_t first = 0, count; first < draft.want_count; first += count) {
-		const struct want *wants = &draft.wants[first];
 
-		for (count = 1; first + count < draft.want_count && count < PORTS_PER_RULE; count++)
-			if (compare_rules(wants, wants + count))
-				break;
-		add_rule(&draft, wants, count, rules);
-	}
-	if (draft.notes)
-		qsort(draft.notes, draft.note_count, sizeof(json_t *), compare_notes);
-	for (size_t i = 0; i < draft.note_count; i++)
-		json_array_append_new(notes, draft.notes[i]);
+	json_t *rules = make_rules(&draft);
+
 	free(draft.wants);
-	free(draft.notes);
-	return json_pack("{s:o, s:o}", "allow", rules, "left_out", notes);
+	return json_pack("{s:o, s:o}", "allow", rules, "left_out", take_notes(&draft));
 }
