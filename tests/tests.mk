@@ -133,3 +133,13 @@ $(BUILD)/tidy/%.ok: % .clang-tidy | $(SKELETON)
 	clang-tidy --quiet $< -- $(TIDY_FLAGS) $(ANALYZER_BUDGET) \
 		>$(@:.ok=.log) 2>&1 || { cat $(@:.ok=.log); false; }
 	@touch $@
+
+.PHONY: bench
+bench:
+	@tools/setup bench
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent all $(BUILD)/bench/burst
+	@POSTERN=$(BUILD)/postern $(LAB) $(PYTHON) -m bench $(BUILD)/bench/burst $(ONLY)
+
+$(BUILD)/bench/burst: tools/bench/burst.c
+	@mkdir -p $(@D)
+	$(CC) $(HOST_FLAGS) -O2 $< -o $@

@@ -204,6 +204,23 @@ static void a_packet_of_no_sandbox_is_dropped(void **state)
 	assert_int_equal(run.retval, 1);
 }
 
+/* The verifier gives up at a million. Growth should be noticed long before that. */
+static void each_program_leaves_the_verifier_room(void **state)
+{
+	struct bpf_program *program;
+
+	(void)state;
+	bpf_object__for_each_program(program, kernel_skeleton()->obj) {
+		struct bpf_prog_info info = { 0 };
+
+		assert_int_equal(bpf_obj_get_info_by_fd(bpf_program__fd(program), &info,
+		                                        &(__u32){ sizeof(info) }),
+		                 0);
+		print_message("%-16s %7u instructions verified\n", info.name, info.verified_insns);
+		assert_in_range(info.verified_insns, 1, 500000);
+	}
+}
+
 static int load(void **state)
 {
 	struct error error;
@@ -224,6 +241,7 @@ static int load(void **state)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(each_program_leaves_the_verifier_room),
 		cmocka_unit_test(the_kernel_agrees_with_the_model),
 		cmocka_unit_test(metadata_yields_only_to_its_own_rule),
 		cmocka_unit_test(an_expired_address_serves_only_open_connections),

@@ -5,7 +5,7 @@ import os
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TypeVar
 
@@ -87,10 +87,11 @@ class Namespace:
 class Server:
     """A program that is running, and that has passed its readiness probe."""
 
-    def __init__(self, where: Namespace, argv: list[str], probe: Callable[[], object]) -> None:
+    def __init__(self, where: Namespace | None, argv: list[str],
+                 probe: Callable[[], object]) -> None:
         """The probe runs in the namespace, and raises OSError until the server is ready."""
         self._log = directory("logs") / Path(argv[0]).name
-        with where.entered(), self._log.open("a") as log:
+        with where.entered() if where else nullcontext(), self._log.open("a") as log:
             self._process = subprocess.Popen(
                 argv, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True)
             wait_for(lambda: self._is_ready(probe), f"{argv[0]} to start")

@@ -1,0 +1,1 @@
+"""Measures Postern beside its peers, in the lab. `make bench` runs it."""
