@@ -69,6 +69,23 @@ INLINE void socket_local(const struct bpf_sock *sk, bool ipv4, struct endpoint *
 	local->address = ipv4 ? address_from_ipv4(FIELD(sk->src_ip4)) : ADDRESS_OF(sk->src_ip6);
 }
 
+INLINE void flow_claim(struct flow *flow, const struct owner *owner, const struct bpf_sock *sk)
+{
+	flow->tcp = sk->type == SOCK_STREAM;
+	flow->slot = owner->slot;
+	flow->sandbox = owner->sandbox;
+}
+
+/* The steady path finds the sandbox through the socket, which spares a look at the cgroup. That is
+ * safe because the word that it goes on to compare is the sandbox's alone. */
+INLINE bool hook_resume(struct hook *hook, struct bpf_sock *sk)
+{
+	hook->flow = bpf_sk_storage_get(&flows, sk, NULL, 0);
+	hook->slot = hook->flow ? slot_get(hook->flow->slot) : NULL;
+	hook->word = hook->slot ? READ_ONCE(hook->slot->word) : 0;
+	return hook->word;
+}
+
 /* False if memory is short. What an earlier sandbox left on the socket is forgotten. */
 OUTLINE bool hook_find_flow(struct hook *hook, struct bpf_sock *sk)
 {
@@ -78,7 +95,7 @@ OUTLINE bool hook_find_flow(struct hook *hook, struct bpf_sock *sk)
 	if (hook->flow->sandbox != hook->owner->sandbox) {
 		__builtin_memset(hook->flow, 0, sizeof(*hook->flow));
 		socket_peer(sk, &hook->flow->peer);
-		hook->flow->sandbox = hook->owner->sandbox;
+		flow_claim(hook->flow, hook->owner, sk);
 	}
 	return true;
 }

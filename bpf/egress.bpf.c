@@ -317,16 +317,20 @@ INLINE int review_other(struct review *review)
 	return review->sk->protocol == IPPROTO_TCP ? refuse(review) : DROP;
 }
 
-INLINE int review_packet(struct review *review)
+__noinline int egress_review(struct __sk_buff *skb)
 {
-	if (!hook_find_flow(&review->hook, review->sk) ||
-	    !packet_parse(review->skb, 0, &review->packet))
+	struct review review = { .skb = skb, .sk = local_socket(skb) };
+
+	if (!hook_enter(&review.hook))
+		return hook_idle(&review.hook);
+	if (!review.sk || !hook_find_flow(&review.hook, review.sk) ||
+	    !packet_parse(skb, 0, &review.packet))
 		return DROP;
-	if (review->packet.options || review->sk->type == SOCK_RAW)
-		return review_other(review);
-	if (review->sk->protocol == IPPROTO_TCP)
-		return review_tcp(review);
-	return review->sk->protocol == IPPROTO_UDP ? review_udp(review) : review_other(review);
+	if (review.packet.options || review.sk->type == SOCK_RAW)
+		return review_other(&review);
+	if (review.sk->protocol == IPPROTO_TCP)
+		return review_tcp(&review);
+	return review.sk->protocol == IPPROTO_UDP ? review_udp(&review) : review_other(&review);
 }
 
 /* The steady path */
@@ -347,7 +351,7 @@ INLINE bool is_vouched_for(const struct __sk_buff *skb, const struct hook *hook,
 {
 	const struct flow *flow = hook->flow;
 
-	if (sk->protocol == IPPROTO_TCP)
+	if (flow->tcp)
 		return flow->admission.role == ROLE_OWN
 		               ? on_loopback(skb)
 		               : !flow->admission.checks && flow_is_current(hook);
@@ -361,19 +365,11 @@ INLINE bool is_vouched_for(const struct __sk_buff *skb, const struct hook *hook,
 SEC("cgroup_skb/egress")
 int postern_egress(struct __sk_buff *skb)
 {
-	struct bpf_sock *sk = local_socket(skb);
+	struct bpf_sock *sk = skb->sk;
 	struct hook hook;
 
-	if (!hook_enter(&hook))
-		return hook_idle(&hook);
-	if (!sk)
-		return DROP;
-	hook.flow = bpf_sk_storage_get(&flows, sk, NULL, 0);
-	if (hook.flow && is_vouched_for(skb, &hook, sk) && has_plain_header(skb) &&
-	    (on_loopback(skb) || budget_charge(hook.slot, skb->len)))
+	if (sk && hook_resume(&hook, sk) && is_vouched_for(skb, &hook, sk) &&
+	    has_plain_header(skb) && (on_loopback(skb) || budget_charge(hook.slot, skb->len)))
 		return PASS;
-
-	struct review review = { .skb = skb, .sk = sk, .hook = hook };
-
-	return review_packet(&review) & (PASS | DROP_AS_CONGESTION);
+	return egress_review(skb) & (PASS | DROP_AS_CONGESTION);
 }

@@ -312,7 +312,9 @@ struct flow {
 	__u8 born;      /* made under the hooks, by a process */
 	__u8 inspected; /* its entry in `inspections` is that of the present connection */
 	__u8 reconnected;
-	__u8 pad[7];
+	__u8 tcp;
+	__u8 pad[2];
+	__u32 slot;
 	__u64 first_word; /* under which it first connected; all ones if that was not for good */
 	__u64 sent_word, sent_until; /* for `sent_to` */
 	struct endpoint sent_to;     /* the last explicit destination of a datagram */

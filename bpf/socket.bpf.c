@@ -208,7 +208,7 @@ INLINE int send_elsewhere(struct bpf_sock_addr *call, const struct hook *hook,
 	return PASS;
 }
 
-INLINE int on_sendmsg(struct bpf_sock_addr *call, bool ipv6)
+INLINE int review_sendmsg(struct bpf_sock_addr *call, bool ipv6)
 {
 	struct endpoint to;
 	struct hook hook;
@@ -221,9 +221,6 @@ INLINE int on_sendmsg(struct bpf_sock_addr *call, bool ipv6)
 	struct flow *flow = hook.flow;
 
 	address_read(call, ipv6, &to);
-	if (flow->sent_word == hook.word && endpoint_equal(&to, &flow->sent_to) &&
-	    not_yet(flow->sent_until))
-		return PASS;
 	/* A connected socket comes here with no address when it sends a control message. */
 	if (!to.port)
 		return PASS;
@@ -234,6 +231,28 @@ INLINE int on_sendmsg(struct bpf_sock_addr *call, bool ipv6)
 	flow->sent_word = 0;
 	flow->sent_to = to;
 	return send_to_self(call, ipv6, &to, call->sk->src_port);
+}
+
+/* Out of line, to keep the steady path's frame small. */
+OUTLINE int review_sendmsg4(struct bpf_sock_addr *call)
+{
+	return review_sendmsg(call, false);
+}
+
+OUTLINE int review_sendmsg6(struct bpf_sock_addr *call)
+{
+	return review_sendmsg(call, true);
+}
+
+INLINE bool sends_as_before(struct bpf_sock_addr *call, bool ipv6)
+{
+	struct endpoint to;
+	struct hook hook;
+
+	if (!hook_resume(&hook, call->sk) || hook.flow->sent_word != hook.word)
+		return false;
+	address_read(call, ipv6, &to);
+	return endpoint_equal(&to, &hook.flow->sent_to) && not_yet(hook.flow->sent_until);
 }
 
 INLINE bool can_be_judged(__u32 type, __u32 protocol)
@@ -258,7 +277,7 @@ int postern_create(struct bpf_sock *sk)
 
 	if (!flow)
 		return fail_with(ENOMEM);
-	flow->sandbox = hook.owner->sandbox;
+	flow_claim(flow, hook.owner, sk);
 	flow->born = true;
 	flow->netns = bpf_get_netns_cookie(sk);
 	process_identify(&flow->process);
@@ -293,13 +312,13 @@ int postern_conn6(struct bpf_sock_addr *call)
 SEC("cgroup/sendmsg4")
 int postern_send4(struct bpf_sock_addr *call)
 {
-	return on_sendmsg(call, false);
+	return sends_as_before(call, false) ? PASS : review_sendmsg4(call);
 }
 
 SEC("cgroup/sendmsg6")
 int postern_send6(struct bpf_sock_addr *call)
 {
-	return on_sendmsg(call, true);
+	return sends_as_before(call, true) ? PASS : review_sendmsg6(call);
 }
 
 SEC("cgroup/recvmsg4")

@@ -10,10 +10,17 @@
 
 #define MAX_LISTED 100
 
+/* Lines are compared by their sorted hashes, and spelled out only if they are listed. */
+struct line {
+	__u64 hash;
+	size_t number;
+};
+
 struct lines {
-	char **texts;
-	size_t count;
-	struct table set;
+	const struct policy *policy;
+	char **settings; /* the first lines; the rest are the rules */
+	size_t setting_count, count;
+	struct line *sorted;
 };
 
 const char *rule_effect(const struct rule *rule)
@@ -25,13 +32,29 @@ const char *rule_effect(const struct rule *rule)
 
 static void add(struct lines *lines, char *text)
 {
-	*APPEND(lines->texts, lines->count) = text;
-	table_put(&lines->set, text, strlen(text), text);
+	*APPEND(lines->settings, lines->setting_count) = text;
+}
+
+static char *line_text(const struct lines *lines, size_t number)
+{
+	if (number < lines->setting_count)
+		return xstrdup(lines->settings[number]);
+
+	const struct rule *rule = &lines->policy->rules[number - lines->setting_count];
+
+	return xasprintf("%s %s", rule_effect(rule), rule->text);
+}
+
+static int by_hash(const void *one, const void *other)
+{
+	const struct line *first = one, *second = other;
+
+	return (first->hash > second->hash) - (first->hash < second->hash);
 }
 
 static struct lines lines_of(const struct policy *policy)
 {
-	struct lines lines = { 0 };
+	struct lines lines = { .policy = policy };
 
 	add(&lines, xasprintf("mode: %s", policy->audit ? "audit" : "enforce"));
 	add(&lines, xasprintf("inbound: %s", policy->no_inbound ? "deny" : "allow"));
@@ -41,29 +64,45 @@ static struct lines lines_of(const struct policy *policy)
 		add(&lines, xasprintf("upstream: %s port %u",
 		                      address_format(&policy->upstreams[i].address).text,
 		                      policy->upstreams[i].port));
-	for (size_t i = 0; i < policy->rule_count; i++)
-		add(&lines,
-		    xasprintf("%s %s", rule_effect(&policy->rules[i]), policy->rules[i].text));
+
+	lines.count = lines.setting_count + policy->rule_count;
+	lines.sorted = xalloc(lines.count * sizeof(*lines.sorted));
+	for (size_t i = 0; i < lines.count; i++) {
+		AUTO_FREE char *text = line_text(&lines, i);
+
+		lines.sorted[i] = (struct line){ hash_bytes(text, strlen(text)), i };
+	}
+	qsort(lines.sorted, lines.count, sizeof(*lines.sorted), by_hash);
 	return lines;
 }
 
 static void lines_clear(struct lines *lines)
 {
-	for (size_t i = 0; i < lines->count; i++)
-		free(lines->texts[i]);
-	free(lines->texts);
-	table_clear(&lines->set, NULL);
+	for (size_t i = 0; i < lines->setting_count; i++)
+		free(lines->settings[i]);
+	free(lines->settings);
+	free(lines->sorted);
 }
 
-/* Lists the lines that `other` lacks. */
+/* Lists the lines that `other` lacks, in the order written. */
 static size_t subtract(const struct lines *lines, const struct lines *other, json_t *list)
 {
+	AUTO_FREE bool *lacking = xalloc(lines->count);
 	size_t count = 0;
 
-	for (size_t i = 0; i < lines->count; i++)
-		if (!table_get(&other->set, lines->texts[i], strlen(lines->texts[i])) &&
-		    count++ < MAX_LISTED)
-			json_array_append_new(list, text_json(lines->texts[i]));
+	for (size_t i = 0, j = 0; i < lines->count; i++) {
+		while (j < other->count && other->sorted[j].hash < lines->sorted[i].hash)
+			j++;
+		lacking[lines->sorted[i].number] =
+			j == other->count || other->sorted[j].hash != lines->sorted[i].hash;
+	}
+	for (size_t i = 0; i < lines->count; i++) {
+		if (lacking[i] && count++ < MAX_LISTED) {
+			AUTO_FREE char *text = line_text(lines, i);
+
+			json_array_append_new(list, text_json(text));
+		}
+	}
 	return count;
 }
 

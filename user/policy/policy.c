@@ -65,19 +65,52 @@ static json_t *rule_to_json(const struct rule *rule)
 	                 text_json(rule->origin), "until", limit_to_json(rule->until));
 }
 
-json_t *policy_to_json(const struct policy *policy)
+/* All but the rules, which come last. */
+static json_t *settings_to_json(const struct policy *policy)
 {
-	json_t *rules = json_array(), *upstreams = json_array(), *files = json_array();
+	json_t *upstreams = json_array(), *files = json_array();
 
-	for (size_t i = 0; i < policy->rule_count; i++)
-		json_array_append_new(rules, rule_to_json(&policy->rules[i]));
 	for (size_t i = 0; i < policy->upstream_count; i++)
 		json_array_append_new(upstreams, upstream_to_json(&policy->upstreams[i]));
 	for (size_t i = 0; i < policy->file_count; i++)
 		json_array_append_new(files, text_json(policy->files[i]));
-	return json_pack("{s:b, s:b, s:o*, s:o, s:o, s:o}", "audit", policy->audit, "no_inbound",
+	return json_pack("{s:b, s:b, s:o*, s:o, s:o, s:[]}", "audit", policy->audit, "no_inbound",
 	                 policy->no_inbound, "max_sent", limit_to_json(policy->max_sent),
-	                 "upstreams", upstreams, "files", files, "rules", rules);
+	                 "upstreams", upstreams, "files", files, "rules");
+}
+
+json_t *policy_to_json(const struct policy *policy)
+{
+	json_t *json = settings_to_json(policy);
+
+	for (size_t i = 0; i < policy->rule_count; i++)
+		json_array_append_new(json_object_get(json, "rules"),
+		                      rule_to_json(&policy->rules[i]));
+	return json;
+}
+
+char *policy_to_text(const struct policy *policy)
+{
+	AUTO_JSON json_t *settings = settings_to_json(policy);
+	AUTO_FREE char *head = json_dumps(settings, JSON_COMPACT);
+	char *text = NULL;
+	size_t size;
+	FILE *out = head ? open_memstream(&text, &size) : NULL;
+
+	if (!out)
+		return NULL;
+
+	bool failed = !fwrite(head, strlen(head) - strlen("]}"), 1, out);
+
+	for (size_t i = 0; i < policy->rule_count; i++) {
+		AUTO_JSON json_t *rule = rule_to_json(&policy->rules[i]);
+
+		failed |= (i && fputc(',', out) < 0) || json_dumpf(rule, out, JSON_COMPACT);
+	}
+	failed |= fputs("]}", out) < 0;
+	if (fclose(out) || failed)
+		free(TAKE(text));
+	return text;
 }
 
 static int add_rule(struct policy *policy, json_t *json, struct error *error)

@@ -38,6 +38,10 @@ void policy_release(struct policy **policy); /* for AUTO() */
 /* The expanded policy, which loads again without reading any file. Equal policies give equal
  * JSON. */
 json_t *policy_to_json(const struct policy *policy);
+
+/* The same as text, without holding a tree of it all. NULL if memory is short. */
+char *policy_to_text(const struct policy *policy);
+
 int policy_from_json(const json_t *json, struct policy **policy, struct error *error);
 
 /* Reads ADDRESS, ADDRESS:PORT or [ADDRESS]:PORT. */

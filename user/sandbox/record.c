@@ -40,13 +40,14 @@ int record_write(const struct sandbox *sandbox, const json_t *source, __u32 epoc
 		return fail(error, EINVAL, "the cgroup's path is not UTF-8 text; rename it");
 	}
 
-	AUTO_FREE char *text = store_encode(json_pack(
+	AUTO_JSON json_t *record = json_pack(
 		"{s:s, s:O*, s:O, s:O, s:o, s:o, s:O*, s:b, s:b, s:i, s:I}", "name",
 		sandbox->subject.name, "labels", sandbox->subject.labels, "source", source,
 		"attach", sandbox->attach_event, "cgroups", cgroups, "links",
 		links_to_json(sandbox), "engine", sandbox->engine, "watch", sandbox->watched,
 		"partial", sandbox->partial, "runner", sandbox->runner.pid, "runner_started",
-		(json_int_t)sandbox->runner.started));
+		(json_int_t)sandbox->runner.started);
+	AUTO_FREE char *text = json_dumps(record, JSON_COMPACT);
 
 	return store_write(STORE_SANDBOX, sandbox->subject.id, epoch, text, error);
 }

@@ -89,7 +89,11 @@ static __u32 unused_id(void)
 int rules_install(struct policy *policy, struct rules **out, struct error *error)
 {
 	AUTO(policy_release) struct policy *owned = policy;
-	AUTO_FREE char *text = store_encode(policy_to_json(policy));
+	AUTO_FREE char *text = policy_to_text(policy);
+
+	if (!text)
+		return fail(error, ENOMEM, "there is no memory for the policy");
+
 	__u64 digest = hash_bytes(text, strlen(text));
 	struct rules *rules = find_equal(digest);
 

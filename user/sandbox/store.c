@@ -16,18 +16,12 @@ static char *path_of(enum store_kind kind, __u32 id, __u32 epoch)
 	return xasprintf("%s/%s%08x-%08x.json", paths()->state, prefixes[kind], id, epoch);
 }
 
-char *store_encode(json_t *object)
-{
-	AUTO_JSON json_t *file =
-		json_pack("{s:i, s:o}", "layout", LAYOUT_VERSION, "content", object);
-
-	return json_dumps(file, JSON_COMPACT) ?: xstrdup("");
-}
-
 int store_write(enum store_kind kind, __u32 id, __u32 epoch, const char *text, struct error *error)
 {
 	AUTO_FREE char *path = path_of(kind, id, epoch);
-	int result = *text ? file_replace(path, text, strlen(text)) : -ENOMEM;
+	AUTO_FREE char *file =
+		text ? xasprintf("{\"layout\":%d,\"content\":%s}", LAYOUT_VERSION, text) : NULL;
+	int result = file ? file_replace(path, file, strlen(file)) : -ENOMEM;
 
 	return result ? fail(error, -result, "cannot write %s: %m; nothing was changed", path) : 0;
 }

@@ -10,9 +10,7 @@ enum store_kind {
 	STORE_SANDBOX, /* by its id and its word's epoch */
 };
 
-/* Takes over an object, and gives its text with the layout version added. The caller frees it. */
-char *store_encode(json_t *object);
-
+/* `text` is a JSON object, or NULL if memory was short. */
 int store_write(enum store_kind kind, __u32 id, __u32 epoch, const char *text, struct error *error);
 int store_read(enum store_kind kind, __u32 id, __u32 epoch, json_t **object, struct error *error);
 bool store_has(enum store_kind kind, __u32 id, __u32 epoch);

@@ -6,12 +6,17 @@
 #include "siphash.h"
 #include "util/alloc.h"
 
-struct table_entry {
-	struct table_entry *next;
+struct entry {
 	void *value;
-	uint64_t hash;
 	size_t size;
 	char key[];
+};
+
+/* Open addressing. The hash is here so that probing and growing touch no entry. A slot with a hash
+ * and no entry has been vacated. */
+struct table_slot {
+	uint64_t hash;
+	struct entry *entry;
 };
 
 static __u64 hash_key[2];
@@ -24,119 +29,116 @@ __attribute__((constructor)) static void choose_hash_key(void)
 
 uint64_t hash_bytes(const void *bytes, size_t size)
 {
+	const unsigned char *at = bytes;
 	struct siphash state;
+	__u64 word;
 
 	siphash_start(&state, hash_key);
 	siphash_add(&state, size);
-	for (size_t at = 0; at < size; at += 8) {
-		__u64 word = 0;
-
-		memcpy(&word, (const char *)bytes + at, size - at < 8 ? size - at : 8);
+	for (; size >= sizeof(word); size -= sizeof(word), at += sizeof(word)) {
+		memcpy(&word, at, sizeof(word));
 		siphash_add(&state, word);
 	}
+	for (word = 0; size--;)
+		word = word << 8 | at[size];
+	siphash_add(&state, word);
 	return siphash_finish(&state);
 }
 
-/* The link that points at the key's entry, or the one at the end of its chain. */
-static struct table_entry **find(const struct table *table, uint64_t hash, const void *key,
-                                 size_t size)
+/* The key's slot, or else the empty one that ends its run. */
+static struct table_slot *find(const struct table *table, uint64_t hash, const void *key,
+                               size_t size)
 {
-	struct table_entry **link = &table->buckets[hash & (table->capacity - 1)];
+	for (size_t at = hash;; at++) {
+		struct table_slot *slot = &table->slots[at & (table->capacity - 1)];
 
-	while (*link && ((*link)->hash != hash || (*link)->size != size ||
-	                 memcmp((*link)->key, key, size) != 0))
-		link = &(*link)->next;
-	return link;
+		if (!slot->hash ||
+		    (key && slot->hash == hash && slot->entry && slot->entry->size == size &&
+		     !memcmp(slot->entry->key, key, size)))
+			return slot;
+	}
 }
 
-static void grow(struct table *table)
+static void rebuild(struct table *table)
 {
-	size_t capacity = table->capacity ? 2 * table->capacity : 8;
-	struct table_entry **buckets = xalloc(capacity * sizeof(struct table_entry *));
+	struct table fresh = { .capacity = 8, .count = table->count, .used = table->count };
 
-	for (size_t i = 0; i < table->capacity; i++) {
-		for (struct table_entry *entry = table->buckets[i], *next; entry; entry = next) {
-			next = entry->next;
-			entry->next = buckets[entry->hash & (capacity - 1)];
-			buckets[entry->hash & (capacity - 1)] = entry;
-		}
-	}
-	free(table->buckets);
-	table->buckets = buckets;
-	table->capacity = capacity;
+	while (fresh.capacity < 2 * (table->count + 1))
+		fresh.capacity *= 2;
+	fresh.slots = xalloc(fresh.capacity * sizeof(*fresh.slots));
+	for (size_t i = 0; i < table->capacity; i++)
+		if (table->slots[i].entry)
+			*find(&fresh, table->slots[i].hash, NULL, 0) = table->slots[i];
+	free(table->slots);
+	*table = fresh;
+}
+
+static struct table_slot *find_taken(const struct table *table, const void *key, size_t size)
+{
+	struct table_slot *slot =
+		table->count ? find(table, hash_bytes(key, size), key, size) : NULL;
+
+	return slot && slot->entry ? slot : NULL;
 }
 
 void *table_get(const struct table *table, const void *key, size_t size)
 {
-	if (!table->count)
-		return NULL;
+	const struct table_slot *slot = find_taken(table, key, size);
 
-	struct table_entry *entry = *find(table, hash_bytes(key, size), key, size);
-
-	return entry ? entry->value : NULL;
+	return slot ? slot->entry->value : NULL;
 }
 
 void *table_put(struct table *table, const void *key, size_t size, void *value)
 {
-	if (table->count == table->capacity)
-		grow(table);
+	if (4 * table->used >= 3 * table->capacity)
+		rebuild(table);
 
 	uint64_t hash = hash_bytes(key, size);
-	struct table_entry **link = find(table, hash, key, size);
+	struct table_slot *slot = find(table, hash, key, size);
 
-	if (!*link) {
-		*link = xalloc(sizeof(**link) + size);
-		(*link)->hash = hash;
-		(*link)->size = size;
-		memcpy((*link)->key, key, size);
+	if (!slot->entry) {
+		*slot = (struct table_slot){ hash, xalloc(sizeof(struct entry) + size) };
+		slot->entry->size = size;
+		memcpy(slot->entry->key, key, size);
 		table->count++;
+		table->used++;
 	}
 
-	void *previous = (*link)->value;
+	void *previous = slot->entry->value;
 
-	(*link)->value = value;
+	slot->entry->value = value;
 	return previous;
 }
 
 void *table_remove(struct table *table, const void *key, size_t size)
 {
-	if (!table->count)
-		return NULL;
+	struct table_slot *slot = find_taken(table, key, size);
+	AUTO_FREE struct entry *entry = slot ? TAKE(slot->entry) : NULL;
 
-	struct table_entry **link = find(table, hash_bytes(key, size), key, size);
-	AUTO_FREE struct table_entry *entry = *link;
-
-	if (!entry)
-		return NULL;
-	*link = entry->next;
-	table->count--;
-	return entry->value;
+	table->count -= entry != NULL;
+	return entry ? entry->value : NULL;
 }
 
 void table_clear(struct table *table, void (*release)(void *value))
 {
 	for (size_t i = 0; i < table->capacity; i++) {
-		for (struct table_entry *entry = table->buckets[i], *next; entry; entry = next) {
-			next = entry->next;
-			if (release)
-				release(entry->value);
-			free(entry);
-		}
+		if (release && table->slots[i].entry)
+			release(table->slots[i].entry->value);
+		free(table->slots[i].entry);
 	}
-	free(table->buckets);
+	free(table->slots);
 	*table = (struct table){ 0 };
 }
 
 void *table_next(const struct table *table, struct table_cursor *cursor)
 {
-	while (!cursor->next && cursor->bucket < table->capacity)
-		cursor->next = table->buckets[cursor->bucket++];
+	while (cursor->slot < table->capacity) {
+		const struct entry *entry = table->slots[cursor->slot++].entry;
 
-	struct table_entry *entry = cursor->next;
-
-	if (!entry)
-		return NULL;
-	cursor->next = entry->next;
-	cursor->key = entry->key;
-	return entry->value;
+		if (entry) {
+			cursor->key = entry->key;
+			return entry->value;
+		}
+	}
+	return NULL;
 }

@@ -6,13 +6,13 @@
 #include <stdint.h>
 
 struct table {
-	struct table_entry **buckets;
+	struct table_slot *slots;
 	size_t capacity, count;
+	size_t used; /* slots that are or have been taken */
 };
 
 struct table_cursor {
-	size_t bucket;
-	struct table_entry *next;
+	size_t slot;
 	const void *key; /* of the current entry */
 };
 
@@ -30,6 +30,6 @@ void table_clear(struct table *table, void (*release)(void *value));
 
 void *table_next(const struct table *table, struct table_cursor *cursor);
 
-/* The body may remove the current entry, and must not add or remove any other. */
+/* The body may remove entries, and must not add any. */
 #define table_foreach(table, value)                                                                \
 	for (struct table_cursor cursor = { 0 }; ((value) = table_next(table, &cursor));)
