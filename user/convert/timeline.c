@@ -10,7 +10,9 @@
 
 static size_t index_of(const struct timeline *timeline, __u64 moment)
 {
-	return moment / timeline->step - timeline->first / timeline->step;
+	__u64 step = MAX(timeline->step, FINEST_STEP);
+
+	return moment / step - timeline->first / step;
 }
 
 /* Steps start at multiples of their length, so each old one lies within one new one. */
@@ -69,15 +71,15 @@ char *timeline_bars(const json_t *timeline)
 	static const char *const bars[] = { "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█" };
 	const json_t *counts = json_object_get(timeline, "counts"), *count;
 	char *text = xalloc(json_array_size(counts) * sizeof("█") + 1), *end = text;
-	double most = 1, top = ARRAY_SIZE(bars) - 1;
-	size_t i;
+	size_t top = ARRAY_SIZE(bars) - 1, i;
+	double most = 1;
 
 	json_array_foreach(counts, i, count)
 		most = MAX(most, json_number_value(count));
 	json_array_foreach(counts, i, count) {
 		double share = json_number_value(count) / most;
 
-		end = stpcpy(end, share > 0 ? bars[(size_t)(share * top)] : "·");
+		end = stpcpy(end, share > 0 ? bars[(size_t)(share * (double)top)] : "·");
 	}
 	return text;
 }
