@@ -91,7 +91,9 @@ INLINE bool admission_present(struct admission *admission, const struct inspecti
 	admission_judge(admission, ruling, true);
 
 	bool blocks = verdict_blocks(&ruling->verdict, ruling->question.word);
-	bool told = waved == !ruling->verdict.until &&
+	__u8 usual = ruling->question.service == HTTP_SERVICE ? CHECK_HTTP : CHECK_TLS;
+	bool needs_other_check = waved && (!readable || inspection->check != usual);
+	bool told = waved == !ruling->verdict.until && !needs_other_check &&
 	            (!readable || admission->name == admission->guess);
 
 	if (blocks || !told)

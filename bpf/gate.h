@@ -50,14 +50,18 @@ INLINE struct tally_key tally_key_of(const struct ruling *ruling, const struct p
 {
 	const struct question *question = &ruling->question;
 	const struct verdict *verdict = &ruling->verdict;
+	bool inspected = question->name && !verdict->until;
+	bool named = question->name && question->name != NAME_UNREADABLE;
 
 	return (struct tally_key){
 		.address = question->address,
-		.name = question->name ?: verdict->name,
+		.name = named ? question->name : verdict->name,
 		.service = question->service,
 		.pid = process && !verdict->until ? process->pid : 0,
 		.outcome = verdict_outcome(verdict, question->word),
 		.reason = verdict->until ? 0 : verdict->reason,
+		.inspected = inspected,
+		.presented = inspected && named ? question->check : CHECK_NONE,
 	};
 }
 

@@ -403,7 +403,9 @@ struct tally_key {
 	__u32 window;
 	__u8 outcome;
 	__u8 reason;
-	__u8 pad[6];
+	__u8 inspected; /* the name check led to this denial */
+	__u8 presented; /* the check that could read the connection */
+	__u8 pad[4];
 };
 ASSERT_SIZE(struct tally_key, 48);
 

@@ -123,10 +123,18 @@ def test_a_web_port_that_speaks_something_else_needs_no_check(postern):
             sock.recv(100).decode()""")
         return box.finish()
 
-    first = learn(postern, job(options=["--audit"]).events)[0].stdout
-    result, entries, _ = learn(postern, job(policy=first, options=["--audit"]).events)
-    assert entries == ['{to: "v4.test:443", check: none}']
+    for allow in [], ["v4.test"]:
+        result, entries, _ = learn(postern, job(allow=allow, options=["--audit"]).events)
+        assert entries == ['{to: "v4.test:443", check: none}']
     assert job(policy=result.stdout).denials == []
+
+
+def test_http_on_the_port_of_tls_keeps_a_name_check(postern):
+    job = "curl", "-sS", "http://v4.test:443/"
+    result, entries, _ = learn(postern, postern.run(*job, options=["--audit"]).events)
+    assert entries == ["v4.test:443", '{to: "v4.test:443", check: http}']
+    enforced = postern.run(*job, policy=result.stdout)
+    assert (enforced.status, enforced.denials) == (0, [])
 
 
 @pytest.mark.parametrize("events, entries", [

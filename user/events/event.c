@@ -93,6 +93,7 @@ json_t *event_of_decision(const struct subject *subject, const struct decision_e
 		put_number(json, "port", SERVICE_PORT(event->service));
 	if (event->outcome != OUTCOME_ALLOW && event->reason == REASON_INBOUND)
 		put_text(json, "direction", "inbound");
+	put_text(json, "presented", event->presented);
 	put_process(json, event->process);
 	put_number(json, "count", event->count);
 	put_text(json, "rule", event->rule);

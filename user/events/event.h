@@ -22,6 +22,7 @@ struct decision_event {
 	const char *name;
 	const struct address *address;
 	const struct process *process;
+	const char *presented; /* the word for a check */
 	const char *rule, *hint;
 	__u64 count;
 };
