@@ -44,6 +44,7 @@ NAMES: dict[str, tuple[str, ...]] = {
 }
 
 NEAR_DEVICE, NEAR_MAC = "near0", "02:00:00:00:00:01"
+NEAR_LINK_LOCAL = "fe80::ff:fe00:1"
 FAR_DEVICE, FAR_MAC = "far0", "02:00:00:00:00:02"
 FAR_ON_LINK = [GATEWAY, RESOLVER, SCRIPTED, NO_RESOLVER]
 

@@ -39,8 +39,8 @@ def sh(*argv: object, stdin: str = "") -> str:
     return done.stdout
 
 
-def wait_for(condition: Callable[[], T], what: str, seconds: float = 20) -> T:
-    """Returns the first true value of the condition."""
+def wait_for(condition: Callable[[], T], what: str, seconds: float = 90) -> T:
+    """Returns the first true value of the condition. The default allows for an emulated CPU."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         if time.monotonic() > deadline:

@@ -5,7 +5,7 @@ import socket
 import struct
 from dataclasses import dataclass
 
-from .network import FAR_DEVICE, NEAR_DEVICE
+from .network import FAR_DEVICE, NEAR_DEVICE, NEAR_LINK_LOCAL
 from .system import LabError, Namespace
 
 ETH_P_ALL, ETH_P_IP, ETH_P_IPV6 = 0x0003, 0x0800, 0x86DD
@@ -63,6 +63,13 @@ def _is_listener_report(data: bytes) -> bool:
     return _parse_ipv6(data).address == "ff02::16" and data[6] == 0 and data[48] == 143
 
 
+def _is_reachability_probe(data: bytes) -> bool:
+    """And these, or its answers to them, seconds after a neighbour was last used."""
+    packet = _parse_ipv6(data)
+    return (packet.source == NEAR_LINK_LOCAL and not packet.address.startswith("ff")
+            and packet.proto == "icmp" and packet.payload[0] in (135, 136))
+
+
 class Wire:
     """Packets wait in a socket's buffer until someone asks, so recording needs no thread."""
 
@@ -80,7 +87,7 @@ class Wire:
         data, (_, kind, *_) = self._tap.recvfrom(1 << 17)
         if kind == ETH_P_IP:
             self._packets.append(_parse_ipv4(data))
-        elif kind == ETH_P_IPV6 and not _is_listener_report(data):
+        elif kind == ETH_P_IPV6 and not (_is_listener_report(data) or _is_reachability_probe(data)):
             self._packets.append(_parse_ipv6(data))
         return int(kind)
 

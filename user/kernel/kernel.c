@@ -130,6 +130,8 @@ int kernel_open(const char *pins, struct error *error)
 	result = result ?: load(pins, error) ?: settle(error);
 	if (result)
 		kernel_close();
+	if (result && pins)
+		rmdir(pins); /* only if it is empty */
 	return result;
 }
 
