@@ -86,6 +86,23 @@ def test_a_new_deny_cuts_tcp_and_udp(postern, guarded, wire):
     assert not wire.carried(b"after the reload")
 
 
+@cgroup_only
+def test_only_a_udp_client_of_a_removed_rule_is_aborted(postern, guarded):
+    work, box, file = guarded(ALLOWED.v4, DENIED.v4, DENIED.v6)
+    kept, *cut = (Stream(box, address, kind="SOCK_DGRAM")
+                  for address in (ALLOWED.v4, DENIED.v4, DENIED.v6))
+    box.eval(f"""
+        route = connect({CDN.v4!r}, 7, socket.SOCK_DGRAM)
+        resolver = connect({CDN.v4!r}, 53, socket.SOCK_DGRAM)
+    """)
+    file.write_text(allowing(ALLOWED.v4))
+    assert postern.json("reload", work.name)["cut"] == 2
+    assert all(stream.is_cut() for stream in cut) and kept.works()
+    assert box.eval("[route.getpeername()[1], resolver.getpeername()[1]]") == [7, 53]
+    wait_for(lambda: len(work.events(verdict="deny")) >= 2, "the events")
+    assert pick(work.events(verdict="deny"), "proto", "port") == [("udp", 7)] * 2
+
+
 def test_leaving_audit_mode_cuts_what_it_let_through(postern, guarded):
     work, box, file = guarded(ALLOWED.v4, mode="audit")
     kept, cut = Stream(box, ALLOWED.v4), Stream(box, DENIED.v4)

@@ -38,6 +38,7 @@ enum map {
 	MAP_NAMES,
 	MAP_OWN_ADDRESSES,
 	MAP_FLOWS,
+	MAP_CALLERS,
 	MAP_DNS_CLIENTS,
 	MAP_TALLIES,
 	MAP_SIGHTINGS,
@@ -52,6 +53,7 @@ int map_fd(enum map map);
 int map_put(enum map map, const void *key, const void *value);
 int map_replace(enum map map, const void *key, const void *value);
 int map_get(enum map map, const void *key, void *value);
+bool map_has(enum map map, const void *key);
 int map_take(enum map map, const void *key, void *value);
 void map_delete(enum map map, const void *key);
 

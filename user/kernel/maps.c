@@ -11,6 +11,7 @@ static const struct bpf_map *map_of(enum map map)
 		[MAP_NAMES] = skeleton->maps.names,
 		[MAP_OWN_ADDRESSES] = skeleton->maps.own_addresses,
 		[MAP_FLOWS] = skeleton->maps.flows,
+		[MAP_CALLERS] = skeleton->maps.callers,
 		[MAP_DNS_CLIENTS] = skeleton->maps.dns_clients,
 		[MAP_TALLIES] = skeleton->maps.tallies,
 		[MAP_SIGHTINGS] = skeleton->maps.sightings,
@@ -42,6 +43,13 @@ int map_replace(enum map map, const void *key, const void *value)
 int map_get(enum map map, const void *key, void *value)
 {
 	return bpf_map_lookup_elem(map_fd(map), key, value);
+}
+
+bool map_has(enum map map, const void *key)
+{
+	AUTO_FREE void *value = xalloc(bpf_map__value_size(map_of(map)));
+
+	return !map_get(map, key, value);
 }
 
 int map_take(enum map map, const void *key, void *value)

@@ -4,6 +4,7 @@
 #include <linux/inet_diag.h>
 #include <linux/sock_diag.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -113,10 +114,27 @@ static bool is_udp(const struct process_file *file)
 	       text_starts_with(protocol, "UDP");
 }
 
-void sockets_restore_resolver(const struct process_file *file, __u32 sandbox)
+static int copy_if_udp(const struct process_file *file)
 {
 	AUTO_CLOSE int process = is_udp(file) ? process_open(file->pid) : -1;
-	AUTO_CLOSE int copy = process < 0 ? -1 : syscall(SYS_pidfd_getfd, process, file->fd, 0);
+
+	return process < 0 ? -1 : syscall(SYS_pidfd_getfd, process, file->fd, 0);
+}
+
+bool sockets_read_udp_client(const struct process_file *file, __u64 *inode, struct flow *flow)
+{
+	AUTO_CLOSE int copy = copy_if_udp(file);
+	struct stat status;
+
+	if (copy < 0 || fstat(copy, &status) || map_get(MAP_FLOWS, &copy, flow))
+		return false;
+	*inode = status.st_ino;
+	return flow->admission.role == ROLE_OUTBOUND && !map_has(MAP_CALLERS, &copy);
+}
+
+void sockets_restore_resolver(const struct process_file *file, __u32 sandbox)
+{
+	AUTO_CLOSE int copy = copy_if_udp(file);
 	union socket_address peer;
 	struct flow flow;
 

@@ -30,6 +30,10 @@ int sockets_list(int diag, __u8 protocol, __u32 states, struct socket_entry **en
 /* Its owner gets ECONNABORTED. */
 int sockets_abort(int diag, const struct socket_id *id);
 
+/* Reads the flow that a listing lacks. True if the file is a UDP socket that has been allowed to
+ * send to its peer, and has had no callers. */
+bool sockets_read_udp_client(const struct process_file *file, __u64 *inode, struct flow *flow);
+
 /* The hooks connect a UDP socket for port 53 to itself. If the file is such a socket of that
  * sandbox, this connects it to the server that it asked for. The hooks must be dormant. */
 void sockets_restore_resolver(const struct process_file *file, __u32 sandbox);

@@ -65,15 +65,10 @@ static enum role role_of(const struct survey *survey, const struct socket_entry 
 	return role;
 }
 
-/* A UDP socket is listed without its flow, so it may have been connected just to learn a route, or
- * to answer a caller. It keeps its learned address, and is never cut: the hooks fail its next send.
- */
-static void visit_entry(const struct survey *survey, int diag, const struct socket_entry *entry)
+static struct connection connection_of(int diag, const struct socket_entry *entry, enum role role)
 {
 	bool tcp = entry->id.protocol == IPPROTO_TCP;
-	struct connection connection = { .socket = entry,
-		                         .diag = diag,
-		                         .role = tcp ? role_of(survey, entry) : ROLE_TENTATIVE };
+	struct connection connection = { .socket = entry, .diag = diag, .role = role };
 	bool asked = connection.role == ROLE_OUTBOUND;
 	const struct endpoint *peer = asked ? &entry->flow.peer : &entry->id.remote;
 
@@ -86,6 +81,17 @@ static void visit_entry(const struct survey *survey, int diag, const struct sock
 		.check = asked ? entry->flow.admission.check : 0,
 		.open = true,
 	};
+	return connection;
+}
+
+/* A UDP socket is listed without its flow, so it may have been connected just to learn a route, or
+ * to answer a caller. It counts as tentative, and keeps its learned address. */
+static void visit_entry(const struct survey *survey, int diag, const struct socket_entry *entry)
+{
+	enum role role =
+		entry->id.protocol == IPPROTO_TCP ? role_of(survey, entry) : ROLE_TENTATIVE;
+	struct connection connection = connection_of(diag, entry, role);
+
 	survey->visit(&connection, survey->context);
 }
 
@@ -158,8 +164,29 @@ int connections_each(const struct sandbox *sandbox,
 	return result;
 }
 
+struct file_visit {
+	void (*visit)(const struct process_file *file, void *context);
+	void *context;
+};
+
+static int visit_files(pid_t thread, void *context)
+{
+	const struct file_visit *files = context;
+	struct credentials credentials;
+
+	if (process_credentials(thread, &credentials) && credentials.pid == thread)
+		process_each_file(thread, files->visit, files->context);
+	return 0;
+}
+
+struct udp_socket {
+	struct socket_entry entry;
+	int diag;
+};
+
 struct cut {
 	struct sandbox *sandbox;
+	struct table udp_sockets; /* the connected ones, by inode, until their flows are read */
 	size_t count;
 };
 
@@ -195,13 +222,39 @@ static void cut_socket(struct cut *cut, const struct connection *connection)
 		ledger_ruling(cut->sandbox, &ruling, &flow->process);
 }
 
+static void cut_udp_client(const struct process_file *file, void *context)
+{
+	struct cut *cut = context;
+	struct flow flow;
+	__u64 inode;
+
+	if (!sockets_read_udp_client(file, &inode, &flow) ||
+	    flow.sandbox != cut->sandbox->subject.id)
+		return;
+
+	AUTO_FREE struct udp_socket *udp = table_remove(&cut->udp_sockets, &inode, sizeof(inode));
+
+	if (!udp)
+		return;
+	udp->entry.flow = flow;
+
+	struct connection connection = connection_of(udp->diag, &udp->entry, ROLE_OUTBOUND);
+
+	cut_socket(cut, &connection);
+}
+
 /* On a link, a UDP flow has nothing to end: its next datagram gets the error. */
 static void cut_if_blocked(const struct connection *connection, void *context)
 {
 	struct cut *cut = context;
 	struct ruling ruling;
 
-	if (connection->socket) {
+	if (connection->socket && connection->socket->id.protocol == IPPROTO_UDP) {
+		struct udp_socket udp = { *connection->socket, connection->diag };
+
+		free(table_put(&cut->udp_sockets, &udp.entry.inode, sizeof(udp.entry.inode),
+		               xmemdup(&udp, sizeof(udp))));
+	} else if (connection->socket) {
 		cut_socket(cut, connection);
 	} else if (connection->key->protocol == IPPROTO_TCP &&
 	           is_blocked(cut->sandbox, connection, &ruling)) {
@@ -216,6 +269,10 @@ size_t connections_cut(struct sandbox *sandbox)
 	struct cut cut = { .sandbox = sandbox };
 	int result = connections_each(sandbox, cut_if_blocked, &cut);
 
+	if (cut.udp_sockets.count)
+		sandbox_each_thread(sandbox, visit_files,
+		                    &(struct file_visit){ cut_udp_client, &cut });
+	table_clear(&cut.udp_sockets, free);
 	sandbox->slot->notes.uncut = false;
 	if (result)
 		complain("cannot list the connections of %s: %s. Those that are no longer allowed "
@@ -262,18 +319,11 @@ static void restore_file(const struct process_file *file, void *id)
 	sockets_restore_resolver(file, *(const __u32 *)id);
 }
 
-static int restore_thread(pid_t thread, void *id)
-{
-	struct credentials credentials;
-
-	if (process_credentials(thread, &credentials) && credentials.pid == thread)
-		process_each_file(thread, restore_file, id);
-	return 0;
-}
-
 void connections_restore_resolvers(const struct sandbox *sandbox)
 {
-	sandbox_each_thread(sandbox, restore_thread, &(__u32){ sandbox->subject.id });
+	__u32 id = sandbox->subject.id;
+
+	sandbox_each_thread(sandbox, visit_files, &(struct file_visit){ restore_file, &id });
 }
 
 static int has_closing(struct site *site, void *context)
