@@ -97,6 +97,24 @@ def test_a_full_state_disk_refuses_a_reload_but_not_a_lockdown(small_disk, own_p
         assert (box.tcp(ALLOWED.v4), box.tcp(CDN.v4)) == ("EPERM", "ok")
 
 
+def test_a_restart_on_a_full_state_disk_takes_over_once_there_is_room(small_disk, own_postern,
+                                                                      workload):
+    disk = small_disk(own_postern.state)
+    with Daemon(own_postern) as daemon:
+        work = workload()
+        work.attach(allow=[ALLOWED.v4, "*.cdn.test:7"])
+        box = work.probe()
+        daemon.kill()
+        ballast = fill(disk)
+        daemon.start()
+        assert "disk is full" in own_postern.cli("status", work.name).stderr
+        assert (box.tcp(ALLOWED.v4), box.tcp(DENIED.v4)) == ("ok", "EPERM")
+
+        ballast.unlink()
+        wait_for(lambda: work.name in daemon.names(), "the takeover")
+        assert (box.tcp("late.cdn.test"), box.tcp(DENIED.v4)) == ("ok", "EPERM")
+
+
 def test_a_dead_resolver_fails_new_names_only(daemon, workload, resolver, wire):
     work = workload()
     work.attach(allow=["*.cdn.test:7"])

@@ -8,6 +8,7 @@
 
 #include "daemon/routes.h"
 #include "daemon/stall.h"
+#include "sandbox/adopt.h"
 #include "util/text.h"
 
 #define MAX_HEAD (16 << 10)
@@ -62,6 +63,14 @@ static void follow(const struct route *route, const char *name, struct call *cal
 {
 	const struct sandbox *sandbox = name ? sandbox_find(name) : NULL;
 
+	if (name && !sandbox && adopt_count_postponed()) {
+		call_refuse(call, HTTP_NOTFOUND,
+		            "there is no sandbox '%s' yet: the state folder's disk is full, so %zu "
+		            "could not be taken over. They stay guarded, without look-ups; make "
+		            "room there",
+		            name, adopt_count_postponed());
+		return;
+	}
 	if (name && !sandbox) {
 		call_refuse(call, HTTP_NOTFOUND,
 		            "there is no sandbox '%s'; 'postern ls' lists them", name);

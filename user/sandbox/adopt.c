@@ -1,6 +1,7 @@
 #include "sandbox/adopt.h"
 
 #include <errno.h>
+#include <sys/statvfs.h>
 
 #include "sandbox/classes.h"
 #include "sandbox/commit.h"
@@ -8,6 +9,7 @@
 #include "sandbox/record.h"
 #include "sandbox/store.h"
 #include "sandbox/targets.h"
+#include "util/paths.h"
 
 /* One epoch's entries in `learned`. */
 struct heirloom {
@@ -19,6 +21,10 @@ struct estate {
 	struct table heirlooms; /* by epoch */
 	struct table rules;     /* by their old id */
 };
+
+/* By slot, the ids of the sandboxes that wait for room in the state folder. */
+static __u32 postponed[MAX_SANDBOXES];
+static size_t postponed_count;
 
 static void list_learned(const void *found, void *context)
 {
@@ -134,6 +140,23 @@ static bool record_is_live(__u32 id, __u32 epoch)
 	return sandbox && WORD_EPOCH(sandbox->slot->word) == epoch;
 }
 
+static bool lacks_room(int result)
+{
+	return result == -ENOSPC || result == -EDQUOT;
+}
+
+static void note_failure(__u32 index, int result, const struct error *error)
+{
+	__u32 id = kernel_slot(index)->sandbox;
+
+	complain("cannot take over sandbox %08x: %s. It stays guarded, without look-ups, until %s",
+	         id, error->text, lacks_room(result) ? "there is room" : "its cgroup is removed");
+	if (lacks_room(result)) {
+		postponed[index] = id;
+		postponed_count++;
+	}
+}
+
 int adopt_all(struct error *error)
 {
 	struct estate estate = { 0 };
@@ -146,10 +169,7 @@ int adopt_all(struct error *error)
 
 		result = id ? adopt(&estate, index, error) : 0;
 		if (result && result != -EPROTO)
-			complain("cannot take over sandbox %08x: %s. It stays guarded, without "
-			         "look-ups, "
-			         "until its cgroup is removed",
-			         id, error->text);
+			note_failure(index, result, error);
 		whole &= !result;
 	}
 	table_clear(&estate.rules, (void (*)(void *))rules_drop);
@@ -163,4 +183,40 @@ int adopt_all(struct error *error)
 		store_sweep(STORE_SANDBOX, record_is_live);
 	}
 	return result == -EPROTO ? result : 0;
+}
+
+size_t adopt_count_postponed(void)
+{
+	return postponed_count;
+}
+
+/* Nothing is swept here, since other sandboxes are live by now. The next daemon does that. */
+void adopt_postponed(void (*resume)(struct sandbox *sandbox))
+{
+	struct estate estate = { 0 };
+	struct statvfs disk;
+	struct error error;
+
+	if (!postponed_count || (!statvfs(paths()->state, &disk) && disk.f_blocks && !disk.f_bfree))
+		return;
+	map_each(MAP_LEARNED, list_learned, &estate.heirlooms);
+	for (__u32 index = 0; index < MAX_SANDBOXES; index++) {
+		__u32 id = postponed[index];
+
+		if (!id)
+			continue;
+
+		int result = kernel_slot(index)->sandbox == id ? adopt(&estate, index, &error) : 0;
+
+		if (lacks_room(result))
+			break;
+		postponed[index] = 0;
+		postponed_count--;
+		if (result)
+			note_failure(index, result, &error);
+		else if (sandbox_by_id(id))
+			resume(sandbox_by_id(id));
+	}
+	table_clear(&estate.rules, (void (*)(void *))rules_drop);
+	table_clear(&estate.heirlooms, heirloom_leave);
 }

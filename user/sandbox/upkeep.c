@@ -34,6 +34,20 @@ static void beat(void)
 	kernel_settings()->alive_until = clock_now() + HEARTBEAT;
 }
 
+/* Catches up with what happened to a sandbox while no daemon ran. */
+static void resume(struct sandbox *sandbox)
+{
+	if (sandbox->runner.pid ? !sandbox_follow_runner(sandbox) : !targets_remain(sandbox)) {
+		sandbox_end(sandbox, "it ended while no daemon ran", NULL);
+		return;
+	}
+	discovery_revisit(sandbox);
+	if (sandbox->slot->word & WORD_SETTLING)
+		prefetch_start(sandbox, NULL);
+	alarm_check(sandbox);
+	alarm_set(sandbox);
+}
+
 static void tick(int fd, short what, void *unused)
 {
 	static __u32 ticks;
@@ -56,23 +70,11 @@ static void tick(int fd, short what, void *unused)
 		sandbox_end_deserted(false);
 		sites_close_deserted();
 	}
-	if (ticks % TICKS_PER_RESCAN == 0)
+	if (ticks % TICKS_PER_RESCAN == 0) {
 		link_flows_clean();
-	journal_tick();
-}
-
-/* Catches up with what happened to a sandbox while no daemon ran. */
-static void resume(struct sandbox *sandbox)
-{
-	if (sandbox->runner.pid ? !sandbox_follow_runner(sandbox) : !targets_remain(sandbox)) {
-		sandbox_end(sandbox, "it ended while no daemon ran", NULL);
-		return;
+		adopt_postponed(resume);
 	}
-	discovery_revisit(sandbox);
-	if (sandbox->slot->word & WORD_SETTLING)
-		prefetch_start(sandbox, NULL);
-	alarm_check(sandbox);
-	alarm_set(sandbox);
+	journal_tick();
 }
 
 int upkeep_start(struct event_base *loop, __u64 least_life, struct error *error)
