@@ -223,6 +223,9 @@ def test_a_resolver_socket_from_before_is_answered_by_postern(workload, resolver
     assert "denied.test" not in resolver.names()
     assert ask_on_it(fresh_name()) == [CDN.v4]
     assert box.tcp(CDN.v4) == "ok"
+    # More than the daemon would search for the socket's namespace.
+    name = fresh_name()
+    assert all(ask_on_it(name) == [CDN.v4] for _ in range(300))
 
 
 def test_names_work_in_every_network_namespace(workload, namespace, resolver, fresh_name):

@@ -96,7 +96,7 @@ static void serve_link(const struct sandbox *sandbox, const struct request *requ
 }
 
 /* Opening the site is all that REQUEST_LISTEN needs. */
-static void serve_socket(const struct sandbox *sandbox, const struct request *request)
+static void serve_socket(struct sandbox *sandbox, const struct request *request)
 {
 	struct site *site = site_of_request(sandbox, request);
 
@@ -112,12 +112,14 @@ static void on_request(const void *record)
 {
 	const struct request *request = record;
 	struct slot *slot = kernel_slot(request->slot);
-	const struct sandbox *sandbox = sandbox_by_id(request->sandbox);
+	struct sandbox *sandbox = sandbox_by_id(request->sandbox);
 
 	if (slot->sandbox == request->sandbox)
 		__atomic_sub_fetch(&slot->requests, 1, __ATOMIC_RELAXED);
-	if (sandbox)
-		(request->link ? serve_link : serve_socket)(sandbox, request);
+	if (sandbox && request->link)
+		serve_link(sandbox, request);
+	else if (sandbox)
+		serve_socket(sandbox, request);
 }
 
 /* Only a connection that the hooks sent here is served. */

@@ -41,6 +41,12 @@ struct engine_resolver {
 	__u64 found;              /* when */
 };
 
+/* What is kept of the searches for the network namespace of a request. */
+struct site_searches {
+	__u64 socket, site; /* the cookies of the last find */
+	__u64 next;         /* none may start before */
+};
+
 /* Who asks for something through the API. */
 struct caller {
 	pid_t pid;
@@ -65,6 +71,7 @@ struct sandbox {
 	bool rescan_due;
 	struct engine_resolver resolver;
 	json_t *engine; /* what its container engine says of names, or NULL */
+	struct site_searches searches;
 	struct runner runner;
 	bool partial; /* it held a way around the hooks when that was last looked into */
 	bool watched;

@@ -7,12 +7,18 @@
 
 #include "kernel/netns.h"
 #include "kernel/sockets.h"
+#include "util/clock.h"
 #include "util/net.h"
 
 /* Above the ephemeral ports. */
 #define FIRST_PORT 61000
 #define PORT_COUNT 4536
 #define PORT_ATTEMPTS 64
+
+/* One sandbox's searches get one part in so many of the loop's time, and may save up for so long.
+ */
+#define SEARCH_SHARE 20
+#define SEARCH_SAVINGS (2 * SECOND)
 
 static struct table by_cookie, by_inode;
 static struct site *home;
@@ -253,17 +259,37 @@ static int holds_socket(struct site *site, void *context)
 	return search->found != NULL;
 }
 
-struct site *site_of_request(const struct sandbox *sandbox, const struct request *request)
+/* A search visits every thread, and perhaps every socket. A request that comes too soon for one is
+ * dropped, and its sender repeats it. */
+static struct site *search_for(struct sandbox *sandbox, const struct request *request)
 {
-	struct search search = { request, site_by_cookie(request->netns) };
+	struct site_searches *searches = &sandbox->searches;
+	struct search search = { .request = request };
+	__u64 start = clock_now();
 
-	if (search.found && search.found != home && !search.found->listeners[0])
-		site_listen(search.found);
-	if (!search.found && request->process.tid && site_of_thread(sandbox, request->process.tid))
-		search.found = site_by_cookie(request->netns);
-	if (!search.found)
-		sites_each(sandbox, holds_socket, &search);
+	if (start < searches->next)
+		return NULL;
+	sites_each(sandbox, holds_socket, &search);
+	if (searches->next + SEARCH_SAVINGS < start)
+		searches->next = start - SEARCH_SAVINGS;
+	searches->next += (clock_now() - start) * SEARCH_SHARE;
+	if (search.found) {
+		searches->socket = request->socket;
+		searches->site = search.found->cookie;
+	}
 	return search.found;
+}
+
+struct site *site_of_request(struct sandbox *sandbox, const struct request *request)
+{
+	bool remembered = request->socket == sandbox->searches.socket;
+	struct site *site = site_by_cookie(remembered ? sandbox->searches.site : request->netns);
+
+	if (site && site != home && !site->listeners[0])
+		site_listen(site);
+	if (!site && request->process.tid && site_of_thread(sandbox, request->process.tid))
+		site = site_by_cookie(request->netns);
+	return site ?: search_for(sandbox, request);
 }
 
 void site_inject(struct site *site, const struct address *to, const __u8 *packet, size_t size)

@@ -37,7 +37,7 @@ struct site *site_by_cookie(__u64 cookie);
 struct site *site_of_netns(int netns);
 
 /* Finds or opens the site of a request, or gives NULL. */
-struct site *site_of_request(const struct sandbox *sandbox, const struct request *request);
+struct site *site_of_request(struct sandbox *sandbox, const struct request *request);
 
 /* Visits, once each, the daemon's own site and all in which the sandbox has a thread. Stops at, and
  * returns, the first result that is not zero. */
