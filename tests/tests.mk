@@ -66,7 +66,7 @@ JOBS ?= $(shell nproc)
 # A second make, so that it finds the tools that were installed a moment ago.
 SUBMAKE_FLAGS = --no-print-directory --output-sync=line $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
 
-.PHONY: setup demo test test-kernel test-lab lint lint-format lint-scripts
+.PHONY: setup demo test test-kernel test-lab lint lint-format lint-scripts lint-modules
 
 setup:
 	@tools/setup test
@@ -110,7 +110,16 @@ C_FILES := $(shell find bpf user tests tools -name '*.[ch]')
 SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci tools tests) tools/packaging/completion.bash
 TIDY_STAMPS := $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
-lint: lint-format lint-scripts $(TIDY_STAMPS)
+lint: lint-format lint-scripts lint-modules $(TIDY_STAMPS)
+
+# The boundaries of docs/architecture.md. A line that is printed crosses one.
+lint-modules:
+	! grep -rnE '#include "[a-z]+/' user/util | grep -vE '"util/'
+	! grep -rnE '#include "[a-z]+/' user/policy | grep -vE '"(policy|util)/'
+	! grep -rnE '#include (<bpf/|.*skel)' user --exclude-dir=kernel
+	! grep -rnE '#include "(sandbox|kernel|daemon)/' user/dns
+	! grep -rnE '\b(map_(put|delete|take)|slot_store_word)\(' user \
+		--exclude-dir=kernel --exclude-dir=sandbox
 
 lint-format:
 	clang-format --dry-run --Werror $(C_FILES)
