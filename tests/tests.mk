@@ -143,6 +143,13 @@ $(BUILD)/tidy/%.ok: % .clang-tidy | $(SKELETON)
 		>$(@:.ok=.log) 2>&1 || { cat $(@:.ok=.log); false; }
 	@touch $@
 
+SOAK_SECONDS ?= 480
+SOAK_SEED ?= 1
+.PHONY: soak
+soak: $(BUILD)/$(if $(ASAN),asan/)postern
+	@POSTERN=$< timeout --verbose 600 $(LAB) env PYTHONPATH=tools:tests/lab $(PYTHON) tests/soak \
+		--seconds=$(SOAK_SECONDS) --seed=$(SOAK_SEED) $(if $(ASAN),--sanitized)
+
 .PHONY: bench
 bench:
 	@tools/setup bench

@@ -135,3 +135,9 @@ class Wire:
         self.settle()
         self._packets.clear()
         self._lost = 0
+
+    def take(self) -> list[Packet]:
+        """As `packets` and then `clear`, but no packet can fall between the two."""
+        packets = self.packets()
+        self._packets.clear()
+        return packets
