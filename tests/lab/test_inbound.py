@@ -74,6 +74,7 @@ def test_a_server_that_connects_to_its_caller_may_go_on_answering(postern, workl
         assert box.eval("server.connect(server.recvfrom(9)[1]); server.send(b'reply')") == 5
         first = answers_end()
         sock.sendto(b"second", (NEAR.v4, port))
+        assert postern.json("reload", work.name)["cut"] == 0
         assert box.eval("server.send(server.recv(9))") == 6
         assert answers_end() > first
         assert [sock.recv(9), sock.recv(9)] == [b"reply", b"second"]

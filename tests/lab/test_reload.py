@@ -103,6 +103,15 @@ def test_only_a_udp_client_of_a_removed_rule_is_aborted(postern, guarded):
     assert pick(work.events(verdict="deny"), "proto", "port") == [("udp", 7)] * 2
 
 
+@cgroup_only
+def test_a_udp_socket_that_never_sent_is_not_aborted(postern, guarded):
+    work, box, file = guarded(ALLOWED.v4, DENIED.v4)
+    box.eval(f"route = connect({DENIED.v4!r}, 7, socket.SOCK_DGRAM)")
+    file.write_text(allowing(ALLOWED.v4))
+    assert postern.json("reload", work.name)["cut"] == 0
+    assert box.eval("route.getpeername()[0]") == DENIED.v4
+
+
 def test_leaving_audit_mode_cuts_what_it_let_through(postern, guarded):
     work, box, file = guarded(ALLOWED.v4, mode="audit")
     kept, cut = Stream(box, ALLOWED.v4), Stream(box, DENIED.v4)
