@@ -2,7 +2,7 @@
 
 #include "policy/grant.h"
 #include "portable.h"
-#include "sandbox/connections.h"
+#include "sandbox/cut.h"
 #include "sandbox/ledger.h"
 #include "util/clock.h"
 #include "util/units.h"
@@ -60,7 +60,7 @@ void alarm_check(struct sandbox *sandbox)
 	if (next_end(sandbox) <= now)
 		tell_ends(sandbox, now);
 	if (slot->notes.uncut)
-		connections_cut(sandbox);
+		cut_connections(sandbox);
 }
 
 static void ring(int fd, short what, void *sandbox)

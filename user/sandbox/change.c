@@ -6,7 +6,7 @@
 #include "policy/grant.h"
 #include "sandbox/alarm.h"
 #include "sandbox/commit.h"
-#include "sandbox/connections.h"
+#include "sandbox/cut.h"
 #include "sandbox/ledger.h"
 #include "sandbox/prefetch.h"
 #include "sandbox/statistics.h"
@@ -120,7 +120,7 @@ static json_t *apply(struct sandbox *sandbox, struct change *change)
 		return NULL;
 	}
 
-	size_t cut = connections_cut(sandbox);
+	size_t cut = cut_connections(sandbox);
 
 	announce(sandbox, change, cut);
 	if (reload)
@@ -205,7 +205,7 @@ json_t *change_lockdown(struct sandbox *sandbox, bool on, const struct caller *c
 	sandbox->slot->notes.uncut = true;
 	sandbox_flag(sandbox, WORD_LOCKDOWN, on);
 
-	size_t cut = connections_cut(sandbox);
+	size_t cut = cut_connections(sandbox);
 
 	json_object_set_new(details, "cut", json_integer(cut));
 	if (on)

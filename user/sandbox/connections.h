@@ -1,4 +1,4 @@
-/* A sandbox's open connections, and cutting those that are no longer allowed. */
+/* A sandbox's open connections, on sockets and on links. */
 #pragma once
 
 #include "kernel/sockets.h"
@@ -13,14 +13,12 @@ struct connection {
 	struct question question; /* as the hooks would put it */
 };
 
+struct connection connection_of(int diag, const struct socket_entry *entry, enum role role);
+
 /* Fails if the list may be incomplete. */
 int connections_each(const struct sandbox *sandbox,
                      void (*visit)(const struct connection *connection, void *context),
                      void *context);
-
-/* The hooks stop such a connection's bytes by themselves. This tells its owner, and logs it.
- * Returns how many were cut. */
-size_t connections_cut(struct sandbox *sandbox);
 
 /* Counts the sockets among those inodes that were made outside the sandbox. */
 size_t connections_count_foreign(const struct sandbox *sandbox, const struct table *inodes);

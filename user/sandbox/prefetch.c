@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "sandbox/commit.h"
-#include "sandbox/connections.h"
+#include "sandbox/cut.h"
 #include "sandbox/ledger.h"
 #include "sandbox/lookups.h"
 #include "sandbox/quota.h"
@@ -44,7 +44,7 @@ static void conclude(struct prefetch *prefetch)
 	if (sandbox && prefetch->settles && !sandbox->ending) {
 		sandbox->slot->notes.uncut = true;
 		sandbox_flag(sandbox, WORD_SETTLING, false);
-		connections_cut(sandbox);
+		cut_connections(sandbox);
 	}
 	for (size_t i = 0; i < prefetch->name_count; i++)
 		free(prefetch->names[i]);

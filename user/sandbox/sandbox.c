@@ -161,3 +161,24 @@ bool sandbox_has_cgroup(const struct sandbox *sandbox, __u64 id)
 			return true;
 	return false;
 }
+
+struct file_visit {
+	void (*visit)(const struct process_file *file, void *context);
+	void *context;
+};
+
+static int visit_files(pid_t thread, void *context)
+{
+	const struct file_visit *files = context;
+	struct credentials credentials;
+
+	if (process_credentials(thread, &credentials) && credentials.pid == thread)
+		process_each_file(thread, files->visit, files->context);
+	return 0;
+}
+
+void sandbox_each_file(const struct sandbox *sandbox,
+                       void (*visit)(const struct process_file *file, void *context), void *context)
+{
+	sandbox_each_thread(sandbox, visit_files, &(struct file_visit){ visit, context });
+}

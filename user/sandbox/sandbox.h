@@ -7,6 +7,7 @@
 #include "events/event.h"
 #include "kernel/link_hooks.h"
 #include "sandbox/rules.h"
+#include "util/process.h"
 #include "util/table.h"
 
 struct cgroup_target {
@@ -110,6 +111,11 @@ __u32 sandbox_next_epoch(void);
 /* Visits the threads of all its cgroups, like cgroup_each_thread(). */
 int sandbox_each_thread(const struct sandbox *sandbox, int (*visit)(pid_t thread, void *context),
                         void *context);
+
+/* Visits the open files of all its processes. */
+void sandbox_each_file(const struct sandbox *sandbox,
+                       void (*visit)(const struct process_file *file, void *context),
+                       void *context);
 
 /* A process is in it, or a guest may be behind one of its links. */
 bool sandbox_is_populated(const struct sandbox *sandbox);
