@@ -112,7 +112,7 @@ INLINE void apply_checks(const struct decision *decision, const struct span *spa
 	}
 }
 
-OUTLINE void apply_learned(const struct decision *decision, const struct learned *learned)
+INLINE void apply_learned(const struct decision *decision, const struct learned *learned)
 {
 	struct verdict *verdict = decision->verdict;
 	__u64 class = decision->guard ? learned->private_class : learned->class;
@@ -131,7 +131,7 @@ OUTLINE void apply_learned(const struct decision *decision, const struct learned
 }
 
 /* With a presented name, only that name's entry counts, unless some rule needs no name at all. */
-INLINE void apply_names(struct decision *decision)
+OUTLINE void apply_names(struct decision *decision)
 {
 	const struct question *question = decision->question;
 	struct verdict *verdict = decision->verdict;

@@ -317,6 +317,21 @@ INLINE int review_other(struct review *review)
 	return review->sk->protocol == IPPROTO_TCP ? refuse(review) : DROP;
 }
 
+/* Any process can send IPv6 from an address that is not the host's. A packet to itself from such a
+ * source would have the kernel, or its own server, answer to anywhere. So it counts as rerouted. */
+OUTLINE bool read_packet(struct __sk_buff *skb, struct packet *packet)
+{
+	const struct address *source = &packet->from.address;
+
+	if (!packet_parse(skb, 0, packet))
+		return false;
+	if (packet->ipv6 && on_loopback(skb) && !address_is_loopback(source) &&
+	    !address_equal(source, &packet->to.address) &&
+	    !bpf_map_lookup_elem(&own_addresses, source))
+		packet->options = true;
+	return true;
+}
+
 __noinline int egress_review(struct __sk_buff *skb)
 {
 	struct review review = { .skb = skb, .sk = local_socket(skb) };
@@ -324,7 +339,7 @@ __noinline int egress_review(struct __sk_buff *skb)
 	if (!hook_enter(&review.hook))
 		return hook_idle(&review.hook);
 	if (!review.sk || !hook_find_flow(&review.hook, review.sk) ||
-	    !packet_parse(skb, 0, &review.packet))
+	    !read_packet(skb, &review.packet))
 		return DROP;
 	if (review.packet.options || review.sk->type == SOCK_RAW)
 		return review_other(&review);
@@ -342,8 +357,13 @@ INLINE bool has_plain_header(const struct __sk_buff *skb)
 
 	if (start + 8 > skb_end(skb))
 		return false;
-	return start[0] == 0x45 || (start[0] >> 4 == 6 &&
-	                            (ipv6->nexthdr == IPPROTO_TCP || ipv6->nexthdr == IPPROTO_UDP));
+	if (start[0] >> 4 != 6)
+		return start[0] == 0x45;
+	if ((const __u8 *)(ipv6 + 1) > skb_end(skb) ||
+	    (ipv6->nexthdr != IPPROTO_TCP && ipv6->nexthdr != IPPROTO_UDP))
+		return false;
+	return !on_loopback(skb) ||
+	       address_equal((const void *)&ipv6->saddr, (const void *)&ipv6->daddr);
 }
 
 INLINE bool is_vouched_for(const struct __sk_buff *skb, const struct hook *hook,

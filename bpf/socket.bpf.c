@@ -227,6 +227,7 @@ INLINE int review_sendmsg(struct bpf_sock_addr *call, bool ipv6)
 	note_caller(call, flow);
 	if (to.port != DNS_PORT)
 		return send_elsewhere(call, &hook, &to);
+	flow->doubted = true; /* its own address need not be a local one */
 	flow->resolving = true;
 	flow->sent_word = 0;
 	flow->sent_to = to;

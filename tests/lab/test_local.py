@@ -6,7 +6,7 @@ import pytest
 from clients import probe
 from harness import distinct
 
-from lab.network import ALLOWED, NEAR, PRIVATE, endpoint
+from lab.network import ALLOWED, DENIED, NEAR, PRIVATE, endpoint
 from lab.system import sh, wait_for
 
 # Where a server listens, and the address that its client dials.
@@ -148,3 +148,44 @@ def test_private_does_not_spread_to_another_rule_for_the_name(postern, wire):
         "allow": [{"to": "internal.test:7", "private": True}, "internal.test:7007"]})
     assert [box.tcp("internal.test", 7), box.tcp("internal.test", 7007)] == ["ok", "EPERM"]
     assert wire.packets(port=7007) == []
+
+
+FORGER = """
+    def forger(kind, source):
+        sock = socket.socket(socket.AF_INET6, kind)
+        sock.setsockopt(socket.IPPROTO_IP, 15, 1)  # IP_FREEBIND, which needs no privilege
+        sock.bind((source, 0))
+        sock.settimeout(0.2)
+        return sock
+
+    None
+"""
+
+
+@pytest.mark.parametrize("allow", [[], [NEAR.v6, "localhost"]])
+@pytest.mark.parametrize("local", ["::1", NEAR.v6])
+def test_a_sandbox_cannot_call_itself_from_a_denied_address(postern, wire, allow, local):
+    box = postern.sandbox(allow=[*allow, ALLOWED.v6])
+    box.eval(FORGER)
+    box.eval(f"""
+        stream, datagram = listen("::"), listen_udp("::")
+        attempt(lambda: forger(socket.SOCK_STREAM, {DENIED.v6!r}).connect(({local!r}, stream)))
+        source = [(socket.IPPROTO_IPV6, socket.IPV6_PKTINFO,
+                   socket.inet_pton(socket.AF_INET6, {DENIED.v6!r}) + bytes(4))]
+        sock = forger(socket.SOCK_DGRAM, "::1")
+        attempt(lambda: sock.sendmsg([b"secret"], source, 0, ({local!r}, datagram)))
+        None""")
+    assert box.eval(f"[udp({local!r}, datagram), tcp({local!r}, stream)]") == ["ok", "ok"]
+    assert box.tcp(ALLOWED.v6) == "ok"
+    assert wire.packets(DENIED.v6) == []
+    assert box.finish().denials
+
+
+def test_a_query_cannot_be_steered_by_the_address_of_its_socket(postern, wire):
+    box = postern.sandbox(allow=[ALLOWED.v6])
+    box.eval(FORGER)
+    box.eval(f"""
+        attempt(lambda: forger(socket.SOCK_DGRAM, {DENIED.v6!r}).sendto(b"x", ({ALLOWED.v6!r}, 53)))
+        None""")
+    assert box.udp(ALLOWED.v6) == "ok"
+    assert wire.packets(DENIED.v6) == []
