@@ -14,8 +14,7 @@ void grid_add(struct grid *grid, const char *format, ...)
 	va_list arguments;
 
 	va_start(arguments, format);
-	if (vasprintf(&text, format, arguments) < 0)
-		abort();
+	text = xvasprintf(format, arguments);
 	va_end(arguments);
 	*APPEND(grid->cells, grid->count) = text_printable(text);
 }

@@ -17,8 +17,7 @@ void print_line(const char *format, ...)
 	va_list arguments;
 
 	va_start(arguments, format);
-	if (vasprintf(&line, format, arguments) < 0)
-		abort();
+	line = xvasprintf(format, arguments);
 	va_end(arguments);
 
 	AUTO_FREE char *safe = text_printable(line);
