@@ -38,7 +38,7 @@ NOT_NULL void *xmemdup(const void *memory, size_t size);
 NOT_NULL char *xstrdup(const char *text);
 NOT_NULL char *xstrndup(const char *text, size_t length);
 NOT_NULL PRINTF(1, 2) char *xasprintf(const char *format, ...);
-char *xvasprintf(const char *format, va_list arguments) __attribute__((format(printf, 1, 0)));
+NOT_NULL PRINTF(1, 0) char *xvasprintf(const char *format, va_list arguments);
 NOT_NULL void *array_grow(void *array, size_t count, size_t element_size);
 
 int take_fd(int *fd);
