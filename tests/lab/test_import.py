@@ -90,23 +90,24 @@ CASES = {
     "e2b-closed": (
         "e2b", {"network": {"allowOut": ["a.test", "*.b.test", "192.0.2.0/24"],
                             "denyOut": ["0.0.0.0/0"]}},
-        "+a.test +a.test:80 -a.test:22 -x.a.test +x.y.b.test -b.test +192.0.2.1:53/udp "
+        "+a.test +a.test:80 -a.test:22 -x.a.test +x.y.b.test -b.test +192.0.2.77:53/udp "
         "-198.51.100.1", []),
     "e2b-offline": (
         "e2b", {"allow_internet_access": False, "network": {"allow_out": ["a.test"]}},
-        "+a.test -b.test -[2001:db8::1]:443", []),
+        "+a.test -b.test -[2001:db8::77]:443", []),
     # Stricter: the private guard, and a denied prefix beats an allowed name.
     "e2b-open": (
         "e2b", {"allow_out": ["192.0.2.7", "a.test"], "deny_out": ["192.0.2.0/24"]},
         "+b.test:22 +198.51.100.1:22 +192.0.2.7 -192.0.2.6 -b.test@192.0.2.8 !a.test@192.0.2.8 "
         "!10.0.0.1", ["opens the public internet", "an allowed name is denied"]),
-    "vercel-all": ("vercel", '"allow-all"', "+a.test:22 +192.0.2.1 !10.0.0.1", ["public internet"]),
+    "vercel-all": ("vercel", '"allow-all"', "+a.test:22 +192.0.2.77 !10.0.0.1",
+                   ["public internet"]),
     "vercel-none": ("vercel", {"networkPolicy": "deny-all"}, "-a.test", ["allows nothing"]),
     "vercel-list": (
         "vercel", {"allow": ["a.test", "*.b.test", "www.*.test"],
                    "subnets": {"allow": ["10.1.0.0/16"], "deny": ["10.1.2.0/24", "192.0.2.0/24"]}},
         "+a.test -a.test:80 +x.y.b.test -b.test +www.c.test -www.c.d.test +10.1.1.1:5432 "
-        "-10.1.2.1 -a.test@192.0.2.1", []),
+        "-10.1.2.1 -a.test@192.0.2.77", []),
     # Stricter: requests that would go through a proxy.
     "vercel-map": (
         "vercel", {"allow": {"a.test": [], "b.test": [{"transform": [{"headers": "SECRET"}]}],
@@ -114,18 +115,18 @@ CASES = {
         "+a.test +b.test !c.test -proxy.test", ["adds no headers", "match or forward"]),
     "sandbox-runtime": (
         "sandbox-runtime", {"network": {
-            "allowedDomains": ["a.test", "*.b.test", "c.test:8443", "[2001:db8::1]:22"],
+            "allowedDomains": ["a.test", "*.b.test", "c.test:8443", "[2001:db8::77]:22"],
             "deniedDomains": ["*.x.b.test", "a.test:25"], "allowLocalBinding": True}},
         "+a.test:22 -a.test:25 -a.test:53/udp +x.b.test -p.q.x.b.test -b.test +c.test:8443 -c.test "
-        "+[2001:db8::1]:22", ["allowLocalBinding"]),
+        "+[2001:db8::77]:22", ["allowLocalBinding"]),
     "claude-code": (
         "sandbox-runtime", {"env": {"KEY": "SECRET"},
                             "permissions": {"deny": ["WebFetch(domain:no.a.test)", "Bash(rm:*)"]},
                             "sandbox": {"network": {"allowedDomains": ["*.a.test"]}}},
         "+x.a.test -no.a.test", []),
     "deny-star": (
-        "sandbox-runtime", {"network": {"allowedDomains": ["a.test", "192.0.2.1"],
-                                        "deniedDomains": ["*"]}}, "-a.test -192.0.2.1", []),
+        "sandbox-runtime", {"network": {"allowedDomains": ["a.test", "192.0.2.77"],
+                                        "deniedDomains": ["*"]}}, "-a.test -192.0.2.77", []),
     "harden-runner": (
         "harden-runner --for build", WORKFLOW,
         "+a.test -a.test:80 +git.test:22 -git.test +x.y.b.test -b.test -vars.hosts -upload.test",
@@ -137,26 +138,26 @@ CASES = {
     "cilium": (
         "cilium", cilium(egress=EGRESS),
         "+a.test -a.test:80 +a.test:8010/udp -a.test:8011 +x.b.test -x.y.b.test -b.test "
-        "+any.test:22 +any.test/icmp !api.test:80 !named.test !mutual.test -192.0.2.1 "
-        "!192.0.2.1/icmp +203.0.113.1 -203.0.113.64 +203.0.113.65 +203.0.113.128",
+        "+any.test:22 +any.test/icmp !api.test:80 !named.test !mutual.test -192.0.2.77 "
+        "!192.0.2.77/icmp +203.0.113.1 -203.0.113.64 +203.0.113.65 +203.0.113.128",
         ["toEndpoints", "'rules'", "not a number", "authentication", "icmps"]),
     # Stricter: cutting a hole must not open the private or metadata addresses beside it.
     "cilium-except": (
         "cilium", cilium(egress="[toCIDRSet: [{cidr: 0.0.0.0/0, "
                                 "except: [10.0.0.0/9, 169.254.169.255/32, 192.0.2.0/24]}]]"),
-        "+198.51.100.1 -192.0.2.1 -10.0.0.1 !10.128.0.1 !169.254.169.254 -[2001:db8::1]:443", []),
+        "+198.51.100.1 -192.0.2.77 -10.0.0.1 !10.128.0.1 !169.254.169.254 -[2001:db8::77]:443", []),
     "cilium-ipv6": (
         "cilium", cilium(egress="[toCIDRSet: [{cidr: '::/0', except: ['2001:db8:1::/48']}]]"),
-        "+[2001:db8::1]:443 -[2001:db8:1::1]:443 -192.0.2.1", []),
+        "+[2001:db8::77]:443 -[2001:db8:1::1]:443 -192.0.2.77", []),
     "cilium-ports-alone": (
         "cilium", cilium(egress="[toPorts: [ports: [{port: '443', protocol: TCP}]]]",
-                         egressDeny="[toCIDRSet: [{cidr: 192.0.2.0/24, except: [192.0.2.1/32]}]]"),
-        "+a.test -a.test:80 +192.0.2.1 -192.0.2.2", []),
+                         egressDeny="[toCIDRSet: [{cidr: 192.0.2.0/24, except: [192.0.2.77/32]}]]"),
+        "+a.test -a.test:80 +192.0.2.77 -192.0.2.2", []),
     "cilium-selectors": (
-        "cilium --for web", PODS, "+web.test -db.test +192.0.2.1 -192.0.2.9",
+        "cilium --for web", PODS, "+web.test -db.test +192.0.2.77 -192.0.2.9",
         ["ConfigMap", "what db allows"]),
     "cilium-merge": (
-        "cilium", cilium(egress="[&tls {toCIDR: [192.0.2.1/32], toPorts: [ports: [port: 443]]}, "
+        "cilium", cilium(egress="[&tls {toCIDR: [192.0.2.77/32], toPorts: [ports: [port: 443]]}, "
                                 "{<<: *tls, toCIDR: [192.0.2.2/32]}]"),
         "+192.0.2.2 -192.0.2.2:22", []),
     # Stricter: a role's name under a denial that a wider allowance makes necessary.
@@ -194,8 +195,8 @@ CASES = {
         "+a.test +b.test:8080 -other", ["channel defaults", "channel other"]),
     "pip": (
         "pip", "[global]\nindex_url = https://me:SECRET@a.test/simple\ntrusted-host = t.test\n"
-               "[install]\nextra-index-url:\n  http://b.test:3141/x\n  https://[2001:db8::1]/x\n",
-        "+a.test +b.test:3141 +[2001:db8::1]:443 -[2001:db8::1]:80 -t.test", []),
+               "[install]\nextra-index-url:\n  http://b.test:3141/x\n  https://[2001:db8::77]/x\n",
+        "+a.test +b.test:3141 +[2001:db8::77]:443 -[2001:db8::77]:80 -t.test", []),
     "pip-no-index": (
         "pip", "[global]\nno-index = true\nindex-url = https://a.test\n"
                "find-links = /wheels https://b.test/w\n", "-a.test +b.test", ["no-index"]),
@@ -272,7 +273,7 @@ BOMB = "a: &a [x, x]\n" + "".join(f"{b}: &{b} [{f'*{a}, ' * 9}]\n"
     ("[" * 500, "", "too deeply"),
     ({"denyOut": "0.0.0.0/0"}, "", "must be a list"),
     ({"allow_internet_access": "false"}, "", "true or false"),
-    ({"denyOut": ["192.0.2.1/24"]}, "", "would allow more"),
+    ({"denyOut": ["192.0.2.77/24"]}, "", "would allow more"),
     ({"subnets": {"allow": ["0.0.0.0/0"], "denied": ["192.0.2.0/24"]}}, "", "anything else"),
     (cilium(egressDeny="[toCIDRSet: [cidrGroupRef: bad]]"), "", "would allow more"),
     (cilium(egress="[toCIDRSet: [{cidr: 0.0.0.0/0, except: [10.1/16]}]]"), "", "would allow more"),

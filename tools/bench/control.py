@@ -101,7 +101,8 @@ def reloading(stack: ExitStack, report: Report) -> None:
             files.reverse()
             taken = timed(lambda: daemon.call("POST", f"/sandboxes/{sandbox}/reload",
                                               {"files": files[:1]}))
-            daemon.attach({"cgroup": str(new_cgroup(stack))}, {})  # waits out the old rules' removal
+            # This waits until the old rules have been removed.
+            daemon.attach({"cgroup": str(new_cgroup(stack))}, {})
             return taken
 
         return reload

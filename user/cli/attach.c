@@ -155,7 +155,7 @@ const struct command command_attach = {
 		"Options:\n"
 		"  --name NAME         the sandbox's name, in commands and events\n"
 		"  --label KEY=VALUE   a label for its events; repeats\n"
-		"  --like OTHER        for a fork or a restored snapshot, in place of POLICY: "
+		"  --like OTHER        for a fork or restored snapshot, in place of POLICY: "
 		"that\n"
 		"                      sandbox's policy and learned addresses, not its grants\n"
 		"  --watch             reload when a policy file changes\n" JSON_HELP,

@@ -4,7 +4,8 @@
 enum exit_status {
 	EXIT_DONE = 0,
 	EXIT_FAILED = 1,
-	EXIT_USAGE = 2, /* or a bad policy */
+	EXIT_USAGE = 2,  /* or a bad policy */
+	EXIT_DENIED = 3, /* for --fail-on-deny */
 };
 
 struct command {

@@ -50,6 +50,6 @@ const struct command command_oci_hook = {
 	.help = "Usage: postern oci-hook [POLICY]\n\n"
 		"Guards the container whose state is on standard input. Register it for the\n"
 		"stages createRuntime, poststart and poststop. An error refuses the "
-	        "start.\n\n" GUARD_HELP,
+		"start.\n\n" GUARD_HELP,
 	.run = run,
 };

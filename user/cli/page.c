@@ -262,7 +262,9 @@ static void print_title(struct page *page, const json_t *sandbox)
 		return;
 	}
 
-	AUTO_FREE char *details = xasprintf("  %s  %s", json_text(sandbox, "id"), span);
+	const char *id = json_text(sandbox, "id");
+	AUTO_FREE char *details = field_is(sandbox, "name", id) ? xasprintf("  %s", span)
+	                                                        : xasprintf("  %s  %s", id, span);
 
 	fputs("\nSandbox ", stdout);
 	put(page, CYAN, json_text(sandbox, "name"));

@@ -13,7 +13,6 @@
 #include "util/clock.h"
 
 /* As for `run`. */
-#define EXIT_DENIED 3
 
 enum {
 	OPTION_LOG = OPTION_OWN,

@@ -16,8 +16,6 @@
 #include "util/paths.h"
 #include "util/text.h"
 
-#define EXIT_DENIED 3
-
 enum {
 	OPTION_NAME = OPTION_OWN,
 	OPTION_USER,

@@ -83,7 +83,8 @@ static void print_group(const json_t *group, FILE *out)
 
 	fprintf(out, "  %5lld  ", number(group, "count"));
 	print_text(out, "%-36s", json_text(group, "destination"));
-	print_text(out, "  %s", json_text(group, "reason"));
+	print_text(out, json_object_size(json_object_get(group, "programs")) ? "  %-20s" : "  %s",
+	           json_text(group, "reason"));
 	json_object_foreach(json_object_get(group, "programs"), program, unused) {
 		print_text(out, format, program);
 		format = ", %s";

@@ -52,12 +52,12 @@ char *yaml_rule(const char *text)
 
 void yaml_comment(FILE *out, const char *format, ...)
 {
-	AUTO_FREE char *text = NULL;
 	va_list arguments;
 
 	va_start(arguments, format);
-	if (vasprintf(&text, format, arguments) < 0)
-		abort();
+
+	AUTO_FREE char *text = xvasprintf(format, arguments);
+
 	va_end(arguments);
 
 	AUTO_FREE char *safe = printable(text);
