@@ -9,7 +9,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from lab.system import directory, sh
@@ -69,8 +69,9 @@ def mebibytes(pid: int) -> Figure:
             total += int(re.findall(r"^Rss:\s+(\d+)", mapping, re.M)[0]) << 10
     objects = {}
     for descriptor in Path(f"/proc/{pid}/fdinfo").iterdir():
-        fields = dict(re.findall(r"(\w+):\s+(\d+)", descriptor.read_text()))
-        objects[fields.get("map_id"), fields.get("prog_id")] = int(fields.get("memlock", 0))
+        with suppress(FileNotFoundError):  # the connection of the last request
+            fields = dict(re.findall(r"(\w+):\s+(\d+)", descriptor.read_text()))
+            objects[fields.get("map_id"), fields.get("prog_id")] = int(fields.get("memlock", 0))
     return Figure.of([(total + sum(objects.values())) / (1 << 20)])
 
 
