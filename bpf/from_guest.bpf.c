@@ -1,6 +1,6 @@
 /* Every frame that a guest sends over its link. */
 #include "cgroup.h"
-#include "link.h"
+#include "midstream.h"
 
 #define MAX_PREPAID (16 << 20) /* more than can be queued between two links */
 
@@ -419,10 +419,13 @@ INLINE int pass_packet(struct frame *frame)
 SEC("tc")
 int postern_from(struct __sk_buff *skb)
 {
-	struct frame frame = { .skb = skb };
+	struct frame frame;
 
-	if (!frame_enter(&frame))
+	if (!frame_enter(&frame, skb))
 		return frame_idle(&frame);
+	if (midstream_leaves(skb, frame.slot, frame.word))
+		return CONTINUE;
+	frame_clear(&frame);
 	if (skb->protocol == BE16(ETH_P_ARP) && !skb->vlan_present)
 		return CONTINUE;
 	if (!frame_is_ip(skb) || !packet_parse(skb, ETH_HLEN, &frame.packet))

@@ -32,13 +32,21 @@ struct frame {
 };
 
 /* False if the hook is done already, and then `frame_idle` is its result. */
-INLINE bool frame_enter(struct frame *frame)
+INLINE bool frame_enter(struct frame *frame, struct __sk_buff *skb)
 {
+	frame->skb = skb;
+	frame->word = 0;
 	frame->slot = slot_get(frame->skb->cb[LINK_SLOT]);
 	if (!frame->slot || frame->slot->sandbox != frame->skb->cb[LINK_SANDBOX])
 		return false;
 	frame->word = READ_ONCE(frame->slot->word);
 	return frame->word && !(frame->word & WORD_DORMANT);
+}
+
+/* Put off until the frame turns out to need it. */
+INLINE void frame_clear(struct frame *frame)
+{
+	*frame = (struct frame){ .skb = frame->skb, .slot = frame->slot, .word = frame->word };
 }
 
 INLINE int frame_idle(const struct frame *frame)

@@ -1,5 +1,5 @@
 /* Every frame for a guest: who calls it from outside, and so may be answered. */
-#include "link.h"
+#include "midstream.h"
 
 /* A packet that the sandbox sent itself may claim any source, so it opens no way back. */
 INLINE bool is_reflected(const struct frame *frame)
@@ -88,11 +88,14 @@ INLINE int pass_housekeeping(struct frame *frame, bool dhcp)
 SEC("tc")
 int postern_to(struct __sk_buff *skb)
 {
-	struct frame frame = { .skb = skb };
+	struct frame frame;
 	const struct packet *packet = &frame.packet;
 
-	if (!frame_enter(&frame))
+	if (!frame_enter(&frame, skb))
 		return frame_idle(&frame);
+	if (midstream_arrives(skb))
+		return CONTINUE;
+	frame_clear(&frame);
 	if (!frame_is_ip(skb) || !packet_parse(skb, ETH_HLEN, &frame.packet) ||
 	    packet->fragment > FRAGMENT_FIRST)
 		return CONTINUE;
