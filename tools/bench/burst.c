@@ -130,7 +130,8 @@ int main(int argc, char **argv)
 		             argv[6]);
 	preamble = argc > 7 ? argv[7] : NULL;
 	datagrams = must(socket(AF_INET, SOCK_DGRAM, 0), "socket");
-	must(setsockopt(datagrams, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)), "setsockopt");
+	must(setsockopt(datagrams, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)),
+	     "setsockopt");
 	if (repeat == look_up)
 		dial(datagrams);
 

@@ -97,7 +97,8 @@ void *table_put(struct table *table, const void *key, size_t size, void *value)
 	struct table_slot *slot = find(table, hash, key, size);
 
 	if (!slot->entry) {
-		*slot = (struct table_slot){ hash, xalloc(sizeof(struct entry) + size) };
+		slot->hash = hash;
+		slot->entry = xalloc(sizeof(struct entry) + size);
 		slot->entry->size = size;
 		memcpy(slot->entry->key, key, size);
 		table->count++;
