@@ -57,8 +57,7 @@ int cgroup_hooks_attach(const char *path, const struct owner *owner, struct erro
 	if (result == -EPERM)
 		return fail(error, EPERM,
 		            "cannot attach to the cgroup %s: another BPF program holds it, or one "
-		            "above "
-		            "it, exclusively; 'bpftool cgroup tree' shows which",
+		            "above it, exclusively; 'bpftool cgroup tree' shows which",
 		            path);
 	return result ? fail(error, -result, "cannot attach to the cgroup %s: %m", path) : 0;
 }

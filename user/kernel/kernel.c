@@ -94,9 +94,8 @@ static int load(const char *pins, struct error *error)
 	if (result)
 		return fail(error, -result,
 		            "the kernel refused the BPF programs: %m. Postern needs Linux 6.1 or "
-		            "later, "
-		            "with CONFIG_CGROUP_BPF and CONFIG_DEBUG_INFO_BTF; POSTERN_DEBUG=1 "
-		            "shows more");
+		            "later, with CONFIG_CGROUP_BPF and CONFIG_DEBUG_INFO_BTF; "
+		            "POSTERN_DEBUG=1 shows more");
 	return 0;
 }
 

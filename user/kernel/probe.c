@@ -37,8 +37,7 @@ int kernel_probe_abort(struct error *error)
 	if (result)
 		return fail(error, -result,
 		            "cannot abort sockets (%m), so a connection that is cut would hang "
-		            "instead of "
-		            "failing; Postern needs CAP_NET_ADMIN and a kernel with "
+		            "instead of failing; Postern needs CAP_NET_ADMIN and a kernel with "
 		            "CONFIG_INET_DIAG_DESTROY");
 	return 0;
 }

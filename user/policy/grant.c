@@ -114,8 +114,7 @@ int grant_add(struct policy *policy, const struct rule *grant, __u64 now, struct
 	if (denial)
 		return fail(error, EEXIST,
 		            "the grant would allow nothing, since 'deny %s' (%s) overrides it; "
-		            "remove that "
-		            "rule first",
+		            "remove that rule first",
 		            denial->text, denial->origin);
 	ruleset_free(TAKE(ruleset));
 	return append_copy(policy, grant, error);

@@ -105,8 +105,7 @@ size_t cut_connections(struct sandbox *sandbox)
 	sandbox->slot->notes.uncut = false;
 	if (result)
 		complain("cannot list the connections of %s: %s. Those that are no longer allowed "
-		         "are "
-		         "stopped, and end when they next send",
+		         "are stopped, and end when they next send",
 		         sandbox->subject.name, strerror(-result));
 	return cut.count;
 }

@@ -174,11 +174,11 @@ static void survey_site(struct survey *survey, const struct site *site)
 		table_put(&survey->sandbox->sealed, &site->inode, sizeof(site->inode),
 		          survey->sandbox);
 	else if (has_packet_sockets(site) && is_own(survey, site))
-		survey->result = fail(survey->error, EINVAL,
-		                      "the workload has packet sockets, as gVisor does, and "
-		                      "Postern would not see what "
-		                      "they send on %s; connect it by a veth to the host",
-		                      exposed->name);
+		survey->result =
+			fail(survey->error, EINVAL,
+		             "the workload has packet sockets, as gVisor does, and Postern would "
+		             "not see what they send on %s; connect it by a veth to the host",
+		             exposed->name);
 }
 
 static int list_site(struct site *site, void *context)

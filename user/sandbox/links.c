@@ -54,8 +54,7 @@ int links_add(struct sandbox *sandbox, const struct site *site, const struct dev
 	if (!device->ethernet || (!link.tap && strcmp(device->kind, "veth") != 0))
 		return fail(error, EINVAL,
 		            "%s is neither a tap nor a veth, so Postern would not see the guest's "
-		            "frames on "
-		            "it; connect the guest through one of those",
+		            "frames on it; connect the guest through one of those",
 		            device->name);
 	link.id = sandbox_next_epoch();
 
@@ -144,8 +143,7 @@ int links_hook(struct sandbox *sandbox, struct error *error)
 			link_hooks_detach(site ? site->netns : -1, link->index, &link->hooks);
 			result = fail(error, -failure,
 			              "cannot attach to %s: %m; without tcx, Postern needs tc "
-			              "priority 1 to "
-			              "be free or to hold BPF filters",
+			              "priority 1 to be free or to hold BPF filters",
 			              link->name);
 		}
 	}

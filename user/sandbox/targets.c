@@ -59,20 +59,17 @@ static int vet_cgroup(const char *path, struct error *error)
 	if (access(type, F_OK))
 		return fail(error, EINVAL,
 		            "%s is the root cgroup, which holds the whole host; move the workload "
-		            "into a "
-		            "cgroup of its own, or start it with 'postern run'",
+		            "into a cgroup of its own, or start it with 'postern run'",
 		            path);
 	if (cgroup_holds(path, own_id))
 		return fail(error, EINVAL,
 		            "the cgroup %s holds Postern's daemon too; move the workload into a "
-		            "cgroup of "
-		            "its own, or start 'postern daemon' outside it",
+		            "cgroup of its own, or start 'postern daemon' outside it",
 		            path);
 	if (cgroup_each(path, is_covered, NULL))
 		return fail(error, EEXIST,
 		            "the cgroup %s overlaps the sandbox %s, and one sandbox cannot be "
-		            "inside another; "
-		            "reload or detach that one",
+		            "inside another; reload or detach that one",
 		            path, sandbox_near(path));
 	return 0;
 }
@@ -125,8 +122,7 @@ int targets_add_given(struct sandbox *sandbox, const json_t *target, bool runnin
 	    !!cgroup + (pid > 0) + !!link != 1 || (netns && !link))
 		return fail(error, EINVAL,
 		            "a target is {\"cgroup\": PATH}, {\"pid\": NUMBER} or {\"link\": "
-		            "NAME}, the last "
-		            "perhaps with \"netns\": PATH");
+		            "NAME}, the last perhaps with \"netns\": PATH");
 	if (link)
 		return add_link(sandbox, link, netns, running, error);
 
