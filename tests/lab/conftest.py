@@ -86,7 +86,7 @@ def clean_lab(request, world, recorder):
     if "postern" in wanted or ("workload" in wanted and "own_postern" not in wanted):
         request.getfixturevalue("shared_daemon")
     before = leaks.inventory(world.far)
-    recorder.clear()
+    recorder.start_afresh()
     world.resolver.reset()
     world.web.reset()
     yield

@@ -222,9 +222,10 @@ def test_a_socket_bound_to_the_device_is_judged(box, wire):
         def bound(address):
             sock = open_socket(address, SOCK_DGRAM)
             sock.setsockopt(SOL_SOCKET, SO_BINDTODEVICE, {NEAR_DEVICE.encode()!r})
-            return sock.sendto(b"bound", (address, 7))
+            sock.sendto(MESSAGE, (address, 7))
+            return echoed(sock)
     """)
-    assert box.bound(ALLOWED.v4) == 5
+    assert box.bound(ALLOWED.v4) == "ok"
     assert [box.bound(DENIED.v4), box.bound("127.0.0.1")] == ["EPERM", "EPERM"]
     assert [packet.address for packet in wire.packets()] == [ALLOWED.v4]
 

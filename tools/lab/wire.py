@@ -5,7 +5,7 @@ import socket
 import struct
 from dataclasses import dataclass
 
-from .network import FAR_DEVICE, NEAR_DEVICE, NEAR_LINK_LOCAL
+from .network import FAR_DEVICE, NEAR, NEAR_DEVICE, NEAR_LINK_LOCAL
 from .system import LabError, Namespace
 
 ETH_P_ALL, ETH_P_IP, ETH_P_IPV6 = 0x0003, 0x0800, 0x86DD
@@ -76,6 +76,8 @@ class Wire:
     def __init__(self, far: Namespace) -> None:
         self._packets: list[Packet] = []
         self._lost = 0
+        self._current: set[object] = set()  # the near side's connections since `start_afresh`
+        self._past: set[object] = set()
         self._sender = socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM)
         with far.entered():
             self._tap = socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM)
@@ -83,12 +85,22 @@ class Wire:
             self._tap.setsockopt(SOL_PACKET, PACKET_IGNORE_OUTGOING, 1)
             self._tap.bind((FAR_DEVICE, ETH_P_ALL))
 
+    def _record(self, packet: Packet) -> None:
+        if packet.proto == "tcp" and packet.source in NEAR:
+            connection = packet.source_port, packet.address, packet.port
+            if packet.flags & SYN:
+                self._past.discard(connection)
+            if connection in self._past and not packet.payload:
+                return
+            self._current.add(connection)
+        self._packets.append(packet)
+
     def _receive(self) -> int:
         data, (_, kind, *_) = self._tap.recvfrom(1 << 17)
         if kind == ETH_P_IP:
-            self._packets.append(_parse_ipv4(data))
+            self._record(_parse_ipv4(data))
         elif kind == ETH_P_IPV6 and not (_is_listener_report(data) or _is_reachability_probe(data)):
-            self._packets.append(_parse_ipv6(data))
+            self._record(_parse_ipv6(data))
         return int(kind)
 
     def _make_room(self) -> None:
@@ -135,6 +147,13 @@ class Wire:
         self.settle()
         self._packets.clear()
         self._lost = 0
+
+    def start_afresh(self) -> None:
+        """As `clear`. The last resets and acknowledgements of earlier connections, which timers
+        can draw out much later, are left out from now on."""
+        self.clear()
+        self._past |= self._current
+        self._current.clear()
 
     def take(self) -> list[Packet]:
         """As `packets` and then `clear`, but no packet can fall between the two."""
