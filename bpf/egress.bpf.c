@@ -76,11 +76,11 @@ OUTLINE int refuse(struct review *review)
 	return DROP;
 }
 
-OUTLINE int reach_resolver(struct review *review)
+OUTLINE int reach_resolver(struct review *review, enum receiver receiver)
 {
 	struct flow *flow = review->hook.flow;
 
-	if (receiver_of(review) != RECEIVER_RESOLVER) {
+	if (receiver != RECEIVER_RESOLVER) {
 		/* By the time that the SYN is sent again, the daemon listens. */
 		struct request *request = request_for(review, REQUEST_LISTEN);
 
@@ -110,10 +110,11 @@ INLINE int review_connection(struct review *review)
 {
 	struct flow *flow = review->hook.flow;
 	struct ruling *ruling = &review->ruling;
+	enum receiver receiver = receiver_of(review);
 
 	if (flow->admission.role == ROLE_TENTATIVE && flow->peer.port == DNS_PORT)
-		return reach_resolver(review);
-	if (receiver_of(review) == RECEIVER_OWN) {
+		return reach_resolver(review, receiver);
+	if (receiver == RECEIVER_OWN) {
 		flow->admission.role = ROLE_OWN;
 		return PASS;
 	}

@@ -7,7 +7,8 @@
 #define INLINE static inline __attribute__((always_inline))
 
 /* A program has 512 bytes of stack along its deepest chain of calls. A function that is kept out of
- * line gives its share back when it returns. */
+ * line gives its share back when it returns. Linux 6.1 rounds each share up to 32 bytes, and
+ * the packet hooks use all of it there: `make test-kernels` tells when they no longer fit. */
 #define OUTLINE static __attribute__((noinline, unused))
 
 #if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
