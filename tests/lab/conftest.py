@@ -139,7 +139,7 @@ def guests(far):
         yield made
 
 
-@pytest.fixture(params=["cgroup", "link"])
+@pytest.fixture(params=["cgroup", "link", "plain-link"])
 def hook(request):
     """A test may parametrize this itself. "plain-link" is a link with its offloads off."""
     return request.param

@@ -6,7 +6,6 @@ from harness import distinct, total
 from lab.network import ALLOWED, CDN, DENIED, PRIVATE, endpoint
 
 TCP, UDP, PING = "tcp", "connected_udp", "ping"
-each_hook = pytest.mark.parametrize("hook", ["cgroup", "link", "plain-link"])
 
 
 def both(host, suffix=""):
@@ -43,7 +42,6 @@ def sandbox(postern, hook, hooked):
     return (postern if hook == "cgroup" else hooked()).sandbox
 
 
-@each_hook
 @pytest.mark.parametrize("policy, name, passing, denied, reason", CASES.values(), ids=CASES)
 def test_verdicts(sandbox, hook, wire, policy, name, passing, denied, reason):
     box = sandbox(policy=policy)
@@ -62,7 +60,6 @@ def test_verdicts(sandbox, hook, wire, policy, name, passing, denied, reason):
     assert not reason or distinct(denials, "reason") == {(reason,)}
 
 
-@each_hook
 def test_ping_follows_an_address_rule(sandbox, hook, wire):
     box = sandbox(allow=both(ALLOWED))
     assert [box.ping(address) for address in ALLOWED] == ["ok", "ok"]
@@ -76,7 +73,6 @@ def test_ping_follows_an_address_rule(sandbox, hook, wire):
     assert distinct(box.finish().denials, "addr") == {(address,) for address in DENIED}
 
 
-@each_hook
 def test_an_unlisted_name_is_never_asked_for(sandbox, resolver, fresh_name):
     listed, unlisted = fresh_name(), fresh_name()
     box = sandbox(allow=[listed])
@@ -85,7 +81,6 @@ def test_an_unlisted_name_is_never_asked_for(sandbox, resolver, fresh_name):
     assert distinct(box.finish().denials, "name") == {(unlisted,)}
 
 
-@each_hook
 def test_audit_mode_only_logs(sandbox):
     box = sandbox(allow=[ALLOWED.v4], options=["--audit"])
     assert [box.tcp(ALLOWED.v4), box.tcp(DENIED.v4), box.udp(DENIED.v6)] == ["ok"] * 3
@@ -93,7 +88,6 @@ def test_audit_mode_only_logs(sandbox):
         ("would-deny", address) for address in DENIED}
 
 
-@each_hook
 def test_a_datagram_larger_than_the_link_passes_if_it_is_allowed(sandbox, wire):
     box = sandbox(allow=both(ALLOWED, "7/udp"))
     for allowed, denied in zip(ALLOWED, DENIED):

@@ -100,7 +100,6 @@ REFUSED = {
 
 families = pytest.mark.parametrize("hook, family", [
     ("cgroup", "v4"), ("cgroup", "v6"), ("link", "v6"), ("plain-link", "v4")])
-each_hook = pytest.mark.parametrize("hook", ["cgroup", "link", "plain-link"])
 
 
 @pytest.fixture
@@ -151,7 +150,6 @@ def test_is_refused(guard, web, wire, case, family):
     assert not case.name or names == {case.name}
 
 
-@each_hook
 def test_a_head_sent_bytewise_is_never_completed(guard, wire):
     box = guard()
     assert box.talk(GOOD, "v4", 80, [bytewise(get(BAD))]) == [ABORTED]
@@ -323,7 +321,6 @@ def test_a_long_hello_with_its_name_last_survives_a_loss(guard, wire, link, mtu,
     assert mismatches(box) == {BAD}
 
 
-@each_hook
 def test_one_packet_in_twenty_is_lost(guard, web, link):
     box = guard()
     link.lose(*(f"ip {address} {ALLOWED.v4} tcp flags & syn == 0 numgen inc mod 20 == 7"
