@@ -99,6 +99,15 @@ INLINE void flows_count(const struct frame *frame, struct settings *shared, int 
 	__sync_fetch_and_add(&shared->link_flows, change);
 }
 
+/* The last quarter is the guest's, so that a flood of callers cannot stop its own connections. */
+INLINE int flow_quota(const struct settings *shared, enum role role)
+{
+	int quota =
+		shared->link_flows > MAX_LINK_FLOWS / 2 ? LINK_FLOW_QUOTA_CROWDED : LINK_FLOW_QUOTA;
+
+	return role == ROLE_INBOUND ? quota - quota / 4 : quota;
+}
+
 /* Leaves `flow` NULL if the sandbox has used up its quota. */
 OUTLINE void flow_open(struct frame *frame, enum role role)
 {
@@ -107,11 +116,8 @@ OUTLINE void flow_open(struct frame *frame, enum role role)
 	frame->flow = NULL;
 	if (!shared)
 		return;
-
-	int quota =
-		shared->link_flows > MAX_LINK_FLOWS / 2 ? LINK_FLOW_QUOTA_CROWDED : LINK_FLOW_QUOTA;
-
-	if (frame->slot->link_flows[frame->key.protocol == IPPROTO_TCP] >= quota) {
+	if (frame->slot->link_flows[frame->key.protocol == IPPROTO_TCP] >=
+	    flow_quota(shared, role)) {
 		__sync_fetch_and_add(&frame->slot->flows_refused, 1);
 		return;
 	}

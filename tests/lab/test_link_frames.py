@@ -209,3 +209,15 @@ def test_a_flood_of_flows_harms_only_its_sender(postern, tap, guests, workload, 
     assert not tap.passes(syns[-1]) and tap.passes(syns[0])
     assert [box.eval("echo(held)"), box.tcp(ALLOWED.v4), box.udp(ALLOWED.v4)] == ["ok"] * 3
     assert pick(box.finish().denials, "reason") == []
+
+
+def test_a_flood_of_callers_leaves_the_guest_its_own_connections(tap):
+    own = tap.address.v4
+    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as callers:
+        callers.bind((tap.device, 0))
+        for port in range(1, 20_000):
+            callers.send(tcp(DENIED.v4, own, SYN, port=80, source_port=port))
+    first, last = (tcp(own, DENIED.v4, SYN | ACK, port=port, source_port=80, hops=1)
+                   for port in (1, 19_999))
+    assert [tap.passes(first), tap.passes(last)] == [True, False]
+    assert tap.passes(tcp(own, ALLOWED.v4, SYN, hops=1))
