@@ -97,6 +97,15 @@ OUTLINE int reach_resolver(struct review *review, enum receiver receiver)
 	return PASS;
 }
 
+/* The route of a connection to an own listener has changed, and no rule was ever asked. */
+OUTLINE int review_stray(struct review *review)
+{
+	ruling_start(&review->ruling, review->hook.owner->slot, PROTO_TCP, &review->packet.to);
+	review->ruling.question.word = review->hook.word;
+	review->ruling.verdict.reason = REASON_PRIVATE;
+	return blocked(review) ? refuse(review) : PASS;
+}
+
 /* A connection that is older than the hooks is inbound if the sandbox listens on its port. */
 OUTLINE bool was_accepted(struct review *review)
 {
@@ -170,7 +179,7 @@ INLINE int review_tcp(struct review *review)
 	if (flow->admission.refused)
 		return refuse(review);
 	if (flow->admission.role == ROLE_OWN)
-		return on_loopback(review->skb) ? PASS : refuse(review);
+		return on_loopback(review->skb) ? PASS : review_stray(review);
 	if (!flow_is_current(hook) && review_connection(review) == DROP)
 		return DROP;
 	ruling_start(&review->ruling, hook->owner->slot, PROTO_TCP, &flow->peer);

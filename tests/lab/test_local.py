@@ -122,6 +122,23 @@ def test_an_address_that_the_host_gains_is_guarded(postern):
     assert distinct(box.finish().denials, "reason", "addr") == {("private-address", address)}
 
 
+def test_a_connection_to_an_own_listener_does_not_follow_its_address_away(postern, wire):
+    box = postern.sandbox(allow=[ALLOWED.v4])
+    sh("ip", "address", "add", DENIED.v4, "dev", "lo")
+    try:
+        assert box.eval(f"""
+            server = listener("0.0.0.0", socket.SOCK_STREAM)
+            peer = {DENIED.v4!r}, server.getsockname()[1]
+            held = socket.create_connection(peer, 20, ({NEAR.v4!r}, 0))
+            accepted = server.accept()[0]
+            held.send(b"own")""") == 3
+    finally:
+        sh("ip", "address", "delete", f"{DENIED.v4}/32", "dev", "lo")
+    assert [box.eval("echo(held)"), box.tcp(ALLOWED.v4)] == ["ECONNABORTED", "ok"]
+    assert not any(packet.payload for packet in wire.packets(DENIED.v4))
+    assert distinct(box.finish().denials, "reason", "addr") == {("private-address", DENIED.v4)}
+
+
 def test_wide_rules_leave_private_addresses_closed(postern, wire):
     box = postern.sandbox(allow=[*EVERYTHING, "8.0.0.0/6", "internal.test:7"])
     assert box.tcp("allowed.test", 7) == "ok"
