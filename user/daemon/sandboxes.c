@@ -145,7 +145,7 @@ void route_scan(struct call *call)
 		return;
 	}
 
-	AUTO_JSON json_t *gaps = coverage_gaps(sandbox);
+	AUTO_JSON json_t *gaps = coverage_gaps(sandbox, call->caller.pid);
 
 	reply_with_warnings(call, HTTP_OK, sandbox, gaps);
 }

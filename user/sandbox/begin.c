@@ -55,7 +55,7 @@ static int plan_targets(struct sandbox *sandbox, const struct plan *plan, json_t
 	if (result)
 		return result;
 
-	AUTO_JSON json_t *gaps = coverage_gaps(sandbox);
+	AUTO_JSON json_t *gaps = coverage_gaps(sandbox, plan->caller.pid);
 
 	return json_array_extend(warnings, gaps);
 }
@@ -108,7 +108,7 @@ static void wake(struct sandbox *sandbox, const struct plan *plan, json_t *warni
 	if (running)
 		prefetch_start(sandbox, NULL);
 	if (plan->watch)
-		coverage_check_files(sandbox, warnings);
+		coverage_check_files(sandbox, plan->caller.pid, warnings);
 }
 
 /* The record comes first, so that whatever follows can be undone after a crash. */
@@ -121,9 +121,11 @@ static int try_to_begin(const struct plan *plan, struct sandbox **out, json_t *w
 	if (result)
 		return result;
 	fill_in(sandbox, plan);
-	result = plan_targets(sandbox, plan, warnings, error) ?: inherit(sandbox, plan, error)
-	                 ?: sandbox_commit(sandbox, plan->rules, plan->source, error)
-	                 ?: make_own_cgroup(sandbox, error) ?: targets_hook(sandbox, error);
+	result = plan_targets(sandbox, plan, warnings, error);
+	result = result ?: inherit(sandbox, plan, error);
+	result = result ?: sandbox_commit(sandbox, plan->rules, plan->source, error);
+	result = result ?: make_own_cgroup(sandbox, error);
+	result = result ?: targets_hook(sandbox, error);
 	if (result) {
 		sandbox_discard(sandbox);
 		return result;

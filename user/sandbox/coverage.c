@@ -24,10 +24,16 @@ static const struct power {
 
 struct survey {
 	const struct sandbox *sandbox;
+	pid_t asker;
 	json_t *gaps;
 	bool found[ARRAY_SIZE(powers)];
 	struct table sockets; /* the inodes that its processes hold */
 };
+
+static bool is_messenger(pid_t thread, pid_t asker)
+{
+	return thread == asker && process_runs_this_program(thread);
+}
 
 static void note_socket(const struct process_file *file, void *context)
 {
@@ -45,7 +51,8 @@ static int survey_thread(pid_t thread, void *context)
 	struct survey *survey = context;
 	struct credentials credentials;
 
-	if (!process_credentials(thread, &credentials) || credentials.pid != thread)
+	if (is_messenger(thread, survey->asker) || !process_credentials(thread, &credentials) ||
+	    credentials.pid != thread)
 		return 0;
 	process_each_file(thread, note_socket, survey);
 
@@ -63,9 +70,9 @@ static int survey_thread(pid_t thread, void *context)
 	return 0;
 }
 
-json_t *coverage_gaps(struct sandbox *sandbox)
+json_t *coverage_gaps(struct sandbox *sandbox, pid_t asker)
 {
-	struct survey survey = { .sandbox = sandbox, .gaps = json_array() };
+	struct survey survey = { .sandbox = sandbox, .asker = asker, .gaps = json_array() };
 
 	/* `run` takes all of these away. */
 	if (!sandbox->runner.pid)
@@ -123,18 +130,25 @@ static bool can_change(const struct credentials *who, const char *path)
 	return false;
 }
 
-static int thread_can_change(pid_t thread, void *path)
+struct file_survey {
+	const char *path;
+	pid_t asker;
+};
+
+static int thread_can_change(pid_t thread, void *context)
 {
-	AUTO_FREE char *inside = xasprintf("/proc/%d/root%s", thread, (char *)path);
+	const struct file_survey *survey = context;
+	AUTO_FREE char *inside = xasprintf("/proc/%d/root%s", thread, survey->path);
 	struct credentials credentials;
 	struct stat ours, theirs;
 
-	return !stat(path, &ours) && !stat(inside, &theirs) && ours.st_dev == theirs.st_dev &&
+	return !is_messenger(thread, survey->asker) && !stat(survey->path, &ours) &&
+	       !stat(inside, &theirs) && ours.st_dev == theirs.st_dev &&
 	       ours.st_ino == theirs.st_ino && process_credentials(thread, &credentials) &&
-	       can_change(&credentials, path);
+	       can_change(&credentials, survey->path);
 }
 
-void coverage_check_files(const struct sandbox *sandbox, json_t *warnings)
+void coverage_check_files(const struct sandbox *sandbox, pid_t asker, json_t *warnings)
 {
 	static const struct credentials anyone = { .uid = -1, .gid = -1 };
 	const struct policy *policy = sandbox->rules->policy;
@@ -144,9 +158,10 @@ void coverage_check_files(const struct sandbox *sandbox, json_t *warnings)
 		                                    "and so change its own policy; put the "
 		                                    "file where only root outside it can write",
 		                                    policy->files[i]);
+		struct file_survey survey = { policy->files[i], asker };
 
-		if (can_change(&anyone, policy->files[i]) ||
-		    sandbox_each_thread(sandbox, thread_can_change, policy->files[i]))
+		if (can_change(&anyone, survey.path) ||
+		    sandbox_each_thread(sandbox, thread_can_change, &survey))
 			json_array_append_new(warnings, text_json(warning));
 	}
 }

@@ -144,7 +144,7 @@ static json_t *problems_of(const struct sandbox *sandbox)
 
 json_t *status_in_full(struct sandbox *sandbox)
 {
-	json_t *gaps = coverage_gaps(sandbox), *status = status_summary(sandbox);
+	json_t *gaps = coverage_gaps(sandbox, 0), *status = status_summary(sandbox);
 	AUTO_JSON json_t *more =
 		json_pack("{s:o, s:o, s:s, s:o, s:o, s:i, s:I}", "gaps", gaps, "problems",
 	                  problems_of(sandbox), "inbound",

@@ -14,6 +14,9 @@ __u64 process_start_time(pid_t pid);
 /* It has the capability in this process's user namespace, not just in one of its own. */
 bool process_is_capable(pid_t pid, int capability);
 
+/* Its executable is the same file as this process's. */
+bool process_runs_this_program(pid_t pid);
+
 struct credentials {
 	pid_t pid; /* of the process that the thread is in */
 	uid_t uid;
