@@ -292,7 +292,8 @@ INLINE int pass_datagram(struct frame *frame)
 		find_fragments(frame);
 		flow_open(frame, ROLE_OWN);
 		if (frame->flow) {
-			frame->flow->admission.until = frame->ruling.verdict.until ?: until ?: FOREVER;
+			until = frame->ruling.verdict.until ?: until;
+			frame->flow->admission.until = until ?: FOREVER;
 			frame->flow->admission.word = frame->word;
 		}
 	}

@@ -162,7 +162,6 @@ struct {
 /* For new entries, which are too large to build on the stack. */
 static const union {
 	struct tally tally;
-	struct link_flow link_flow;
 	struct link_inspection link_inspection;
 } blank;
 

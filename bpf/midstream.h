@@ -63,8 +63,7 @@ OUTLINE bool midstream_leaves(struct __sk_buff *skb, struct slot *slot, __u64 wo
 	return true;
 }
 
-/* True if there is nothing to note of the frame. The guest's acknowledgement keeps its flow fresh.
- */
+/* True if there is nothing to note of the frame. The guest's own segments keep its flow fresh. */
 OUTLINE bool midstream_arrives(const struct __sk_buff *skb)
 {
 	struct link_key key = { .link = skb->cb[LINK_ID], .protocol = IPPROTO_TCP };

@@ -4,13 +4,10 @@
 #include <unistd.h>
 
 #include "cli/options.h"
+#include "cli/print.h"
 #include "policy/warnings.h"
 #include "util/file.h"
 #include "util/text.h"
-
-enum {
-	OPTION_JSON = OPTION_OWN
-};
 
 /* What is not a file, a pipe say, is read here: the loader reads nothing that could block. */
 static int load(const char *path, struct policy **policy, struct error *error)
@@ -53,7 +50,7 @@ static json_t *check_file(const char *path)
 static void print_report(const json_t *report)
 {
 	const json_t *warnings = json_object_get(report, "warnings"), *warning;
-	json_int_t rules = json_integer_value(json_object_get(report, "rules"));
+	json_int_t rules = json_count(report, "rules");
 	AUTO_FREE char *file = text_printable(json_text(report, "file"));
 	size_t count = json_array_size(warnings), index;
 
@@ -71,16 +68,12 @@ static void print_report(const json_t *report)
 
 static int run(int argc, char **argv)
 {
-	static const struct option known[] = { { "json", no_argument, NULL, OPTION_JSON }, { 0 } };
+	static const struct option known[] = { JSON_OPTION, { 0 } };
 	AUTO(options_release) struct options options = { &command_check, .known = known };
 	int status = EXIT_DONE;
-	bool json = false;
 
-	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
-		if (option == OPTION_EXIT)
-			return options.status;
-		json = true;
-	}
+	if (options_next(&options, argc, argv) == OPTION_EXIT)
+		return options.status;
 	if (optind == argc)
 		return command_misused(&command_check, "name a policy file");
 	for (int i = optind; i < argc; i++) {
@@ -89,14 +82,12 @@ static int run(int argc, char **argv)
 
 		if (error)
 			status = EXIT_USAGE;
-		if (json) {
-			json_dumpf(report, stdout, JSON_COMPACT | JSON_ENSURE_ASCII);
-			putchar('\n');
-		} else if (error) {
+		if (options.json)
+			print_json(report);
+		else if (error)
 			complain("%s", error);
-		} else {
+		else
 			print_report(report);
-		}
 	}
 	return status;
 }

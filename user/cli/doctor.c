@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "cli/options.h"
+#include "cli/print.h"
 #include "kernel/probe.h"
 #include "launch/launch.h"
 #include "util/cgroup.h"
@@ -166,28 +167,24 @@ static void print_finding(const json_t *finding)
 
 static int doctor(int argc, char **argv)
 {
-	static const struct option known[] = { { "json", no_argument, NULL, OPTION_OWN }, { 0 } };
+	static const struct option known[] = { JSON_OPTION, { 0 } };
 	AUTO(options_release) struct options options = { &command_doctor, .known = known };
 	AUTO_JSON json_t *findings = json_array();
-	bool as_json = false, healthy = true;
+	bool healthy = true;
 
-	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
-		if (option == OPTION_EXIT)
-			return options.status;
-		as_json = true;
-	}
+	if (options_next(&options, argc, argv) == OPTION_EXIT)
+		return options.status;
 	if (optind < argc)
-		return command_misused(&command_doctor, "unexpected '%s'", argv[optind]);
+		return command_misused(&command_doctor, "'%s' was not expected", argv[optind]);
 	for (size_t i = 0; i < ARRAY_SIZE(checks); i++) {
 		json_array_append_new(findings, examine(&checks[i], &healthy));
-		if (!as_json)
+		if (!options.json)
 			print_finding(json_array_get(findings, i));
 	}
-	if (as_json) {
+	if (options.json) {
 		AUTO_JSON json_t *all = json_pack("{s:b, s:O}", "ok", healthy, "checks", findings);
 
-		json_dumpf(all, stdout, JSON_COMPACT);
-		putchar('\n');
+		print_json(all);
 	}
 	return healthy ? EXIT_DONE : EXIT_FAILED;
 }

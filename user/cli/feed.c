@@ -1,7 +1,5 @@
 #include "cli/feed.h"
 
-#include <string.h>
-
 #include "util/paths.h"
 #include "util/text.h"
 
@@ -10,15 +8,10 @@ static __u64 seq_of(const json_t *event)
 	return json_integer_value(json_object_get(event, "seq"));
 }
 
-static bool is_notice(const json_t *event, const char *notice)
-{
-	return !strcmp(json_text(event, "notice") ?: "", notice);
-}
-
 static void deliver(struct feed *feed, json_t *event)
 {
 	feed->seq = seq_of(event) ?: feed->seq;
-	feed->gap |= is_notice(event, "log-gap");
+	feed->gap |= json_says(event, "notice", "log-gap");
 	feed->deliver(event, feed->context);
 }
 
@@ -57,7 +50,7 @@ void feed_drain(struct feed *feed)
 		__u64 seq = seq_of(event);
 
 		/* A notice with no `seq` is not in the log, and is meant for this reader alone. */
-		feed->behind = !seq && is_notice(event, "lost");
+		feed->behind = !seq && json_says(event, "notice", "lost");
 		if (feed->behind)
 			client_close(&feed->stream);
 		else if (!event)

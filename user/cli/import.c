@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cli/options.h"
+#include "cli/print.h"
 #include "util/file.h"
 #include "util/text.h"
 
@@ -39,12 +40,10 @@ static int print(const json_t *result, bool json)
 
 	json_array_foreach(warnings, index, warning)
 		complain("warning: %s", json_string_value(warning));
-	if (json) {
-		json_dumpf(result, stdout, JSON_COMPACT | JSON_ENSURE_ASCII);
-		putchar('\n');
-	} else {
+	if (json)
+		print_json(result);
+	else
 		fputs(json_text(result, "policy"), stdout);
-	}
 	/* A policy that is cut short has lost its denials. */
 	if (fflush(stdout) || ferror(stdout)) {
 		complain("cannot write the policy: %m; do not use what was written");

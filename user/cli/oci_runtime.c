@@ -49,7 +49,7 @@ static int start(const struct runtime *runtime, struct error *error)
 	if (result)
 		return result;
 	result = guard_confirm(state, error);
-	if (result && !strcmp(json_text(state, "status") ?: "", "created"))
+	if (result && json_says(state, "status", "created"))
 		return abandon(runtime, result, error);
 	return result ?: runtime_become(runtime, error);
 }

@@ -5,13 +5,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "policy/policy.h"
 #include "util/file.h"
 #include "util/paths.h"
 #include "util/text.h"
 #include "util/units.h"
 
 #define MAX_OPTIONS 32
-#define MAX_DOCUMENT (16 << 20)
 
 static int append(struct options *options, const char *key, json_t *value)
 {
@@ -37,8 +37,8 @@ static int add_document(struct options *options, const char *path)
 	bool input = !strcmp(path, "-");
 	AUTO_FREE char *text = NULL;
 	size_t size;
-	int result = input ? file_read_fd(STDIN_FILENO, MAX_DOCUMENT, &text, &size)
-	                   : file_read(path, MAX_DOCUMENT, &text, &size);
+	int result = input ? file_read_fd(STDIN_FILENO, POLICY_MAX_BYTES, &text, &size)
+	                   : file_read(path, POLICY_MAX_BYTES, &text, &size);
 
 	if (result) {
 		complain("cannot read the policy %s: %s", path, strerror(-result));

@@ -263,8 +263,8 @@ static void print_title(struct page *page, const json_t *sandbox)
 	}
 
 	const char *id = json_text(sandbox, "id");
-	AUTO_FREE char *details = field_is(sandbox, "name", id) ? xasprintf("  %s", span)
-	                                                        : xasprintf("  %s  %s", id, span);
+	AUTO_FREE char *details = json_says(sandbox, "name", id) ? xasprintf("  %s", span)
+	                                                         : xasprintf("  %s  %s", id, span);
 
 	fputs("\nSandbox ", stdout);
 	put(page, CYAN, json_text(sandbox, "name"));

@@ -50,8 +50,8 @@ static bool is_recent(const struct replay *replay, const json_t *event)
 static bool is_selected(const struct replay *replay, const json_t *event)
 {
 	return json_text(event, "verdict") &&
-	       (!replay->sandbox || field_is(event, "sandbox", replay->sandbox) ||
-	        field_is(event, "sandbox_id", replay->sandbox));
+	       (!replay->sandbox || json_says(event, "sandbox", replay->sandbox) ||
+	        json_says(event, "sandbox_id", replay->sandbox));
 }
 
 static void note_skipped(struct pass *pass, __u64 skipped_in_all, bool matters)
@@ -67,14 +67,14 @@ static void take(struct pass *pass, const json_t *event, __u64 skipped_in_all)
 	bool recent = is_recent(replay, event), selected = recent && is_selected(replay, event);
 
 	note_skipped(pass, skipped_in_all, pass->running || selected);
-	pass->unlogged += recent && field_is(event, "notice", "log-gap") &&
+	pass->unlogged += recent && json_says(event, "notice", "log-gap") &&
 	                  (pass->running || !replay->sandbox);
 	if (!selected)
 		return;
 	pass->selected++;
-	pass->running = !replay->sandbox || !field_is(event, "notice", "detach");
-	pass->lost += field_is(event, "notice", "lost") ? field_count(event) : 0;
-	pass->dropped += field_is(event, "notice", "lookups-dropped");
+	pass->running = !replay->sandbox || !json_says(event, "notice", "detach");
+	pass->lost += json_says(event, "notice", "lost") ? field_count(event) : 0;
+	pass->dropped += json_says(event, "notice", "lookups-dropped");
 	replay->deliver(event, replay->context);
 }
 

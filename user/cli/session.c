@@ -15,7 +15,7 @@ static void record(json_t *event, void *context)
 	struct session *session = context;
 	const char *notice = json_text(event, "notice") ?: "";
 
-	if (strcmp(json_text(event, "sandbox_id") ?: "", json_text(session->sandbox, "id")) != 0)
+	if (!json_says(event, "sandbox_id", json_text(session->sandbox, "id")))
 		return;
 
 	/* A daemon that has adopted the sandbox repeats this one without its `seq`. */

@@ -2,16 +2,12 @@
 
 #include <string.h>
 
+#include "cli/print.h"
 #include "events/fields.h"
 #include "util/text.h"
 
 #define MAX_GROUPS 25
 #define ALLOW "allow "
-
-static json_int_t number(const json_t *object, const char *key)
-{
-	return json_integer_value(json_object_get(object, key));
-}
 
 /* NULL once there are too many. */
 static json_t *find_group(struct summary *summary, const json_t *event)
@@ -23,8 +19,8 @@ static json_t *find_group(struct summary *summary, const json_t *event)
 
 	summary->groups = summary->groups ?: json_array();
 	json_array_foreach(summary->groups, i, group)
-		if (field_is(group, "destination", destination) &&
-		    field_is(group, "reason", reason))
+		if (json_says(group, "destination", destination) &&
+		    json_says(group, "reason", reason))
 			return group;
 	if (json_array_size(summary->groups) == MAX_GROUPS)
 		return NULL;
@@ -39,11 +35,11 @@ void summary_add(struct summary *summary, const json_t *event)
 	json_int_t count = field_count(event);
 	const char *program = json_text(event, "comm");
 
-	if (field_is(event, "notice", "lost"))
+	if (json_says(event, "notice", "lost"))
 		summary->lost += count;
-	if (field_is(event, "verdict", "deny"))
+	if (json_says(event, "verdict", "deny"))
 		summary->denied += count;
-	else if (field_is(event, "verdict", "would-deny"))
+	else if (json_says(event, "verdict", "would-deny"))
 		summary->would_deny += count;
 	else
 		return;
@@ -51,7 +47,7 @@ void summary_add(struct summary *summary, const json_t *event)
 	json_t *group = find_group(summary, event);
 	json_t *programs = json_object_get(group, "programs");
 
-	json_object_set_new(group, "count", json_integer(number(group, "count") + count));
+	json_object_set_new(group, "count", json_integer(json_count(group, "count") + count));
 	if (program && json_object_size(programs) < MAX_PROGRAMS)
 		json_object_set_new(programs, program, json_true());
 }
@@ -81,7 +77,7 @@ static void print_group(const json_t *group, FILE *out)
 	const char *format = "  by %s", *program;
 	json_t *unused;
 
-	fprintf(out, "  %5lld  ", number(group, "count"));
+	fprintf(out, "  %5lld  ", json_count(group, "count"));
 	print_text(out, "%-36s", json_text(group, "destination"));
 	print_text(out, json_object_size(json_object_get(group, "programs")) ? "  %-20s" : "  %s",
 	           json_text(group, "reason"));
@@ -129,7 +125,7 @@ void summary_print(const struct summary *summary, FILE *out)
 		        total == 1 ? "" : "s");
 	json_array_foreach(summary->groups, i, group) {
 		print_group(group, out);
-		unlisted -= number(group, "count");
+		unlisted -= json_count(group, "count");
 	}
 	if (unlisted)
 		fprintf(out, "  %5lld  to other destinations; --log FILE lists them\n", unlisted);

@@ -58,11 +58,6 @@ static void tail_release(struct tail *tail)
 	feed_release(&tail->feed);
 }
 
-static bool has(const json_t *event, const char *key, const char *value)
-{
-	return !strcmp(json_text(event, key) ?: "", value);
-}
-
 static bool is_among(const json_t *words, const char *word)
 {
 	return !json_object_size(words) || json_object_get(words, word ?: "");
@@ -73,10 +68,12 @@ static bool is_wanted(const struct tail *tail, const json_t *event)
 	__u64 moment;
 
 	/* A gap in the log concerns every sandbox. */
-	if (tail->sandbox && !has(event, "sandbox", tail->sandbox) &&
-	    !has(event, "sandbox_id", tail->sandbox) && !has(event, "notice", "log-gap"))
+	if (tail->sandbox && !json_says(event, "sandbox", tail->sandbox) &&
+	    !json_says(event, "sandbox_id", tail->sandbox) &&
+	    !json_says(event, "notice", "log-gap"))
 		return false;
-	if (!tail->all && (has(event, "verdict", "quiet") || has(event, "verdict", "allow")))
+	if (!tail->all &&
+	    (json_says(event, "verdict", "quiet") || json_says(event, "verdict", "allow")))
 		return false;
 	if (tail->since && moment_parse(json_text(event, "time") ?: "", &moment) &&
 	    moment < tail->since)

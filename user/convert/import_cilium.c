@@ -56,8 +56,11 @@ static void add_spec(json_t *policies, const json_t *document, json_t *spec)
 		free(label);
 		label = xasprintf("%s#%u", name, number);
 	}
+
+	const char *scope = everywhere ? NULL : space ?: "";
+
 	json_object_set_new(policies, label,
-	                    json_pack("{s:O, s:s*}", "spec", spec, "namespace", everywhere ? NULL : space ?: ""));
+	                    json_pack("{s:O, s:s*}", "spec", spec, "namespace", scope));
 }
 
 static json_t *list_policies(struct import *import)

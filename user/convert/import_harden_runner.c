@@ -81,7 +81,7 @@ static void read_step(struct import *import, const json_t *inputs)
 
 	if (!json_is_string(value) && !json_is_null(value))
 		import_fail(import, "'" KEY "' must be a string; write it as a '>' block");
-	if (!strcmp(json_text(inputs, "egress-policy") ?: "", "audit"))
+	if (json_says(inputs, "egress-policy", "audit"))
 		import_warn(import, "egress-policy is audit, but this policy enforces; to block "
 		                    "nothing, add --audit");
 	mask_expressions(text);

@@ -10,7 +10,10 @@ static const struct dialect domains = { .stars = STARS_LABELS,
 
 static json_t *find_policy(const struct source *source)
 {
-	return json_object_get(source->root, "networkPolicy") ?: json_object_get(source->root, "network_policy") ?: source->root;
+	json_t *policy = json_object_get(source->root, "networkPolicy");
+
+	policy = policy ?: json_object_get(source->root, "network_policy");
+	return policy ?: source->root;
 }
 
 static bool is_mode(const json_t *policy, const char *mode)

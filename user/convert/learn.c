@@ -16,11 +16,11 @@
 static bool read_service(const json_t *event, __u32 *service)
 {
 	json_int_t port = json_integer_value(json_object_get(event, "port"));
-	bool udp = field_is(event, "proto", "udp");
+	bool udp = json_says(event, "proto", "udp");
 
-	if (field_is(event, "proto", "icmp"))
+	if (json_says(event, "proto", "icmp"))
 		*service = SERVICE(PROTO_ICMP, 0);
-	else if ((udp || field_is(event, "proto", "tcp")) && port >= 1 && port <= PORT_MAX)
+	else if ((udp || json_says(event, "proto", "tcp")) && port >= 1 && port <= PORT_MAX)
 		*service = SERVICE(udp ? PROTO_UDP : PROTO_TCP, port);
 	else
 		return false;
@@ -48,17 +48,17 @@ static const char *read_destination(const json_t *event, struct need *seen)
 
 	if (json_text(event, "direction"))
 		return "a caller, which 'inbound: deny' refuses";
-	if (field_is(event, "reason", "deny-rule"))
+	if (json_says(event, "reason", "deny-rule"))
 		return "a deny rule covers it";
-	if (field_is(event, "reason", "lockdown"))
+	if (json_says(event, "reason", "lockdown"))
 		return "tried during a lockdown";
-	if (field_is(event, "reason", "budget-spent"))
+	if (json_says(event, "reason", "budget-spent"))
 		return "over the budget of max_sent";
 	if (seen->has_address && address_is_metadata(&seen->address))
 		return "cloud metadata, which hands out credentials";
-	if (field_is(event, "proto", "dns"))
+	if (json_says(event, "proto", "dns"))
 		return "looked up, but never connected to";
-	if (field_is(event, "reason", "protocol-not-allowed") ||
+	if (json_says(event, "reason", "protocol-not-allowed") ||
 	    !read_service(event, &seen->service) || !(seen->by_name || seen->has_address))
 		return "no rule can allow it";
 	return NULL;
@@ -67,7 +67,7 @@ static const char *read_destination(const json_t *event, struct need *seen)
 /* NULL once there are too many. */
 static struct need *find_need(struct learner *learner, const json_t *event, const struct need *seen)
 {
-	bool lookup = field_is(event, "proto", "dns");
+	bool lookup = json_says(event, "proto", "dns");
 	struct table *table = lookup ? &learner->lookups : &learner->needs;
 	AUTO_FREE char *label = seen->refusal && !lookup ? field_destination(event) : NULL;
 	AUTO_FREE char *key = xasprintf("%d %u %s %s", seen->by_name, seen->service,
@@ -90,7 +90,7 @@ static struct need *find_need(struct learner *learner, const json_t *event, cons
 /* The name check could not read the connection, so its event has no name. */
 static bool is_unreadable(const json_t *event)
 {
-	return field_is(event, "reason", "name-mismatch") && !json_text(event, "name");
+	return json_says(event, "reason", "name-mismatch") && !json_text(event, "name");
 }
 
 /* Such a connection was opened by the name that the address last went by. */
@@ -120,7 +120,7 @@ static enum check check_passed(const json_t *event, const struct rule *allowed_b
 
 	for (enum check check = 0; check < CHECK_COUNT; check++)
 		if (SERVICE_PROTO(service) == PROTO_TCP &&
-		    field_is(event, "presented", check_word(check)))
+		    json_says(event, "presented", check_word(check)))
 			return check;
 	if (is_unreadable(event) || SERVICE_PROTO(service) != PROTO_TCP)
 		return CHECK_NONE;
@@ -129,7 +129,7 @@ static enum check check_passed(const json_t *event, const struct rule *allowed_b
 
 static void note_connection(struct need *need, const struct need *seen, const json_t *event)
 {
-	const char *text = field_is(event, "verdict", "allow") ? json_text(event, "rule") : NULL;
+	const char *text = json_says(event, "verdict", "allow") ? json_text(event, "rule") : NULL;
 	AUTO(rule_clear) struct rule rule = { 0 };
 	struct error ignored;
 
@@ -139,7 +139,7 @@ static void note_connection(struct need *need, const struct need *seen, const js
 
 	/* The host's own addresses are guarded too, which only the reason or the rule tells. */
 	if ((seen->has_address && guard_length(&seen->address)) ||
-	    field_is(event, "reason", "private-address") ||
+	    json_says(event, "reason", "private-address") ||
 	    (rule.private && strchr(need->host, '.'))) {
 		need->private = true;
 		need->address = seen->address;
@@ -150,10 +150,10 @@ static void note_connection(struct need *need, const struct need *seen, const js
 void learner_add(struct learner *learner, const json_t *event)
 {
 	bool denied =
-		field_is(event, "verdict", "deny") || field_is(event, "verdict", "would-deny");
+		json_says(event, "verdict", "deny") || json_says(event, "verdict", "would-deny");
 	struct need seen = { 0 };
 
-	if (!denied && !field_is(event, "verdict", "allow"))
+	if (!denied && !json_says(event, "verdict", "allow"))
 		return;
 	seen.refusal = read_destination(event, &seen);
 	if (!seen.refusal && is_unreadable(event))

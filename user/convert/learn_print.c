@@ -44,7 +44,7 @@ static size_t print_left_out(const json_t *notes, size_t first, FILE *out)
 	fputc('\n', out);
 	yaml_comment(out, "Left out (%s):", why);
 	for (const json_t *note;
-	     field_is(note = json_array_get(notes, first + count), "why", why);) {
+	     json_says(note = json_array_get(notes, first + count), "why", why);) {
 		AUTO_FREE char *processes = texts_join(json_object_get(note, "processes"));
 
 		if (++count <= MAX_PER_REASON)

@@ -64,7 +64,7 @@ static struct row *find_row(struct report *report, struct chapter *chapter, enum
 	AUTO_FREE char *destination = field_destination(event);
 	AUTO_FREE char *cause =
 		field_clipped(event, side == SIDE_DENIED ? "reason" : "rule", MAX_RULE, "");
-	bool audited = field_is(event, "verdict", "would-deny");
+	bool audited = json_says(event, "verdict", "would-deny");
 	AUTO_FREE char *key = xasprintf("%d %zu %s%s", audited, strlen(cause), cause, destination);
 	struct table *rows = &chapter->rows[side];
 	struct row *row = table_get(rows, key, strlen(key));
@@ -91,8 +91,8 @@ static void row_add(struct row *row, const json_t *event, __u64 moment)
 
 void report_add(struct report *report, const json_t *event)
 {
-	json_int_t denied = field_is(event, "verdict", "deny") ? field_count(event) : 0;
-	json_int_t audited = field_is(event, "verdict", "would-deny") ? field_count(event) : 0;
+	json_int_t denied = json_says(event, "verdict", "deny") ? field_count(event) : 0;
+	json_int_t audited = json_says(event, "verdict", "would-deny") ? field_count(event) : 0;
 	enum report_side side = denied || audited ? SIDE_DENIED : SIDE_ALLOWED;
 	struct chapter *chapter = NULL;
 	__u64 moment;
@@ -109,7 +109,7 @@ void report_add(struct report *report, const json_t *event)
 		moment = 0;
 	if (moment)
 		timeline_add(&chapter->timeline, moment, denied + audited);
-	if (side == SIDE_ALLOWED && !field_is(event, "verdict", "allow"))
+	if (side == SIDE_ALLOWED && !json_says(event, "verdict", "allow"))
 		return;
 
 	struct row *row = find_row(report, chapter, side, event);
@@ -131,7 +131,10 @@ static int compare_rows(const void *one, const void *other)
 
 	if (a->count != b->count)
 		return a->count < b->count ? 1 : -1;
-	return strverscmp(a->destination, b->destination) ?: strcmp(a->cause, b->cause) ?: a->audited - b->audited;
+
+	int order = strverscmp(a->destination, b->destination) ?: strcmp(a->cause, b->cause);
+
+	return order ?: a->audited - b->audited;
 }
 
 static json_t *row_json(const struct row *row, enum report_side side)

@@ -114,12 +114,14 @@ static int start(struct daemon *daemon, const struct daemon_options *options, st
 	on_demand = options->on_demand;
 	prepare_process(daemon);
 
-	int result = prepare_folders(error) ?: become_the_only_one(daemon, error)
-	                     ?: log_open(paths()->log, error) ?: kernel_open(paths()->pins, error);
+	int result = prepare_folders(error) ?: become_the_only_one(daemon, error);
 
+	result = result ?: log_open(paths()->log, error);
+	result = result ?: kernel_open(paths()->pins, error);
 	daemon->loaded = !result;
-	result = result ?: upkeep_start(daemon->loop, options->least_life, error)
-	                 ?: options->metrics ? metrics_start(daemon->loop, options->metrics, error) : 0;
+	result = result ?: upkeep_start(daemon->loop, options->least_life, error);
+	if (!result && options->metrics)
+		result = metrics_start(daemon->loop, options->metrics, error);
 	result = result ?: api_start(daemon->loop, paths()->socket, error);
 	release_fd(&daemon->start_lock);
 	if (!result && options->on_demand) {

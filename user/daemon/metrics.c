@@ -121,8 +121,8 @@ static void send_metrics(struct evhttp_request *request)
 	           statistics.lookups_dropped);
 	introduce(out, "reloads_total", "counter", "Reloads, by whether they worked.");
 	evbuffer_add_printf(out,
-	                    "postern_reloads_total{result=\"ok\"} "
-	                    "%llu\npostern_reloads_total{result=\"failed\"} %llu\n",
+	                    "postern_reloads_total{result=\"ok\"} %llu\n"
+	                    "postern_reloads_total{result=\"failed\"} %llu\n",
 	                    statistics.reloads[0], statistics.reloads[1]);
 	put_single(out, "log_failing", "1 while the log cannot be written.", log_fault() != 0);
 

@@ -9,11 +9,6 @@
 
 #define MAX_WORD 32
 
-bool field_is(const json_t *event, const char *key, const char *value)
-{
-	return !strcmp(json_text(event, key) ?: "", value);
-}
-
 json_int_t field_count(const json_t *event)
 {
 	json_int_t count = json_integer_value(json_object_get(event, "count"));

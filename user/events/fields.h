@@ -5,8 +5,6 @@
 
 #include "util/alloc.h"
 
-bool field_is(const json_t *event, const char *key, const char *value);
-
 /* How many events the line stands for: at least one, and so few that sums cannot overflow. */
 json_int_t field_count(const json_t *event);
 

@@ -10,9 +10,8 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
+#include "util/net.h"
 #include "util/text.h"
-
-#define TUN_DEVICE makedev(10, 200)
 
 /* By number, since a jail has a device node of its own. Zero for any other file. */
 static dev_t device_number(const struct process_file *file)

@@ -29,7 +29,7 @@ static const char *mount_source(const json_t *config, const char *destination)
 	size_t index;
 
 	json_array_foreach(json_object_get(config, "mounts"), index, mount)
-		if (!strcmp(json_text(mount, "destination") ?: "", destination))
+		if (json_says(mount, "destination", destination))
 			source = json_text(mount, "source") ?: "";
 	return source;
 }
@@ -106,7 +106,7 @@ static void read_podman_name(struct container *container, const char *bundle)
 	size_t index;
 
 	json_array_foreach(all, index, entry) {
-		if (strcmp(json_text(entry, "id") ?: "", container->id) != 0)
+		if (!json_says(entry, "id", container->id))
 			continue;
 
 		AUTO_JSON json_t *details = json_loads(json_text(entry, "metadata") ?: "", 0, NULL);

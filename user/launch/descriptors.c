@@ -4,15 +4,13 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <linux/major.h>
 #include <stdbool.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/sysmacros.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#define TUN_DEVICE makedev(MISC_MAJOR, 200)
+#include "util/net.h"
 
 static bool is_unix_socket(int fd)
 {

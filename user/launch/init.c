@@ -14,6 +14,7 @@
 #include "launch/filter.h"
 #include "launch/signals.h"
 #include "launch/view.h"
+#include "util/child.h"
 
 #define RUNNING (-1)
 
@@ -131,7 +132,7 @@ static int reap(pid_t command, int channel)
 		int signal = WSTOPSIG(status);
 
 		if (pid == command && !WIFSTOPPED(status))
-			return signals_exit_status(status);
+			return child_status(status);
 		if (pid == command)
 			send(channel, &signal, sizeof(signal), MSG_NOSIGNAL | MSG_DONTWAIT);
 	}

@@ -11,7 +11,7 @@
 
 #include "launch/filter.h"
 #include "launch/init.h"
-#include "launch/signals.h"
+#include "util/child.h"
 #include "util/file.h"
 
 /* Like fork(). With a `cgroup` of -1, the child stays in this process's. */
@@ -74,7 +74,7 @@ int launch_finish(struct child *child)
 	close(take_fd(&child->channel));
 	if (TEMP_FAILURE_RETRY(waitpid(child->init, &status, 0)) < 0)
 		return EXIT_NOT_LAUNCHED;
-	return signals_exit_status(status);
+	return child_status(status);
 }
 
 bool launch_is_inside(void)

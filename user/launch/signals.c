@@ -1,7 +1,5 @@
 #include "launch/signals.h"
 
-#include <sys/wait.h>
-
 #include "util/alloc.h"
 
 void signals_relayed(sigset_t *set)
@@ -24,9 +22,4 @@ void signals_stop_like(int signal)
 	raise(signal);
 	sigprocmask(SIG_UNBLOCK, &one, &before);
 	sigprocmask(SIG_SETMASK, &before, NULL);
-}
-
-int signals_exit_status(int wait_status)
-{
-	return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }

@@ -9,6 +9,3 @@ void signals_relayed(sigset_t *set);
 /* Stops this process as `signal` stopped the command, so that the shell sees its job stop.
  * Returns once it is continued. */
 void signals_stop_like(int signal);
-
-/* A shell's exit status for a status from wait(). */
-int signals_exit_status(int wait_status);

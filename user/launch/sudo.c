@@ -15,6 +15,7 @@
 
 #include "launch/handover.h"
 #include "launch/signals.h"
+#include "util/child.h"
 
 /* A ticket's first half names an abstract socket, which any sandbox can list. The second half is
  * only on sudo's command line, which none can see, and proves that a peer came from there. */
@@ -164,7 +165,7 @@ static int attend(struct call *call, const struct caller *caller, struct error *
 		else if (WIFSTOPPED(status))
 			signals_stop_like(WSTOPSIG(status));
 		else if (call->channel >= 0 || WIFSIGNALED(status))
-			return signals_exit_status(status);
+			return child_status(status);
 		else
 			return fail(error, EPERM,
 			            "run needs root, and sudo did not grant it; "

@@ -262,8 +262,7 @@ int view_build(const struct launch *launch, struct error *error)
 {
 	AUTO(view_release) struct view view = { .anchors.as_root = launch->identity->uid == 0 };
 
-	/* Nothing done here reaches the host, and no later mount of the host's arrives uncovered.
-	 */
+	/* Nothing done here reaches the host, and none of its later mounts arrives uncovered. */
 	if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
 		return fail(error, errno, "cannot make the mounts private: %m");
 

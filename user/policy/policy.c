@@ -7,8 +7,6 @@
 #include "util/net.h"
 #include "util/text.h"
 
-#define DNS_PORT 53
-
 void policy_free(struct policy *policy)
 {
 	if (!policy)

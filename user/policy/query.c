@@ -8,8 +8,6 @@
 #include "util/net.h"
 #include "util/text.h"
 
-#define DNS_PORT 53
-
 /* A destination may be a whole URL, which an entry may not. */
 static void trim_url(char *text)
 {

@@ -101,8 +101,10 @@ static int revive(struct estate *estate, struct sandbox *sandbox, struct error *
 	if (result)
 		return result;
 	sandbox->bindings = bindings_new(sandbox_next_epoch(), rules->ruleset);
-	result = inherit_bindings(sandbox->bindings, table_get(&estate->heirlooms, &epoch, sizeof(epoch)), error)
-	                 ?: targets_hook(sandbox, error) ?: sandbox_commit(sandbox, rules, sandbox->source, error);
+	result = inherit_bindings(sandbox->bindings,
+	                          table_get(&estate->heirlooms, &epoch, sizeof(epoch)), error);
+	result = result ?: targets_hook(sandbox, error);
+	result = result ?: sandbox_commit(sandbox, rules, sandbox->source, error);
 	sandbox->slot->notes.uncut = uncut;
 	if (!result)
 		heirloom_delete(table_remove(&estate->heirlooms, &epoch, sizeof(epoch)));

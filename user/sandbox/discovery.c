@@ -84,8 +84,7 @@ static int survey_thread(pid_t thread, void *context)
 struct residents {
 	const struct survey *survey;
 	ino_t netns;
-	__u64 oldest[2]; /* the start times of the oldest outsider, and of the oldest of the sandbox
-	                  */
+	__u64 oldest[2]; /* start times: of the outsiders, and of the sandbox's own */
 };
 
 static int note_resident(pid_t pid, void *context)

@@ -12,8 +12,7 @@
 #include "sandbox/quota.h"
 #include "util/clock.h"
 
-/* A binding is made to last a little longer than it must, so that most answers need not renew it.
- */
+/* A binding lasts a little longer than it must, so that most answers need not renew it. */
 #define SLACK_SHARE 16
 
 static struct dns_service *service;

@@ -15,8 +15,7 @@
 #define PORT_COUNT 4536
 #define PORT_ATTEMPTS 64
 
-/* One sandbox's searches get one part in so many of the loop's time, and may save up for so long.
- */
+/* A sandbox's searches get one part in so many of the loop's time, and may save up for so long. */
 #define SEARCH_SHARE 20
 #define SEARCH_SAVINGS (2 * SECOND)
 

@@ -85,8 +85,12 @@ int upkeep_start(struct event_base *loop, __u64 least_life, struct error *error)
 	if (result)
 		return fail(error, -result, "cannot start a thread: %m");
 	sandbox_loop = loop;
-	result = link_hooks_route(error) ?: own_addresses_start(loop, error) ?: lookups_start(least_life, error)
-	                 ?: requests_start(error) ?: adopt_all(error) ?: sightings_start(error);
+	result = link_hooks_route(error);
+	result = result ?: own_addresses_start(loop, error);
+	result = result ?: lookups_start(least_life, error);
+	result = result ?: requests_start(error);
+	result = result ?: adopt_all(error);
+	result = result ?: sightings_start(error);
 	if (result)
 		return result;
 	beat();

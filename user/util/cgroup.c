@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/magic.h>
 #include <mntent.h>
 #include <string.h>
@@ -11,6 +10,7 @@
 #include <unistd.h>
 
 #include "util/file.h"
+#include "util/mounts.h"
 #include "util/text.h"
 
 static bool is_cgroup(const char *path)
@@ -77,9 +77,7 @@ __u64 cgroup_id(const char *path)
 
 bool cgroup_encloses(const char *outer, const char *inner)
 {
-	size_t length = strlen(outer);
-
-	return !strncmp(outer, inner, length) && (!inner[length] || inner[length] == '/');
+	return path_below(inner, outer);
 }
 
 int cgroup_each(const char *path, int (*visit)(const char *path, void *context), void *context)
@@ -145,7 +143,7 @@ int cgroup_destroy(const char *path)
 
 	if (!remove_one(path, NULL))
 		return 0;
-	return file_write_at(AT_FDCWD, kill, "1") ?: cgroup_each(path, remove_one, NULL);
+	return file_write_control(kill, "1") ?: cgroup_each(path, remove_one, NULL);
 }
 
 static int has_id(const char *path, void *id)

@@ -53,9 +53,9 @@ int file_write_fd(int fd, const void *content, size_t size)
 	return 0;
 }
 
-int file_write_at(int directory, const char *path, const char *text)
+int file_write_control(const char *path, const char *text)
 {
-	AUTO_CLOSE int fd = openat(directory, path, O_WRONLY | O_CLOEXEC);
+	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);
 
 	return fd < 0 ? -errno : file_write_fd(fd, text, strlen(text));
 }

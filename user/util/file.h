@@ -12,7 +12,7 @@ int file_read(const char *path, size_t limit, char **content, size_t *size);
 int file_write_fd(int fd, const void *content, size_t size);
 
 /* Writes to a file that exists, as the kernel's control files want. */
-int file_write_at(int directory, const char *path, const char *text);
+int file_write_control(const char *path, const char *text);
 
 /* Readers see the old content or the new, even if this process is killed. */
 int file_replace(const char *path, const void *content, size_t size);

@@ -3,8 +3,11 @@
 
 #include <netinet/in.h>
 #include <sys/socket.h>
+#include <sys/sysmacros.h>
 
 #include "address.h"
+
+#define TUN_DEVICE makedev(10, 200) /* the number of /dev/net/tun */
 
 struct address_text {
 	char text[INET6_ADDRSTRLEN];

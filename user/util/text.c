@@ -93,3 +93,8 @@ const char *json_text(const json_t *object, const char *key)
 {
 	return json_string_value(json_object_get(object, key));
 }
+
+bool json_says(const json_t *object, const char *key, const char *value)
+{
+	return !strcmp(json_text(object, key) ?: "", value);
+}

@@ -21,3 +21,6 @@ bool text_ends_with(const char *text, const char *suffix);
 
 /* The string under `key`, or NULL. */
 const char *json_text(const json_t *object, const char *key);
+
+/* Is that string `value`? */
+bool json_says(const json_t *object, const char *key, const char *value);
