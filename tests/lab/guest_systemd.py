@@ -1,0 +1,128 @@
+"""The daemon's unit and the recipe for a service, under a real systemd. Only `make test-kernels`
+runs this: a service manager is given no machine but an emulated one."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+from engines import write
+from workload import Workload
+
+from lab.network import DENIED
+from lab.system import ROOT, wait_for
+from lab.world import CHECKOUT
+
+POLICY = "/etc/postern/agent.yaml"
+BOOT = f"""
+    set -eu
+    umount /sys/fs/cgroup
+    mount -t cgroup2 cgroup2 /sys/fs/cgroup
+    mount -t bpf -o mode=700 bpf /sys/fs/bpf
+    mount --bind {ROOT}/bin /usr/local/bin
+    mount --rbind {ROOT} /var/tmp
+    mount -t tmpfs -o mode=755 tmpfs /run
+    mount --mkdir --rbind /var/tmp {ROOT}
+    mount -t tmpfs -o mode=755 tmpfs /var/log
+    exec env container=lab SYSTEMD_UNIT_PATH="$0" SYSTEMD_GENERATOR_PATH="$0/none" \\
+        SYSTEMD_ENVIRONMENT_GENERATOR_PATH="$0/none" /lib/systemd/systemd --unit=basic.target
+"""
+
+# The service tries both hosts as it starts, and again at each `systemctl reload`.
+ATTEMPT = f"""
+    reach() {{ if : 2>/dev/null >/dev/tcp/$1/7; then echo ok; else echo denied; fi; }}
+    echo tried: $(reach {DENIED.v4}) $(reach allowed.test)
+"""
+AGENT = """
+[Service]
+ExecStart=/bin/bash -c '. {home}/attempt; exec sleep 600'
+ExecReload=/bin/bash {home}/attempt
+StandardOutput=append:{home}/attempts
+StandardError=append:{home}/errors
+Restart=on-abnormal
+"""
+
+
+class Systemd:
+    """Process 1 of a system of its own, on the lab's network, with no units but those given."""
+
+    def __init__(self, cgroup, units):
+        assert Path("/host/command").exists(), "this must run in a guest: use `make test-kernels`"
+        for target in "basic", "sysinit":
+            write(units / f"{target}.target", "[Unit]\nDefaultDependencies=no\n")
+        self.process = subprocess.Popen(
+            ["sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', cgroup, "unshare", "--pid",
+             "--mount", "--cgroup", "--fork", "--mount-proc", "sh", "-c", BOOT, units],
+            stdin=subprocess.DEVNULL)
+        pid = self.process.pid
+        wait_for(Path(f"/proc/{pid}/root/run/systemd/private").exists, "systemd to listen")
+        [self._init] = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+
+    def call(self, line):
+        return subprocess.run(["nsenter", "--all", "--target", self._init, *line.split()],
+                              stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
+
+    def __call__(self, line):
+        done = self.call(line)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.strip()
+
+
+@pytest.fixture
+def system(binary, tmp_path):
+    units = tmp_path / "units"
+    [recipe] = re.findall(r"```ini\n(.*?)```", (CHECKOUT / "docs/recipes/systemd.md").read_text(),
+                          re.DOTALL)
+    write(units / "postern.service", (CHECKOUT / "tools/packaging/postern.service").read_text())
+    write(units / "agent.service", AGENT.format(home=tmp_path))
+    write(units / "agent.service.d/override.conf", recipe.replace("User=agent", "User=tester"))
+    write(tmp_path / "attempt", ATTEMPT)
+    write(tmp_path / "attempts", "")
+    write(POLICY, {"allow": ["allowed.test:7"]})
+    work = Workload(None)
+    running = Systemd(work.path, units)
+    yield running
+    work.remove()
+    running.process.wait()
+    print((tmp_path / "errors").read_text())
+
+
+def test_the_recipe_guards_each_life_of_a_service(system, tmp_path, wire):
+    def attempts(count):
+        def lines():
+            return re.findall(r"tried: (.*)\n", (tmp_path / "attempts").read_text())
+
+        wait_for(lambda: len(lines()) >= count, f"attempt {count}")
+        return lines()
+
+    def sandboxes():
+        return [each["name"] for each in json.loads(system("postern ls --json"))["sandboxes"]]
+
+    system("systemctl start agent")
+    attempts(1)
+    system("systemctl restart agent")
+    attempts(2)
+    system("systemctl kill --signal=KILL agent")
+    attempts(3)
+    system("systemctl daemon-reload")
+    system("systemctl reload postern agent")
+    assert attempts(4) == ["denied ok"] * 4 and sandboxes() == ["agent"]
+    assert "warning" not in (tmp_path / "errors").read_text()
+    assert json.loads(system("postern status --json agent"))["coverage"] == "full"
+
+    system("systemctl kill --signal=KILL postern")
+    wait_for(lambda: system("systemctl show --value -p NRestarts postern") == "1", "a restart")
+    system("systemctl start postern")
+    system("systemctl reload agent")
+    assert attempts(5)[-1] == "denied ok"
+
+    system("systemctl stop postern")
+    system("systemctl reload agent")
+    assert attempts(6)[-1] == "denied denied", "with no daemon, look-ups fail"
+
+    write(POLICY, "allow: [")
+    assert system.call("systemctl restart agent").returncode == 1
+    assert "agent.yaml:" in (tmp_path / "errors").read_text()
+    wait_for(lambda: sandboxes() == [], "the last sandbox to end")
+    assert len(attempts(6)) == 6 and wire.packets(*DENIED) == []
