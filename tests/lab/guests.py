@@ -25,6 +25,12 @@ def addressing(device, host):
             f"address add {host.v6}/64 dev {device} nodad", f"link set {device} up"]
 
 
+def hang_up_on_guests(far):
+    """Else the far side goes on retransmitting, and the next guest at that address answers."""
+    for prefix in RANGES:
+        far.sh("ss", "--tcp", "--kill", "state", "connected", "dst", prefix)
+
+
 class Subnet:
     def __init__(self, number):
         self._number = number
@@ -78,6 +84,7 @@ class Guests:
 
     def __init__(self, far):
         self.undo = ExitStack()
+        self.undo.callback(hang_up_on_guests, far)
         self._subnets = itertools.count()
         for family in "ipv4", "ipv6":
             setting = Path(f"/proc/sys/net/{family}/conf/all/forwarding")

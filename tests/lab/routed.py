@@ -3,6 +3,8 @@
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from guests import hang_up_on_guests
+
 from lab.network import NEAR, Host
 from lab.system import Namespace, sh
 
@@ -28,6 +30,7 @@ def guest_setup(device):
 def routed(far, device):
     """Makes the near side the router on a new device, and deletes the device afterwards."""
     with ExitStack() as undo:
+        undo.callback(hang_up_on_guests, far)
         undo.callback(sh, "ip", "link", "delete", device)
         sh("ip", "-batch", "-", stdin=addressing(device, ROUTER))
         for switch in FORWARDING:
