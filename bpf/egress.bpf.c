@@ -178,6 +178,9 @@ INLINE int review_tcp(struct review *review)
 		return PASS;
 	if (flow->admission.refused)
 		return refuse(review);
+	/* By the time that a SYN is sent again, the port may be another's. */
+	if (flow->admission.role == ROLE_OWN && review->sk->state == BPF_TCP_SYN_SENT)
+		flow_restart(flow, ROLE_TENTATIVE);
 	if (flow->admission.role == ROLE_OWN)
 		return on_loopback(review->skb) ? PASS : review_stray(review);
 	if (!flow_is_current(hook) && review_connection(review) == DROP)
@@ -383,7 +386,7 @@ INLINE bool is_vouched_for(const struct __sk_buff *skb, const struct hook *hook,
 
 	if (flow->tcp)
 		return flow->admission.role == ROLE_OWN
-		               ? on_loopback(skb)
+		               ? on_loopback(skb) && sk->state != BPF_TCP_SYN_SENT
 		               : !flow->admission.checks && flow_is_current(hook);
 	if (flow->doubted || flow->resolving)
 		return false;

@@ -97,6 +97,23 @@ def test_a_port_that_passes_to_a_foreign_server_closes(postern):
         assert not was_contacted(foreign)
 
 
+def test_a_waiting_connection_does_not_pass_to_a_foreign_server(postern):
+    box = postern.sandbox()
+    port = box.eval("""
+        import select
+        server = socket.create_server(("127.0.0.1", 0), backlog=0)
+        queued, waiting = connect(*server.getsockname()), socket.socket()
+        select.select([server], [], [], 20)
+        waiting.setblocking(False)
+        waiting.connect_ex(peer := server.getsockname())
+        server.close()
+        peer[1]
+    """)
+    with probe.listener("127.0.0.1", socket.SOCK_STREAM, port) as foreign:
+        assert box.eval("waiting.settimeout(20); waiting.send(b'foreign')") == "ECONNABORTED"
+        assert not was_contacted(foreign)
+
+
 def test_listening_on_a_port_does_not_open_it_on_other_hosts(postern, wire):
     box = postern.sandbox()
     box.listen("::", int(socket.SOCK_STREAM), 7007)
