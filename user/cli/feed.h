@@ -23,8 +23,7 @@ struct feed {
 /* `query` selects events as in the API. Call feed_catch_up() next, even if this fails. */
 int feed_resume(struct feed *feed, const char *query, bool start_daemon, struct error *error);
 
-/* Delivers what is new in the log, whichever sandbox it is about, then what the stream has brought.
- */
+/* Delivers what is new in the log, of any sandbox, then what the stream has brought. */
 int feed_catch_up(struct feed *feed, struct error *error);
 
 /* Delivers what the stream has brought, without waiting. */

@@ -17,7 +17,7 @@ static int run(int argc, char **argv)
 	};
 	struct options options = { &command_grant, .known = known };
 	const char *duration = NULL;
-	bool private = false;
+	bool opens_private = false;
 
 	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
 		if (option == OPTION_EXIT)
@@ -25,7 +25,7 @@ static int run(int argc, char **argv)
 		if (option == OPTION_FOR)
 			duration = optarg;
 		else
-		private = true;
+			opens_private = true;
 	}
 	if (argc - optind != 2)
 		return command_misused(&command_grant, "name one sandbox and one entry");
@@ -35,7 +35,7 @@ static int run(int argc, char **argv)
 		return EXIT_USAGE;
 
 	AUTO_JSON json_t *body = json_pack("{s:s, s:s, s:b}", "entry", argv[optind + 1], "for",
-	                                   duration, "private", private);
+	                                   duration, "private", opens_private);
 
 	if (!body)
 		return command_misused(&command_grant, "'%s' is not UTF-8 text", argv[optind + 1]);

@@ -5,7 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "events/moment.h"
 #include "policy/policy.h"
+#include "util/clock.h"
 #include "util/file.h"
 #include "util/paths.h"
 #include "util/text.h"
@@ -140,6 +142,15 @@ int options_check_duration(const struct options *options, const char *text)
 		return 0;
 	return command_misused(options->command, "'%s' is not a duration above zero, like 10m",
 	                       text);
+}
+
+int options_read_since(const struct command *command, __u64 *moment)
+{
+	if (moment_parse_since(optarg, clock_read(CLOCK_REALTIME), moment))
+		return 0;
+	return command_misused(
+		command, "'%s' is neither a duration, like 10m, nor a time, like 2027-01-05T10:00",
+		optarg);
 }
 
 void options_release(struct options *options)

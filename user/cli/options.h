@@ -2,6 +2,7 @@
 #pragma once
 
 #include <getopt.h>
+#include <linux/types.h>
 #include <stdbool.h>
 
 #include "cli/command.h"
@@ -61,5 +62,8 @@ void options_put_policy(const struct options *options, json_t *request);
 
 /* Complains, and returns EXIT_USAGE, unless the text is a duration above zero. */
 int options_check_duration(const struct options *options, const char *text);
+
+/* Reads the value of --since. Complains, and returns EXIT_USAGE, if it is no time. */
+int options_read_since(const struct command *command, __u64 *moment);
 
 void options_release(struct options *options); /* for AUTO() */

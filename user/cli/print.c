@@ -1,9 +1,17 @@
 #include "cli/print.h"
 
 #include <stdarg.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "util/clock.h"
 #include "util/text.h"
+
+bool print_takes_colour(void)
+{
+	return isatty(STDOUT_FILENO) && !*(getenv("NO_COLOR") ?: "") &&
+	       strcmp(getenv("TERM") ?: "", "dumb") != 0;
+}
 
 void print_json(const json_t *json)
 {

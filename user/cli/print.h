@@ -1,9 +1,13 @@
-/* The daemon's answers on standard output. No text that passes through here can steer a terminal.
- */
+/* The daemon's answers on standard output. No text that passes here can steer a terminal. */
 #pragma once
+
+#include <stdbool.h>
 
 #include "util/alloc.h"
 #include "util/units.h"
+
+/* Standard output is a terminal, and the user has not turned colour off. */
+bool print_takes_colour(void);
 
 /* On one line. */
 void print_json(const json_t *json);

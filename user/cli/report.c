@@ -1,7 +1,6 @@
 /* postern report: what each sandbox was denied and allowed, and the rules to add. */
 #include "convert/report.h"
 
-#include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -9,10 +8,6 @@
 #include "cli/page.h"
 #include "cli/print.h"
 #include "cli/replay.h"
-#include "events/moment.h"
-#include "util/clock.h"
-
-/* As for `run`. */
 
 enum {
 	OPTION_LOG = OPTION_OWN,
@@ -42,14 +37,9 @@ static void take(const json_t *event, void *report)
 
 static enum page_style choose_style(const struct wishes *wishes)
 {
-	const char *no_colour = getenv("NO_COLOR");
-
 	if (wishes->markdown)
 		return PAGE_MARKDOWN;
-	if (!isatty(STDOUT_FILENO) || (no_colour && *no_colour) ||
-	    !strcmp(getenv("TERM") ?: "", "dumb"))
-		return PAGE_PLAIN;
-	return PAGE_COLOUR;
+	return print_takes_colour() ? PAGE_COLOUR : PAGE_PLAIN;
 }
 
 static size_t terminal_width(void)
@@ -91,13 +81,8 @@ static int apply_option(struct wishes *wishes, int option)
 	wishes->markdown |= option == OPTION_MARKDOWN;
 	if (option == OPTION_LOG)
 		wishes->replay.file = optarg;
-	if (option == OPTION_SINCE &&
-	    !moment_parse_since(optarg, clock_read(CLOCK_REALTIME), &wishes->replay.since))
-		return command_misused(
-			&command_report,
-			"'%s' is neither a duration, like 10m, nor a time, like 2027-01-05T10:00",
-			optarg);
-	return 0;
+	return option == OPTION_SINCE ? options_read_since(&command_report, &wishes->replay.since)
+	                              : 0;
 }
 
 static int run(int argc, char **argv)

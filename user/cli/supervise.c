@@ -72,8 +72,7 @@ static bool attend(const struct supervisor *supervisor)
 	return !watched[COMMAND].revents || follow_command(supervisor);
 }
 
-/* A shell in the sandbox takes the terminal, and cannot name the process group to give it back to.
- */
+/* A shell in the sandbox takes the terminal, and cannot name the process group to return it to. */
 static void reclaim_terminal(int terminal)
 {
 	pid_t owner = tcgetpgrp(terminal);

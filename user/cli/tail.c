@@ -9,6 +9,7 @@
 #include "cli/display.h"
 #include "cli/feed.h"
 #include "cli/options.h"
+#include "cli/print.h"
 #include "events/event.h"
 #include "events/moment.h"
 #include "events/redact.h"
@@ -124,13 +125,11 @@ static int follow(struct tail *tail, struct error *error)
 
 static void choose_style(struct display *display)
 {
-	const char *no_colour = getenv("NO_COLOR");
-
 	if (display->style == DISPLAY_JSON || !isatty(STDOUT_FILENO))
 		return;
 	setlocale(LC_CTYPE, "C.UTF-8");
 	display->style = DISPLAY_TABLE;
-	display->colour = !(no_colour && *no_colour) && strcmp(getenv("TERM") ?: "", "dumb") != 0;
+	display->colour = print_takes_colour();
 }
 
 static int print_events(struct tail *tail, struct error *error)
@@ -185,13 +184,7 @@ static int apply_option(struct tail *tail, int option)
 		return add_words(tail->verdicts, "verdict", is_verdict);
 	if (option == OPTION_REASON)
 		return add_words(tail->reasons, "reason", is_reason);
-	if (option == OPTION_SINCE &&
-	    !moment_parse_since(optarg, clock_read(CLOCK_REALTIME), &tail->since))
-		return command_misused(
-			&command_tail,
-			"'%s' is neither a duration, like 10m, nor a time, like 2027-01-05T10:00",
-			optarg);
-	return 0;
+	return option == OPTION_SINCE ? options_read_since(&command_tail, &tail->since) : 0;
 }
 
 static int run(int argc, char **argv)

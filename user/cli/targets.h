@@ -33,6 +33,5 @@ enum {
 	"  --link IFACE        a tap, or the host's end of a veth\n"                               \
 	"  --netns PATH        after --link: the network namespace that it is in\n"
 
-/* Adds what one flag names to a request for a sandbox, which has "targets". Bad usage is -EINVAL.
- */
+/* Adds what one flag names to the "targets" of a request. Bad usage is -EINVAL. */
 int targets_add(json_t *request, int option, const char *value, struct error *error);

@@ -1,5 +1,4 @@
-/* sandbox-runtime and Claude Code: a TCP proxy, where a denial wins and no port means every port.
- */
+/* sandbox-runtime and Claude Code: a TCP proxy. A denial wins, and no port means every port. */
 #include <string.h>
 
 #include "convert/importer.h"

@@ -1,5 +1,4 @@
-/* Presets and wildcards that could stand for learned rules. They allow more, so they stay advice.
- */
+/* Presets and wildcards that could stand for learned rules. They allow more, so are only advice. */
 #include <libpsl.h>
 #include <string.h>
 
