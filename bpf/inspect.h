@@ -119,6 +119,16 @@ INLINE __u32 segment_first(const struct segment *segment)
 	return segment->sequence + !!(segment->flags & TCP_SYN);
 }
 
+/* Bytes that the parser would not read, such as a body's, may come in any order. */
+INLINE bool inspection_leap(struct inspection *inspection, __u32 gap)
+{
+	if (gap > inspection->reading.skip)
+		return false;
+	inspection->reading.skip -= gap;
+	inspection->next += gap;
+	return true;
+}
+
 /* Inspects a segment from the sandbox. Only FINDING_CLEAN and FINDING_DONE let it leave. */
 INLINE enum finding inspect(struct inspection *inspection, const struct source *source,
                             const struct segment *segment, const __u64 key[2])
@@ -137,11 +147,15 @@ INLINE enum finding inspect(struct inspection *inspection, const struct source *
 	if (inspection->over)
 		return inspection->finding;
 
+	if (!segment->size)
+		return FINDING_CLEAN;
+	if ((__s32)(inspection->next - first) < 0 &&
+	    !inspection_leap(inspection, first - inspection->next))
+		return FINDING_GAP;
+
 	struct scan scan = { inspection, source, segment, key };
 	__u32 seen = inspection->next - first;
 
-	if ((__s32)seen < 0)
-		return segment->size ? FINDING_GAP : FINDING_CLEAN;
 	if (seen >= segment->size)
 		return FINDING_CLEAN;
 

@@ -96,6 +96,19 @@ static size_t pick(unsigned *seed, size_t most)
 	return rand_r(seed) % (MIN(most, scale) + 1);
 }
 
+/* A segment that comes early must be held back, unless the parser would read nothing before it. */
+static bool send_early(struct conversation *conversation, size_t from, size_t size)
+{
+	const struct inspection *inspection = &conversation->inspection;
+	size_t inspected = (__u32)(inspection->next - conversation->syn - 1);
+
+	if (from == size || inspection->over)
+		return true;
+	if (from <= inspected + inspection->reading.skip)
+		return conversation_send(conversation, from, from + 1, TCP_ACK) != FINDING_GAP;
+	return conversation_send(conversation, from, size, TCP_ACK) == FINDING_GAP;
+}
+
 bool conversation_scattered(struct conversation *conversation, const void *stream, size_t size,
                             unsigned seed)
 {
@@ -108,8 +121,7 @@ bool conversation_scattered(struct conversation *conversation, const void *strea
 		size_t from = sent - pick(&seed, sent);
 		size_t to = sent + 1 + pick(&seed, size - sent - 1);
 
-		if (to < size && !conversation->inspection.over &&
-		    conversation_send(conversation, to, size, TCP_ACK) != FINDING_GAP)
+		if (!send_early(conversation, to, size))
 			return false;
 		conversation_send(conversation, from, sent, TCP_ACK);
 		conversation_send(conversation, from, to, TCP_ACK);

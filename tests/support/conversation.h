@@ -28,7 +28,7 @@ void conversation_reply(struct conversation *conversation, size_t offset, const 
 void conversation_whole(struct conversation *conversation, const void *stream, size_t size);
 
 /* The same over a bad network, which the seed decides: segments of any size, SYN data, overlapping
- * retransmissions, gaps, and sequence numbers that wrap. False if bytes after a gap passed. */
+ * retransmissions, gaps, and sequence numbers that wrap. False if a gap was misjudged. */
 bool conversation_scattered(struct conversation *conversation, const void *stream, size_t size,
                             unsigned seed);
 

@@ -3,6 +3,7 @@
 
 #define HEAD "GET / HTTP/1.1\r\nHost: a.test\r\n"
 #define PLAIN HEAD "\r\n"
+#define SIZED HEAD "Content-Length: 10\r\n\r\n"
 #define UPGRADE HEAD "Upgrade: websocket\r\n\r\n"
 #define NEXT "GET / HTTP/1.1\r\nHost: b.test\r\n\r\n"
 #define FRAME "\x81\x82mask.."
@@ -30,6 +31,21 @@ static void gaps(void **state)
 	assert_string_equal(talk.names, "");
 	assert_int_equal(send_rest(&talk), FINDING_CLEAN);
 	assert_string_equal(talk.names, "a.test ");
+}
+
+static void a_body_may_come_in_any_order(void **state)
+{
+	static const char stream[] = SIZED "0123456789" NEXT;
+	const size_t body = strlen(SIZED), next = body + 10, end = strlen(stream);
+	struct conversation talk;
+
+	(void)state;
+	open_with(&talk, stream, body);
+	assert_int_equal(conversation_send(&talk, body + 4, body + 6, TCP_ACK), FINDING_CLEAN);
+	assert_int_equal(conversation_send(&talk, next + 1, end, TCP_ACK), FINDING_GAP);
+	assert_int_equal(conversation_send(&talk, next, end, TCP_ACK), FINDING_CLEAN);
+	assert_int_equal(conversation_send(&talk, body, next, TCP_ACK), FINDING_CLEAN);
+	assert_string_equal(talk.names, "a.test b.test ");
 }
 
 static void missed_handshake(void **state)
@@ -157,6 +173,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(gaps),
+		cmocka_unit_test(a_body_may_come_in_any_order),
 		cmocka_unit_test(missed_handshake),
 		cmocka_unit_test(urgent_data),
 		cmocka_unit_test(body_longer_than_the_sequence_space),
