@@ -161,6 +161,25 @@ def test_run_passes_on_descriptors_signals_and_the_status(runc, tmp_path):
     assert runc.containers() == []
 
 
+WITH_HELPER = """#!/bin/sh
+case " $* " in
+*" create "*) sleep 60 >/dev/null 2>&1 & echo $! >"$0.pid" ;;
+*" delete "*)
+    helper=$(cat "$0.pid") && kill "$helper"
+    timeout 20 sh -c "while [ -e /proc/$helper ]; do sleep 0.01; done" || exit 1 ;;
+esac
+exec runc "$@"
+"""
+
+
+def test_run_reaps_the_helpers_that_the_runtime_waits_for(runc, first, postern, tmp_path):
+    runtime, bundle = write(tmp_path / "runtime", WITH_HELPER), first()
+    runtime.chmod(0o755)
+    runc.words[runc.words.index("runc")] = runtime
+    assert (runc("run", "-b", bundle.path, bundle.id), runc.stderr) == (0, "")
+    assert (runc.lines(), runc.containers(), sandboxes(postern)) == (["ok EPERM"], [], [])
+
+
 def test_a_detached_run_and_an_exec_are_guarded(runc, postern, tmp_path):
     bundle, pid_file = Bundle(tmp_path, ["sleep", "60"]), tmp_path / "pid"
     assert runc("run", "-d", bundle.id, "--pid-file", pid_file, "--bundle", bundle.path) == 0

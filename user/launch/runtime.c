@@ -197,9 +197,12 @@ int runtime_signal(const struct runtime *runtime, int number, struct error *erro
 	return order(runtime, "kill", runtime->id, text, error);
 }
 
+/* runsc waits for its helpers to vanish, and this process may have inherited them. */
 int runtime_destroy(const struct runtime *runtime, struct error *error)
 {
-	return order(runtime, "delete", "--force", runtime->id, error);
+	AUTO_FREE const char **argv = with_verb(runtime, "delete", "--force", runtime->id);
+
+	return child_ask_reaping(argv, error);
 }
 
 static void write_log(int log, bool json, const char *text)

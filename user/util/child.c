@@ -19,12 +19,15 @@ int child_status(int wait_status)
 	return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 128 + WTERMSIG(wait_status);
 }
 
-static int await(pid_t child, const char *program, struct error *error)
+static int await(pid_t child, bool reaping, const char *program, struct error *error)
 {
-	int status;
+	int status = 0;
 
-	if (TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) < 0)
-		return fail(error, errno, "cannot wait for %s: %m", program);
+	for (pid_t ended = 0; ended != child;) {
+		ended = TEMP_FAILURE_RETRY(waitpid(reaping ? -1 : child, &status, 0));
+		if (ended < 0)
+			return fail(error, errno, "cannot wait for %s: %m", program);
+	}
 	return child_status(status);
 }
 
@@ -59,13 +62,14 @@ int child_run(const char *const argv[], struct error *error)
 	close(ends[1]);
 
 	bool failed = code || TEMP_FAILURE_RETRY(read(ends[0], &code, sizeof(code))) > 0;
-	int status = child < 0 ? 0 : await(child, argv[0], error);
+	int status = child < 0 ? 0 : await(child, false, argv[0], error);
 
 	close(ends[0]);
 	return failed ? fail(error, code, "cannot run %s: %m", argv[0]) : status;
 }
 
-static int run_into(const char *const argv[], int output, int complaints, struct error *error)
+static int run_into(const char *const argv[], int output, int complaints, bool reaping,
+                    struct error *error)
 {
 	posix_spawn_file_actions_t actions;
 	pid_t child;
@@ -80,7 +84,7 @@ static int run_into(const char *const argv[], int output, int complaints, struct
 
 	posix_spawn_file_actions_destroy(&actions);
 	return code ? fail(error, code, "cannot run %s: %m", argv[0])
-	            : await(child, argv[0], error);
+	            : await(child, reaping, argv[0], error);
 }
 
 static int read_back(int fd, char **text)
@@ -97,7 +101,7 @@ static const char *last_line(char *text)
 	return last;
 }
 
-int child_ask(const char *const argv[], char **output, struct error *error)
+static int ask(const char *const argv[], bool reaping, char **output, struct error *error)
 {
 	AUTO_CLOSE int answer = memfd_create("output", MFD_CLOEXEC);
 	AUTO_CLOSE int complaints = memfd_create("complaints", MFD_CLOEXEC);
@@ -106,7 +110,7 @@ int child_ask(const char *const argv[], char **output, struct error *error)
 	if (answer < 0 || complaints < 0)
 		return fail(error, errno, "cannot run %s: %m", argv[0]);
 
-	int status = run_into(argv, answer, complaints, error);
+	int status = run_into(argv, answer, complaints, reaping, error);
 
 	if (status < 0)
 		return status;
@@ -119,6 +123,18 @@ int child_ask(const char *const argv[], char **output, struct error *error)
 		return fail(error, EREMOTEIO, "%s ended with status %d: %s", argv[0], status,
 		            last_line(said));
 	return 0;
+}
+
+int child_ask(const char *const argv[], char **output, struct error *error)
+{
+	return ask(argv, false, output, error);
+}
+
+int child_ask_reaping(const char *const argv[], struct error *error)
+{
+	AUTO_FREE char *output = NULL;
+
+	return ask(argv, true, &output, error);
 }
 
 int child_ask_json(const char *const argv[], json_t **output, struct error *error)

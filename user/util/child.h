@@ -11,5 +11,8 @@ int child_run(const char *const argv[], struct error *error);
 int child_ask(const char *const argv[], char **output, struct error *error);
 int child_ask_json(const char *const argv[], json_t **output, struct error *error);
 
+/* As child_ask(), less the output. Meanwhile it reaps any other child that ends. */
+int child_ask_reaping(const char *const argv[], struct error *error);
+
 /* From what wait() gives: the exit code, or 128 and the signal. */
 int child_status(int wait_status);
