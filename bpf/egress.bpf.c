@@ -97,13 +97,15 @@ OUTLINE int reach_resolver(struct review *review, enum receiver receiver)
 	return PASS;
 }
 
-/* The route of a connection to an own listener has changed, and no rule was ever asked. */
-OUTLINE int review_stray(struct review *review)
+/* The route of a connection to an own listener has changed, and no rule was ever asked. It ends in
+ * audit mode too, since neither a lockdown nor the budget would see it. */
+OUTLINE int refuse_stray(struct review *review)
 {
 	ruling_start(&review->ruling, review->hook.owner->slot, PROTO_TCP, &review->packet.to);
-	review->ruling.question.word = review->hook.word;
+	review->ruling.question.word = review->hook.word & ~(__u64)WORD_AUDIT;
 	review->ruling.verdict.reason = REASON_PRIVATE;
-	return blocked(review) ? refuse(review) : PASS;
+	report(&review->ruling, &review->hook.flow->process, NULL);
+	return refuse(review);
 }
 
 /* A connection that is older than the hooks is inbound if the sandbox listens on its port. */
@@ -182,7 +184,7 @@ INLINE int review_tcp(struct review *review)
 	if (flow->admission.role == ROLE_OWN && review->sk->state == BPF_TCP_SYN_SENT)
 		flow_restart(flow, ROLE_TENTATIVE);
 	if (flow->admission.role == ROLE_OWN)
-		return on_loopback(review->skb) ? PASS : review_stray(review);
+		return on_loopback(review->skb) ? PASS : refuse_stray(review);
 	if (!flow_is_current(hook) && review_connection(review) == DROP)
 		return DROP;
 	ruling_start(&review->ruling, hook->owner->slot, PROTO_TCP, &flow->peer);

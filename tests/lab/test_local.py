@@ -97,18 +97,34 @@ def test_a_port_that_passes_to_a_foreign_server_closes(postern):
         assert not was_contacted(foreign)
 
 
-def test_a_waiting_connection_does_not_pass_to_a_foreign_server(postern):
-    box = postern.sandbox()
-    port = box.eval("""
+def wait_behind_a_full_queue(box):
+    """The SYN of `waiting` is dropped, and will be sent again. Returns the port of `server`."""
+    return box.eval("""
         import select
         server = socket.create_server(("127.0.0.1", 0), backlog=0)
         queued, waiting = connect(*server.getsockname()), socket.socket()
         select.select([server], [], [], 20)
         waiting.setblocking(False)
         waiting.connect_ex(peer := server.getsockname())
-        server.close()
         peer[1]
     """)
+
+
+def test_a_waiting_connection_reaches_its_own_server(postern):
+    box = postern.sandbox()
+    wait_behind_a_full_queue(box)
+    assert box.eval("""
+        server.accept()
+        waiting.settimeout(20)
+        waiting.send(b"own")
+        server.accept()[0].recv(9).decode()""") == "own"
+    assert box.finish().denials == []
+
+
+def test_a_waiting_connection_does_not_pass_to_a_foreign_server(postern):
+    box = postern.sandbox()
+    port = wait_behind_a_full_queue(box)
+    box.eval("server.close()")
     with probe.listener("127.0.0.1", socket.SOCK_STREAM, port) as foreign:
         assert box.eval("waiting.settimeout(20); waiting.send(b'foreign')") == "ECONNABORTED"
         assert not was_contacted(foreign)
@@ -139,8 +155,7 @@ def test_an_address_that_the_host_gains_is_guarded(postern):
     assert distinct(box.finish().denials, "reason", "addr") == {("private-address", address)}
 
 
-def test_a_connection_to_an_own_listener_does_not_follow_its_address_away(postern, wire):
-    box = postern.sandbox(allow=[ALLOWED.v4])
+def connect_to_an_address_that_then_moves(box):
     sh("ip", "address", "add", DENIED.v4, "dev", "lo")
     try:
         assert box.eval(f"""
@@ -151,6 +166,21 @@ def test_a_connection_to_an_own_listener_does_not_follow_its_address_away(poster
             held.send(b"own")""") == 3
     finally:
         sh("ip", "address", "delete", f"{DENIED.v4}/32", "dev", "lo")
+
+
+def test_lockdown_holds_a_connection_whose_address_moved_in_audit_mode_too(postern, wire):
+    box = postern.sandbox(options=["--audit", "--name", "moved"])
+    assert box.tcp(ALLOWED.v4) == "ok"
+    connect_to_an_address_that_then_moves(box)
+    postern.json("lockdown", "moved")
+    result = box.eval("held.send(b'astray'); held.recv(1)")
+    assert not wire.carried(b"astray") and result == "ECONNABORTED"
+    assert ("deny", DENIED.v4) in distinct(box.finish().denials, "verdict", "addr")
+
+
+def test_a_connection_to_an_own_listener_does_not_follow_its_address_away(postern, wire):
+    box = postern.sandbox(allow=[ALLOWED.v4])
+    connect_to_an_address_that_then_moves(box)
     assert [box.eval("echo(held)"), box.tcp(ALLOWED.v4)] == ["ECONNABORTED", "ok"]
     assert not any(packet.payload for packet in wire.packets(DENIED.v4))
     assert distinct(box.finish().denials, "reason", "addr") == {("private-address", DENIED.v4)}
