@@ -7,6 +7,7 @@
 
 #include "kernel/netns.h"
 #include "sandbox/connections.h"
+#include "util/file.h"
 #include "util/process.h"
 #include "util/text.h"
 
@@ -140,12 +141,9 @@ static int thread_can_change(pid_t thread, void *context)
 	const struct file_survey *survey = context;
 	AUTO_FREE char *inside = xasprintf("/proc/%d/root%s", thread, survey->path);
 	struct credentials credentials;
-	struct stat ours, theirs;
 
-	return !is_messenger(thread, survey->asker) && !stat(survey->path, &ours) &&
-	       !stat(inside, &theirs) && ours.st_dev == theirs.st_dev &&
-	       ours.st_ino == theirs.st_ino && process_credentials(thread, &credentials) &&
-	       can_change(&credentials, survey->path);
+	return !is_messenger(thread, survey->asker) && file_is_same(survey->path, inside) &&
+	       process_credentials(thread, &credentials) && can_change(&credentials, survey->path);
 }
 
 void coverage_check_files(const struct sandbox *sandbox, pid_t asker, json_t *warnings)

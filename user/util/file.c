@@ -53,6 +53,14 @@ int file_write_fd(int fd, const void *content, size_t size)
 	return 0;
 }
 
+bool file_is_same(const char *one, const char *other)
+{
+	struct stat first, second;
+
+	return !stat(one, &first) && !stat(other, &second) && first.st_dev == second.st_dev &&
+	       first.st_ino == second.st_ino;
+}
+
 int file_write_control(const char *path, const char *text)
 {
 	AUTO_CLOSE int fd = open(path, O_WRONLY | O_CLOEXEC);

@@ -1,6 +1,7 @@
 /* Whole files and directories. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <sys/types.h>
 
@@ -13,6 +14,9 @@ int file_write_fd(int fd, const void *content, size_t size);
 
 /* Writes to a file that exists, as the kernel's control files want. */
 int file_write_control(const char *path, const char *text);
+
+/* False if either is missing. Links are followed. */
+bool file_is_same(const char *one, const char *other);
 
 /* Readers see the old content or the new, even if this process is killed. */
 int file_replace(const char *path, const void *content, size_t size);

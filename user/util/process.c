@@ -35,10 +35,8 @@ __u64 process_start_time(pid_t pid)
 bool process_runs_this_program(pid_t pid)
 {
 	AUTO_FREE char *path = xasprintf("/proc/%d/exe", pid);
-	struct stat ours, theirs;
 
-	return !stat("/proc/self/exe", &ours) && !stat(path, &theirs) &&
-	       ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino;
+	return file_is_same("/proc/self/exe", path);
 }
 
 static bool shares_user_namespace(pid_t pid)
