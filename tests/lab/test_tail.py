@@ -8,7 +8,6 @@ import re
 import signal
 import subprocess
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
@@ -148,8 +147,7 @@ def test_without_since_only_new_events_come(postern):
     knock(box, [1])
     wait_for(lambda: postern.logged(port=1), "the old denial")
     with background(postern, "tail", "fresh", "--json") as tail:
-        state = Path(f"/proc/{tail.process.pid}/fd")
-        wait_for(lambda: "socket:" in sh("ls", "-l", state), "tail to connect")
+        wait_for(lambda: f"pid={tail.process.pid}," in sh("ss", "-Hxp"), "tail to connect")
         knock(box, [2])
         assert json.loads(tail.readline())["port"] == 2
 
