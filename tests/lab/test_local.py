@@ -27,11 +27,6 @@ def was_contacted(listener):
     return True
 
 
-def free_port():
-    with probe.listener("::", socket.SOCK_STREAM) as sock:
-        return sock.getsockname()[1]
-
-
 @pytest.mark.parametrize("bound, dialled", LOCAL)
 def test_a_sandbox_reaches_its_own_listeners(postern, bound, dialled):
     box = postern.sandbox(policy={"allow": [], "inbound": "deny"})
@@ -74,7 +69,7 @@ def test_a_rule_opens_another_sandboxs_listener(postern, address, host):
 
 @pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
 def test_polling_a_port_before_its_server_starts_is_no_denial(postern, address):
-    box, port = postern.sandbox(), free_port()
+    box, port = postern.sandbox(), 7008  # not ephemeral, or a socket could connect to itself
     assert [box.tcp(address, port) for _ in range(3)] == ["ECONNREFUSED"] * 3
     assert box.connected_udp(address, port) == "ECONNREFUSED"
     box.listen(address, int(socket.SOCK_STREAM), port)
