@@ -8,7 +8,8 @@ import os
 import shutil
 import socket
 import stat
-from contextlib import ExitStack, contextmanager
+import threading
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -97,18 +98,29 @@ def mounted(point, *source):
         sh("umount", point)
 
 
+def hang_up_on_callers(server):
+    """Until it is shut down. glibc would wait five seconds for each answer of a silent nscd."""
+    with suppress(OSError):
+        while True:
+            server.accept()[0].close()
+
+
 @contextmanager
 def listening(path):
-    """A socket that anyone can reach. The directories made for it go with it."""
+    """A socket that anyone can reach, and that hangs up. The directories made for it go with it."""
     made = [parent for parent in Path(path).parents if not parent.exists()]
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(path)
         os.chmod(path, 0o777)
         server.listen()
+        porter = threading.Thread(target=hang_up_on_callers, args=[server])
+        porter.start()
         try:
             yield
         finally:
+            server.shutdown(socket.SHUT_RDWR)
+            porter.join()
             os.unlink(path)
             for directory in made:
                 directory.rmdir()
