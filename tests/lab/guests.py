@@ -86,6 +86,9 @@ class Guests:
         self.undo = ExitStack()
         self.undo.callback(hang_up_on_guests, far)
         self._subnets = itertools.count()
+        # Else a packet for a guest that has gone waits for ARP, and the error reaches a later test.
+        ip(*(f"route add blackhole {prefix}" for prefix in RANGES))
+        self.undo.callback(ip, *(f"route delete blackhole {prefix}" for prefix in RANGES))
         for family in "ipv4", "ipv6":
             setting = Path(f"/proc/sys/net/{family}/conf/all/forwarding")
             self.undo.callback(setting.write_text, setting.read_text())

@@ -36,6 +36,15 @@ def test_the_record_misses_nothing_of_a_burst(wire):
     assert len(wire.packets(DENIED.v4, proto="udp", port=9)) == 5000
 
 
+def test_no_packet_waits_for_a_guest_that_has_gone(guests, far, wire):
+    guest = guests.add()
+    guests.remove_device(guest.device)
+    with far.entered(), probe.open_socket(guest.address.v4, socket.SOCK_DGRAM) as sock:
+        sock.sendto(b"late", (guest.address.v4, 9))
+    assert wire.packets() == []
+    assert sh("ip", "neighbour", "show", guest.address.v4) == ""
+
+
 def test_the_resolver_answers_and_records(resolver):
     resolver.add("added.test", "198.51.100.1", "198.51.100.2")
     assert probe.resolve("added.test") == ["198.51.100.1", "198.51.100.2"]
