@@ -107,8 +107,7 @@ def test_a_hundred_kills_at_random_moments_open_nothing(own_postern, workload, w
             daemon.start()
             assert daemon.status(steady.name)["rules"][-1]["rule"] == numbered(operator.generation)
             assert len(hooks_of(restless.path)) == (hooks if restless.name in daemon.names() else 0)
-            assert wire.packets(DENIED.v4) == []
-            wire.clear()
+            assert [packet for packet in wire.take() if packet.address == DENIED.v4] == []
 
         assert traffic.finish() > 100
         assert wire.packets(DENIED.v4) == []
