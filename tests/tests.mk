@@ -13,9 +13,11 @@ $(BUILD)/tests/%: $(BUILD)/asan/tests/%.o $(BUILD)/asan/postern.a
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) $^ $(LIBS) -lcmocka -o $@
 
-.PHONY: test-unit
-test-unit: $(UNIT_TESTS)
-	@set -e; for test in $^; do $$test; done
+UNIT_RUNS := $(UNIT_TESTS:$(BUILD)/tests/unit/%=test-unit-%)
+.PHONY: test-unit $(UNIT_RUNS)
+test-unit: $(UNIT_RUNS)
+$(UNIT_RUNS): test-unit-%: $(BUILD)/tests/unit/%
+	@$<
 
 # Each tests/fuzz/NAME.c is a libFuzzer target, which starts from tests/fuzz/seeds/NAME/.
 FUZZ_NAMES := $(basename $(notdir $(wildcard tests/fuzz/*.c)))
@@ -79,14 +81,16 @@ demo:
 test: setup
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent all lint $(UNIT_TESTS) $(KERNEL_TESTS) $(BUILD)/asan/postern \
 		$(FUZZERS)
-	@$(MAKE) --no-print-directory -j1 test-unit test-fuzz test-kernel test-lab
+	@$(MAKE) $(SUBMAKE_FLAGS) --output-sync=target $(GUEST_KERNEL) test-unit test-fuzz test-kernel
+	@$(MAKE) --no-print-directory test-lab
 	@$(MAKE) --no-print-directory test-kernels
 
 test-kernel: $(KERNEL_TESTS)
 	@set -e; for test in $^; do $(LAB) $$test; done
 
-# Each pytest-xdist worker starts in a lab of its own, and takes whole files.
-LABS ?= 2
+# Each pytest-xdist worker starts in a lab of its own, and takes whole files. A lab spends a
+# third of its time waiting, so three fill two cores.
+LABS ?= 3
 test-lab: $(BUILD)/asan/postern $(GUEST_KERNEL)
 	@POSTERN=$< PYTHONPATH=tools $(PYTHON) -B -m pytest -q --basetemp=$(BUILD)/pytest \
 		--dist=loadfile --tx='$(LABS)*popen//python=$(LAB) $(PYTHON)' $(PYTEST)
@@ -101,7 +105,7 @@ GUESTS := $(patsubst tests/guest/%.txt,test-guest-%,$(wildcard tests/guest/*.txt
 test-kernels:
 	@$(MAKE) $(SUBMAKE_FLAGS) --output-sync=target $(GUESTS)
 
-test-guest-cgroups: $(KERNEL_TESTS)
+test-guest-links: $(KERNEL_TESTS)
 $(GUESTS): test-guest-%: $(BUILD)/postern $(GUEST_KERNEL)
 	@$(LAB) $(PYTHON) -m lab.vm env POSTERN=$< tests/guest/run tests/guest/$*.txt \
 		$(filter $(KERNEL_TESTS),$^)
