@@ -4,6 +4,7 @@ import ast
 import errno
 import json
 import os
+import signal
 import socket
 import struct
 import sys
@@ -128,6 +129,8 @@ def evaluate(source):
 
 
 def main():
+    # Python's own handler would put off a signal that comes just before a read, until it returns.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     print("ready", flush=True)
     for line in sys.stdin:
         try:
