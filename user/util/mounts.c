@@ -108,7 +108,6 @@ char *mounts_alias(const struct mount_entry *home, const char *path,
                    const struct mount_entry *other)
 {
 	const char *rest = path_below(path, home->point);
-	struct stat original, seen;
 
 	if (!rest || home->device != other->device)
 		return NULL;
@@ -122,8 +121,5 @@ char *mounts_alias(const struct mount_entry *home, const char *path,
 	AUTO_FREE char *alias = xasprintf("%s%s", as_prefix(other->point), rest);
 
 	/* Another mount may lie over it. */
-	if (stat(path, &original) < 0 || stat(alias, &seen) < 0 || seen.st_dev != original.st_dev ||
-	    seen.st_ino != original.st_ino)
-		return NULL;
-	return TAKE(alias);
+	return file_is_same(path, alias) ? TAKE(alias) : NULL;
 }
