@@ -89,7 +89,7 @@ test-kernel: $(KERNEL_TESTS)
 	@set -e; for test in $^; do $(LAB) $$test; done
 
 # Each pytest-xdist worker starts in a lab of its own, and takes whole files. A lab spends a
-# third of its time waiting, so three fill two cores.
+# quarter of its time waiting, so three fill two cores.
 LABS ?= 3
 test-lab: $(BUILD)/asan/postern $(GUEST_KERNEL)
 	@POSTERN=$< PYTHONPATH=tools $(PYTHON) -B -m pytest -q --basetemp=$(BUILD)/pytest \
