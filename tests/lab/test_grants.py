@@ -153,12 +153,13 @@ def test_lockdown_cuts_everything_until_it_is_lifted(postern, guarded, wire, res
         assert work.wait_for_event(notice=notice)["uid"] == 0
 
 
-def test_a_timeout_locks_an_attached_sandbox_down(postern, hook, hooked, wire):
+@pytest.mark.parametrize("mode", ["enforce", "audit"])
+def test_a_timeout_locks_an_attached_sandbox_down(postern, hook, hooked, wire, mode):
     work = hooked()
     box = work.probe()
     busy, idle = Stream(box, ALLOWED.v4), Stream(box, ALLOWED.v4)
     start = time.monotonic()
-    work.attach(allow=[ALLOWED.v4], options=["--timeout", BRIEF])
+    work.attach(policy={"mode": mode, "allow": [ALLOWED.v4]}, options=["--timeout", BRIEF])
     wait_for(lambda: not busy.works(), "the timeout")
     assert time.monotonic() - start >= BRIEF
     # A link learns of a connection from before the attach only when that next sends.
