@@ -14,11 +14,11 @@ import leaks
 from lab.scripted import ScriptedUpstream
 from lab.system import is_sealed, sh
 from lab.wire import Wire
-from lab.world import CHECKOUT, World, install, install_postern
+from lab.world import CHECKOUT, USER, World, install, install_postern
 
 pytest.register_assert_rewrite("harness")
 from guests import Guests, GuestWorkload  # noqa: E402
-from harness import Postern  # noqa: E402
+from harness import AS_USER, Postern  # noqa: E402
 from workload import Workload  # noqa: E402
 
 CLIENTS = Path(__file__).with_name("clients")
@@ -219,6 +219,21 @@ def etc():
             path.unlink()
         else:
             replace(path, text)
+
+
+@pytest.fixture
+def sudoers(etc):
+    def allow(*defaults):
+        lines = ["Defaults !fqdn", *(f"Defaults {line}" for line in defaults)]
+        etc("sudoers", "\n".join([*lines, f"{USER} ALL=(ALL) NOPASSWD: ALL", ""]))
+    return allow
+
+
+@pytest.fixture(params=["root", "sudo"])
+def caller(request, sudoers):
+    """Arguments for Popen: as root, or as a user whom `run` takes through sudo."""
+    sudoers()
+    return AS_USER if request.param == "sudo" else {}
 
 
 def compile_client(source, target):

@@ -15,10 +15,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lab.system import ROOT, Log, wait_for
+from lab.world import UID
 
 PYTHON = "/usr/bin/python3"
 PROBE = [PYTHON, "-S", str(ROOT / "bin/probe.py")]
 PATIENCE = 60
+AS_USER = {"user": UID, "group": UID, "extra_groups": [4300, 4301]}
 CRASH = re.compile(r"Sanitizer|runtime error:|Assertion .* failed")
 
 

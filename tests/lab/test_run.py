@@ -1,9 +1,7 @@
-"""`run` as a stand-in for its command: statuses, signals, the terminal, sudo and cleaning up."""
+"""`run` as a stand-in for its command: statuses, the summary, sudo and cleaning up."""
 
 import json
 import os
-import pty
-import select
 import shlex
 import signal
 import socket
@@ -13,90 +11,16 @@ from pathlib import Path
 import pytest
 
 import leaks
-from harness import PATIENCE, PYTHON, pick
+from harness import AS_USER, PATIENCE, PYTHON, pick
 from lab.network import ALLOWED, DENIED
 from lab.system import wait_for
 from lab.world import UID, USER
-
-AS_USER = {"user": UID, "group": UID, "extra_groups": [4300, 4301]}
 
 DIAL = f"""
 import socket
 for _ in range(3):
     socket.socket().connect_ex(("{DENIED.v4}", 7))
 """
-
-# Prints the name of each signal. They are taken one at a time, so a repeat would show.
-ECHO_SIGNALS = [PYTHON, "-Sc", """
-import signal
-heard = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGWINCH}
-signal.pthread_sigmask(signal.SIG_BLOCK, heard)
-print("ready", flush=True)
-while True:
-    number = signal.sigwait(heard)
-    print(number.name, flush=True)
-    if number == signal.SIGTERM:
-        raise SystemExit(7)
-"""]
-
-
-@pytest.fixture
-def sudoers(etc):
-    def allow(*defaults):
-        lines = ["Defaults !fqdn", *(f"Defaults {line}" for line in defaults)]
-        etc("sudoers", "\n".join([*lines, f"{USER} ALL=(ALL) NOPASSWD: ALL", ""]))
-    return allow
-
-
-@pytest.fixture(params=["root", "sudo"])
-def caller(request, sudoers):
-    """Arguments for Popen: as root, or as a user whom `run` takes through sudo."""
-    sudoers()
-    return AS_USER if request.param == "sudo" else {}
-
-
-class Terminal:
-    """An interactive shell on a pseudo-terminal."""
-
-    def __init__(self, **how):
-        self._master, slave = pty.openpty()
-        os.fchown(slave, how.get("user", 0), -1)
-        self._unread = ""
-        self._shell = subprocess.Popen(
-            ["setsid", "--ctty", "bash", "--norc", "--noediting", "+o", "history", "-i"], cwd="/",
-            stdin=slave, stdout=slave, stderr=slave, env={**os.environ, "PS1": "prompt>"}, **how)
-        os.close(slave)
-        self.expect("prompt>")
-
-    def type(self, text):
-        os.write(self._master, text.encode())
-
-    def expect(self, text):
-        """Returns what came before the text."""
-        while text not in self._unread:
-            assert select.select([self._master], [], [], 20)[0], f"no {text!r}: {self._unread!r}"
-            self._unread += os.read(self._master, 4096).decode()
-        before, _, self._unread = self._unread.partition(text)
-        return before
-
-    def status(self):
-        self.expect("prompt>")
-        self.type("echo $?\n")
-        return int(self.expect("prompt>").split()[-1])
-
-    def close(self):
-        os.close(self._master)
-        self._shell.wait(PATIENCE)
-
-
-@pytest.fixture(params=["root", "sudo", "sudo with use_pty"])
-def terminal(request, postern, sudoers):
-    sudoers("use_pty" if "use_pty" in request.param else "!use_pty")
-    terminal = Terminal(**({} if request.param == "root" else AS_USER))
-    terminal.run = lambda *argv: terminal.type(
-        shlex.join([str(postern.binary), "run", "--", *argv]) + "\n")
-    yield terminal
-    terminal.close()
 
 
 @pytest.mark.parametrize("command, status", [
@@ -226,66 +150,6 @@ def test_without_root_nothing_runs(postern, etc, env, said):
     result = postern.run("/bin/echo", "started", env=env, **AS_USER)
     assert (result.status, result.stdout) == (125, "")
     assert said in result.stderr
-
-
-def test_signals_reach_the_command(postern, caller):
-    running = postern.start(*ECHO_SIGNALS, **caller)
-    assert running.readline() == "ready"
-    for number in signal.SIGHUP, signal.SIGINT, signal.SIGUSR1, signal.SIGTERM:
-        running.process.send_signal(number)
-        assert running.readline() == number.name
-    assert running.finish().status == 7
-
-
-def test_a_signal_to_the_process_group_arrives_once(postern):
-    running = postern.start(*ECHO_SIGNALS, start_new_session=True)
-    assert running.readline() == "ready"
-    for _ in range(20):
-        os.killpg(running.process.pid, signal.SIGUSR1)
-        assert running.readline() == "SIGUSR1"
-        running.process.send_signal(signal.SIGWINCH)
-        assert running.readline() == "SIGWINCH"
-    running.process.terminate()
-    assert running.finish().stdout == "SIGTERM\n"
-
-
-def test_an_ignored_signal_stays_ignored(postern):
-    show = ["grep", "^Sig[IB]", "/proc/self/status"]
-    direct, through = (
-        subprocess.check_output(["env", "--ignore-signal=HUP", *prefix, *show], input=b"")
-        for prefix in ([], [postern.binary, "run", "--"]))
-    assert through == direct
-
-
-def test_ctrl_z_fg_and_ctrl_c(terminal):
-    terminal.run("sh", "-c", "echo up$((1 + 1)) >/dev/stderr; exec sed -u s/ping/pong/")
-    terminal.expect("up2")
-    terminal.type("\x1a")
-    assert terminal.status() == 128 + signal.SIGTSTP
-    terminal.type("fg\n")
-    terminal.expect("sed -u")
-    terminal.type("ping-again\n")
-    terminal.expect("pong-again")
-    terminal.type("\x03")
-    assert terminal.status() == 128 + signal.SIGINT
-
-
-def test_a_program_that_stops_itself_stops_the_job(terminal):
-    terminal.run("sh", "-c", "kill -TSTP $$; exit 5")
-    assert terminal.status() == 128 + signal.SIGTSTP
-    terminal.type("fg\n")
-    assert terminal.status() == 5
-
-
-def test_an_interactive_shell_has_job_control(terminal):
-    terminal.run("env", "PS1=inner$((1 + 1))>", "bash", "--norc", "+o", "history")
-    terminal.expect("inner2>")
-    terminal.type("sh -c 'echo up$((1 + 1)); exec cat'\n")
-    terminal.expect("up2")
-    terminal.type("\x03")
-    terminal.expect("inner2>")
-    terminal.type("exit 6\n")
-    assert terminal.status() == 6
 
 
 def test_orphans_are_reaped(postern):

@@ -13,20 +13,22 @@ struct supervisor {
 	struct session *session;
 	const struct caller *caller;
 	int signals;
-	int terminal; /* the controlling one, or -1 */
 };
 
-static void relay_own_signal(const struct supervisor *supervisor)
+/* All of them, so that a SIGCONT goes out before the report of a stop that it ended is read. */
+static void relay_own_signals(struct supervisor *supervisor)
 {
-	struct signalfd_siginfo info;
+	struct signalfd_siginfo pending[32];
+	ssize_t size = read(supervisor->signals, pending, sizeof(pending));
 
-	if (read(supervisor->signals, &info, sizeof(info)) > 0 && info.ssi_signo != SIGPIPE)
-		launch_signal(&supervisor->child, info.ssi_signo);
+	for (ssize_t i = 0; i < size / (ssize_t)sizeof(*pending); i++)
+		if (pending[i].ssi_signo != SIGPIPE)
+			launch_signal(&supervisor->child, pending[i].ssi_signo);
 }
 
 /* Both of these return false when the command has ended, or must. */
 
-static bool relay_callers_signal(const struct supervisor *supervisor)
+static bool relay_callers_signal(struct supervisor *supervisor)
 {
 	int signal = sudo_next_signal(supervisor->caller);
 
@@ -35,18 +37,24 @@ static bool relay_callers_signal(const struct supervisor *supervisor)
 	return signal;
 }
 
-static bool follow_command(const struct supervisor *supervisor)
+static bool follow_command(struct supervisor *supervisor)
 {
-	int signal = launch_next_stop(&supervisor->child);
+	struct pollfd caller = { supervisor->caller->channel, POLLIN, 0 };
+	int signal;
 
-	/* With no terminal there is no job control, and whoever stopped the command would not know
-	 * to continue this process too. */
-	if (signal && supervisor->terminal >= 0)
-		signals_stop_like(signal);
-	return signal;
+	if (!launch_next_stop(&supervisor->child, &signal))
+		return false;
+	if (!signal || !signals_stop_like(signal))
+		return true;
+	/* What the caller relayed while this process was stopped came before the SIGCONT. */
+	while (poll(&caller, 1, 0) > 0)
+		if (!relay_callers_signal(supervisor))
+			return false;
+	launch_signal(&supervisor->child, SIGCONT);
+	return true;
 }
 
-static bool attend(const struct supervisor *supervisor)
+static bool attend(struct supervisor *supervisor)
 {
 	enum {
 		SIGNALS,
@@ -64,7 +72,7 @@ static bool attend(const struct supervisor *supervisor)
 	if (poll(watched, ARRAY_SIZE(watched), -1) < 0)
 		return errno == EINTR;
 	if (watched[SIGNALS].revents)
-		relay_own_signal(supervisor);
+		relay_own_signals(supervisor);
 	if (watched[EVENTS].revents)
 		session_read(supervisor->session);
 	if (watched[CALLER].revents && !relay_callers_signal(supervisor))
@@ -92,9 +100,11 @@ int supervise(struct launch *launch, struct session *session, const struct calle
 
 	AUTO_CLOSE int terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 	AUTO_CLOSE int signals = signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK);
-	struct supervisor supervisor = {
-		.session = session, .caller = caller, .signals = signals, .terminal = terminal
-	};
+	struct supervisor supervisor = { .session = session, .caller = caller, .signals = signals };
+
+	/* With no terminal, whoever stopped the command would not know to continue this process. */
+	launch->job_control = terminal >= 0;
+
 	int result = signals < 0 ? fail(error, errno, "cannot catch signals: %m")
 	                         : launch_start(launch, &supervisor.child, error);
 

@@ -1,22 +1,17 @@
 #include "launch/init.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "launch/descriptors.h"
 #include "launch/filter.h"
+#include "launch/job.h"
 #include "launch/signals.h"
 #include "launch/view.h"
-#include "util/child.h"
-
-#define RUNNING (-1)
 
 static int shut_out_abstract_bus(const struct launch *launch, struct error *error)
 {
@@ -97,7 +92,7 @@ static int execute(const struct launch *launch)
 	return code == ENOENT ? EXIT_NOT_FOUND : EXIT_NOT_EXECUTABLE;
 }
 
-/* A signal sent by name or pattern to `postern run` must miss init; see deliver(). */
+/* A signal sent by name or pattern to `postern run` must miss init; see job.c. */
 static void forget_arguments(char **argv)
 {
 	char *start = program_invocation_name, *end = start;
@@ -106,66 +101,6 @@ static void forget_arguments(char **argv)
 		end = strchr(*argv, '\0');
 	memset(start, 0, end - start);
 	snprintf(start, end - start, INIT_NAME);
-}
-
-/* Init shares a process group with its parent and the command, and keeps signals blocked. So if one
- * from outside is pending here, it went to the whole group, and the command has had it already. */
-static void deliver(pid_t command, int signal)
-{
-	siginfo_t info;
-	sigset_t one;
-
-	sigemptyset(&one);
-	sigaddset(&one, signal);
-
-	bool to_group = sigtimedwait(&one, &info, &(struct timespec){ 0 }) > 0 && !info.si_pid;
-
-	if (!to_group || getpgid(command) != getpgrp())
-		kill(command, signal);
-}
-
-static int reap(pid_t command, int channel)
-{
-	int status;
-
-	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
-		int signal = WSTOPSIG(status);
-
-		if (pid == command && !WIFSTOPPED(status))
-			return child_status(status);
-		if (pid == command)
-			send(channel, &signal, sizeof(signal), MSG_NOSIGNAL | MSG_DONTWAIT);
-	}
-	return RUNNING;
-}
-
-static int serve(pid_t command, int channel, int children)
-{
-	struct pollfd watched[] = { { children, POLLIN, 0 }, { channel, POLLIN, 0 } };
-	struct signalfd_siginfo info;
-	int status = RUNNING, signal;
-
-	while (status == RUNNING) {
-		if (TEMP_FAILURE_RETRY(poll(watched, ARRAY_SIZE(watched), -1)) < 0)
-			return EXIT_NOT_LAUNCHED;
-		if (watched[0].revents && read(children, &info, sizeof(info)) > 0)
-			status = reap(command, channel);
-		else if (recv(channel, &signal, sizeof(signal), 0) == sizeof(signal))
-			deliver(command, signal);
-		else
-			status = 128 + SIGKILL;
-	}
-	return status;
-}
-
-/* What reached the process group before the command existed has not reached the command. */
-static void discard_pending_signals(void)
-{
-	sigset_t relayed;
-
-	signals_relayed(&relayed);
-	while (sigtimedwait(&relayed, NULL, &(struct timespec){ 0 }) > 0)
-		;
 }
 
 int init_main(const struct launch *launch, int channel)
@@ -181,7 +116,8 @@ int init_main(const struct launch *launch, int channel)
 	sigemptyset(&child_signal);
 	sigaddset(&child_signal, SIGCHLD);
 	sigprocmask(SIG_BLOCK, &child_signal, NULL);
-	discard_pending_signals();
+	/* What reached the process group before the command existed has not reached the command. */
+	signals_discard_relayed();
 
 	int children = signalfd(-1, &child_signal, SFD_CLOEXEC);
 	pid_t command = children < 0 ? -1 : fork();
@@ -193,5 +129,8 @@ int init_main(const struct launch *launch, int channel)
 	if (!command)
 		return execute(launch);
 	forget_arguments(launch->argv);
-	return serve(command, channel, children);
+	return job_serve(&(struct job){ .command = command,
+	                                .channel = channel,
+	                                .children = children,
+	                                .controlled = launch->job_control });
 }

@@ -1,10 +1,9 @@
-/* The first process of a sandbox: it confines itself, starts the command, and reaps. */
+/* The first process of a sandbox: it confines itself and starts the command. */
 #pragma once
 
 #include "launch/launch.h"
 
 #define INIT_NAME "sandbox-init"
 
-/* Each message on `channel` is a signal's number: inwards, one to deliver; outwards, the one that
- * stopped the command. Returns the status to exit with. */
+/* `channel` leads to the launcher; see job.h. Returns the status to exit with. */
 int init_main(const struct launch *launch, int channel);

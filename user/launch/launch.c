@@ -11,6 +11,7 @@
 
 #include "launch/filter.h"
 #include "launch/init.h"
+#include "launch/job.h"
 #include "util/child.h"
 #include "util/file.h"
 
@@ -54,17 +55,20 @@ int launch_start(const struct launch *launch, struct child *child, struct error 
 	return 0;
 }
 
-void launch_signal(const struct child *child, int signal)
+void launch_signal(struct child *child, int signal)
 {
-	send(child->channel, &signal, sizeof(signal), MSG_NOSIGNAL | MSG_DONTWAIT);
+	if (send(child->channel, &signal, sizeof(signal), MSG_NOSIGNAL | MSG_DONTWAIT) > 0)
+		child->continues += signal == SIGCONT;
 }
 
-int launch_next_stop(const struct child *child)
+bool launch_next_stop(const struct child *child, int *signal)
 {
-	int signal;
-	ssize_t got = TEMP_FAILURE_RETRY(recv(child->channel, &signal, sizeof(signal), 0));
+	struct stop_report report;
 
-	return got == sizeof(signal) ? signal : 0;
+	if (TEMP_FAILURE_RETRY(recv(child->channel, &report, sizeof(report), 0)) != sizeof(report))
+		return false;
+	*signal = report.continues == child->continues ? report.signal : 0;
+	return true;
 }
 
 int launch_finish(struct child *child)

@@ -23,6 +23,7 @@ struct launch {
 	const struct identity *identity;
 	mode_t umask;
 	sigset_t blocked;   /* the command's signal mask */
+	bool job_control;   /* whether to hear of the command's stops */
 	const char *cgroup; /* its directory */
 	const char **files; /* absolute paths that the command may read but not change */
 	size_t file_count;
@@ -30,17 +31,19 @@ struct launch {
 
 struct child {
 	pid_t init;
-	int channel; /* readable when the command has stopped or ended */
+	int channel;            /* readable when the command has stopped or ended */
+	unsigned int continues; /* how many SIGCONTs it was sent */
 };
 
 /* Any failure to confine is printed, and ends init with EXIT_NOT_LAUNCHED before the command
  * exists. The caller has blocked signals_relayed(). */
 int launch_start(const struct launch *launch, struct child *child, struct error *error);
 
-void launch_signal(const struct child *child, int signal);
+void launch_signal(struct child *child, int signal);
 
-/* Waits for the command to stop or end. Returns the signal that stopped it, or 0 if it ended. */
-int launch_next_stop(const struct child *child);
+/* Waits for the command to stop or end, and returns false if it ended. `signal` is what stopped it,
+ * or 0 if it was sent SIGCONT since. No further stop is reported until it is sent one. */
+bool launch_next_stop(const struct child *child, int *signal);
 
 /* Ends whatever still runs and waits for that. Returns the command's status as a shell would. */
 int launch_finish(struct child *child);

@@ -1,11 +1,25 @@
-/* Signals, for a process that stands in for a command. */
+/* Signals, for a process that stands in for a command. It keeps the relayed ones blocked. */
 #pragma once
 
 #include <signal.h>
+#include <stdbool.h>
 
 /* Those that people and terminals send to a command. */
 void signals_relayed(sigset_t *set);
 
+/* Whether it is one of those that stop a process. */
+bool signals_is_stop(int signal);
+
+/* Whether the signal was pending, which it then no longer is. `info` may be NULL. */
+bool signals_take(int signal, siginfo_t *info);
+
+void signals_discard_relayed(void);
+void signals_discard_job_control(void); /* the stops and SIGCONT */
+
 /* Stops this process as `signal` stopped the command, so that the shell sees its job stop.
- * Returns once it is continued. */
-void signals_stop_like(int signal);
+ * Returns once it is continued, and has taken that SIGCONT. Returns false at once if it cannot
+ * stop: it ignores the signal, or no shell is in charge of its process group. */
+bool signals_stop_like(int signal);
+
+/* Whether a child has run since waitpid() last found it stopped. It may have stopped anew. */
+bool signals_was_continued(pid_t child);

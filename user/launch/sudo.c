@@ -137,6 +137,19 @@ static void relay(const struct call *call, const struct signalfd_siginfo *info)
 		send(call->channel, &signal, sizeof(signal), MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
+/* A SIGCONT for this process alone must wake the other two: the root process hears no relay while
+ * it is stopped, and sudo passes on nothing that comes from its own process group. */
+static void stop_with_sudo(const struct call *call, int signal)
+{
+	pid_t root = peer_of(call->channel).pid;
+
+	if (!signals_stop_like(signal) || signals_was_continued(call->sudo))
+		return;
+	if (root > 0)
+		kill(root, SIGCONT);
+	kill(call->sudo, SIGCONT);
+}
+
 static bool ends_the_wait(int signal)
 {
 	return signal == SIGHUP || signal == SIGTERM;
@@ -163,7 +176,7 @@ static int attend(struct call *call, const struct caller *caller, struct error *
 		else if (waitpid(call->sudo, &status, WNOHANG | WUNTRACED) <= 0)
 			continue;
 		else if (WIFSTOPPED(status))
-			signals_stop_like(WSTOPSIG(status));
+			stop_with_sudo(call, WSTOPSIG(status));
 		else if (call->channel >= 0 || WIFSIGNALED(status))
 			return child_status(status);
 		else
