@@ -35,9 +35,11 @@ class Terminal:
         self._master, slave = pty.openpty()
         os.fchown(slave, how.get("user", 0), -1)
         self._unread = ""
+        # LeakSanitizer hangs for good if a SIGCONT comes while it stops the process at exit.
+        env = {**os.environ, "PS1": "prompt>", "ASAN_OPTIONS": "detect_leaks=0"}
         self._shell = subprocess.Popen(
             ["setsid", "--ctty", "bash", "--norc", "--noediting", "+o", "history", "-i"], cwd="/",
-            stdin=slave, stdout=slave, stderr=slave, env={**os.environ, "PS1": "prompt>"}, **how)
+            stdin=slave, stdout=slave, stderr=slave, env=env, **how)
         self.leader = self._shell.pid
         os.close(slave)
         self.expect("prompt>")
@@ -65,7 +67,7 @@ class Terminal:
 
 @pytest.fixture(params=["root", "sudo", "sudo with use_pty"])
 def terminal(request, postern, sudoers):
-    sudoers("use_pty" if "use_pty" in request.param else "!use_pty")
+    sudoers("use_pty" if "use_pty" in request.param else "!use_pty", "env_keep += ASAN_OPTIONS")
     terminal = Terminal(**({} if request.param == "root" else AS_USER))
     terminal.run = lambda *argv: terminal.type(
         shlex.join([str(postern.binary), "run", "--", *argv]) + "\n")
@@ -93,6 +95,10 @@ def wait_until_stopped(pid):
 
 def wait_until_running(pid):
     wait_for(lambda: not is_stopped(pid), f"{pid} to continue")
+
+
+def wait_until_pending(pid, number):
+    wait_for(lambda: int(status_of(pid, "ShdPnd"), 16) & (1 << (number - 1)), number.name)
 
 
 def wait_until_written_to(pid):
@@ -218,6 +224,15 @@ def test_a_stop_that_waited_behind_sudo_does_not_outlast_fg(terminal):
     assert_echo_runs_to_its_end(terminal, caller)
 
 
+@pytest.mark.parametrize("terminal", ["sudo"], indirect=True)
+def test_sudos_copy_of_a_stop_is_dropped(terminal):
+    caller, sudo, run, _, _ = start_echo(terminal)
+    with late(run):
+        os.kill(sudo, signal.SIGTSTP)
+        wait_until_pending(run, signal.SIGTSTP)
+    assert_echo_runs_to_its_end(terminal, caller)
+
+
 @pytest.mark.parametrize("terminal", ["root"], indirect=True)
 def test_a_stop_that_is_over_does_not_stop_the_job(terminal):
     run, _, _ = start_echo(terminal)
@@ -269,7 +284,7 @@ def test_a_run_that_no_shell_could_continue_leaves_its_command_stopped(terminal)
         wait_until_written_to(run)
     for number in signal.SIGUSR1, signal.SIGWINCH:
         os.kill(run, number)
-        wait_for(lambda: int(status_of(command, "ShdPnd"), 16) >> number - 1 & 1, number.name)
+        wait_until_pending(command, number)
     assert is_stopped(command) and not is_stopped(run)
     for number in signal.SIGCONT, signal.SIGTERM:
         os.kill(run, number)

@@ -22,7 +22,8 @@ static void relay_own_signals(struct supervisor *supervisor)
 	ssize_t size = read(supervisor->signals, pending, sizeof(pending));
 
 	for (ssize_t i = 0; i < size / (ssize_t)sizeof(*pending); i++)
-		if (pending[i].ssi_signo != SIGPIPE)
+		if (pending[i].ssi_signo != SIGPIPE &&
+		    !sudo_is_repeating(supervisor->caller, &pending[i]))
 			launch_signal(&supervisor->child, pending[i].ssi_signo);
 }
 

@@ -3,10 +3,8 @@
 #include <errno.h>
 #include <poll.h>
 #include <spawn.h>
-#include <stdbool.h>
 #include <string.h>
 #include <sys/random.h>
-#include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <sys/wait.h>
@@ -234,6 +232,16 @@ int sudo_next_signal(const struct caller *caller)
 	int signal;
 
 	return recv(caller->channel, &signal, sizeof(signal), 0) == sizeof(signal) ? signal : 0;
+}
+
+/* An editor stops its whole process group. sudo does not know a sender in another PID namespace for
+ * its own command, so it passes the signal on, at times after `fg`. */
+bool sudo_is_repeating(const struct caller *caller, const struct signalfd_siginfo *info)
+{
+	pid_t sudo = getppid();
+
+	return caller->channel >= 0 && signals_is_stop(info->ssi_signo) &&
+	       (pid_t)info->ssi_pid == sudo && getpgid(sudo) == getpgrp();
 }
 
 void caller_release(struct caller *caller)

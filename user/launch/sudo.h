@@ -6,6 +6,9 @@
  */
 #pragma once
 
+#include <stdbool.h>
+#include <sys/signalfd.h>
+
 #include "launch/identity.h"
 
 #define SUDO_OPTION "from-caller"
@@ -31,5 +34,8 @@ int sudo_receive(const char *ticket, struct caller *caller, struct error *error)
 
 /* A signal that the caller got, or 0 if it has died. */
 int sudo_next_signal(const struct caller *caller);
+
+/* Whether this is sudo's copy of a stop that the caller got too, and relays in time. */
+bool sudo_is_repeating(const struct caller *caller, const struct signalfd_siginfo *info);
 
 void caller_release(struct caller *caller); /* for AUTO() */
