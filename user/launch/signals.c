@@ -4,6 +4,8 @@
 
 #include "util/alloc.h"
 
+static const int stops[] = { SIGTSTP, SIGTTIN, SIGTTOU };
+
 void signals_relayed(sigset_t *set)
 {
 	static const int relayed[] = { SIGHUP,  SIGINT,   SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2,
@@ -16,7 +18,10 @@ void signals_relayed(sigset_t *set)
 
 bool signals_is_stop(int signal)
 {
-	return signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU;
+	for (size_t i = 0; i < ARRAY_SIZE(stops); i++)
+		if (signal == stops[i])
+			return true;
+	return false;
 }
 
 static bool take_any(const sigset_t *set, siginfo_t *info)
@@ -44,9 +49,9 @@ void signals_discard_relayed(void)
 
 void signals_discard_job_control(void)
 {
-	for (int signal = 1; signal < SIGRTMIN; signal++)
-		if (signal == SIGCONT || signals_is_stop(signal))
-			signals_take(signal, NULL);
+	signals_take(SIGCONT, NULL);
+	for (size_t i = 0; i < ARRAY_SIZE(stops); i++)
+		signals_take(stops[i], NULL);
 }
 
 static bool stop_is_pending(void)
@@ -54,8 +59,10 @@ static bool stop_is_pending(void)
 	sigset_t pending;
 
 	sigpending(&pending);
-	return sigismember(&pending, SIGTSTP) || sigismember(&pending, SIGTTIN) ||
-	       sigismember(&pending, SIGTTOU);
+	for (size_t i = 0; i < ARRAY_SIZE(stops); i++)
+		if (sigismember(&pending, stops[i]))
+			return true;
+	return false;
 }
 
 bool signals_stop_like(int signal)
