@@ -37,6 +37,16 @@ def total(events):
     return sum(event["count"] for event in events)
 
 
+def status_of(pid, field):
+    """The first word of a field of /proc/PID/status."""
+    return Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]
+
+
+def cgroup_of(pid):
+    path = Path(f"/proc/{pid}/cgroup").read_text().split("0::/")[-1]
+    return Path("/sys/fs/cgroup", path.strip())
+
+
 def policy_words(allow=(), deny=(), policy=None):
     words = [word for entry in allow for word in ("--allow", entry)]
     words += [word for entry in deny for word in ("--deny", entry)]
@@ -151,8 +161,7 @@ class Sandbox(Running):
         raise AssertionError("the probe has ended")
 
     def cgroup(self):
-        path = Path(f"/proc/{self.pid()}/cgroup").read_text().split("0::/")[-1]
-        return Path("/sys/fs/cgroup", path.strip())
+        return cgroup_of(self.pid())
 
     def __getattr__(self, function):
         if function.startswith("_"):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import leaks
-from harness import AS_USER, PATIENCE, PYTHON, pick
+from harness import AS_USER, PATIENCE, PYTHON, pick, status_of
 from lab.network import ALLOWED, DENIED
 from lab.system import wait_for
 from lab.world import UID, USER
@@ -120,7 +120,7 @@ def test_sudo_gives_the_command_all_that_the_caller_had(own_postern, sudoers, tm
     os.close(reader)
     assert (box.tcp(ALLOWED.v4), box.tcp(DENIED.v4)) == ("ok", "EPERM")
 
-    root = Path(f"/proc/{box.pid()}/status").read_text().split("PPid:")[1].split()[0]
+    root = status_of(box.pid(), "PPid")
     for pid in root, own_postern.daemon_pid():
         assert b"hunter2" not in b"".join(
             Path(f"/proc/{pid}", name).read_bytes() for name in ("environ", "cmdline"))

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import AS_USER, PATIENCE, PYTHON
+from harness import AS_USER, PATIENCE, PYTHON, cgroup_of, status_of
 from lab.system import sh, wait_for
+from workload import CGROUPS
 
 # Prints the name of each signal. They are taken one at a time, so a repeat would show.
 ECHO_SIGNALS = [PYTHON, "-Sc", """
@@ -81,10 +82,6 @@ def lineage(pid):
     return [pid, *lineage(int(child))] if child else [pid]
 
 
-def status_of(pid, field):
-    return Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]
-
-
 def is_stopped(pid):
     return status_of(pid, "State") == "T"
 
@@ -109,9 +106,8 @@ def wait_until_written_to(pid):
 @contextmanager
 def late(pid):
     """Keeps a process off the CPU. Unlike SIGSTOP, that hides from its parent and from SIGCONT."""
-    root = Path("/sys/fs/cgroup")
-    home = root / Path(f"/proc/{pid}/cgroup").read_text().split("0::/")[1].strip()
-    (freezer := root / f"late-{pid}").mkdir()
+    home = cgroup_of(pid)
+    (freezer := CGROUPS / f"late-{pid}").mkdir()
     try:
         (freezer / "cgroup.procs").write_text(str(pid))
         (freezer / "cgroup.freeze").write_text("1")

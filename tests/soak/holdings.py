@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import leaks
+from harness import status_of
 from service import bpftool
 
 # These have a fixed number of entries, or cannot be listed.
@@ -42,5 +43,4 @@ def descriptors(daemon):
 
 
 def memory_kib(daemon):
-    status = Path(f"/proc/{daemon.process.pid}/status").read_text()
-    return int(re.search(r"RssAnon:\s*(\d+)", status)[1])
+    return int(status_of(daemon.process.pid, "RssAnon"))
