@@ -8,7 +8,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "kernel/skeleton.h"
+#include "kernel/programs.h"
 #include "siphash.h"
 #include "util/file.h"
 #include "util/text.h"
@@ -20,12 +20,6 @@
 static struct postern *skeleton;
 static struct settings *settings;
 static struct slot *slots;
-
-static int print_warnings(enum libbpf_print_level level, const char *format, va_list arguments)
-{
-	return level == LIBBPF_WARN && getenv("POSTERN_DEBUG") ? vfprintf(stderr, format, arguments)
-	                                                       : 0;
-}
 
 static bool is_bpffs(const char *path)
 {
@@ -71,12 +65,11 @@ static int check_layout(const char *pins, struct error *error)
 
 static int load(const char *pins, struct error *error)
 {
+	int result = programs_open(&skeleton, error);
 	struct bpf_map *map;
 
-	libbpf_set_print(print_warnings);
-	skeleton = postern__open();
-	if (!skeleton)
-		return fail(error, errno, "cannot open the BPF programs: %m");
+	if (result)
+		return result;
 	bpf_object__for_each_map(map, skeleton->obj) {
 		if (pins && !bpf_map__is_internal(map)) {
 			AUTO_FREE char *path = xasprintf("%s/%s", pins, bpf_map__name(map));
@@ -84,19 +77,7 @@ static int load(const char *pins, struct error *error)
 			bpf_map__set_pin_path(map, path);
 		}
 	}
-
-	int result = postern__load(skeleton);
-
-	if (result == -EPERM)
-		return fail(error, EPERM,
-		            "no right to load BPF programs; run Postern as root, with CAP_BPF, "
-		            "CAP_PERFMON and CAP_NET_ADMIN, outside any filter of system calls");
-	if (result)
-		return fail(error, -result,
-		            "the kernel refused the BPF programs: %m. Postern needs Linux 6.1 or "
-		            "later, with CONFIG_CGROUP_BPF and CONFIG_DEBUG_INFO_BTF; "
-		            "POSTERN_DEBUG=1 shows more");
-	return 0;
+	return programs_load(skeleton, error);
 }
 
 static void *share(const struct bpf_map *map, size_t size)

@@ -1,0 +1,8 @@
+/* Loading the BPF programs, and saying why when the kernel refuses them. */
+#pragma once
+
+#include "kernel/skeleton.h"
+
+/* Between the two calls, the caller chooses which maps are pinned, and where. */
+int programs_open(struct postern **skeleton, struct error *error);
+int programs_load(struct postern *skeleton, struct error *error);
