@@ -1,4 +1,4 @@
-VERSION := 0.1.0
+VERSION := 0.2.0
 
 BUILD ?= build
 CLANG ?= clang
@@ -14,15 +14,11 @@ HARDENING := -fPIE -fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 HOST_FLAGS = -std=gnu11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Iuser -Ibpf -isystem $(BUILD)/gen \
 	$(WARNINGS) $(CPPFLAGS)
-BPF_FLAGS = -std=gnu11 -target bpf -mcpu=v3 -O2 -g -Wall -Wextra -Werror -Ibpf \
-	-idirafter /usr/include/$(shell $(CC) -print-multiarch)
 LIBS = -Wl,--as-needed $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -lresolv -pthread $(LDLIBS)
 
 SOURCES := $(wildcard user/*/*.c)
-BPF_SOURCES := $(wildcard bpf/*.bpf.c)
 PRESETS := $(sort $(wildcard policies/*.yaml))
 EQUIPPED := $(BUILD)/gen/equipped
-SKELETON := $(BUILD)/gen/postern.skel.h
 
 .DELETE_ON_ERROR:
 .SECONDARY:
@@ -40,16 +36,7 @@ $(EQUIPPED):
 	[ -z "$$missing" ] || { echo "The build needs:$$missing. Run: sudo tools/setup build" >&2; exit 1; }
 	@mkdir -p $(@D) && touch $@
 
-$(BUILD)/bpf/%.o: bpf/%.c | $(EQUIPPED)
-	@mkdir -p $(@D)
-	$(CLANG) $(BPF_FLAGS) -MMD -MP -c $< -o $@
-
-$(BUILD)/bpf/postern.o: $(BPF_SOURCES:%.c=$(BUILD)/%.o)
-	$(BPFTOOL) gen object $@ $^
-
-$(SKELETON): $(BUILD)/bpf/postern.o
-	@mkdir -p $(@D)
-	$(BPFTOOL) gen skeleton $< name postern > $@
+include bpf/bpf.mk
 
 $(foreach tree,obj asan,$(patsubst %.c,$(BUILD)/$(tree)/%.o,$(wildcard user/kernel/*.c tests/kernel/*.c))): \
 	$(SKELETON)

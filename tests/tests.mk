@@ -62,11 +62,13 @@ $(FUZZ_NAMES:%=test-fuzz-%): test-fuzz-%: $(BUILD)/fuzz/%
 
 LAB := tools/lab/enter
 PYTHON := /usr/bin/python3
-GUEST_KERNEL := build/vm/initrd
 JOBS ?= $(shell nproc)
 
 # A second make, so that it finds the tools that were installed a moment ago.
 SUBMAKE_FLAGS = --no-print-directory --output-sync=line $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
+
+include tests/matrix.mk
+include tests/upgrade.mk
 
 .PHONY: setup demo test test-kernel test-lab lint lint-format lint-scripts lint-modules
 
@@ -94,21 +96,6 @@ LABS ?= 3
 test-lab: $(BUILD)/asan/postern $(GUEST_KERNEL)
 	@POSTERN=$< PYTHONPATH=tools $(PYTHON) -B -m pytest -q --basetemp=$(BUILD)/pytest \
 		--dist=loadfile --tx='$(LABS)*popen//python=$(LAB) $(PYTHON)' $(PYTEST)
-
-$(GUEST_KERNEL): tools/vm/kernel tools/vm/init $(KERNEL_DEB)
-	tools/vm/kernel $(@D) $(KERNEL_DEB)
-
-# Each tests/guest/NAME.txt lists the lab tests of one guest. The guests run side by side.
-GUESTS := $(patsubst tests/guest/%.txt,test-guest-%,$(wildcard tests/guest/*.txt))
-.PHONY: test-kernels $(GUESTS)
-
-test-kernels:
-	@$(MAKE) $(SUBMAKE_FLAGS) --output-sync=target $(GUESTS)
-
-test-guest-links: $(KERNEL_TESTS)
-$(GUESTS): test-guest-%: $(BUILD)/postern $(GUEST_KERNEL)
-	@$(LAB) $(PYTHON) -m lab.vm env POSTERN=$< tests/guest/run tests/guest/$*.txt \
-		$(filter $(KERNEL_TESTS),$^)
 
 C_FILES := $(shell find bpf user tests tools -name '*.[ch]')
 SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci tools tests) tools/packaging/completion.bash

@@ -1,0 +1,1 @@
+# The upgrade from the last release.
