@@ -22,7 +22,7 @@ static __u64 endpoint_hash(const struct endpoint *endpoint)
 /* The verifier can bound a product, but not a remainder. */
 INLINE __u64 set_of(__u64 hash)
 {
-	return (hash & 0xffff) * CALLER_SETS >> 16;
+	return bounded(hash, 1 << 16) * CALLER_SETS >> 16;
 }
 
 __noinline int callers_add(struct callers *noted, const struct endpoint *caller)

@@ -18,6 +18,10 @@ enum {
 	DROP_AS_CONGESTION, /* on egress; most senders see no error */
 };
 
+/* The verifier wants a program's result to be below these. */
+#define HOOK_RESULTS 2
+#define EGRESS_RESULTS 4
+
 struct hook {
 	const struct owner *owner;
 	struct slot *slot;

@@ -406,5 +406,5 @@ int postern_egress(struct __sk_buff *skb)
 	if (sk && hook_resume(&hook, sk) && is_vouched_for(skb, &hook, sk) &&
 	    has_plain_header(skb) && (on_loopback(skb) || budget_charge(hook.slot, skb->len)))
 		return PASS;
-	return egress_review(skb) & (PASS | DROP_AS_CONGESTION);
+	return bounded(egress_review(skb), EGRESS_RESULTS);
 }

@@ -117,7 +117,7 @@ INLINE enum step http_go_to(struct http *http, enum http_state state)
 INLINE enum step http_add(struct http *http, __u8 byte)
 {
 	if (http->word_length < HTTP_WORD_SIZE)
-		http->word.text[http->word_length++ % HTTP_WORD_SIZE] = lower_case(byte);
+		http->word.text[bounded(http->word_length++, HTTP_WORD_SIZE)] = lower_case(byte);
 	return STEP_MORE;
 }
 

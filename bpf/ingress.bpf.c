@@ -102,7 +102,7 @@ int postern_ingress(struct __sk_buff *skb)
 	if (!sk || sk->type == SOCK_RAW)
 		return PASS;
 	if (sk->protocol == IPPROTO_UDP || sk->state == BPF_TCP_LISTEN)
-		return ingress_review(skb) & PASS;
+		return bounded(ingress_review(skb), HOOK_RESULTS);
 	watch_reply(skb, sk);
 	return PASS;
 }

@@ -43,7 +43,7 @@ INLINE bool opens_frame(__u8 byte)
 
 INLINE enum step scan_byte(struct inspection *inspection)
 {
-	__u8 byte = inspection->window[inspection->window_at++ % WINDOW_SIZE];
+	__u8 byte = inspection->window[bounded(inspection->window_at++, WINDOW_SIZE)];
 
 	inspection->at++;
 	if (!inspection->check)
@@ -189,8 +189,8 @@ INLINE void inspect_reply(struct inspection *inspection, const struct source *so
 		__u8 byte = 0;
 
 		if (!source_read(source, segment->offset + known + i, &byte, 1) ||
-		    lower_case(byte) !=
-		            http_words[TOKEN_AGREEMENT][inspection->agreed % HTTP_WORD_SIZE] ||
+		    lower_case(byte) != http_words[TOKEN_AGREEMENT]
+		                                  [bounded(inspection->agreed, HTTP_WORD_SIZE)] ||
 		    ++inspection->agreed == AGREEMENT_SIZE) {
 			inspection->awaiting = false;
 			return;

@@ -38,13 +38,13 @@ INLINE bool name_add(struct reading *reading, __u8 byte)
 {
 	if (!byte || reading->length > NAME_MAX_LENGTH)
 		return false;
-	reading->name.text[reading->length++ % NAME_SIZE] = lower_case(byte);
+	reading->name.text[bounded(reading->length++, NAME_SIZE)] = lower_case(byte);
 	return true;
 }
 
 INLINE bool name_finish(struct reading *reading)
 {
-	char *last = &reading->name.text[(reading->length - 1) % NAME_SIZE];
+	char *last = &reading->name.text[bounded(reading->length - 1, NAME_SIZE)];
 
 	if (*last == '.')
 		*last = '\0';

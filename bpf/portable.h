@@ -22,6 +22,23 @@
 /* For memory that others change meanwhile. */
 #define READ_ONCE(place) (*(const volatile __typeof__(place) *)&(place))
 
+/* Returns `value`, but the optimiser forgets all that it knew of it. So it cannot drop the next
+ * test or mask as redundant, nor apply it to a copy in another register. */
+INLINE __u64 opaque(__u64 value)
+{
+#ifdef __bpf__
+	asm volatile("" : "+r"(value));
+#endif
+	return value;
+}
+
+/* Returns `value` modulo `limit`, a power of two, in a way that the verifier always sees. For an
+ * array's index, and for a program's result if a global function gave it. */
+INLINE __u64 bounded(__u64 value, __u64 limit)
+{
+	return opaque(opaque(value) & (limit - 1));
+}
+
 /* repeat() calls `step` until it stops, `limit` times at most. The verifier checks the step once,
  * not once for each turn. */
 enum {

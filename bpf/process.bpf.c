@@ -22,7 +22,11 @@ struct task_struct {
 	struct pid *thread_pid;
 } RELOCATED;
 
-/* A process has one number for each namespace from the first down to its own. */
+/* Set by the loader. Lockdown in confidentiality mode withholds bpf_probe_read_kernel, and the
+ * verifier accepts a call to it only in code that a constant makes unreachable. */
+const volatile bool can_read_kernel;
+
+/* A process has one number for each namespace from the first down to its own. Zero if unknown. */
 static __u32 number_at(const struct pid *pid, __u32 level, __u64 *namespace)
 {
 	struct {
@@ -30,7 +34,7 @@ static __u32 number_at(const struct pid *pid, __u32 level, __u64 *namespace)
 		__u64 ns;
 	} number = { 0 };
 
-	if (level <= pid->level)
+	if (can_read_kernel && level <= pid->level)
 		bpf_probe_read_kernel(&number, sizeof(number),
 		                      (const char *)pid + bpf_core_field_offset(pid->numbers) +
 		                              level * sizeof(number));

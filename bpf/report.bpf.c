@@ -9,7 +9,7 @@ static struct tally *tally_open(struct slot *slot, const struct tally_key *key,
                                 const struct process *process, const union name *name)
 {
 	bool crowded = bpf_ringbuf_query(&sightings, BPF_RB_AVAIL_DATA) > SIGHTINGS_SIZE / 2;
-	__s32 *waiting = &slot->tallies[key->outcome % OUTCOME_COUNT];
+	__s32 *waiting = &slot->tallies[bounded(key->outcome, OUTCOME_COUNT)];
 
 	if (*waiting >= (crowded ? MAX_TALLIES_CROWDED : MAX_TALLIES))
 		return NULL;
@@ -54,6 +54,7 @@ __noinline int report(const struct ruling *ruling, const struct process *process
 	struct tally *tally =
 		bpf_map_lookup_elem(&tallies, &key) ?: tally_open(slot, &key, process, name);
 
-	__sync_fetch_and_add(tally ? &tally->count : &slot->lost[key.outcome % OUTCOME_COUNT], 1);
+	__sync_fetch_and_add(
+		tally ? &tally->count : &slot->lost[bounded(key.outcome, OUTCOME_COUNT)], 1);
 	return verdict_blocks(&ruling->verdict, ruling->question.word);
 }

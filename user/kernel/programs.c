@@ -2,6 +2,8 @@
 
 #include <errno.h>
 
+#include "kernel/helpers.h"
+
 static int print_warnings(enum libbpf_print_level level, const char *format, va_list arguments)
 {
 	return level == LIBBPF_WARN && getenv("POSTERN_DEBUG") ? vfprintf(stderr, format, arguments)
@@ -17,6 +19,8 @@ int programs_open(struct postern **skeleton, struct error *error)
 
 int programs_load(struct postern *skeleton, struct error *error)
 {
+	skeleton->rodata->can_read_kernel = programs_can_read_kernel();
+
 	int result = postern__load(skeleton);
 
 	if (result == -EPERM)
