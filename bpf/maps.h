@@ -1,4 +1,5 @@
-/* The maps. Each is pinned under its name. They are weak so that every file may define them. */
+/* The maps. Each is pinned under its name, and the layout that last changed it if there was one.
+ * They are weak so that every file may define them. */
 #pragma once
 
 #include "inspection.h"
@@ -20,6 +21,14 @@ struct {
 	__type(key, __u32);
 	__type(value, struct slot);
 } MAP(slots);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, MAX_SANDBOXES);
+	__type(key, __u32);
+	__type(value, struct notes);
+} MAP(notes);
 
 struct {
 	__uint(type, BPF_MAP_TYPE_CGROUP_STORAGE);

@@ -2,14 +2,14 @@
  *
  * Addresses are in network byte order. Everything else, ports included, is in host byte order.
  * The maps are pinned and outlive the daemon, so any change here needs a new LAYOUT_VERSION and a
- * migration.
+ * migration: see docs/upgrading.md.
  */
 #pragma once
 
 #include <linux/types.h>
 #include <stdbool.h>
 
-#define LAYOUT_VERSION 1
+#define LAYOUT_VERSION 2
 
 #define ASSERT_SIZE(type, size) _Static_assert(sizeof(type) == (size), "layout of " #type)
 
@@ -217,7 +217,7 @@ enum outcome {
 	OUTCOME_COUNT,
 };
 
-/* What the daemon keeps beside a slot, so that the next daemon has it too. */
+/* What the daemon keeps for each slot, so that the next daemon has it too. No program reads it. */
 struct notes {
 	__u64 counts[OUTCOME_COUNT]; /* of the events that it has logged */
 	__u64 lost_told;             /* how many losses it has logged */
@@ -228,6 +228,7 @@ struct notes {
 	__u8 uncut; /* open connections have yet to be judged after a change */
 	__u8 pad[2];
 };
+ASSERT_SIZE(struct notes, 64);
 
 /* A slot of the array that the daemon maps into its memory. All zeros denies everything. */
 #define MAX_SANDBOXES 16384
@@ -241,7 +242,6 @@ struct slot {
 	__s32 prepaid; /* bytes that an inner link has charged, and that the next link need not */
 	__u32 flows_refused; /* for want of room */
 	__s32 link_flows[2]; /* those that are not TCP, and those that are */
-	struct notes notes;
 
 	/* What changes with traffic has a cache line of its own. */
 	__u64 sent;
@@ -250,7 +250,7 @@ struct slot {
 	__s32 requests;               /* those that it has yet to take */
 	__u32 lookups_lost;           /* queries that could not be handed over */
 };
-ASSERT_SIZE(struct slot, 192);
+ASSERT_SIZE(struct slot, 128);
 
 /* Ties an attached cgroup to its sandbox. */
 struct owner {
@@ -268,8 +268,9 @@ struct settings {
 	__u64 pid_namespace;
 	__u32 pid_level;
 	__u32 last_epoch;
-	__u16 resolver_port; /* on loopback, for DNS over TCP */
-	__u16 pad[5];
+	__u16 resolver_port;   /* on loopback, for DNS over TCP */
+	__u16 previous_layout; /* not zero while programs of that layout may still be attached */
+	__u16 pad[4];
 	__s32 link_flows;
 };
 ASSERT_SIZE(struct settings, 64);

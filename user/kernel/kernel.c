@@ -8,6 +8,8 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "kernel/layout.h"
+#include "kernel/migration.h"
 #include "kernel/programs.h"
 #include "siphash.h"
 #include "util/file.h"
@@ -16,10 +18,12 @@
 #define SYSTEM_BPFFS "/sys/fs/bpf"
 #define MAX_PROGRAMS 64 /* on one hook: the kernel's limit */
 #define SLOTS_SIZE (MAX_SANDBOXES * sizeof(struct slot))
+#define NOTES_SIZE (MAX_SANDBOXES * sizeof(struct notes))
 
 static struct postern *skeleton;
 static struct settings *settings;
 static struct slot *slots;
+static struct notes *notes;
 
 static bool is_bpffs(const char *path)
 {
@@ -42,25 +46,37 @@ static int prepare_pins(const char *pins, struct error *error)
 	return result ? fail(error, -result, "cannot make the directory %s: %m", pins) : 0;
 }
 
-static int check_layout(const char *pins, struct error *error)
+/* The layout is zero if no daemon has left maps. */
+static int read_layout(const char *pins, __u32 *layout, struct error *error)
 {
 	AUTO_FREE char *path = xasprintf("%s/settings", pins);
 	AUTO_CLOSE int fd = bpf_obj_get(path);
+
+	if (fd == -ENOENT)
+		return 0;
+
 	__u32 *page = fd < 0 ? MAP_FAILED : mmap(NULL, sizeof(*page), PROT_READ, MAP_SHARED, fd, 0);
 
 	if (page == MAP_FAILED)
-		return 0;
-
-	__u32 layout = *page;
-
+		return fail(error, errno, "cannot read the map %s: %m; the daemon needs root",
+		            path);
+	*layout = *page;
 	munmap(page, sizeof(*page));
-	if (layout && layout != LAYOUT_VERSION)
+	if (*layout > LAYOUT_VERSION)
 		return fail(
 			error, EPROTO,
 			"the maps in %s have layout %u, and this Postern knows layout %d. Their "
 			"sandboxes stay guarded; start the version that made them, or a later one",
-			pins, layout, LAYOUT_VERSION);
+			pins, *layout, LAYOUT_VERSION);
 	return 0;
+}
+
+static int prepare_maps(const char *pins, struct error *error)
+{
+	__u32 layout = 0;
+	int result = prepare_pins(pins, error) ?: read_layout(pins, &layout, error);
+
+	return result ?: migration_drop_drafts(pins, layout, error);
 }
 
 static int load(const char *pins, struct error *error)
@@ -72,7 +88,9 @@ static int load(const char *pins, struct error *error)
 		return result;
 	bpf_object__for_each_map(map, skeleton->obj) {
 		if (pins && !bpf_map__is_internal(map)) {
-			AUTO_FREE char *path = xasprintf("%s/%s", pins, bpf_map__name(map));
+			AUTO_FREE char *path = xasprintf(
+				"%s/%s", pins,
+				layout_trace(map_changes, bpf_map__name(map), LAYOUT_VERSION).pin);
 
 			bpf_map__set_pin_path(map, path);
 		}
@@ -93,11 +111,12 @@ static int settle(struct error *error)
 
 	settings = share(skeleton->maps.settings, sizeof(*settings));
 	slots = share(skeleton->maps.slots, SLOTS_SIZE);
-	if (!settings || !slots)
+	notes = share(skeleton->maps.notes, NOTES_SIZE);
+	if (!settings || !slots || !notes)
 		return fail(error, errno, "cannot map the BPF arrays: %m");
 	if (!settings->layout && getrandom(settings->name_key, sizeof(settings->name_key), 0) < 0)
 		return fail(error, errno, "cannot choose a random key: %m");
-	settings->layout = LAYOUT_VERSION;
+	settings->layout = settings->layout ?: LAYOUT_VERSION;
 	if (bpf_prog_test_run_opts(bpf_program__fd(skeleton->progs.postern_locate), &run))
 		return fail(error, errno, "cannot run a BPF program: %m");
 	return 0;
@@ -105,9 +124,11 @@ static int settle(struct error *error)
 
 int kernel_open(const char *pins, struct error *error)
 {
-	int result = pins ? prepare_pins(pins, error) ?: check_layout(pins, error) : 0;
+	int result = pins ? prepare_maps(pins, error) : 0;
 
 	result = result ?: load(pins, error) ?: settle(error);
+	if (!result && pins)
+		result = migration_run(pins, error);
 	if (result)
 		kernel_close();
 	if (result && pins)
@@ -121,6 +142,8 @@ void kernel_close(void)
 		munmap(TAKE(settings), sizeof(struct settings));
 	if (slots)
 		munmap(TAKE(slots), SLOTS_SIZE);
+	if (notes)
+		munmap(TAKE(notes), NOTES_SIZE);
 	postern__destroy(TAKE(skeleton));
 }
 
@@ -144,6 +167,11 @@ struct settings *kernel_settings(void)
 struct slot *kernel_slot(__u32 index)
 {
 	return &slots[index];
+}
+
+struct notes *kernel_notes(__u32 index)
+{
+	return &notes[index];
 }
 
 __u64 kernel_name_hash(const char *name)

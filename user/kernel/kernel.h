@@ -5,7 +5,7 @@
 #include "util/error.h"
 
 /* Loads the programs, over the maps that are pinned in `pins` or over new ones that it pins there.
- * With no `pins`, the maps last as long as the process. */
+ * Maps of an older layout are migrated. With no `pins`, the maps last as long as the process. */
 int kernel_open(const char *pins, struct error *error);
 
 /* Attached programs keep running. */
@@ -17,6 +17,9 @@ void kernel_unpin(const char *pins);
 /* Memory that is shared with the programs. */
 struct settings *kernel_settings(void);
 struct slot *kernel_slot(__u32 index);
+
+/* Memory that is shared with the next daemon. */
+struct notes *kernel_notes(__u32 index);
 
 /* The commit point of every change. */
 static inline void slot_store_word(struct slot *slot, __u64 word)

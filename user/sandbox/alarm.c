@@ -20,7 +20,7 @@ static size_t first_grant(const struct policy *policy)
 static __u64 next_end(const struct sandbox *sandbox)
 {
 	const struct policy *policy = sandbox->rules->policy;
-	__u64 told = sandbox->slot->notes.ends_told;
+	__u64 told = sandbox->notes->ends_told;
 	__u64 next = sandbox->slot->deadline > told ? sandbox->slot->deadline : FOREVER;
 
 	for (size_t i = first_grant(policy); i < policy->rule_count; i++)
@@ -32,7 +32,7 @@ static __u64 next_end(const struct sandbox *sandbox)
 static void tell_ends(struct sandbox *sandbox, __u64 now)
 {
 	const struct policy *policy = sandbox->rules->policy;
-	struct notes *notes = &sandbox->slot->notes;
+	struct notes *notes = sandbox->notes;
 
 	for (size_t i = first_grant(policy); i < policy->rule_count; i++)
 		if (policy->rules[i].until > notes->ends_told && policy->rules[i].until <= now)
@@ -51,15 +51,15 @@ void alarm_check(struct sandbox *sandbox)
 	bool spent = READ_ONCE(slot->exhausted) >= slot->budget;
 	__u64 now = clock_now();
 
-	if (spent && !slot->notes.budget_told) {
+	if (spent && !sandbox->notes->budget_told) {
 		ledger_notice(sandbox, "budget-spent", NULL, "it has sent its %s",
 		              size_format(slot->budget).text);
-		slot->notes.uncut = true;
+		sandbox->notes->uncut = true;
 	}
-	slot->notes.budget_told = spent;
+	sandbox->notes->budget_told = spent;
 	if (next_end(sandbox) <= now)
 		tell_ends(sandbox, now);
-	if (slot->notes.uncut)
+	if (sandbox->notes->uncut)
 		cut_connections(sandbox);
 }
 

@@ -99,7 +99,7 @@ static void wake(struct sandbox *sandbox, const struct plan *plan, json_t *warni
 
 	/* Even an empty cgroup may have made sockets that live on. */
 	sandbox_flag(sandbox, WORD_ADOPTED | (running ? WORD_SETTLING : 0), plan->targets);
-	sandbox->slot->notes.uncut = false;
+	sandbox->notes->uncut = false;
 	sandbox_flag(sandbox, WORD_DORMANT, false);
 
 	journal_publish(sandbox->subject.id, json_incref(sandbox->attach_event));

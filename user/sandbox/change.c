@@ -202,7 +202,7 @@ json_t *change_lockdown(struct sandbox *sandbox, bool on, const struct caller *c
 
 	if (!on && sandbox->slot->deadline <= clock_now())
 		sandbox->slot->deadline = FOREVER;
-	sandbox->slot->notes.uncut = true;
+	sandbox->notes->uncut = true;
 	sandbox_flag(sandbox, WORD_LOCKDOWN, on);
 
 	size_t cut = cut_connections(sandbox);

@@ -26,7 +26,7 @@ int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source,
 		return result;
 	}
 
-	slot->notes.uncut = true;
+	sandbox->notes->uncut = true;
 	slot_store_word(slot, WORD(fresh->epoch, rules->id, flags | rules_flags(rules)));
 	slot->budget = rules->policy->max_sent;
 

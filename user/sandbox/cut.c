@@ -102,7 +102,7 @@ size_t cut_connections(struct sandbox *sandbox)
 	if (cut.udp_sockets.count)
 		sandbox_each_file(sandbox, cut_udp_client, &cut);
 	table_clear(&cut.udp_sockets, free);
-	sandbox->slot->notes.uncut = false;
+	sandbox->notes->uncut = false;
 	if (result)
 		complain("cannot list the connections of %s: %s. Those that are no longer allowed "
 		         "are stopped, and end when they next send",

@@ -67,7 +67,7 @@ static void count_hits(struct ledger *ledger, const struct rule *rule, __u64 cou
 
 static void count_events(struct sandbox *sandbox, const struct tally_key *key, __u64 count)
 {
-	sandbox->slot->notes.counts[key->outcome] += count;
+	sandbox->notes->counts[key->outcome] += count;
 	statistics.verdicts[key->outcome][key->reason] += count;
 }
 
@@ -270,8 +270,8 @@ static void tell_losses(struct sandbox *sandbox)
 {
 	struct slot *slot = sandbox->slot;
 	__u64 lost = READ_ONCE(slot->lost[OUTCOME_DENY]) +
-	             READ_ONCE(slot->lost[OUTCOME_WOULD_DENY]) - slot->notes.lost_told;
-	__u32 lookups = READ_ONCE(slot->lookups_lost) - slot->notes.lookups_told;
+	             READ_ONCE(slot->lost[OUTCOME_WOULD_DENY]) - sandbox->notes->lost_told;
+	__u32 lookups = READ_ONCE(slot->lookups_lost) - sandbox->notes->lookups_told;
 
 	if (lost)
 		ledger_notice(sandbox, "lost", json_pack("{s:I}", "count", (json_int_t)lost),
@@ -284,8 +284,8 @@ static void tell_losses(struct sandbox *sandbox)
 			lookups);
 	statistics.lost += lost;
 	statistics.lookups_dropped += lookups;
-	slot->notes.lost_told += lost;
-	slot->notes.lookups_told += lookups;
+	sandbox->notes->lost_told += lost;
+	sandbox->notes->lookups_told += lookups;
 }
 
 static void tell_full_flows(struct sandbox *sandbox)

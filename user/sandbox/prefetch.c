@@ -42,7 +42,7 @@ static void conclude(struct prefetch *prefetch)
 	struct sandbox *sandbox = sandbox_by_id(prefetch->sandbox);
 
 	if (sandbox && prefetch->settles && !sandbox->ending) {
-		sandbox->slot->notes.uncut = true;
+		sandbox->notes->uncut = true;
 		sandbox_flag(sandbox, WORD_SETTLING, false);
 		cut_connections(sandbox);
 	}

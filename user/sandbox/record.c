@@ -13,15 +13,16 @@ static json_t *links_to_json(const struct sandbox *sandbox)
 		const struct link_target *link = &sandbox->links[i];
 
 		json_array_append_new(
-			links,
-			json_pack("{s:I, s:o, s:i, s:b, s:b, s:I, s:I, s:s*, s:I, s:I, s:b, s:b}",
-		                  "id", (json_int_t)link->id, "name", text_json(link->name),
-		                  "index", link->index, "tap", link->tap, "found", link->found,
-		                  "cookie", (json_int_t)link->cookie, "inode",
-		                  (json_int_t)link->inode, "netns", link->path, "from_guest",
-		                  (json_int_t)link->hooks.stubs[FROM_GUEST], "to_guest",
-		                  (json_int_t)link->hooks.stubs[TO_GUEST], "own_qdisc",
-		                  link->hooks.own_qdisc, "one_way", link->hooks.one_way));
+			links, json_pack("{s:I, s:o, s:i, s:b, s:b, s:I, s:I, s:s*, s:I, s:I, s:b, "
+		                         "s:b, s:b}",
+		                         "id", (json_int_t)link->id, "name", text_json(link->name),
+		                         "index", link->index, "tap", link->tap, "found",
+		                         link->found, "cookie", (json_int_t)link->cookie, "inode",
+		                         (json_int_t)link->inode, "netns", link->path, "from_guest",
+		                         (json_int_t)link->hooks.stubs[FROM_GUEST], "to_guest",
+		                         (json_int_t)link->hooks.stubs[TO_GUEST], "own_qdisc",
+		                         link->hooks.own_qdisc, "one_way", link->hooks.one_way,
+		                         "adopted", link->adopted));
 	}
 	return links;
 }
@@ -69,6 +70,7 @@ static struct link_target link_from_json(const json_t *json)
 		.id = number(json, "id"),
 		.index = number(json, "index"),
 		.tap = flag(json, "tap"),
+		.adopted = flag(json, "adopted"),
 		.found = flag(json, "found"),
 		.cookie = number(json, "cookie"),
 		.inode = number(json, "inode"),

@@ -41,6 +41,7 @@ struct sandbox *sandbox_in_slot(__u32 index, const char *name)
 
 	sandbox->index = index;
 	sandbox->slot = kernel_slot(index);
+	sandbox->notes = kernel_notes(index);
 	sandbox->ledger = ledger_new();
 	subject->id = sandbox->slot->sandbox;
 	subject->name = xstrdup(name ?: subject_id_text(subject->id).text);
@@ -78,6 +79,7 @@ int sandbox_new(const char *name, struct sandbox **sandbox, struct error *error)
 		if (getrandom(&id, sizeof(id), 0) < 0)
 			return fail(error, errno, "cannot choose an id: %m");
 
+	*kernel_notes(index) = (struct notes){ 0 };
 	*kernel_slot(index) =
 		(struct slot){ .sandbox = id, .deadline = FOREVER, .budget = FOREVER };
 	*sandbox = sandbox_in_slot(index, name);

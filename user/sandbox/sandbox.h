@@ -58,6 +58,7 @@ struct sandbox {
 	struct subject subject;
 	__u32 index; /* of its slot */
 	struct slot *slot;
+	struct notes *notes;
 	json_t *source;       /* of its policy */
 	json_t *attach_event; /* also tells when it was made, and by whom */
 	struct rules *rules;

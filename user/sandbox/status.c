@@ -43,7 +43,7 @@ static json_t *counts_of(const struct sandbox *sandbox)
 
 	for (enum outcome outcome = 0; outcome < OUTCOME_COUNT; outcome++)
 		json_object_set_new(counts, outcome_word(outcome),
-		                    json_integer(slot->notes.counts[outcome]));
+		                    json_integer(sandbox->notes->counts[outcome]));
 	json_object_set_new(
 		counts, "lost",
 		json_integer(slot->lost[OUTCOME_DENY] + slot->lost[OUTCOME_WOULD_DENY]));

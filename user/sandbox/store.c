@@ -9,6 +9,24 @@
 #include "util/paths.h"
 #include "util/text.h"
 
+#define RECORD_VERSION 2
+
+/* Version 1 did not say whether a link's guest was running before the attach, so it may have been.
+ */
+static void sandbox_to_version_2(json_t *record)
+{
+	json_t *link;
+	size_t i;
+
+	json_array_foreach(json_object_get(record, "links"), i, link)
+		json_object_set_new(link, "adopted", json_true());
+}
+
+/* Each brings the content of a file to that version from the one before. */
+static void (*const upgrades[RECORD_VERSION + 1][STORE_KINDS])(json_t *content) = {
+	[2][STORE_SANDBOX] = sandbox_to_version_2,
+};
+
 static const char *const prefixes[] = { [STORE_POLICY] = "policy-", [STORE_SANDBOX] = "sandbox-" };
 
 static char *path_of(enum store_kind kind, __u32 id, __u32 epoch)
@@ -20,7 +38,7 @@ int store_write(enum store_kind kind, __u32 id, __u32 epoch, const char *text, s
 {
 	AUTO_FREE char *path = path_of(kind, id, epoch);
 	AUTO_FREE char *file =
-		text ? xasprintf("{\"layout\":%d,\"content\":%s}", LAYOUT_VERSION, text) : NULL;
+		text ? xasprintf("{\"layout\":%d,\"content\":%s}", RECORD_VERSION, text) : NULL;
 	int result = file ? file_replace(path, file, strlen(file)) : -ENOMEM;
 
 	return result ? fail(error, -result, "cannot write %s: %m; nothing was changed", path) : 0;
@@ -35,13 +53,18 @@ int store_read(enum store_kind kind, __u32 id, __u32 epoch, json_t **object, str
 
 	if (!file)
 		return fail(error, EIO, "cannot read %s: %s", path, problem.text);
-	if (layout != LAYOUT_VERSION)
+	if (layout < 1)
+		return fail(error, EIO, "cannot read %s: it names no layout", path);
+	if (layout > RECORD_VERSION)
 		return fail(
 			error, EPROTO,
 			"%s has layout %lld, and this Postern knows layout %d. Its sandbox stays "
 			"guarded; start the version that made it, or a later one",
-			path, layout, LAYOUT_VERSION);
+			path, layout, RECORD_VERSION);
 	*object = json_incref(json_object_get(file, "content"));
+	while (layout++ < RECORD_VERSION)
+		if (upgrades[layout][kind])
+			upgrades[layout][kind](*object);
 	return 0;
 }
 

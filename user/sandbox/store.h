@@ -8,10 +8,13 @@
 enum store_kind {
 	STORE_POLICY,  /* by the id of the rules; the epoch is zero */
 	STORE_SANDBOX, /* by its id and its word's epoch */
+	STORE_KINDS,
 };
 
 /* `text` is a JSON object, or NULL if memory was short. */
 int store_write(enum store_kind kind, __u32 id, __u32 epoch, const char *text, struct error *error);
+
+/* Gives the content in the current version, whichever older one the file has. */
 int store_read(enum store_kind kind, __u32 id, __u32 epoch, json_t **object, struct error *error);
 bool store_has(enum store_kind kind, __u32 id, __u32 epoch);
 void store_remove(enum store_kind kind, __u32 id, __u32 epoch);
