@@ -6,15 +6,18 @@ BPFTOOL ?= $(firstword $(wildcard /usr/lib/linux-tools/*/bpftool /usr/sbin/bpfto
 PKG_CONFIG ?= pkg-config
 
 CFLAGS ?= -O2 -g
-LIBRARIES := libbpf yaml-0.1 libevent_core libevent_extra libcares jansson libmnl libseccomp libidn2 \
-	libpsl zlib
+
+# Each is NAME:MINIMUM. docs/install.md says which interface sets each minimum.
+LIBRARIES := libbpf:1.0 yaml-0.1:0 libevent_core:2.1.8 libevent_extra:2.1.8 libcares:1.15 \
+	jansson:2.13 libmnl:0 libseccomp:2.4.2 libidn2:2.0 libpsl:0 zlib:1.2.4
+LIBRARY_NAMES = $(foreach library,$(LIBRARIES),$(firstword $(subst :, ,$(library))))
 
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wno-format-nonliteral -Wstrict-prototypes
 HARDENING := -fPIE -fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 HOST_FLAGS = -std=gnu11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Iuser -Ibpf -isystem $(BUILD)/gen \
 	$(WARNINGS) $(CPPFLAGS)
-LIBS = -Wl,--as-needed $(shell $(PKG_CONFIG) --libs $(LIBRARIES)) -lresolv -pthread $(LDLIBS)
+LIBS = -Wl,--as-needed $(shell $(PKG_CONFIG) --libs $(LIBRARY_NAMES)) -lresolv -pthread $(LDLIBS)
 
 SOURCES := $(wildcard user/*/*.c)
 PRESETS := $(sort $(wildcard policies/*.yaml))
@@ -26,14 +29,9 @@ EQUIPPED := $(BUILD)/gen/equipped
 
 all: $(BUILD)/postern
 
-$(EQUIPPED):
-	@missing=; \
-	for tool in $(firstword $(CC)) $(firstword $(CLANG)) $(PKG_CONFIG); do \
-		command -v $$tool >/dev/null || missing="$$missing $$tool"; done; \
-	$(BPFTOOL) version >/dev/null 2>&1 || missing="$$missing bpftool"; \
-	for library in $(LIBRARIES); do \
-		$(PKG_CONFIG) --exists $$library 2>/dev/null || missing="$$missing $$library"; done; \
-	[ -z "$$missing" ] || { echo "The build needs:$$missing. Run: sudo tools/setup build" >&2; exit 1; }
+$(EQUIPPED): Makefile tools/packaging/check-versions
+	@CC='$(CC)' CLANG='$(CLANG)' BPFTOOL='$(BPFTOOL)' PKG_CONFIG='$(PKG_CONFIG)' \
+		tools/packaging/check-versions $(LIBRARIES)
 	@mkdir -p $(@D) && touch $@
 
 include bpf/bpf.mk
@@ -69,4 +67,4 @@ clean:
 
 include tools/packaging/install.mk
 -include tests/tests.mk
--include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+-include $(shell find $(BUILD) -name debian13 -prune -o -name '*.d' -print 2>/dev/null)

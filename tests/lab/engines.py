@@ -33,7 +33,7 @@ def make_tree():
     if not (tree / "bin").exists():
         for name in "bin", "etc", "tmp":
             (tree / name).mkdir()
-        shutil.copy("/bin/busybox", tree / "bin")
+        shutil.copy(shutil.which("busybox"), tree / "bin")
         for name in "sh", "sleep", "true":
             (tree / "bin" / name).symlink_to("busybox")
         for name in "lib", "lib64":
@@ -135,6 +135,11 @@ class Docker(Engine):
     def choose(self, guarded):
         return ["run", "--runtime", "postern" if guarded else "runc"]
 
+    def compose(self, *words):
+        """Compose is a plugin of the `docker` command, or in its first version a program."""
+        has_plugin = self.attempt("compose", "version").returncode == 0
+        return sh(*(["docker", "compose"] if has_plugin else ["docker-compose"]), *words)
+
     def stop(self):
         self("network", "prune", "--force")
         self._daemon.terminate()
@@ -153,8 +158,9 @@ class Podman(Engine):
     def __init__(self, binary):
         super().__init__(binary)
         home = directory("podman")
+        runc = shutil.which("runc")
         self._wrapper = write(home / "postern-runc", "#!/bin/sh\n"
-                              f'exec {binary} oci-runtime -p {self.policy} -- /usr/sbin/runc "$@"')
+                              f'exec {binary} oci-runtime -p {self.policy} -- {runc} "$@"')
         self._wrapper.chmod(0o755)
         write(home / "hooks/postern.json", {
             "version": "1.0.0", "when": {"annotations": {"^guarded$": "^yes$"}},

@@ -205,7 +205,7 @@ def test_compose_and_every_port_of_dockers_resolver(docker, postern, resolver, t
     file = write(tmp_path / "compose.json", {"services": {
         "db": {**service, "container_name": "store"},
         "agent": {**service, "container_name": "agent", "runtime": "postern"}}})
-    sh("docker-compose", "--file", file, "--project-name", "shop", "up", "--detach")
+    docker.compose("--file", file, "--project-name", "shop", "up", "--detach")
     server, box = (docker.follow("exec", "-i", name, *PROBE) for name in ("store", "agent"))
     server.listen("0.0.0.0", STREAM, 5432)
     assert box.tcp("db", 5432) == "ok"
