@@ -70,7 +70,8 @@ SUBMAKE_FLAGS = --no-print-directory --output-sync=line $(if $(filter -j%,$(MAKE
 include tests/matrix.mk
 include tests/upgrade.mk
 
-.PHONY: setup demo test test-kernel test-lab lint lint-format lint-scripts lint-modules
+.PHONY: setup demo test test-full test-extra test-kernel test-lab test-vms test-debian13
+.PHONY: lint lint-format lint-scripts lint-modules
 
 setup:
 	@tools/setup test
@@ -83,9 +84,33 @@ demo:
 test: setup
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent all lint $(UNIT_TESTS) $(KERNEL_TESTS) $(BUILD)/asan/postern \
 		$(FUZZERS)
-	@$(MAKE) $(SUBMAKE_FLAGS) --output-sync=target $(GUEST_KERNEL) test-unit test-fuzz test-kernel
+	@$(MAKE) $(SUBMAKE_FLAGS) --output-sync=target test-unit test-fuzz test-kernel
 	@$(MAKE) --no-print-directory test-lab
-	@$(MAKE) --no-print-directory test-kernels
+	@echo "make test passed. It leaves to make test-full, on Debian 12 for x86-64: $(EXTRA_TESTS)"
+
+# What needs Debian 12 on x86-64, or more than the host's own packages.
+EXTRA_TESTS := test-vms test-kernels test-matrix-ci test-upgrade test-debian13
+
+test-full:
+	@$(MAKE) --no-print-directory test
+	@$(MAKE) --no-print-directory test-extra
+
+test-extra:
+	@. /etc/os-release && [ "$$ID $$VERSION_ID $$(uname -m)" = "debian 12 x86_64" ] || \
+		{ echo "These need Debian 12 on x86-64: $(EXTRA_TESTS)" >&2; exit 1; }
+	@tools/setup full
+	@set -e; for target in $(EXTRA_TESTS); do start=$$(date +%s); \
+		$(MAKE) --no-print-directory $$target; \
+		echo "make $$target passed in $$(($$(date +%s) - start)) s."; done
+
+# Only set-up has a network there, and the demo runs before the tests' packages are installed.
+DEBIAN13 := trixie $(BUILD)/debian13
+test-debian13:
+	@tools/setup packages debootstrap debian-archive-keyring
+	@tools/userland --online $(DEBIAN13) tools/setup demo
+	@tools/userland $(DEBIAN13) make demo
+	@tools/userland --online $(DEBIAN13) tools/setup test
+	@tools/userland $(DEBIAN13) make test
 
 test-kernel: $(KERNEL_TESTS)
 	@set -e; for test in $^; do $(LAB) $$test; done
@@ -93,9 +118,14 @@ test-kernel: $(KERNEL_TESTS)
 # Each pytest-xdist worker starts in a lab of its own, and takes whole files. A lab spends a
 # quarter of its time waiting, so three fill two cores.
 LABS ?= 3
-test-lab: $(BUILD)/asan/postern $(GUEST_KERNEL)
-	@POSTERN=$< PYTHONPATH=tools $(PYTHON) -B -m pytest -q --basetemp=$(BUILD)/pytest \
-		--dist=loadfile --tx='$(LABS)*popen//python=$(LAB) $(PYTHON)' $(PYTEST)
+RUN_PYTEST = POSTERN=$< PYTHONPATH=tools $(PYTHON) -B -m pytest -q --basetemp=$(BUILD)/pytest \
+	--tx='$(LABS)*popen//python=$(LAB) $(PYTHON)'
+test-lab: $(BUILD)/asan/postern
+	@$(RUN_PYTEST) --dist=loadfile --ignore=tests/lab/test_vms.py $(PYTEST)
+
+test-vms: LABS = 2
+test-vms: $(BUILD)/asan/postern $(GUEST_KERNEL)
+	@$(RUN_PYTEST) --dist=load tests/lab/test_vms.py $(PYTEST)
 
 C_FILES := $(shell find bpf user tests tools -name '*.[ch]')
 SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci tools tests) tools/packaging/completion.bash
