@@ -71,7 +71,7 @@ include tests/matrix.mk
 include tests/upgrade.mk
 
 .PHONY: setup demo test test-full test-extra test-kernel test-lab test-vms test-debian13
-.PHONY: lint lint-format lint-scripts lint-modules
+.PHONY: format lint lint-format lint-scripts lint-modules
 
 setup:
 	@tools/setup test
@@ -142,8 +142,13 @@ lint-modules:
 	! grep -rnE '\b(map_(put|delete|take)|slot_store_word)\(' user \
 		--exclude-dir=kernel --exclude-dir=sandbox
 
+# Versions of clang-format disagree, so every release uses this one, which they all package.
+CLANG_FORMAT ?= clang-format-19
 lint-format:
-	clang-format --dry-run --Werror $(C_FILES)
+	$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
+
+format:
+	$(CLANG_FORMAT) -i $(C_FILES)
 
 lint-scripts:
 	shellcheck $(SCRIPTS)

@@ -93,8 +93,7 @@ void rig_write(const char *path, const char *text)
 {
 	AUTO_FCLOSE FILE *file = fopen(path, "w");
 
-	assert_non_null(file);
-	fputs(text, file);
+	assert_true(file && fputs(text, file) >= 0);
 }
 
 const char *rig_resolv_conf(const struct fake_upstream *upstream)

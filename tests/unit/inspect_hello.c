@@ -120,14 +120,8 @@ static struct bytes build_for(const char *name)
 	return build(&(struct recipe){ .extensions = { { .name = name } } });
 }
 
-#define A                                                                                          \
-	{                                                                                          \
-		.name = "a.test"                                                                   \
-	}
-#define OTHER(kind, length)                                                                        \
-	{                                                                                          \
-		.type = (kind), .size = (length)                                                   \
-	}
+#define A { .name = "a.test" }
+#define OTHER(kind, length) { .type = (kind), .size = (length) }
 
 static void hellos(void **state)
 {

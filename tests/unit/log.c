@@ -66,8 +66,7 @@ static void add_text(const char *path, const char *text)
 {
 	AUTO_FCLOSE FILE *file = fopen(path, "a");
 
-	assert_non_null(file);
-	fputs(text, file);
+	assert_true(file && fputs(text, file) >= 0);
 }
 
 /* Reads to the end, which must be in unbroken order, and returns the last `seq`. */
