@@ -114,7 +114,8 @@ static int start(struct daemon *daemon, const struct daemon_options *options, st
 	on_demand = options->on_demand;
 	prepare_process(daemon);
 
-	int result = prepare_folders(error) ?: become_the_only_one(daemon, error);
+	int result =
+		clock_init(error) ?: prepare_folders(error) ?: become_the_only_one(daemon, error);
 
 	result = result ?: log_open(paths()->log, error);
 	result = result ?: kernel_open(paths()->pins, error);

@@ -26,7 +26,7 @@ bool sandbox_follow_runner(struct sandbox *sandbox)
 	struct runner *runner = &sandbox->runner;
 	AUTO_CLOSE int fd = process_open(runner->pid);
 
-	if (fd < 0 || process_start_time(runner->pid) != runner->started)
+	if (fd < 0 || !process_started_at(runner->pid, runner->started))
 		return false;
 	runner->gone = event_new(sandbox_loop, take_fd(&fd), EV_READ, on_runner_gone, sandbox);
 	return !event_add(runner->gone, NULL);

@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "postern.h"
+#include "util/error.h"
 
 #define MILLISECOND (SECOND / 1000)
 
@@ -15,7 +16,15 @@ static inline __u64 clock_read(clockid_t clock)
 	return now.tv_sec * SECOND + now.tv_nsec;
 }
 
+/* Reads the offset of this process's time namespace. A process that shares times with the kernel
+ * programs calls this first, before it starts a thread. */
+int clock_init(struct error *error);
+
+/* Converts this process's CLOCK_BOOTTIME to that of the initial time namespace. */
+__u64 clock_to_host(__u64 boottime);
+
+/* What bpf_ktime_get_boot_ns() gives, which no time namespace shifts. */
 static inline __u64 clock_now(void)
 {
-	return clock_read(CLOCK_BOOTTIME);
+	return clock_to_host(clock_read(CLOCK_BOOTTIME));
 }

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "util/alloc.h"
+#include "util/clock.h"
 #include "util/file.h"
 
 #define FIELDS_FROM_COMM_TO_START 20
@@ -29,7 +30,21 @@ __u64 process_start_time(pid_t pid)
 
 	for (int i = 0; field && i < FIELDS_FROM_COMM_TO_START; i++)
 		field = strchr(field + 1, ' ');
-	return field ? strtoull(field, NULL, 10) : 0;
+	if (!field)
+		return 0;
+
+	/* The kernel adds the offset of the reader's time namespace, modulo 2^64, and rounds down.
+	 */
+	__u64 tick = SECOND / sysconf(_SC_CLK_TCK);
+
+	return (clock_to_host(strtoull(field, NULL, 10) * tick) + tick - 1) / tick;
+}
+
+bool process_started_at(pid_t pid, __u64 start_time)
+{
+	__u64 found = process_start_time(pid);
+
+	return found && found <= start_time + 1 && start_time <= found + 1;
 }
 
 bool process_runs_this_program(pid_t pid)

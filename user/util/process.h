@@ -8,8 +8,11 @@
 /* A descriptor that becomes readable when the process ends. */
 int process_open(pid_t pid);
 
-/* In clock ticks since boot, or zero if there is no such process. */
+/* In clock ticks of clock_now(), or zero if there is no such process. */
 __u64 process_start_time(pid_t pid);
+
+/* Allows for one tick, by which readers in two time namespaces may differ. */
+bool process_started_at(pid_t pid, __u64 start_time);
 
 /* It has the capability in this process's user namespace, not just in one of its own. */
 bool process_is_capable(pid_t pid, int capability);
