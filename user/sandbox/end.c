@@ -36,7 +36,10 @@ static void unhook(struct sandbox *sandbox)
 		cgroup_destroy(sandbox->cgroups[0].path);
 		return;
 	}
-	sandbox_flag(sandbox, WORD_DORMANT, true);
+	/* A removed cgroup's closed sockets keep its hooks, and may hold denied bytes if they could
+	 * not be aborted. Dormant hooks would pass those. */
+	if (targets_remain(sandbox))
+		sandbox_flag(sandbox, WORD_DORMANT, true);
 	connections_restore_resolvers(sandbox);
 	targets_unhook(sandbox);
 }
