@@ -8,6 +8,7 @@ import pytest
 
 from lab.world import UID
 
+FEATURES = ["tcp_diag", "udp_diag", "abort", "probe_read"]
 NO_BPF = ["setpriv", "--bounding-set=-bpf,-sys_admin"]
 
 
@@ -37,7 +38,7 @@ def test_the_lab_is_healthy_and_stays_untouched(call, own_postern):
     done = call([], "doctor", "--json")
     assert (done.returncode, json.loads(done.stdout)["ok"]) == (0, True), done.stdout
     assert set(findings(done, "ok")) == {"root", "kernel", "cgroup2", "bpffs", "btf", "bpf",
-                                         "abort", "confinement", "resolver", "directories"}
+                                         "confinement", "resolver", "directories", *FEATURES}
     assert not own_postern.state.exists()
 
 
@@ -71,7 +72,7 @@ def test_no_resolver_is_only_a_warning(call, etc):
 def test_an_ordinary_user_learns_what_only_root_can_try(call):
     done = call([], "doctor", "--json", user=UID)
     assert done.returncode == 0
-    assert set(findings(done, "unknown")) == {"bpf", "abort", "confinement", "directories"}
+    assert set(findings(done, "unknown")) == {"bpf", "confinement", "directories", *FEATURES}
     done = call([], "doctor", "--json", user=UID, env={"PATH": "/nowhere"})
     assert (done.returncode, set(findings(done, "missing"))) == (1, {"root"})
 

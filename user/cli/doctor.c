@@ -17,6 +17,9 @@
 
 #define BTF "/sys/kernel/btf/vmlinux"
 #define MAX_TEXT (1 << 20)
+#define VERIFIER_FIX                                                                               \
+	"build Postern with another clang (make clean; make CLANG=clang-N), and report this "      \
+	"message with the kernel's version"
 
 static int check_root(struct error *error)
 {
@@ -109,6 +112,7 @@ static const struct check {
 	const char *fix;
 	bool needs_root; /* to try it */
 	bool optional;
+	const char *effect; /* of going without a feature of the kernel */
 } checks[] = {
 	{ "root", "root, or sudo", check_root, .fix = "install sudo, or run Postern as root" },
 	{ "kernel", "Linux 6.1 or later", check_version, .fix = "upgrade the kernel" },
@@ -118,12 +122,9 @@ static const struct check {
 	  .fix = "use a kernel built with CONFIG_BPF_SYSCALL" },
 	{ "btf", "the kernel's BTF", check_btf,
 	  .fix = "mount /sys, and use a kernel built with CONFIG_DEBUG_INFO_BTF" },
-	{ "bpf", "the right to load BPF programs", kernel_probe,
+	{ "bpf", "loading the BPF programs", kernel_probe,
 	  "keep CAP_BPF, CAP_NET_ADMIN and CAP_SYS_ADMIN (in a container: --privileged), on a "
 	  "kernel built with CONFIG_CGROUP_BPF",
-	  .needs_root = true },
-	{ "abort", "aborting denied connections", kernel_probe_abort,
-	  "keep CAP_NET_ADMIN, on a kernel built with CONFIG_INET_DIAG_DESTROY",
 	  .needs_root = true },
 	{ "confinement", "namespaces and seccomp", launch_probe,
 	  "keep CAP_SYS_ADMIN, on a kernel built with CONFIG_PID_NS and CONFIG_SECCOMP_FILTER",
@@ -139,48 +140,80 @@ static json_t *examine(const struct check *check, bool *healthy)
 {
 	const char *status = "ok", *fix = NULL;
 	struct error error = { "" };
+	bool tried = !check->needs_root || !geteuid();
+	int result = tried ? check->probe(&error) : 0;
 
-	if (check->needs_root && geteuid()) {
+	if (!tried) {
 		status = "unknown";
 		fix = "only root can try this: sudo postern doctor";
-	} else if (check->probe(&error)) {
-		status = check->optional ? "warning" : "missing";
-		fix = check->fix;
-		*healthy &= check->optional;
+	} else if (result) {
+		/* Postern works without a feature of the kernel, but not without its rights. */
+		bool optional = check->optional || (check->effect && result != -EPERM);
+
+		status = optional ? "warning" : "missing";
+		fix = check->probe == kernel_probe && result == -ENOEXEC ? VERIFIER_FIX
+		                                                         : check->fix;
+		*healthy &= optional;
 	}
-	return json_pack("{s:s, s:s, s:s, s:o*, s:s*}", "name", check->name, "need", check->need,
-	                 "status", status, "problem",
-	                 text_json(fix && *error.text ? error.text : NULL), "fix", fix);
+	return json_pack("{s:s, s:s, s:s, s:o*, s:s*, s:s*}", "name", check->name, "need",
+	                 check->need, "status", status, "problem",
+	                 text_json(result && *error.text ? error.text : NULL), "effect",
+	                 result ? check->effect : NULL, "fix", fix);
+}
+
+/* `text` may be NULL, or have several lines. */
+static void print_indented(const char *label, const char *text)
+{
+	AUTO_FREE char *copy = xstrdup(text ?: "");
+
+	for (char *rest = copy, *line; (line = strsep(&rest, "\n")); label = "") {
+		AUTO_FREE char *printable = text_printable(line);
+
+		if (*printable)
+			printf("         %s%s\n", label, printable);
+	}
 }
 
 static void print_finding(const json_t *finding)
 {
 	printf("%-8s %s\n", json_text(finding, "status"), json_text(finding, "need"));
-	if (json_text(finding, "problem")) {
-		AUTO_FREE char *problem = text_printable(json_text(finding, "problem"));
+	print_indented("", json_text(finding, "problem"));
+	print_indented("effect: ", json_text(finding, "effect"));
+	print_indented("fix: ", json_text(finding, "fix"));
+}
 
-		printf("         %s\n", problem);
+static json_t *examine_all(bool *healthy)
+{
+	json_t *findings = json_array();
+
+	for (size_t i = 0; i < ARRAY_SIZE(checks); i++)
+		json_array_append_new(findings, examine(&checks[i], healthy));
+	for (const struct kernel_feature *feature = kernel_features; feature->name; feature++) {
+		struct check check = {
+			feature->name, feature->need,      feature->probe,
+			feature->fix,  .needs_root = true, .effect = feature->effect
+		};
+
+		json_array_append_new(findings, examine(&check, healthy));
 	}
-	if (json_text(finding, "fix"))
-		printf("         fix: %s\n", json_text(finding, "fix"));
+	return findings;
 }
 
 static int doctor(int argc, char **argv)
 {
 	static const struct option known[] = { JSON_OPTION, { 0 } };
 	AUTO(options_release) struct options options = { &command_doctor, .known = known };
-	AUTO_JSON json_t *findings = json_array();
 	bool healthy = true;
 
 	if (options_next(&options, argc, argv) == OPTION_EXIT)
 		return options.status;
 	if (optind < argc)
 		return command_misused(&command_doctor, "'%s' was not expected", argv[optind]);
-	for (size_t i = 0; i < ARRAY_SIZE(checks); i++) {
-		json_array_append_new(findings, examine(&checks[i], &healthy));
-		if (!options.json)
-			print_finding(json_array_get(findings, i));
-	}
+
+	AUTO_JSON json_t *findings = examine_all(&healthy);
+
+	for (size_t i = 0; !options.json && i < json_array_size(findings); i++)
+		print_finding(json_array_get(findings, i));
 	if (options.json) {
 		AUTO_JSON json_t *all = json_pack("{s:b, s:O}", "ok", healthy, "checks", findings);
 

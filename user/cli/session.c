@@ -71,6 +71,21 @@ static void resume(struct session *session)
 		         error.text);
 }
 
+/* The daemon tried the kernel's features as it started. If it has died, resume() reports that. */
+static void repeat_warnings(void)
+{
+	struct client_request request = { "GET", "/v1/status", .start_daemon = false };
+	AUTO_JSON json_t *status = NULL;
+	const json_t *warning;
+	struct error error;
+	size_t i;
+
+	if (client_call(&request, &status, &error))
+		return;
+	json_array_foreach(json_object_get(status, "warnings"), i, warning)
+		complain("warning: %s", json_string_value(warning) ?: "");
+}
+
 int session_begin(struct session *session, const json_t *wish, struct error *error)
 {
 	AUTO_JSON json_t *body = json_pack(
@@ -83,6 +98,7 @@ int session_begin(struct session *session, const json_t *wish, struct error *err
 		return result;
 	if (!json_text(session->sandbox, "id") || !json_text(session->sandbox, "cgroup"))
 		return fail(error, EPROTO, "the daemon named no sandbox; is it another version?");
+	repeat_warnings();
 	return subscribe(session, error);
 }
 

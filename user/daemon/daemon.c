@@ -13,6 +13,7 @@
 #include "daemon/metrics.h"
 #include "daemon/routes.h"
 #include "events/log.h"
+#include "kernel/probe.h"
 #include "sandbox/change.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/status.h"
@@ -36,6 +37,7 @@ struct daemon {
 };
 
 static bool on_demand;
+static json_t *warnings; /* of what the kernel lacks */
 
 static int prepare_folders(struct error *error)
 {
@@ -86,9 +88,9 @@ static void exit_if_idle(int fd, short what, void *context)
 void route_daemon(struct call *call)
 {
 	call_reply(call, HTTP_OK,
-	           json_pack("{s:s, s:i, s:b, s:I, s:o}", "version", VERSION, "pid", getpid(),
+	           json_pack("{s:s, s:i, s:b, s:I, s:o, s:O}", "version", VERSION, "pid", getpid(),
 	                     "on_demand", on_demand, "sandboxes", (json_int_t)sandboxes()->count,
-	                     "problems", status_problems()));
+	                     "problems", status_problems(), "warnings", warnings));
 }
 
 static void prepare_process(struct daemon *daemon)
@@ -109,6 +111,16 @@ static void prepare_process(struct daemon *daemon)
 	}
 }
 
+static void warn_of_missing_features(void)
+{
+	const json_t *warning;
+	size_t i;
+
+	warnings = kernel_feature_warnings();
+	json_array_foreach(warnings, i, warning)
+		complain("warning: %s", json_string_value(warning));
+}
+
 static int start(struct daemon *daemon, const struct daemon_options *options, struct error *error)
 {
 	on_demand = options->on_demand;
@@ -120,6 +132,8 @@ static int start(struct daemon *daemon, const struct daemon_options *options, st
 	result = result ?: log_open(paths()->log, error);
 	result = result ?: kernel_open(paths()->pins, error);
 	daemon->loaded = !result;
+	if (daemon->loaded)
+		warn_of_missing_features();
 	result = result ?: upkeep_start(daemon->loop, options->least_life, error);
 	if (!result && options->metrics)
 		result = metrics_start(daemon->loop, options->metrics, error);
@@ -142,6 +156,7 @@ static void stop(struct daemon *daemon)
 		if (!sandbox_slots_in_use())
 			kernel_unpin(paths()->pins);
 		kernel_close();
+		json_decref(TAKE(warnings));
 	}
 	log_close();
 	for (size_t i = 0; i < ARRAY_SIZE(daemon->signals); i++)

@@ -20,6 +20,8 @@ struct listing {
 	size_t *count;
 };
 
+static bool no_handler[UINT8_MAX + 1]; /* by protocol */
+
 int sockets_open(void)
 {
 	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
@@ -55,16 +57,41 @@ static int add_entry(const struct nlmsghdr *message, void *context)
 	return MNL_CB_OK;
 }
 
+static void start_dump(struct netlink_request *request, __u8 family, __u8 protocol, __u32 states)
+{
+	struct inet_diag_req_v2 *body =
+		netlink_start(request, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, sizeof(*body));
+
+	body->sdiag_family = family;
+	body->sdiag_protocol = protocol;
+	body->idiag_states = states;
+}
+
+int sockets_probe(int diag, __u8 protocol)
+{
+	struct netlink_request request;
+
+	start_dump(&request, AF_INET, protocol, 0);
+
+	int result = netlink_exchange(diag, &request, NULL, NULL);
+
+	no_handler[protocol] = result == -ENOENT;
+	return result;
+}
+
+bool sockets_can_list(__u8 protocol)
+{
+	return !no_handler[protocol];
+}
+
 static int list_family(int diag, __u8 family, __u32 states, struct listing *listing)
 {
 	struct netlink_request request;
-	struct inet_diag_req_v2 *body =
-		netlink_start(&request, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, sizeof(*body));
+
+	start_dump(&request, family, listing->protocol, states);
+
 	struct nlattr *nest = mnl_attr_nest_start(request.header, INET_DIAG_REQ_SK_BPF_STORAGES);
 
-	body->sdiag_family = family;
-	body->sdiag_protocol = listing->protocol;
-	body->idiag_states = states;
 	mnl_attr_put_u32(request.header, SK_DIAG_BPF_STORAGE_REQ_MAP_FD, map_fd(MAP_FLOWS));
 	mnl_attr_nest_end(request.header, nest);
 	return netlink_exchange(diag, &request, add_entry, listing);
@@ -75,6 +102,8 @@ int sockets_list(int diag, __u8 protocol, __u32 states, struct socket_entry **en
 {
 	struct listing listing = { protocol, entries, count };
 
+	if (no_handler[protocol])
+		return -ENOENT;
 	return list_family(diag, AF_INET, states, &listing)
 	               ?: list_family(diag, AF_INET6, states, &listing);
 }
@@ -92,6 +121,8 @@ int sockets_abort(int diag, const struct socket_id *id)
 	struct netlink_request request;
 	struct inet_diag_req_v2 *body = netlink_start(&request, SOCK_DESTROY, 0, sizeof(*body));
 
+	if (no_handler[id->protocol])
+		return -EOPNOTSUPP;
 	body->sdiag_family = address_is_ipv4(&id->remote.address) ? AF_INET : AF_INET6;
 	body->sdiag_protocol = id->protocol;
 	body->id.idiag_sport = htons(id->local.port);
@@ -104,21 +135,43 @@ int sockets_abort(int diag, const struct socket_id *id)
 	return netlink_exchange(diag, &request, NULL, NULL);
 }
 
-static bool is_udp(const struct process_file *file)
+static bool is_socket_of(const struct process_file *file, __u8 protocol)
 {
 	AUTO_FREE char *path = xasprintf("/proc/%d/fd/%d", file->pid, file->fd);
-	char protocol[16] = "";
+	char name[16] = "";
 
 	return text_starts_with(file->target, "socket:") &&
-	       getxattr(path, "system.sockprotoname", protocol, sizeof(protocol) - 1) > 0 &&
-	       text_starts_with(protocol, "UDP");
+	       getxattr(path, "system.sockprotoname", name, sizeof(name) - 1) > 0 &&
+	       text_starts_with(name, protocol == IPPROTO_TCP ? "TCP" : "UDP");
+}
+
+static int copy_file(const struct process_file *file)
+{
+	AUTO_CLOSE int process = process_open(file->pid);
+
+	return process < 0 ? -1 : syscall(SYS_pidfd_getfd, process, file->fd, 0);
 }
 
 static int copy_if_udp(const struct process_file *file)
 {
-	AUTO_CLOSE int process = is_udp(file) ? process_open(file->pid) : -1;
+	return is_socket_of(file, IPPROTO_UDP) ? copy_file(file) : -1;
+}
 
-	return process < 0 ? -1 : syscall(SYS_pidfd_getfd, process, file->fd, 0);
+bool sockets_read_file(const struct process_file *file, __u8 protocol, struct socket_entry *entry)
+{
+	if (!is_socket_of(file, protocol))
+		return false;
+
+	AUTO_CLOSE int copy = copy_file(file);
+	union socket_address peer;
+
+	*entry = (struct socket_entry){ .id.protocol = protocol };
+	if (copy < 0)
+		return true;
+	map_get(MAP_FLOWS, &copy, &entry->flow);
+	if (!getpeername(copy, &peer.any, &(socklen_t){ sizeof(peer) }))
+		address_from_socket(&peer.any, &entry->id.remote.address, &entry->id.remote.port);
+	return true;
 }
 
 bool sockets_read_udp_client(const struct process_file *file, __u64 *inode, struct flow *flow)

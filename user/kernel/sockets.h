@@ -23,12 +23,23 @@ struct socket_entry {
 /* A descriptor for the calling thread's network namespace. */
 int sockets_open(void);
 
+/* Tries a listing. If the kernel has no handler for the protocol, later listings and aborts fail at
+ * once: each request would have the kernel run modprobe again, and wait for it. */
+int sockets_probe(int diag, __u8 protocol);
+
+/* False once sockets_probe() has found no handler. */
+bool sockets_can_list(__u8 protocol);
+
 /* Appends, with APPEND, the sockets of a protocol whose states are in the bit set. */
 int sockets_list(int diag, __u8 protocol, __u32 states, struct socket_entry **entries,
                  size_t *count);
 
 /* Its owner gets ECONNABORTED. */
 int sockets_abort(int diag, const struct socket_id *id);
+
+/* In place of a listing: true if the file is a socket of that protocol. Fills in only the protocol,
+ * the flow, and the peer if it has one. */
+bool sockets_read_file(const struct process_file *file, __u8 protocol, struct socket_entry *entry);
 
 /* Reads the flow that a listing lacks. True if the file is a UDP socket that has been allowed to
  * send to its peer, and has had no callers. */

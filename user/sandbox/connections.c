@@ -19,7 +19,10 @@ struct survey {
 	struct table ends;    /* of its sockets in one namespace */
 	void (*visit)(const struct connection *connection, void *context);
 	void *context;
+	int failure; /* of a listing that this kernel should be able to give */
 };
+
+static const __u8 protocols[] = { IPPROTO_TCP, IPPROTO_UDP };
 
 /* A listener is known by its port alone. */
 struct end {
@@ -91,16 +94,23 @@ static void visit_entry(const struct survey *survey, int diag, const struct sock
 	survey->visit(&connection, survey->context);
 }
 
+/* A failure stops neither the other protocol's listing nor the other namespaces'. */
+static void list_sockets(struct survey *survey, const struct site *site, __u8 protocol,
+                         __u32 states, struct socket_entry **entries, size_t *count)
+{
+	if (sockets_can_list(protocol))
+		survey->failure = sockets_list(site->diag, protocol, states, entries, count)
+		                          ?: survey->failure;
+}
+
 static int survey_site(struct site *site, void *context)
 {
 	struct survey *survey = context;
 	AUTO_FREE struct socket_entry *entries = NULL;
 	size_t count = 0, kept = 0;
-	int result = sockets_list(site->diag, IPPROTO_TCP, OPEN_STATES | STATE(LISTEN), &entries,
-	                          &count);
 
-	/* This needs udp_diag, which is optional. */
-	sockets_list(site->diag, IPPROTO_UDP, STATE(ESTABLISHED), &entries, &count);
+	list_sockets(survey, site, IPPROTO_TCP, OPEN_STATES | STATE(LISTEN), &entries, &count);
+	list_sockets(survey, site, IPPROTO_UDP, STATE(ESTABLISHED), &entries, &count);
 	for (size_t i = 0; i < count; i++) {
 		struct end end = { entries[i].id.local, entries[i].id.remote };
 
@@ -115,7 +125,35 @@ static int survey_site(struct site *site, void *context)
 	for (size_t i = 0; i < kept; i++)
 		visit_entry(survey, site->diag, &entries[i]);
 	table_clear(&survey->ends, NULL);
-	return result;
+	return 0;
+}
+
+static bool can_list_all(void)
+{
+	return sockets_can_list(IPPROTO_TCP) && sockets_can_list(IPPROTO_UDP);
+}
+
+/* True if the file is a socket of a protocol that this kernel cannot list. */
+static bool read_unlisted(const struct process_file *file, struct socket_entry *entry)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(protocols); i++)
+		if (!sockets_can_list(protocols[i]) && sockets_read_file(file, protocols[i], entry))
+			return true;
+	return false;
+}
+
+/* Such a socket cannot be aborted either, but it must keep its learned address. */
+static void visit_unlisted(const struct process_file *file, void *context)
+{
+	const struct survey *survey = context;
+	struct socket_entry entry;
+
+	if (!read_unlisted(file, &entry) || !entry.id.remote.port)
+		return;
+
+	struct connection connection = connection_of(-1, &entry, ROLE_TENTATIVE);
+
+	survey->visit(&connection, survey->context);
 }
 
 static void visit_link_flow(const struct link_key *key, const struct link_flow *flow, void *context)
@@ -152,12 +190,13 @@ int connections_each(const struct sandbox *sandbox,
 	struct survey survey = { .sandbox = sandbox, .visit = visit, .context = context };
 
 	note_cgroups(&survey);
-
-	int result = sandbox->cgroup_count ? sites_each(sandbox, survey_site, &survey) : 0;
-
+	if (sandbox->cgroup_count)
+		sites_each(sandbox, survey_site, &survey);
+	if (!can_list_all())
+		sandbox_each_file(sandbox, visit_unlisted, &survey);
 	link_flows_each(sandbox, visit_link_flow, &survey);
 	table_clear(&survey.cgroups, NULL);
-	return result;
+	return survey.failure;
 }
 
 struct search {
@@ -172,9 +211,10 @@ static int count_foreign(struct site *site, void *context)
 	AUTO_FREE struct socket_entry *entries = NULL;
 	size_t count = 0;
 
-	sockets_list(site->diag, IPPROTO_TCP, OPEN_STATES | STATE(LISTEN) | STATE(CLOSE), &entries,
-	             &count);
-	sockets_list(site->diag, IPPROTO_UDP, STATE(ESTABLISHED) | STATE(CLOSE), &entries, &count);
+	list_sockets(&search->survey, site, IPPROTO_TCP, OPEN_STATES | STATE(LISTEN) | STATE(CLOSE),
+	             &entries, &count);
+	list_sockets(&search->survey, site, IPPROTO_UDP, STATE(ESTABLISHED) | STATE(CLOSE),
+	             &entries, &count);
 	for (size_t i = 0; i < count; i++)
 		search->count +=
 			table_get(search->inodes, &entries[i].inode, sizeof(entries[i].inode)) &&
@@ -182,14 +222,23 @@ static int count_foreign(struct site *site, void *context)
 	return 0;
 }
 
-size_t connections_count_foreign(const struct sandbox *sandbox, const struct table *inodes)
+int connections_count_foreign(const struct sandbox *sandbox, const struct table *inodes,
+                              size_t *count)
 {
 	struct search search = { .survey.sandbox = sandbox, .inodes = inodes };
 
 	note_cgroups(&search.survey);
 	sites_each(sandbox, count_foreign, &search);
 	table_clear(&search.survey.cgroups, NULL);
-	return search.count;
+	*count = search.count;
+	return search.survey.failure;
+}
+
+bool connections_may_be_foreign(const struct sandbox *sandbox, const struct process_file *file)
+{
+	struct socket_entry entry;
+
+	return read_unlisted(file, &entry) && entry.flow.sandbox != sandbox->subject.id;
 }
 
 static void restore_file(const struct process_file *file, void *id)

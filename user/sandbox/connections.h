@@ -6,7 +6,7 @@
 
 struct connection {
 	const struct socket_entry *socket; /* or NULL for one on a link */
-	int diag;                          /* of the socket's namespace */
+	int diag;                          /* of the socket's namespace; -1 if unlisted */
 	const struct link_key *key;
 	const struct link_flow *flow;
 	enum role role;
@@ -20,8 +20,14 @@ int connections_each(const struct sandbox *sandbox,
                      void (*visit)(const struct connection *connection, void *context),
                      void *context);
 
-/* Counts the sockets among those inodes that were made outside the sandbox. */
-size_t connections_count_foreign(const struct sandbox *sandbox, const struct table *inodes);
+/* Counts the sockets among those inodes that were made outside the sandbox. Fails if the count
+ * may be too low. It leaves out the protocols that this kernel cannot list. */
+int connections_count_foreign(const struct sandbox *sandbox, const struct table *inodes,
+                              size_t *count);
+
+/* The file is a socket that this kernel cannot list, and the hooks have not seen it. So nothing
+ * tells whether it was made outside the sandbox. */
+bool connections_may_be_foreign(const struct sandbox *sandbox, const struct process_file *file);
 
 /* Without the hooks, a UDP socket that they connected for port 53 would hear only its own queries.
  * This connects each to its server. The sandbox must be dormant. */

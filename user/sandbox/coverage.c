@@ -29,6 +29,7 @@ struct survey {
 	json_t *gaps;
 	bool found[ARRAY_SIZE(powers)];
 	struct table sockets; /* the inodes that its processes hold */
+	size_t unplaced;      /* those of them that may have been made anywhere */
 };
 
 static bool is_messenger(pid_t thread, pid_t asker)
@@ -43,8 +44,34 @@ static void note_socket(const struct process_file *file, void *context)
 	                      ? strtoull(file->target + strlen("socket:["), NULL, 10)
 	                      : 0;
 
-	if (inode)
-		table_put(&survey->sockets, &inode, sizeof(inode), survey);
+	if (inode && !table_put(&survey->sockets, &inode, sizeof(inode), survey))
+		survey->unplaced += connections_may_be_foreign(survey->sandbox, file);
+}
+
+static void add_socket_gaps(const struct survey *survey)
+{
+	size_t foreign;
+	int result = connections_count_foreign(survey->sandbox, &survey->sockets, &foreign);
+
+	if (foreign)
+		json_array_append_new(
+			survey->gaps,
+			json_sprintf("it holds %zu network sockets that were made outside its "
+		                     "cgroup, which the hooks do not see; restart it inside",
+		                     foreign));
+	if (survey->unplaced)
+		json_array_append_new(
+			survey->gaps,
+			json_sprintf("it holds %zu network sockets that the hooks have not seen, "
+		                     "and this kernel cannot tell whether they were made outside "
+		                     "its cgroup; restart it inside, or see 'postern doctor'",
+		                     survey->unplaced));
+	if (result)
+		json_array_append_new(
+			survey->gaps,
+			json_sprintf("its sockets could not be listed (%s), and some may have been "
+		                     "made outside its cgroup; run 'postern status' to look again",
+		                     strerror(-result)));
 }
 
 static int survey_thread(pid_t thread, void *context)
@@ -78,16 +105,8 @@ json_t *coverage_gaps(struct sandbox *sandbox, pid_t asker)
 	/* `run` takes all of these away. */
 	if (!sandbox->runner.pid)
 		sandbox_each_thread(sandbox, survey_thread, &survey);
-
-	size_t foreign =
-		survey.sockets.count ? connections_count_foreign(sandbox, &survey.sockets) : 0;
-
-	if (foreign)
-		json_array_append_new(
-			survey.gaps,
-			json_sprintf("it holds %zu network sockets that were made outside its "
-		                     "cgroup, which the hooks do not see; restart it inside",
-		                     foreign));
+	if (survey.sockets.count)
+		add_socket_gaps(&survey);
 	if (sandbox->unseen)
 		json_array_append_new(survey.gaps, text_json(sandbox->unseen));
 	for (size_t i = 0; i < sandbox->link_count; i++)
