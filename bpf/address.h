@@ -60,15 +60,26 @@ INLINE bool address_is_metadata(const struct address *address)
 	       last == 0x254;
 }
 
-#define WITHIN(word, base, length) (((word) ^ (base)) >> (32 - (length)) ? 0 : (length))
+/* Returns, where or-ing the lengths would have the verifier follow every combination of ranges. */
+#define RETURN_LENGTH_IF_WITHIN(word, base, length)                                                \
+	do {                                                                                       \
+		if (!(((word) ^ (base)) >> (32 - (length))))                                       \
+			return length;                                                             \
+	} while (0)
 
 INLINE __u32 guard_length_ipv4(__u32 ip)
 {
-	return WITHIN(ip, IPV4(0, 0, 0, 0), 8) | WITHIN(ip, IPV4(10, 0, 0, 0), 8) |
-	       WITHIN(ip, IPV4(100, 64, 0, 0), 10) | WITHIN(ip, IPV4(127, 0, 0, 0), 8) |
-	       WITHIN(ip, IPV4(169, 254, 0, 0), 16) | WITHIN(ip, IPV4(172, 16, 0, 0), 12) |
-	       WITHIN(ip, IPV4(192, 0, 0, 0), 24) | WITHIN(ip, IPV4(192, 168, 0, 0), 16) |
-	       WITHIN(ip, IPV4(198, 18, 0, 0), 15) | WITHIN(ip, IPV4(224, 0, 0, 0), 3);
+	RETURN_LENGTH_IF_WITHIN(ip, IPV4(0, 0, 0, 0), 8);
+	RETURN_LENGTH_IF_WITHIN(ip, IPV4(10, 0, 0, 0), 8);
+	RETURN_LENGTH_IF_WITHIN(ip, IPV4(100, 64, 0, 0), 10);
+	RETURN_LENGTH_IF_WITHIN(ip, IPV4(127, 0, 0, 0), 8);
+	RETURN_LENGTH_IF_WITHIN(ip, IPV4(169, 254, 0, 0), 16);
+	RETURN_LENGTH_IF_WITHIN(ip, IPV4(172, 16, 0, 0), 12);
+	RETURN_LENGTH_IF_WITHIN(ip, IPV4(192, 0, 0, 0), 24);
+	RETURN_LENGTH_IF_WITHIN(ip, IPV4(192, 168, 0, 0), 16);
+	RETURN_LENGTH_IF_WITHIN(ip, IPV4(198, 18, 0, 0), 15);
+	RETURN_LENGTH_IF_WITHIN(ip, IPV4(224, 0, 0, 0), 3);
+	return 0;
 }
 
 INLINE __u32 guard_length_ipv6(const struct address *address)
@@ -80,9 +91,12 @@ INLINE __u32 guard_length_ipv6(const struct address *address)
 	/* 64:ff9b:1::/48 is a site's own NAT64, with the IPv4 address at an unknown place. */
 	if (head == 0x0064ff9b && BE32(address->words[1]) >> 16 == 1)
 		return 48;
-	return WITHIN(head, 0xfc000000, 7) | WITHIN(head, 0xfe800000, 10) |
-	       WITHIN(head, 0xfec00000, 10) | WITHIN(head, 0xff000000, 8) |
-	       WITHIN(head, 0x20010000, 32); /* Teredo */
+	RETURN_LENGTH_IF_WITHIN(head, 0xfc000000, 7);
+	RETURN_LENGTH_IF_WITHIN(head, 0xfe800000, 10);
+	RETURN_LENGTH_IF_WITHIN(head, 0xfec00000, 10);
+	RETURN_LENGTH_IF_WITHIN(head, 0xff000000, 8);
+	RETURN_LENGTH_IF_WITHIN(head, 0x20010000, 32); /* Teredo */
+	return 0;
 }
 
 /* The length of the guarded range that holds the address, or zero if it is public. A rule that

@@ -13,6 +13,7 @@ enum fate {
 	FATE_REFUSE, /* end the connection */
 	FATE_DROP,   /* just this packet */
 	FATE_PASS,
+	FATE_INSPECT_AGAIN, /* a name has passed, and the segment may hold another */
 };
 
 INLINE bool admission_is_current(const struct admission *admission, const struct slot *slot,
@@ -80,50 +81,49 @@ OUTLINE void inspection_clear(struct inspection *inspection)
 	__builtin_memset(inspection, 0, sizeof(*inspection));
 }
 
-/* False if the name blocks. Nothing is logged if the connection's first event said it all. */
+/* Whether the connection's first event said all that the ruling on its name does. */
+OUTLINE bool admission_was_logged(const struct admission *admission, const struct ruling *ruling)
+{
+	bool readable = admission->name != NAME_UNREADABLE;
+	__u8 usual = ruling->question.service == HTTP_SERVICE ? CHECK_HTTP : CHECK_TLS;
+	bool needs_other_check = admission->waved && (!readable || admission->check != usual);
+
+	return !verdict_blocks(&ruling->verdict, ruling->question.word) &&
+	       admission->waved == !ruling->verdict.until && !needs_other_check &&
+	       (!readable || admission->name == admission->guess);
+}
+
+/* False if the name blocks. An unreadable name ends the name check. */
 INLINE bool admission_present(struct admission *admission, const struct inspection *inspection,
                               bool readable, struct ruling *ruling, const struct process *process)
 {
-	bool waved = admission->waved;
-
 	admission->name = readable ? inspection->name : NAME_UNREADABLE;
 	admission->check = inspection->check;
 	admission_judge(admission, ruling, true);
-
-	bool blocks = verdict_blocks(&ruling->verdict, ruling->question.word);
-	__u8 usual = ruling->question.service == HTTP_SERVICE ? CHECK_HTTP : CHECK_TLS;
-	bool needs_other_check = waved && (!readable || inspection->check != usual);
-	bool told = waved == !ruling->verdict.until && !needs_other_check &&
-	            (!readable || admission->name == admission->guess);
-
-	if (blocks || !told)
+	if (!admission_was_logged(admission, ruling))
 		report(ruling, process,
 		       inspection->reading.complete ? &inspection->reading.name : NULL);
-	if (!blocks)
-		admission_grant(admission, ruling);
-	return !blocks;
+	if (verdict_blocks(&ruling->verdict, ruling->question.word))
+		return false;
+	admission_grant(admission, ruling);
+	if (admission->name == NAME_UNREADABLE)
+		admission->checks = 0;
+	return true;
 }
 
-/* Takes a ruling that has been started. */
-INLINE enum fate admission_check_name(struct admission *admission, struct inspection *inspection,
-                                      struct __sk_buff *skb, const struct segment *segment,
+/* Acts on what inspect_outgoing() found. Takes a ruling that has been started. */
+INLINE enum fate admission_check_name(struct admission *admission,
+                                      const struct inspection *inspection, enum finding finding,
                                       struct ruling *ruling, const struct process *process)
 {
-	for (int names = 0; names < NAMES_PER_SEGMENT; names++) {
-		enum finding finding = inspect_outgoing(skb, inspection, segment);
-
-		if (finding == FINDING_CLEAN)
-			return FATE_PASS;
-		if (finding == FINDING_GAP)
-			return FATE_DROP;
-		if (finding != FINDING_DONE &&
-		    !admission_present(admission, inspection, finding == FINDING_NAME, ruling,
-		                       process))
-			return FATE_REFUSE;
-		if (finding != FINDING_NAME)
-			admission->checks = 0;
-		if (!admission->checks)
-			return FATE_PASS;
-	}
-	return FATE_DROP;
+	if (finding == FINDING_CLEAN)
+		return FATE_PASS;
+	if (finding == FINDING_GAP)
+		return FATE_DROP;
+	if (finding == FINDING_DONE)
+		admission->checks = 0;
+	else if (!admission_present(admission, inspection, finding == FINDING_NAME, ruling,
+	                            process))
+		return FATE_REFUSE;
+	return admission->checks ? FATE_INSPECT_AGAIN : FATE_PASS;
 }

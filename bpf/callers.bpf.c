@@ -19,13 +19,14 @@ static __u64 endpoint_hash(const struct endpoint *endpoint)
 	return siphash_finish(&state);
 }
 
-/* The verifier can bound a product, but not a remainder. */
+/* The verifier can bound a product, but not a remainder. It loses that bound if the optimiser
+ * merges the shift with the scaling of the index. */
 INLINE __u64 set_of(__u64 hash)
 {
-	return bounded(hash, 1 << 16) * CALLER_SETS >> 16;
+	return opaque(bounded(hash, 1 << 16) * CALLER_SETS >> 16);
 }
 
-__noinline int callers_add(struct callers *noted, const struct endpoint *caller)
+GLOBAL int callers_add(struct callers *noted, const struct endpoint *caller)
 {
 	if (!noted || !caller)
 		return 0;
@@ -40,7 +41,7 @@ __noinline int callers_add(struct callers *noted, const struct endpoint *caller)
 	return 0;
 }
 
-__noinline int callers_have(const struct callers *noted, const struct endpoint *caller)
+GLOBAL int callers_have(const struct callers *noted, const struct endpoint *caller)
 {
 	if (!noted || !caller)
 		return false;

@@ -48,12 +48,7 @@ INLINE int hook_idle(const struct hook *hook)
 
 /* The verifier wants each field of a socket or a context read by itself, at a constant offset. Left
  * alone, the compiler would merge the reads of two branches. */
-#define FIELD(place)                                                                               \
-	({                                                                                         \
-		__u32 value = READ_ONCE(place);                                                    \
-		barrier_var(value);                                                                \
-		value;                                                                             \
-	})
+#define FIELD(place) ((__u32)opaque(READ_ONCE(place)))
 #define ADDRESS_OF(field)                                                                          \
 	((struct address){ .words = { FIELD((field)[0]), FIELD((field)[1]), FIELD((field)[2]),     \
 	                              FIELD((field)[3]) } })

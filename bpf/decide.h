@@ -13,17 +13,6 @@ static const struct class_page *tables_page(const struct tables *tables, __u64 i
 static struct learned *tables_learned(const struct tables *tables, const struct learned_key *key);
 static bool tables_own_address(const struct tables *tables, const struct address *address);
 
-struct decision {
-	const struct tables *tables;
-	const struct question *question;
-	struct verdict *verdict;
-	union { /* one after the other, since the stack is small */
-		struct prefix_key key;
-		struct learned_key learned;
-	};
-	__u32 guard;
-};
-
 INLINE const struct span *page_find(const struct class_page *page, __u32 service)
 {
 	for (__u32 i = 0; page && i < PAGE_SPANS && i < page->count; i++)
@@ -59,52 +48,78 @@ INLINE void blame(struct verdict *verdict, enum reason reason)
 		verdict->reason = reason;
 }
 
-INLINE bool still_live(const struct decision *decision, __u64 until)
+INLINE bool still_live(struct ruling *ruling, __u64 until)
 {
-	if (until && until <= decision->question->now)
-		blame(decision->verdict, REASON_EXPIRED);
-	return until > decision->question->now;
+	if (until && until <= ruling->question.now)
+		blame(&ruling->verdict, REASON_EXPIRED);
+	return until > ruling->question.now;
 }
 
-/* Applies the longest prefix that is left, and steps out to the one that encloses it. */
-static long apply_prefix(__u32 step, void *context)
+/* Each step below is a global function. Inlined, or in a callback of repeat(), every path through
+ * one step would be verified again for every path through the steps before it. */
+
+/* The length of the guarded range that holds the destination, or zero. */
+GLOBAL int find_guard(const struct tables *tables, const struct ruling *ruling)
 {
-	struct decision *decision = context;
-	struct verdict *verdict = decision->verdict;
-	const struct prefix *prefix = tables_prefix(decision->tables, &decision->key);
+	if (!ruling)
+		return ADDRESS_BITS;
 
-	(void)step;
+	struct address address = address_canonical(&ruling->question.address);
+	__u32 guard = guard_length(&address);
+
+	return !guard && tables_own_address(tables, &address) ? ADDRESS_BITS : guard;
+}
+
+INLINE const struct prefix *prefix_find(const struct tables *tables,
+                                        const struct question *question, __u32 max_length)
+{
+	struct address address = address_canonical(&question->address);
+	struct prefix_key key = {
+		.length = PREFIX_KEY_BITS + max_length,
+		.table = PREFIX_TABLE(WORD_POLICY(question->word), address_is_ipv4(&address)),
+	};
+
+	__builtin_memcpy(key.words, address.words, sizeof(address.words));
+	return tables_prefix(tables, &key);
+}
+
+/* Applies the longest prefix that is shorter than `limit`. Returns its length if another prefix
+ * encloses it, or else zero. */
+GLOBAL int apply_prefix(const struct tables *tables, struct ruling *ruling, __u32 guard,
+                        __u32 limit)
+{
+	const struct prefix *prefix =
+		ruling ? prefix_find(tables, &ruling->question, limit - 1) : NULL;
+
 	if (!prefix)
-		return REPEAT_STOP;
+		return 0;
 
-	const struct span *span =
-		class_find(decision->tables, prefix->class, decision->question->service);
+	struct verdict *verdict = &ruling->verdict;
+	const struct span *span = class_find(tables, prefix->class, ruling->question.service);
 
 	if (span && span->denial) {
 		deny_by_rule(verdict, span);
-	} else if (prefix->allows && prefix->length >= decision->guard) {
+	} else if (prefix->allows && prefix->length >= guard) {
 		blame(verdict, REASON_PORT);
-		if (span && still_live(decision, span->until[CHECK_NONE]) &&
+		if (span && still_live(ruling, span->until[CHECK_NONE]) &&
 		    span->until[CHECK_NONE] > verdict->until)
 			verdict->until = span->until[CHECK_NONE];
 	}
-	decision->key.length = PREFIX_KEY_BITS + prefix->length - 1;
-	return prefix->nested ? REPEAT_AGAIN : REPEAT_STOP;
+	return prefix->nested ? prefix->length : 0;
 }
 
-INLINE void apply_checks(const struct decision *decision, const struct span *span)
+INLINE void apply_checks(struct ruling *ruling, const struct span *span, bool by_name)
 {
-	const struct question *question = decision->question;
-	struct verdict *verdict = decision->verdict;
+	struct verdict *verdict = &ruling->verdict;
 
-	if (still_live(decision, span->until[CHECK_NONE])) {
+	if (still_live(ruling, span->until[CHECK_NONE])) {
 		verdict->until = span->until[CHECK_NONE];
 		return;
 	}
 	for (int check = CHECK_TLS; check < CHECK_COUNT; check++) {
-		if (decision->learned.name && question->check != check)
+		if (by_name && ruling->question.check != check)
 			continue;
-		if (!still_live(decision, span->until[check]))
+		if (!still_live(ruling, span->until[check]))
 			continue;
 		verdict->checks |= 1 << check;
 		if (span->until[check] > verdict->until)
@@ -112,90 +127,93 @@ INLINE void apply_checks(const struct decision *decision, const struct span *spa
 	}
 }
 
-INLINE void apply_learned(const struct decision *decision, const struct learned *learned)
+/* Applies what was learned of the address under one name, or under all if `name` is zero. */
+GLOBAL int apply_learned(const struct tables *tables, struct ruling *ruling, __u32 guard,
+                         __u64 name)
 {
-	struct verdict *verdict = decision->verdict;
-	__u64 class = decision->guard ? learned->private_class : learned->class;
-	const struct span *span = class_find(decision->tables, class, decision->question->service);
+	if (!ruling)
+		return 0;
 
-	if (decision->guard ? learned->private : learned->allows)
+	const struct question *question = &ruling->question;
+	struct verdict *verdict = &ruling->verdict;
+	struct learned_key key = { .address = address_canonical(&question->address),
+		                   .name = name,
+		                   .epoch = WORD_EPOCH(question->word) };
+	struct learned *learned = tables_learned(tables, &key);
+
+	if (!learned)
+		return 0;
+	if (!key.name) {
+		verdict->name = learned->name;
+		if (verdict->until || verdict->reason == REASON_DENY_RULE ||
+		    address_is_metadata(&key.address))
+			return 0;
+		learned->used = question->now;
+	}
+	if (guard ? learned->private : learned->allows)
 		blame(verdict, REASON_PORT);
 	else if (verdict->reason == REASON_ADDRESS)
 		verdict->reason = REASON_NAME;
+
+	const struct span *span = class_find(
+		tables, guard ? learned->private_class : learned->class, question->service);
+
 	if (!span)
-		return;
-	if (decision->question->open || still_live(decision, learned->expires))
-		apply_checks(decision, span);
+		return 0;
+	if (question->open || still_live(ruling, learned->expires))
+		apply_checks(ruling, span, key.name);
 	if (!verdict->until && span->denial)
 		deny_by_rule(verdict, span);
+	return 0;
 }
 
 /* With a presented name, only that name's entry counts, unless some rule needs no name at all. */
-OUTLINE void apply_names(struct decision *decision)
+INLINE void apply_names(const struct tables *tables, struct ruling *ruling, __u32 guard)
 {
-	const struct question *question = decision->question;
-	struct verdict *verdict = decision->verdict;
-	struct learned_key *key = &decision->learned;
+	struct verdict *verdict = &ruling->verdict;
 
-	*key = (struct learned_key){ .address = address_canonical(&question->address),
-		                     .epoch = WORD_EPOCH(question->word) };
-
-	struct learned *learned = tables_learned(decision->tables, key);
-
-	if (!learned)
+	apply_learned(tables, ruling, guard, 0);
+	if (!ruling->question.name || !verdict->checks)
 		return;
-	verdict->name = learned->name;
-	if (verdict->until || verdict->reason == REASON_DENY_RULE ||
-	    address_is_metadata(&key->address))
-		return;
-	learned->used = question->now;
-
-	for (int by_name = 0; learned && by_name < 2; by_name++) {
-		apply_learned(decision, learned);
-		if (by_name || !question->name || !verdict->checks)
-			break;
-		*verdict =
-			(struct verdict){ .name = question->name, .reason = REASON_NAME_MISMATCH };
-		key->name = question->name;
-		learned = tables_learned(decision->tables, key);
-	}
-	if (key->name && verdict->reason == REASON_PORT)
+	*verdict =
+		(struct verdict){ .name = ruling->question.name, .reason = REASON_NAME_MISMATCH };
+	apply_learned(tables, ruling, guard, ruling->question.name);
+	if (verdict->reason == REASON_PORT)
 		verdict->reason = REASON_NAME_MISMATCH;
-}
-
-OUTLINE void decision_start(struct decision *decision)
-{
-	const struct question *question = decision->question;
-	struct address address = address_canonical(&question->address);
-
-	decision->key.length = PREFIX_KEY_BITS + ADDRESS_BITS;
-	decision->key.table = PREFIX_TABLE(WORD_POLICY(question->word), address_is_ipv4(&address));
-	__builtin_memcpy(decision->key.words, address.words, sizeof(address.words));
-	decision->guard = guard_length(&address);
-	if (!decision->guard && tables_own_address(decision->tables, &address))
-		decision->guard = ADDRESS_BITS;
 }
 
 /* Fills in the verdict for a destination. Lockdown, deadline and budget come before this, and
  * audit mode after it. */
-INLINE void decide(const struct tables *tables, const struct question *question,
-                   struct verdict *verdict)
+INLINE void decide_ruling(const struct tables *tables, struct ruling *ruling)
 {
-	struct decision decision = { .tables = tables, .question = question, .verdict = verdict };
+	struct verdict *verdict = &ruling->verdict;
 
-	if (SERVICE_PROTO(question->service) >= PROTO_OTHER) {
+	if (SERVICE_PROTO(ruling->question.service) >= PROTO_OTHER) {
 		*verdict = (struct verdict){ .reason = REASON_PROTOCOL };
 		return;
 	}
-	decision_start(&decision);
-	*verdict = (struct verdict){ .reason = decision.guard ? REASON_PRIVATE : REASON_ADDRESS };
-	repeat(ADDRESS_BITS + 1, apply_prefix, &decision);
+
+	__u32 guard = find_guard(tables, ruling), limit = ADDRESS_BITS + 1;
+
+	*verdict = (struct verdict){ .reason = guard ? REASON_PRIVATE : REASON_ADDRESS };
+	for (int prefixes_seen = 0; limit && prefixes_seen <= ADDRESS_BITS; prefixes_seen++)
+		limit = apply_prefix(tables, ruling, guard, limit);
 	if (verdict->reason == REASON_DENY_RULE)
 		verdict->until = 0;
-	apply_names(&decision);
+	apply_names(tables, ruling, guard);
 
 	/* Clients try QUIC beside TCP, and fall back. */
 	if (!verdict->until && verdict->reason == REASON_PORT &&
-	    question->service == SERVICE(PROTO_UDP, 443))
+	    ruling->question.service == SERVICE(PROTO_UDP, 443))
 		verdict->quiet = true;
+}
+
+/* The same, for a caller that has no ruling. */
+INLINE void decide(const struct tables *tables, const struct question *question,
+                   struct verdict *verdict)
+{
+	struct ruling ruling = { .question = *question };
+
+	decide_ruling(tables, &ruling);
+	*verdict = ruling.verdict;
 }

@@ -3,11 +3,11 @@
 
 /* A packet that is off the steady path. */
 struct review {
+	struct ruling ruling; /* first, so that its address takes no register of its own */
 	struct __sk_buff *skb;
 	struct bpf_sock *sk;
 	struct hook hook;
 	struct packet packet;
-	struct ruling ruling;
 };
 
 INLINE struct request *request_for(struct review *review, enum request_kind kind)
@@ -117,7 +117,7 @@ OUTLINE bool was_accepted(struct review *review)
 }
 
 /* Judges a connection that has no verdict under the present word. */
-INLINE int review_connection(struct review *review)
+OUTLINE int review_connection(struct review *review)
 {
 	struct flow *flow = review->hook.flow;
 	struct ruling *ruling = &review->ruling;
@@ -155,7 +155,16 @@ INLINE int review_connection(struct review *review)
 	return PASS;
 }
 
-INLINE enum fate check_name(struct review *review)
+INLINE enum fate inspect_segment(struct review *review, struct inspection *inspection)
+{
+	enum finding finding = inspect_outgoing(review->skb, inspection, &review->packet.segment);
+	struct flow *flow = review->hook.flow;
+
+	return admission_check_name(&flow->admission, inspection, finding, &review->ruling,
+	                            &flow->process);
+}
+
+OUTLINE enum fate check_name(struct review *review)
 {
 	struct flow *flow = review->hook.flow;
 	struct inspection *inspection =
@@ -166,8 +175,13 @@ INLINE enum fate check_name(struct review *review)
 	if (!flow->inspected)
 		inspection_clear(inspection);
 	flow->inspected = true;
-	return admission_check_name(&flow->admission, inspection, review->skb,
-	                            &review->packet.segment, &review->ruling, &flow->process);
+	for (int names = 0; names < NAMES_PER_SEGMENT; names++) {
+		enum fate fate = inspect_segment(review, inspection);
+
+		if (fate != FATE_INSPECT_AGAIN)
+			return fate;
+	}
+	return FATE_DROP;
 }
 
 INLINE int review_tcp(struct review *review)
@@ -228,7 +242,8 @@ OUTLINE void datagram_destination(struct review *review, struct endpoint *asked)
 	}
 }
 
-INLINE int review_datagram(struct review *review)
+/* False if the datagram is blocked. */
+OUTLINE bool admit_datagram(struct review *review)
 {
 	struct flow *flow = review->hook.flow;
 	struct ruling *ruling = &review->ruling;
@@ -242,14 +257,14 @@ INLINE int review_datagram(struct review *review)
 	               connected && flow->admission.role != ROLE_TENTATIVE);
 	if (allow_as_reply(review->sk, &asked, ruling) &&
 	    endpoint_equal(&asked, &review->packet.to))
-		return affordable(review);
+		return true;
 	if (ruling->verdict.until && flow->doubted && !endpoint_equal(&asked, &review->packet.to))
 		judge_endpoint(review, PROTO_UDP, &review->packet.to, false);
 	if (blocked(review))
-		return DROP;
+		return false;
 	if (ruling->verdict.until && connected && endpoint_equal(&asked, &flow->peer))
 		admission_grant(&flow->admission, ruling);
-	return affordable(review);
+	return true;
 }
 
 INLINE int review_udp(struct review *review)
@@ -274,7 +289,7 @@ INLINE int review_udp(struct review *review)
 	if (receiver == RECEIVER_OWN ||
 	    (receiver == RECEIVER_NONE && address_is_loopback(&packet->to.address)))
 		return PASS;
-	return review_datagram(review);
+	return admit_datagram(review) && affordable(review) ? PASS : DROP;
 }
 
 /* Everything else */
@@ -311,21 +326,32 @@ OUTLINE void reject(struct review *review)
 	bpf_ringbuf_submit(request, 0);
 }
 
-INLINE int review_other(struct review *review)
+INLINE bool is_plain_echo(const struct packet *packet)
+{
+	return packet_is_echo(packet) && !packet->options;
+}
+
+/* False if the packet is blocked. */
+OUTLINE bool admit_other(struct review *review)
 {
 	const struct packet *packet = &review->packet;
-	bool echo = packet_is_echo(packet) && !packet->options;
-
-	if (is_housekeeping(review) ||
-	    (echo && on_loopback(review->skb) && address_is_loopback(&packet->to.address)))
-		return PASS;
-	if (review->hook.flow->admission.refused)
-		return refuse(review);
-
+	bool echo = is_plain_echo(packet);
 	struct endpoint to = { .address = packet->to.address, .port = echo ? 0 : packet->protocol };
 
 	judge_endpoint(review, echo ? PROTO_ICMP : PROTO_OTHER, &to, false);
-	if (!blocked(review))
+	return !blocked(review);
+}
+
+INLINE int review_other(struct review *review)
+{
+	const struct packet *packet = &review->packet;
+
+	if (is_housekeeping(review) || (is_plain_echo(packet) && on_loopback(review->skb) &&
+	                                address_is_loopback(&packet->to.address)))
+		return PASS;
+	if (review->hook.flow->admission.refused)
+		return refuse(review);
+	if (admit_other(review))
 		return affordable(review);
 	if (packet->protocol == IPPROTO_ICMPV6)
 		reject(review);
@@ -347,7 +373,7 @@ OUTLINE bool read_packet(struct __sk_buff *skb, struct packet *packet)
 	return true;
 }
 
-__noinline int egress_review(struct __sk_buff *skb)
+GLOBAL int egress_review(struct __sk_buff *skb)
 {
 	struct review review = { .skb = skb, .sk = local_socket(skb) };
 

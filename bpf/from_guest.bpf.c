@@ -29,7 +29,7 @@ INLINE struct request *request_for(struct frame *frame, enum request_kind kind)
 }
 
 /* What is neither allowed nor an answer. Audit mode lets it pass. */
-INLINE int deny_protocol(struct frame *frame, __u16 number, bool quiet)
+OUTLINE int deny_protocol(struct frame *frame, __u16 number, bool quiet)
 {
 	start_ruling(frame);
 	frame->ruling.question.service = SERVICE(PROTO_OTHER, number);
@@ -131,7 +131,15 @@ OUTLINE struct link_inspection *inspection_lock(struct frame *frame)
 	return held;
 }
 
-INLINE enum fate check_name(struct frame *frame, struct link_flow *flow)
+INLINE enum fate inspect_segment(struct frame *frame, struct link_flow *flow,
+                                 struct inspection *inspection)
+{
+	enum finding finding = inspect_outgoing(frame->skb, inspection, &frame->packet.segment);
+
+	return admission_check_name(&flow->admission, inspection, finding, &frame->ruling, NULL);
+}
+
+OUTLINE enum fate check_name(struct frame *frame, struct link_flow *flow)
 {
 	if (!flow->admission.checks ||
 	    (!frame->packet.segment.size && !(frame->packet.segment.flags & TCP_URG)))
@@ -142,18 +150,19 @@ INLINE enum fate check_name(struct frame *frame, struct link_flow *flow)
 	if (!held)
 		return FATE_DROP;
 
-	enum fate fate = admission_check_name(&flow->admission, &held->inspection, frame->skb,
-	                                      &frame->packet.segment, &frame->ruling, NULL);
+	enum fate fate = FATE_INSPECT_AGAIN;
 
+	for (int names = 0; fate == FATE_INSPECT_AGAIN && names < NAMES_PER_SEGMENT; names++)
+		fate = inspect_segment(frame, flow, &held->inspection);
 	held->busy = 0;
 	if (!flow->admission.checks) {
 		flow->inspected = false;
 		bpf_map_delete_elem(&link_inspections, &frame->key);
 	}
-	return fate;
+	return fate == FATE_INSPECT_AGAIN ? FATE_DROP : fate;
 }
 
-OUTLINE void open_connection(struct frame *frame, enum role role)
+INLINE void open_connection(struct frame *frame, enum role role)
 {
 	flow_open(frame, role);
 	if (frame->flow)
@@ -161,7 +170,7 @@ OUTLINE void open_connection(struct frame *frame, enum role role)
 		                   sizeof(frame->flow->ethernet));
 }
 
-INLINE enum fate admit_connection(struct frame *frame, bool opening)
+OUTLINE enum fate admit_connection(struct frame *frame, bool opening)
 {
 	const struct segment *segment = &frame->packet.segment;
 	struct verdict *verdict = &frame->ruling.verdict;
@@ -269,20 +278,23 @@ OUTLINE void find_fragments(struct frame *frame)
 }
 
 /* A datagram needs no entry in the table: without one it is just judged each time. */
+OUTLINE bool admit_datagram(struct frame *frame)
+{
+	bool inbound = frame->flow && frame->flow->admission.role == ROLE_INBOUND;
+
+	judge_flow(frame, frame->flow);
+	if (!(inbound && frame->ruling.verdict.until) && report(&frame->ruling, NULL, NULL))
+		return false;
+	if (!frame->flow && frame->ruling.verdict.until)
+		flow_open(frame, ROLE_OUTBOUND);
+	if (frame->flow && frame->ruling.verdict.until)
+		admission_grant(&frame->flow->admission, &frame->ruling);
+	return true;
+}
+
 INLINE int pass_datagram(struct frame *frame)
 {
-	if (!flow_has_verdict(frame)) {
-		bool inbound = frame->flow && frame->flow->admission.role == ROLE_INBOUND;
-
-		judge_flow(frame, frame->flow);
-		if (!(inbound && frame->ruling.verdict.until) && report(&frame->ruling, NULL, NULL))
-			return reject(frame);
-		if (!frame->flow && frame->ruling.verdict.until)
-			flow_open(frame, ROLE_OUTBOUND);
-		if (frame->flow && frame->ruling.verdict.until)
-			admission_grant(&frame->flow->admission, &frame->ruling);
-	}
-	if (!affordable(frame))
+	if ((!flow_has_verdict(frame) && !admit_datagram(frame)) || !affordable(frame))
 		return reject(frame);
 	if (frame->flow)
 		flow_touch(frame->flow, FROM_GUEST);

@@ -174,7 +174,7 @@ INLINE enum step hello_header_byte(struct hello *hello, __u8 byte)
 	return STEP_MORE;
 }
 
-OUTLINE enum step hello_step(struct hello *hello, struct reading *reading, __u8 byte)
+INLINE enum step hello_step(struct hello *hello, struct reading *reading, __u8 byte)
 {
 	if (hello->header_read < TLS_RECORD_HEADER)
 		return hello_header_byte(hello, byte);

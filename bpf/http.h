@@ -82,7 +82,7 @@ struct http {
 	__u8 reused; /* this is not the connection's first request */
 };
 
-#define SEEN(http, word) ((http)->seen >> (word)&1)
+#define SEEN(http, word) ((http)->seen >> (word) & 1)
 
 INLINE bool http_is_token(__u8 byte)
 {
@@ -376,7 +376,7 @@ INLINE enum step http_chunk_byte(struct http *http, struct reading *reading, __u
 	}
 }
 
-OUTLINE enum step http_step(struct http *http, struct reading *reading, __u8 byte)
+INLINE enum step http_step(struct http *http, struct reading *reading, __u8 byte)
 {
 	if (http->state == HTTP_LINE_FEED)
 		return byte == '\n' ? http_go_to(http, http->after_line) : STEP_INVALID;

@@ -62,7 +62,7 @@ INLINE int receive_datagram(struct __sk_buff *skb, struct bpf_sock *sk, const st
 	return PASS;
 }
 
-__noinline int ingress_review(struct __sk_buff *skb)
+GLOBAL int ingress_review(struct __sk_buff *skb)
 {
 	struct bpf_sock *sk = local_socket(skb);
 	struct packet packet = { 0 };
@@ -81,7 +81,7 @@ __noinline int ingress_review(struct __sk_buff *skb)
 }
 
 /* For the name check, which ends when the server agrees to an upgrade. */
-INLINE void watch_reply(struct __sk_buff *skb, struct bpf_sock *sk)
+OUTLINE void watch_reply(struct __sk_buff *skb, struct bpf_sock *sk)
 {
 	struct inspection *inspection = bpf_sk_storage_get(&inspections, sk, NULL, 0);
 

@@ -7,8 +7,8 @@ INLINE bool source_read(const struct source *source, __u32 offset, __u8 *out, __
 	return skb_copy((const struct __sk_buff *)source, offset, out, size, WINDOW_SIZE);
 }
 
-__noinline int inspect_outgoing(struct __sk_buff *skb, struct inspection *inspection,
-                                const struct segment *segment)
+GLOBAL int inspect_outgoing(struct __sk_buff *skb, struct inspection *inspection,
+                            const struct segment *segment)
 {
 	const struct settings *shared = settings_get();
 
@@ -17,8 +17,8 @@ __noinline int inspect_outgoing(struct __sk_buff *skb, struct inspection *inspec
 	return inspect(inspection, (const struct source *)skb, segment, shared->name_key);
 }
 
-__noinline int inspect_incoming(struct __sk_buff *skb, struct inspection *inspection,
-                                const struct segment *segment)
+GLOBAL int inspect_incoming(struct __sk_buff *skb, struct inspection *inspection,
+                            const struct segment *segment)
 {
 	if (inspection && segment)
 		inspect_reply(inspection, (const struct source *)skb, segment);

@@ -67,7 +67,7 @@ INLINE void inspection_end(struct inspection *inspection, enum finding finding)
 }
 
 /* A name that equals the one before needs no second verdict. */
-OUTLINE void scan_name(struct inspection *inspection, const __u64 key[2], bool must_repeat)
+INLINE void scan_name(struct inspection *inspection, const __u64 key[2], bool must_repeat)
 {
 	__u64 before = inspection->name;
 

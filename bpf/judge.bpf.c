@@ -4,7 +4,15 @@
 
 #define UNUSED __attribute__((unused))
 
+/* The tables are the maps. The verifier only wants a size for what a global function points to. */
+struct tables {
+	char unused;
+};
+
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+/* For the loader, which names the compiler if the verifier refuses a program. */
+const volatile __u8 clang_version[] = { __clang_major__, __clang_minor__, __clang_patchlevel__ };
 
 static const struct prefix *tables_prefix(UNUSED const struct tables *tables,
                                           const struct prefix_key *key)
@@ -28,23 +36,34 @@ static bool tables_own_address(UNUSED const struct tables *tables, const struct 
 	return bpf_map_lookup_elem(&own_addresses, address);
 }
 
-__noinline int judge_once(struct ruling *ruling)
+/* False if the word changed meanwhile. */
+INLINE bool judge_once(struct ruling *ruling, const struct slot *slot)
 {
-	if (!ruling)
-		return true;
-
 	struct question *question = &ruling->question;
-	const struct slot *slot = slot_get(ruling->slot);
 
-	ruling->verdict = (struct verdict){ 0 };
-	if (!slot)
-		return true;
 	question->now = bpf_ktime_get_boot_ns();
 	question->word = READ_ONCE(slot->word);
 	if (gate_shut(slot, question->word, question->now, &ruling->verdict))
 		return true;
-	decide(NULL, question, &ruling->verdict);
+	decide_ruling(NULL, ruling);
 	return question->word == READ_ONCE(slot->word);
+}
+
+/* The daemon deletes a policy's entries as soon as it has stored the next word, so a verdict counts
+ * only if the word is the same after it as before. */
+#define JUDGE_ATTEMPTS 4
+GLOBAL int judge(struct ruling *ruling)
+{
+	if (!ruling)
+		return 0;
+
+	const struct slot *slot = slot_get(ruling->slot);
+
+	for (int attempt = 0; slot && attempt < JUDGE_ATTEMPTS; attempt++)
+		if (judge_once(ruling, slot))
+			return 0;
+	ruling->verdict = (struct verdict){ 0 };
+	return 0;
 }
 
 /* Lets the daemon ask what the hooks would say. It is never attached: the "packet" is a ruling. */

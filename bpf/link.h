@@ -22,13 +22,13 @@
 #define ND_HOP_LIMIT 255 /* no router has forwarded it */
 
 struct frame {
+	struct ruling ruling; /* first, so that its address takes no register of its own */
 	struct __sk_buff *skb;
 	struct slot *slot;
 	struct link_flow *flow; /* of `key`, or NULL */
 	__u64 word;
 	struct link_key key;
 	struct packet packet;
-	struct ruling ruling;
 };
 
 /* False if the hook is done already, and then `frame_idle` is its result. */

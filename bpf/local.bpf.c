@@ -13,8 +13,8 @@ static bool descends_from(struct bpf_sock *sk, __u64 cgroup)
 	return false;
 }
 
-__noinline int local_receiver(struct __sk_buff *skb, bool tcp, const struct endpoint *from,
-                              const struct endpoint *to)
+GLOBAL int local_receiver(struct __sk_buff *skb, bool tcp, const struct endpoint *from,
+                          const struct endpoint *to)
 {
 	const struct owner *owner = bpf_get_local_storage(&owners, 0);
 

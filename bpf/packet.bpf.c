@@ -113,7 +113,7 @@ INLINE __u32 read_transport(struct __sk_buff *skb, __u32 at, struct packet *pack
 	return at;
 }
 
-__noinline int packet_parse(struct __sk_buff *skb, __u32 at, struct packet *packet)
+GLOBAL int packet_parse(struct __sk_buff *skb, __u32 at, struct packet *packet)
 {
 	bool ipv6 = skb->protocol == BE16(ETH_P_IPV6);
 

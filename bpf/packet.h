@@ -88,18 +88,16 @@ INLINE bool packet_is_bare_reset(const struct packet *packet)
 	       !packet->segment.size;
 }
 
-/* Copies 1 to `limit` bytes. */
+/* Copies 1 to `limit` bytes. `limit` is a power of two. */
 INLINE bool skb_copy(const struct __sk_buff *skb, __u32 offset, void *out, __u32 size, __u32 limit)
 {
-	__u64 last = (__u64)size - 1;
-
 	if (__builtin_constant_p(size))
 		return !bpf_skb_load_bytes(skb, offset, out, size);
-	barrier_var(last); /* older verifiers follow only the simplest of bounds */
-	if (last >= limit)
-		return false;
-	barrier_var(last);
-	return !bpf_skb_load_bytes(skb, offset, out, last + 1);
+
+	/* Linux 6.1 learns nothing from a test for zero, so the bound is on the last index. */
+	__u64 last = opaque((__u64)size - 1);
+
+	return last < limit && !bpf_skb_load_bytes(skb, offset, out, bounded(last, limit) + 1);
 }
 
 INLINE void request_copy_query(struct request *request, const struct __sk_buff *skb,

@@ -7,9 +7,19 @@
 #define INLINE static inline __attribute__((always_inline))
 
 /* A program has 512 bytes of stack along its deepest chain of calls. A function that is kept out of
- * line gives its share back when it returns. Linux 6.1 rounds each share up to 32 bytes, and
- * the packet hooks use all of it there: `make test-kernels` tells when they no longer fit. */
+ * line gives its share back when it returns. Linux 6.1 rounds each share up to 32 bytes. */
 #define OUTLINE static __attribute__((noinline, unused))
+
+/* The verifier checks a global function once, by itself, and any other again for each path that
+ * leads to it. In return, a global function must expect NULL for any pointer, cannot follow
+ * pointers that it finds in memory, and returns a number of which its caller knows nothing.
+ * `weak` keeps the optimiser as ignorant: else it leaves out an argument that the function does not
+ * use, or a test of the result that the function's body makes redundant. */
+#ifdef __bpf__
+#define GLOBAL __attribute__((weak, noinline))
+#else
+#define GLOBAL static inline
+#endif
 
 #if __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__
 #define BE16(value) __builtin_bswap16(value)
@@ -39,8 +49,9 @@ INLINE __u64 bounded(__u64 value, __u64 limit)
 	return opaque(opaque(value) & (limit - 1));
 }
 
-/* repeat() calls `step` until it stops, `limit` times at most. The verifier checks the step once,
- * not once for each turn. */
+/* repeat() calls `step` until it stops, `limit` times at most. Linux 6.1 verifies the step once.
+ * Later kernels verify it until its states repeat, so `context` must hold only pointers, and the
+ * step must not write to it. */
 enum {
 	REPEAT_AGAIN,
 	REPEAT_STOP,

@@ -42,7 +42,7 @@ static __u32 number_at(const struct pid *pid, __u32 level, __u64 *namespace)
 	return number.nr;
 }
 
-__noinline int process_identify(struct process *process)
+GLOBAL int process_identify(struct process *process)
 {
 	const struct task_struct *task = bpf_get_current_task_btf();
 	const struct settings *shared = settings_get();

@@ -37,8 +37,8 @@ static struct tally *tally_open(struct slot *slot, const struct tally_key *key,
 	return tally;
 }
 
-__noinline int report(const struct ruling *ruling, const struct process *process,
-                      const union name *name)
+GLOBAL int report(const struct ruling *ruling, const struct process *process,
+                  const union name *name)
 {
 	const struct settings *shared = settings_get();
 	struct slot *slot = ruling ? slot_get(ruling->slot) : NULL;

@@ -9,7 +9,7 @@ INLINE __u16 fold(__u32 sum)
 	return ~(sum + (sum >> 16));
 }
 
-OUTLINE long write_ipv4(struct __sk_buff *skb, const struct address *from, const struct address *to)
+INLINE long write_ipv4(struct __sk_buff *skb, const struct address *from, const struct address *to)
 {
 	struct iphdr ip = { .version = 4,
 		            .ihl = sizeof(ip) / 4,
@@ -23,7 +23,7 @@ OUTLINE long write_ipv4(struct __sk_buff *skb, const struct address *from, const
 	return bpf_skb_store_bytes(skb, ETH_HLEN, &ip, sizeof(ip), 0);
 }
 
-OUTLINE long write_ipv6(struct __sk_buff *skb, const struct address *from, const struct address *to)
+INLINE long write_ipv6(struct __sk_buff *skb, const struct address *from, const struct address *to)
 {
 	struct ipv6hdr ip = { .version = 6,
 		              .payload_len = BE16(sizeof(struct tcp_header)),
@@ -38,8 +38,8 @@ OUTLINE long write_ipv6(struct __sk_buff *skb, const struct address *from, const
 /* The frame may have left its checksum to the device, and then the field must hold the sum of the
  * pseudo-header alone. Adding the two parts separately has the kernel do the right thing in either
  * case. The ffff of a mapped address adds nothing to the sum. */
-OUTLINE long write_tcp(struct __sk_buff *skb, __u32 at, struct tcp_header *tcp,
-                       const struct packet *packet)
+INLINE long write_tcp(struct __sk_buff *skb, __u32 at, struct tcp_header *tcp,
+                      const struct packet *packet)
 {
 	__u32 field = at + offsetof(struct tcp_header, checksum);
 	__u32 pseudo = BE32(IPPROTO_TCP + sizeof(*tcp));
@@ -54,7 +54,7 @@ OUTLINE long write_tcp(struct __sk_buff *skb, __u32 at, struct tcp_header *tcp,
 	                           (__u32)bpf_csum_diff(NULL, 0, (void *)tcp, sizeof(*tcp), 0), 0);
 }
 
-OUTLINE long swap_ethernet(struct __sk_buff *skb)
+INLINE long swap_ethernet(struct __sk_buff *skb)
 {
 	struct ethernet_addresses old;
 
@@ -64,8 +64,7 @@ OUTLINE long swap_ethernet(struct __sk_buff *skb)
 }
 
 /* Each call turns the Ethernet header round, so the reset for the guest has to be written first. */
-__noinline int reset_write(struct __sk_buff *skb, const struct packet *packet,
-                           enum direction direction)
+GLOBAL int reset_write(struct __sk_buff *skb, const struct packet *packet, enum direction direction)
 {
 	if (!packet)
 		return false;

@@ -1,24 +1,12 @@
-/* The functions that all hooks call. They are global, so the verifier checks each once for each
- * program, whatever calls it; in return each must expect NULL for any pointer. */
+/* The functions that all hooks call. They are GLOBAL, as portable.h describes. */
 #pragma once
 
 #include "address.h"
 #include "gate.h"
 #include "maps.h"
 
-/* Fills in the word, the time and the verdict of a ruling. False if the word changed meanwhile. */
-int judge_once(struct ruling *ruling);
-
-/* The daemon deletes a policy's entries as soon as it has stored the next word, so a verdict counts
- * only if the word is the same after it as before. */
-#define JUDGE_ATTEMPTS 4
-INLINE void judge(struct ruling *ruling)
-{
-	for (int attempt = 0; attempt < JUDGE_ATTEMPTS; attempt++)
-		if (judge_once(ruling))
-			return;
-	ruling->verdict = (struct verdict){ 0 };
-}
+/* Fills in the word, the time and the verdict of a ruling. */
+int judge(struct ruling *ruling);
 
 /* Logs a ruling, and returns whether it blocks. The process and the name may be NULL. */
 int report(const struct ruling *ruling, const struct process *process, const union name *name);

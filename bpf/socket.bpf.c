@@ -109,8 +109,8 @@ INLINE int show_resolver(struct bpf_sock_addr *call, bool ipv6)
 
 /* Whose socket would get the packet if the address were local? Only a packet hook can tell whether
  * it is, and whose an unmarked socket is. */
-INLINE enum receiver likely_receiver(struct bpf_sock_addr *call, const struct hook *hook,
-                                     const struct endpoint *to)
+OUTLINE enum receiver likely_receiver(struct bpf_sock_addr *call, const struct hook *hook,
+                                      const struct endpoint *to)
 {
 	struct endpoint local = *to;
 

@@ -4,12 +4,18 @@
 #include "kernel/skeleton.h"
 #include "sandbox/bindings.h"
 #include "sandbox/sandbox.h"
+#include "stack.h"
 #include "support/model.h"
 #include "util/clock.h"
 #include "util/file.h"
 #include "util/net.h"
 #include "util/paths.h"
 #include "util/wire.h"
+
+/* Of the kernel's 1,000,000 and 512. The rest is for kernels and compilers that are not tested, and
+ * for growth. See docs/verifier.md. */
+#define MAX_VERIFIED_INSNS 100000
+#define MAX_STACK 400
 
 #define CASES 20
 #define SLOT 7
@@ -204,21 +210,30 @@ static void a_packet_of_no_sandbox_is_dropped(void **state)
 	assert_int_equal(run.retval, 1);
 }
 
-/* The verifier gives up at a million. Growth should be noticed long before that. */
 static void each_program_leaves_the_verifier_room(void **state)
 {
+	const struct postern *skeleton = kernel_skeleton();
 	struct bpf_program *program;
+	__u32 most_insns = 0;
+	int most_stack = 0;
 
 	(void)state;
-	bpf_object__for_each_program(program, kernel_skeleton()->obj) {
+	print_message("%-15s %8s %5s  deepest calls, as built by clang %d\n", "program", "verified",
+	              "stack", skeleton->rodata->clang_version[0]);
+	bpf_object__for_each_program(program, skeleton->obj) {
+		struct stack stack = program_stack(program, bpf_object__btf(skeleton->obj));
 		struct bpf_prog_info info = { 0 };
 
 		assert_int_equal(bpf_obj_get_info_by_fd(bpf_program__fd(program), &info,
 		                                        &(__u32){ sizeof(info) }),
 		                 0);
-		print_message("%-16s %7u instructions verified\n", info.name, info.verified_insns);
-		assert_in_range(info.verified_insns, 1, 500000);
+		print_message("%-15s %8u %5d %s\n", info.name, info.verified_insns, stack.bytes,
+		              stack.chain);
+		most_insns = MAX(most_insns, info.verified_insns);
+		most_stack = MAX(most_stack, stack.bytes);
 	}
+	assert_in_range(most_insns, 1, MAX_VERIFIED_INSNS - 1);
+	assert_in_range(most_stack, 1, MAX_STACK);
 }
 
 static int load(void **state)
