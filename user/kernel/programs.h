@@ -5,4 +5,6 @@
 
 /* Between the two calls, the caller chooses which maps are pinned, and where. */
 int programs_open(struct postern **skeleton, struct error *error);
+
+/* Returns -ENOEXEC if the verifier refuses a program, and -EPERM for a lack of rights. */
 int programs_load(struct postern *skeleton, struct error *error);
