@@ -1,8 +1,10 @@
 """An emulated machine with another kernel, which sees this machine's programs and the checkout.
 
 In the lab, `python3 -m lab.vm COMMAND...` runs a command in one, and ends with its status.
+GUEST_LINUX chooses the kernel's series.
 """
 
+import os
 import re
 import shlex
 import subprocess
@@ -13,7 +15,8 @@ from pathlib import Path
 from .system import LabError, is_sealed, wait_for
 from .world import CHECKOUT
 
-KERNEL = CHECKOUT / "build/vm"
+SERIES = os.environ.get("GUEST_LINUX", "6.1")
+KERNEL = CHECKOUT / "build/vm" / SERIES
 CPU = "max,la57=off,erms=off,fsrm=off"  # without what is slow to emulate
 MEMORY = "2G"
 PATIENCE = 600
@@ -30,7 +33,7 @@ class Guest:
         if not is_sealed():
             raise LabError("this must run in the lab: start it with tools/lab/enter")
         if not (KERNEL / "initrd").exists():
-            raise LabError("the guest's kernel is missing: run `make build/vm/initrd`")
+            raise LabError(f"the guest's kernel is missing: run `make build/vm/{SERIES}/initrd`")
         self._home = Path(tempfile.mkdtemp())
         self._console = self._home / "console"
         self._console.touch()
