@@ -130,8 +130,10 @@ static int adopt(struct estate *estate, __u32 index, struct error *error)
 		return 0;
 	}
 	result = revive(estate, sandbox, error);
-	if (result)
+	if (result) {
+		bindings_free(sandbox->bindings);
 		sandbox_free(sandbox);
+	}
 	return result;
 }
 
@@ -165,6 +167,8 @@ int adopt_all(struct error *error)
 	bool whole = true;
 	int result = 0;
 
+	classes_inherit();
+	names_inherit();
 	map_each(MAP_LEARNED, list_learned, &estate.heirlooms);
 	for (__u32 index = 0; index < MAX_SANDBOXES && result != -EPROTO; index++) {
 		__u32 id = kernel_slot(index)->sandbox;

@@ -10,6 +10,7 @@ struct stored {
 };
 
 static struct table classes, pages;
+static struct table inherited; /* the ids of an earlier daemon's pages */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static struct stored *use(struct table *table, __u64 id)
@@ -38,7 +39,8 @@ static int drop_page(__u64 id, const struct class_page *page, void *context)
 
 	(void)page, (void)context;
 	if (!--stored->users) {
-		map_delete(MAP_PAGES, &id);
+		if (!table_get(&inherited, &id, sizeof(id)))
+			map_delete(MAP_PAGES, &id);
 		free(table_remove(&pages, &id, sizeof(id)));
 	}
 	return 0;
@@ -87,6 +89,17 @@ void classes_drop(const struct class *held)
 	pthread_mutex_unlock(&lock);
 }
 
+static void inherit_page(const void *id, void *context)
+{
+	(void)context;
+	table_put(&inherited, id, sizeof(__u64), &inherited);
+}
+
+void classes_inherit(void)
+{
+	map_each(MAP_PAGES, inherit_page, NULL);
+}
+
 static void sweep_page(const void *id, void *context)
 {
 	(void)context;
@@ -98,5 +111,6 @@ void classes_sweep(void)
 {
 	pthread_mutex_lock(&lock);
 	map_each(MAP_PAGES, sweep_page, NULL);
+	table_clear(&inherited, NULL);
 	pthread_mutex_unlock(&lock);
 }

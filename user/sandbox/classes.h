@@ -7,5 +7,9 @@
 int classes_hold(const struct class *class, const struct class **held);
 void classes_drop(const struct class *held);
 
+/* Keeps an earlier daemon's pages until the sweep: sandboxes that are yet to be adopted use them.
+ */
+void classes_inherit(void);
+
 /* Deletes the pages that an earlier daemon left. */
 void classes_sweep(void);

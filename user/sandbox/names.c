@@ -6,6 +6,7 @@
 #include "util/table.h"
 
 static struct table names;
+static struct table inherited; /* the hashes of an earlier daemon's names */
 
 int names_hold(const char *text, struct known_name **held)
 {
@@ -35,7 +36,8 @@ void names_drop(struct known_name *held)
 {
 	if (!held || --held->users)
 		return;
-	map_delete(MAP_NAMES, &held->hash);
+	if (!table_get(&inherited, &held->hash, sizeof(held->hash)))
+		map_delete(MAP_NAMES, &held->hash);
 	free(table_remove(&names, &held->hash, sizeof(held->hash)));
 }
 
@@ -44,6 +46,17 @@ const char *names_text(__u64 hash)
 	const struct known_name *name = table_get(&names, &hash, sizeof(hash));
 
 	return name ? name->text : NULL;
+}
+
+static void inherit_name(const void *hash, void *context)
+{
+	(void)context;
+	table_put(&inherited, hash, sizeof(__u64), &inherited);
+}
+
+void names_inherit(void)
+{
+	map_each(MAP_NAMES, inherit_name, NULL);
 }
 
 static void sweep_name(const void *hash, void *context)
@@ -56,4 +69,5 @@ static void sweep_name(const void *hash, void *context)
 void names_sweep(void)
 {
 	map_each(MAP_NAMES, sweep_name, NULL);
+	table_clear(&inherited, NULL);
 }
