@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "kernel/cgroup_hooks.h"
-#include "kernel/layout.h"
 #include "kernel/link_hooks.h"
 #include "kernel/skeleton.h"
 #include "util/cgroup.h"
@@ -49,8 +48,7 @@ int migration_drop_drafts(const char *pins, __u32 layout, struct error *error)
 
 /* Up to the commit point */
 
-/* With no lineage, the values are copied as they are. */
-static int copy_entries(int from, int to, const struct lineage *lineage)
+int migration_copy(int from, int to, const struct lineage *lineage)
 {
 	struct bpf_map_info old, new;
 	int result = map_describe(from, &old) ?: map_describe(to, &new);
@@ -88,7 +86,7 @@ static int make_baseline(const char *pins, int slots)
 	AUTO_CLOSE int baseline = bpf_map_create(BPF_MAP_TYPE_ARRAY, "baseline", sizeof(__u32),
 	                                         sizeof(struct slot), MAX_SANDBOXES, NULL);
 
-	return copy_entries(slots, baseline, NULL) ?: bpf_obj_pin(baseline, path);
+	return migration_copy(slots, baseline, NULL) ?: bpf_obj_pin(baseline, path);
 }
 
 static int copy_maps(const char *pins, __u32 layout, struct error *error)
@@ -103,7 +101,7 @@ static int copy_maps(const char *pins, __u32 layout, struct error *error)
 			continue;
 
 		AUTO_CLOSE int old = pin_open(pins, lineage.pin);
-		int result = copy_entries(old, bpf_map__fd(map), &lineage);
+		int result = migration_copy(old, bpf_map__fd(map), &lineage);
 
 		if (!result && map == skeleton->maps.slots)
 			result = make_baseline(pins, bpf_map__fd(map));

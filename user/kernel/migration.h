@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "postern.h"
+#include "kernel/layout.h"
 #include "util/error.h"
 
 /* Before loading: removes the copies that a daemon made and never committed. */
@@ -14,3 +14,6 @@ int migration_drop_drafts(const char *pins, __u32 layout, struct error *error);
 
 /* After loading: does whatever is left to do, which is usually nothing. */
 int migration_run(const char *pins, struct error *error);
+
+/* Copies all entries from one map to another. With no lineage, the values stay as they are. */
+int migration_copy(int from, int to, const struct lineage *lineage);
