@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -61,6 +62,26 @@ def test_the_text_form_has_the_fix_too(call):
     done = call(NO_CGROUP2, "doctor")
     assert done.returncode == 1
     assert "missing  cgroup v2" in done.stdout and "fix: mount it" in done.stdout
+
+
+def test_a_refusal_by_the_verifier_is_not_blamed_on_rights(call, own_postern, tmp_path):
+    """Under another licence the programs may not call GPL-only helpers."""
+    original = Path(own_postern.binary).read_bytes()
+    assert b"Dual MIT/GPL\0" in original
+    own_postern.binary = tmp_path / "refused"
+    own_postern.binary.write_bytes(original.replace(b"Dual MIT/GPL\0", b"Proprietary.\0"))
+    own_postern.binary.chmod(0o755)
+
+    done = call([], "doctor", "--json")
+    assert (done.returncode, set(findings(done, "missing"))) == (1, {"bpf"})
+    finding = findings(done, "missing")["bpf"]
+    assert all(part in finding["problem"] for part in ("postern_", "clang", "GPL"))
+    assert "another clang" in finding["fix"]
+
+    text = call([], "doctor").stdout
+    assert "CAP_" not in text and "right" not in text
+    lines = finding["problem"].split(" | ")
+    assert len(lines) > 1 and f"\n           {lines[-1]}\n         fix: " in text
 
 
 def test_no_resolver_is_only_a_warning(call, etc):

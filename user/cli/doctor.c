@@ -17,6 +17,7 @@
 
 #define BTF "/sys/kernel/btf/vmlinux"
 #define MAX_TEXT (1 << 20)
+#define LOG_SEPARATOR " | " /* as programs_load() joins the verifier's lines */
 #define VERIFIER_FIX                                                                               \
 	"build Postern with another clang (make clean; make CLANG=clang-N), and report this "      \
 	"message with the kernel's version"
@@ -161,17 +162,20 @@ static json_t *examine(const struct check *check, bool *healthy)
 	                 result ? check->effect : NULL, "fix", fix);
 }
 
-/* `text` may be NULL, or have several lines. */
+/* `text` may be NULL. The lines of a log that it quotes each get a line again. */
 static void print_indented(const char *label, const char *text)
 {
-	AUTO_FREE char *copy = xstrdup(text ?: "");
+	if (!text)
+		return;
 
-	for (char *rest = copy, *line; (line = strsep(&rest, "\n")); label = "") {
-		AUTO_FREE char *printable = text_printable(line);
+	AUTO_FREE char *printable = text_printable(text);
+	const char *line = printable;
 
-		if (*printable)
-			printf("         %s%s\n", label, printable);
-	}
+	printf("         %s", label);
+	for (const char *end; (end = strstr(line, LOG_SEPARATOR));
+	     line = end + strlen(LOG_SEPARATOR))
+		printf("%.*s\n           ", (int)(end - line), line);
+	puts(line);
 }
 
 static void print_finding(const json_t *finding)
