@@ -106,7 +106,7 @@ test-extra:
 # Only set-up has a network there, and the demo runs before the tests' packages are installed.
 DEBIAN13 := trixie $(BUILD)/debian13
 test-debian13:
-	@tools/setup packages debootstrap debian-archive-keyring
+	@tools/setup packages debootstrap debian-archive-keyring iproute2
 	@tools/userland --online $(DEBIAN13) tools/setup demo
 	@tools/userland $(DEBIAN13) make demo
 	@tools/userland --online $(DEBIAN13) tools/setup test
