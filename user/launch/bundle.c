@@ -8,6 +8,7 @@
 
 #include "dns/files.h"
 #include "launch/container.h"
+#include "launch/podman_db.h"
 #include "util/file.h"
 #include "util/net.h"
 #include "util/text.h"
@@ -119,18 +120,24 @@ static void read_podman_name(struct container *container, const char *bundle)
 	}
 }
 
-static void read_podman(struct container *container, const json_t *config, const char *bundle)
+static int read_podman(struct container *container, const json_t *config, const char *bundle,
+                       struct error *error)
 {
 	AUTO_FREE char *ending = xasprintf("-containers/%s/userdata", container->id);
 	AUTO_FREE char *hosts = read_podman_file(container, config, "hosts");
 	AUTO_FREE char *resolv_conf = read_podman_file(container, config, "resolv.conf");
 
+	/* Podman 4.3 has filled these files by now. Podman 5 does so after `create`. */
+	bool unfilled = (hosts && !*hosts) || (resolv_conf && !*resolv_conf);
+
 	if (hosts)
 		note_hosts_file(container, hosts);
 	if (resolv_conf)
 		note_resolv_conf(container, resolv_conf);
-	if (text_ends_with(bundle, ending))
-		read_podman_name(container, bundle);
+	if (!text_ends_with(bundle, ending))
+		return 0;
+	read_podman_name(container, bundle);
+	return unfilled ? podman_db_read(container, bundle, error) : 0;
 }
 
 static const char *annotation(const json_t *holder)
@@ -156,6 +163,5 @@ int container_from_state(const json_t *state, struct container *container, struc
 	container->pid = (pid_t)pid;
 	container->policy = policy ? xstrdup(policy) : NULL;
 	read_docker(container, config);
-	read_podman(container, config, bundle);
-	return 0;
+	return read_podman(container, config, bundle, error);
 }
