@@ -55,8 +55,8 @@ INLINE bool still_live(struct ruling *ruling, __u64 until)
 	return until > ruling->question.now;
 }
 
-/* Each step below is a global function. Inlined, or in a callback of repeat(), every path through
- * one step would be verified again for every path through the steps before it. */
+/* Each step below is a global function. Otherwise the verifier would check each step again for
+ * every length that the guard can have, and for every path through the steps before it. */
 
 /* The length of the guarded range that holds the destination, or zero. */
 GLOBAL int find_guard(const struct tables *tables, const struct ruling *ruling)

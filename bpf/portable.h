@@ -49,9 +49,8 @@ INLINE __u64 bounded(__u64 value, __u64 limit)
 	return opaque(opaque(value) & (limit - 1));
 }
 
-/* repeat() calls `step` until it stops, `limit` times at most. Linux 6.1 verifies the step once.
- * Later kernels verify it until its states repeat, so `context` must hold only pointers, and the
- * step must not write to it. */
+/* repeat() calls `step` until it stops, `limit` times at most. Linux 6.1 verifies the step once,
+ * and 6.12 until its states repeat. So `context` should hold only pointers, which stay the same. */
 enum {
 	REPEAT_AGAIN,
 	REPEAT_STOP,
