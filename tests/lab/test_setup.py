@@ -234,6 +234,7 @@ def test_programs_from_tarballs_and_other_packages_are_used(host):
     host.unpack("bin/docker", "bin/dockerd", "bin/containerd", "bin/runc", "local/bin/podman",
                 "local/bin/docker-compose", "local/libexec/podman/netavark")
     assert host.set_up() == {"aardvark-dns"}
+    assert "busybox-static would remove busybox" in host.refusal("packages", "busybox-static")
 
 
 @on_one_release
