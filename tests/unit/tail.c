@@ -7,6 +7,8 @@
 #include <cmocka.h>
 #include <string.h>
 
+#undef fail /* util/error.h has its own */
+
 #include "events/moment.h"
 #include "events/redact.h"
 #include "util/clock.h"
