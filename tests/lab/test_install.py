@@ -48,11 +48,12 @@ def built(world):
 
 
 @pytest.fixture
-def instance(tmp_path):
+def instance(tmp_path, binary):
+    """The fixture `binary` also installs the probe, which a sandbox runs."""
     made = []
 
-    def make(binary):
-        made.append(Postern(binary, tmp_path / "postern"))
+    def make(program):
+        made.append(Postern(program, tmp_path / "postern"))
         return made[-1]
 
     yield make
