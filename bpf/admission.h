@@ -1,7 +1,7 @@
 /* A connection's course through the hooks: its verdict, its name check and its bytes. */
 #pragma once
 
-#include "shared.h"
+#include "common.h"
 
 #define HTTPS_SERVICE SERVICE(PROTO_TCP, 443)
 #define HTTP_SERVICE SERVICE(PROTO_TCP, 80)

@@ -2,7 +2,7 @@
 
 BPF_FLAGS = -std=gnu11 -target bpf -mcpu=v3 -O2 -g -Wall -Wextra -Werror -Ibpf \
 	-idirafter /usr/include/$(shell $(CC) -print-multiarch)
-BPF_SOURCES := $(wildcard bpf/*.bpf.c)
+BPF_SOURCES := $(wildcard bpf/*.bpf.c bpf/*/*.bpf.c)
 SKELETON := $(BUILD)/gen/postern.skel.h
 
 $(BUILD)/bpf/%.o: bpf/%.c | $(EQUIPPED)

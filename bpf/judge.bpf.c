@@ -1,6 +1,6 @@
 /* The decision function over the maps. */
-#include "decide.h"
-#include "shared.h"
+#include "common.h"
+#include "shared/decide.h"
 
 #define UNUSED __attribute__((unused))
 

@@ -2,7 +2,7 @@
  * They are weak so that every file may define them. */
 #pragma once
 
-#include "inspection.h"
+#include "inspect/inspection.h"
 
 #define MAP(name) name __weak SEC(".maps")
 

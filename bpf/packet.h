@@ -7,8 +7,8 @@
 #include <linux/ip.h>
 #include <linux/ipv6.h>
 
-#include "inspection.h"
-#include "shared.h"
+#include "common.h"
+#include "inspect/inspection.h"
 
 #define IPV4_OFFSET 0x1fff
 #define IPV4_MORE 0x2000

@@ -1,5 +1,5 @@
 /* Events: the first of a kind goes into a ring, and its repeats are only counted. */
-#include "shared.h"
+#include "common.h"
 
 /* A sandbox's rate limit: the tallies of one outcome that it may have waiting. */
 #define MAX_TALLIES 512

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "inspect.h"
+#include "inspect/inspect.h"
 
 /* Where the payload starts in a packet. */
 #define HEADERS 52

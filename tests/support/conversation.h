@@ -1,7 +1,7 @@
 /* A TCP connection as the name check sees it, in whatever segments a test chooses. */
 #pragma once
 
-#include "inspection.h"
+#include "inspect/inspection.h"
 
 struct conversation {
 	struct inspection inspection;

@@ -1,8 +1,8 @@
 /* The compiler and the decision function against the plain model, on seeded random cases. */
 #include "support/policies.h"
 
-#include "decide.h"
 #include "policy/host.h"
+#include "shared/decide.h"
 #include "support/model.h"
 
 #define POLICIES 1000

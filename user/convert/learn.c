@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "address.h"
 #include "policy/name.h"
 #include "policy/ports.h"
 #include "policy/words.h"
+#include "shared/address.h"
 #include "util/net.h"
 #include "util/text.h"
 

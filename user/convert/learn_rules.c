@@ -1,9 +1,9 @@
 /* Turns needs into rules, one for all of a host's ports that take the same options. */
 #include <string.h>
 
-#include "address.h"
 #include "convert/learn.h"
 #include "policy/words.h"
+#include "shared/address.h"
 #include "util/text.h"
 
 /* So many fit into an entry. */

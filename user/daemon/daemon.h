@@ -1,7 +1,7 @@
 /* The daemon's life: one for each state folder, until it is stopped or, on demand, idle. */
 #pragma once
 
-#include "postern.h"
+#include "shared/postern.h"
 #include "util/error.h"
 
 struct daemon_options {

@@ -1,6 +1,6 @@
 #include "dns/cache.h"
 
-#include "postern.h"
+#include "shared/postern.h"
 #include "util/alloc.h"
 
 /* About what the allocator and the table add to each thing that is stored. */

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "postern.h"
+#include "shared/postern.h"
 
 /* Whom an event is about. */
 struct subject {

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "postern.h"
+#include "shared/postern.h"
 #include "util/text.h"
 
 #define MAX_WORD 32

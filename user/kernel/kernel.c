@@ -11,7 +11,7 @@
 #include "kernel/layout.h"
 #include "kernel/migration.h"
 #include "kernel/programs.h"
-#include "siphash.h"
+#include "shared/siphash.h"
 #include "util/file.h"
 #include "util/text.h"
 

@@ -1,7 +1,7 @@
 /* The loaded programs and their maps. A process has one set, and only user/kernel/ calls libbpf. */
 #pragma once
 
-#include "postern.h"
+#include "shared/postern.h"
 #include "util/error.h"
 
 /* Loads the programs, over the maps that are pinned in `pins` or over new ones that it pins there.

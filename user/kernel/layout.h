@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "postern.h"
+#include "shared/postern.h"
 
 /* In `layout`, the values of `map` got a new form. Its keys are those of `source`. */
 struct map_change {

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "postern.h"
+#include "shared/postern.h"
 
 /* These give zero if they cannot tell. An inode number is used again, a cookie never. */
 ino_t netns_inode(int netns);

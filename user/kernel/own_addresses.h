@@ -3,7 +3,7 @@
 
 #include <event2/event.h>
 
-#include "postern.h"
+#include "shared/postern.h"
 #include "util/error.h"
 
 int own_addresses_start(struct event_base *loop, struct error *error);

@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "postern.h"
+#include "shared/postern.h"
 #include "util/process.h"
 
 struct socket_id {

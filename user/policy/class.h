@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "postern.h"
+#include "shared/postern.h"
 #include "util/table.h"
 
 /* Immutable. NULL is the empty class. Release one with free(). */

@@ -2,9 +2,9 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "decide.h"
 #include "policy/compiled.h"
 #include "policy/name.h"
+#include "shared/decide.h"
 
 /* Stands in for the address of a name that was not resolved. Only 0.0.0.0/0 is taken to hold it. */
 #define SOME_PUBLIC_ADDRESS IPV4(192, 0, 2, 1)

@@ -3,8 +3,8 @@
 #include <errno.h>
 #include <string.h>
 
-#include "address.h"
 #include "policy/ruleset.h"
+#include "shared/address.h"
 
 #define ORIGIN "grant"
 

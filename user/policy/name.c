@@ -5,7 +5,7 @@
 #include <idn2.h>
 #include <string.h>
 
-#include "postern.h"
+#include "shared/postern.h"
 #include "util/text.h"
 
 #define PLAIN "abcdefghijklmnopqrstuvwxyz0123456789-_"

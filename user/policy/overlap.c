@@ -2,9 +2,9 @@
 
 #include <string.h>
 
-#include "address.h"
 #include "policy/compiled.h"
 #include "policy/host.h"
+#include "shared/address.h"
 #include "util/text.h"
 
 #define MAX_TRIED 32

@@ -1,7 +1,7 @@
 /* One rule, and the grammar of the entry that spells it. */
 #pragma once
 
-#include "postern.h"
+#include "shared/postern.h"
 #include "util/error.h"
 
 enum host_kind {

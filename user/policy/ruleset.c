@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "address.h"
 #include "policy/compiled.h"
 #include "policy/host.h"
 #include "policy/name.h"
+#include "shared/address.h"
 
 struct prefix_id {
 	struct address address;

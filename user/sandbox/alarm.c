@@ -1,9 +1,9 @@
 #include "sandbox/alarm.h"
 
 #include "policy/grant.h"
-#include "portable.h"
 #include "sandbox/cut.h"
 #include "sandbox/ledger.h"
+#include "shared/portable.h"
 #include "util/clock.h"
 #include "util/units.h"
 

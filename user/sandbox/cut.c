@@ -3,10 +3,10 @@
 #include <netinet/in.h>
 #include <string.h>
 
-#include "gate.h"
 #include "sandbox/connections.h"
 #include "sandbox/ledger.h"
 #include "sandbox/link_flows.h"
+#include "shared/gate.h"
 #include "util/clock.h"
 
 struct udp_socket {

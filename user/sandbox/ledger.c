@@ -4,14 +4,14 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "address.h"
 #include "events/journal.h"
-#include "gate.h"
 #include "kernel/own_addresses.h"
 #include "policy/grant.h"
 #include "policy/words.h"
 #include "sandbox/bindings.h"
 #include "sandbox/statistics.h"
+#include "shared/address.h"
+#include "shared/gate.h"
 #include "util/clock.h"
 
 #define MAX_FOLDS 512

@@ -2,14 +2,14 @@
 
 #include <errno.h>
 
-#include "address.h"
-#include "gate.h"
 #include "kernel/own_addresses.h"
 #include "sandbox/bindings.h"
 #include "sandbox/commit.h"
 #include "sandbox/engine.h"
 #include "sandbox/ledger.h"
 #include "sandbox/quota.h"
+#include "shared/address.h"
+#include "shared/gate.h"
 #include "util/clock.h"
 
 /* A binding lasts a little longer than it must, so that most answers need not renew it. */

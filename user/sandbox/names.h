@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "postern.h"
+#include "shared/postern.h"
 
 struct known_name {
 	__u64 hash;

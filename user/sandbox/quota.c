@@ -2,10 +2,10 @@
 
 #include <errno.h>
 
-#include "address.h"
 #include "sandbox/bindings.h"
 #include "sandbox/connections.h"
 #include "sandbox/ledger.h"
+#include "shared/address.h"
 #include "util/clock.h"
 
 /* Listing the connections is the dear part, so eviction takes a share at a time. */

@@ -5,10 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "address.h"
 #include "sandbox/classes.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/store.h"
+#include "shared/address.h"
 #include "util/worker.h"
 
 #define ID_MASK 0xffffff

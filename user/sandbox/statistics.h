@@ -1,7 +1,7 @@
 /* Counts since the daemon started, for the metrics. */
 #pragma once
 
-#include "postern.h"
+#include "shared/postern.h"
 
 #define LATENCY_BUCKETS 8
 

@@ -2,9 +2,7 @@
 
 #include <string.h>
 
-#include "address.h"
 #include "events/log.h"
-#include "gate.h"
 #include "kernel/own_addresses.h"
 #include "policy/difference.h"
 #include "policy/words.h"
@@ -13,6 +11,8 @@
 #include "sandbox/ledger.h"
 #include "sandbox/quota.h"
 #include "sandbox/targets.h"
+#include "shared/address.h"
+#include "shared/gate.h"
 #include "util/clock.h"
 #include "util/net.h"
 #include "util/text.h"

@@ -2,7 +2,7 @@
  * before the word that names it is stored, and is removed after the next word is. */
 #pragma once
 
-#include "postern.h"
+#include "shared/postern.h"
 #include "util/error.h"
 
 enum store_kind {

@@ -3,7 +3,7 @@
 
 #include <event2/event.h>
 
-#include "postern.h"
+#include "shared/postern.h"
 #include "util/error.h"
 
 /* The period of the work, and of the tallies' windows. A repeat is logged within two. */

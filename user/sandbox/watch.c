@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "sandbox/change.h"
-#include "siphash.h"
+#include "shared/siphash.h"
 
 /* The same in every daemon. `latest` gets the time of the latest change. */
 static __u64 signature(const struct policy *policy, __u64 *latest)

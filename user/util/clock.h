@@ -3,7 +3,7 @@
 
 #include <time.h>
 
-#include "postern.h"
+#include "shared/postern.h"
 #include "util/error.h"
 
 #define MILLISECOND (SECOND / 1000)

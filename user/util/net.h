@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <sys/sysmacros.h>
 
-#include "address.h"
+#include "shared/address.h"
 
 #define TUN_DEVICE makedev(10, 200) /* the number of /dev/net/tun */
 

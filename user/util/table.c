@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/random.h>
 
-#include "siphash.h"
+#include "shared/siphash.h"
 #include "util/alloc.h"
 
 struct entry {

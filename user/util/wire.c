@@ -8,7 +8,7 @@
 #include <netinet/udp.h>
 #include <string.h>
 
-#include "address.h"
+#include "shared/address.h"
 
 static __u32 sum_bytes(__u32 sum, const void *start, size_t size)
 {

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "postern.h"
+#include "shared/postern.h"
 
 #define WIRE_HEADROOM 60
 

@@ -1,8 +1,8 @@
 /* The state of one connection's name check, and what inspecting a TCP segment can find. */
 #pragma once
 
-#include "hello.h"
-#include "http.h"
+#include "inspect/hello.h"
+#include "inspect/http.h"
 
 enum tcp_flag {
 	TCP_FIN = 0x01,

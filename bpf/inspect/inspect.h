@@ -2,8 +2,8 @@
  * retransmitted or dropped. For the kernel and the host. */
 #pragma once
 
-#include "inspection.h"
-#include "siphash.h"
+#include "inspect/inspection.h"
+#include "shared/siphash.h"
 
 /* Whoever includes this file defines where bytes come from. `size` is 1 to WINDOW_SIZE. */
 struct source;

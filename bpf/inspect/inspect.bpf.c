@@ -1,5 +1,5 @@
 /* The name check over a packet's bytes. */
-#include "inspect.h"
+#include "inspect/inspect.h"
 #include "packet.h"
 
 INLINE bool source_read(const struct source *source, __u32 offset, __u8 *out, __u32 size)

@@ -2,8 +2,8 @@
  * kernel and the host. */
 #pragma once
 
-#include "portable.h"
-#include "postern.h"
+#include "shared/portable.h"
+#include "shared/postern.h"
 
 #define IPV4(a, b, c, d) ((__u32)(a) << 24 | (b) << 16 | (c) << 8 | (d))
 

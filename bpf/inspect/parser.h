@@ -2,8 +2,8 @@
  * knows in a few fields, so a stream may be cut anywhere and be of any length. */
 #pragma once
 
-#include "portable.h"
-#include "postern.h"
+#include "shared/portable.h"
+#include "shared/postern.h"
 
 enum step {
 	STEP_MORE,

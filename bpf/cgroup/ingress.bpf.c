@@ -1,5 +1,5 @@
 /* Every packet for a sandbox's socket: who may connect from outside, and so be answered. */
-#include "local.h"
+#include "cgroup/local.h"
 
 INLINE bool from_inside(struct __sk_buff *skb, const struct packet *packet)
 {

@@ -1,5 +1,5 @@
 /* Every packet that a sandbox's socket sends. It runs after NAT and before segmentation. */
-#include "local.h"
+#include "cgroup/local.h"
 
 /* A packet that is off the steady path. */
 struct review {

@@ -1,6 +1,6 @@
 /* Every frame that a guest sends over its link. */
-#include "cgroup.h"
-#include "midstream.h"
+#include "cgroup/cgroup.h"
+#include "link/midstream.h"
 
 #define MAX_PREPAID (16 << 20) /* more than can be queued between two links */
 

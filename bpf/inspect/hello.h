@@ -2,7 +2,7 @@
  * the hello's end, since a second name must not slip by. */
 #pragma once
 
-#include "parser.h"
+#include "inspect/parser.h"
 
 #define TLS_HANDSHAKE 22
 #define TLS_MAJOR 3

@@ -2,8 +2,8 @@
  * mode. For the kernel and the host. */
 #pragma once
 
-#include "portable.h"
-#include "postern.h"
+#include "shared/portable.h"
+#include "shared/postern.h"
 
 /* Denies, and says so, if the sandbox may send nothing at all. */
 INLINE bool gate_shut(const struct slot *slot, __u64 word, __u64 now, struct verdict *verdict)

@@ -1,7 +1,7 @@
 /* UDP has no connections, so a socket remembers who called it lately, and may answer them. The
  * table is the socket's own: a flood evicts nobody else's callers. */
-#include "cgroup.h"
-#include "siphash.h"
+#include "cgroup/cgroup.h"
+#include "shared/siphash.h"
 
 #define REPLY_TIME (180 * SECOND)
 

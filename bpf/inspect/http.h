@@ -2,7 +2,7 @@
  * two servers might frame differently is invalid. */
 #pragma once
 
-#include "parser.h"
+#include "inspect/parser.h"
 
 enum http_state {
 	HTTP_IDLE,

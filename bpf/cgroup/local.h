@@ -1,7 +1,7 @@
 /* For the cgroup packet hooks: finding the local socket that a packet is for. */
 #pragma once
 
-#include "cgroup.h"
+#include "cgroup/cgroup.h"
 #include "packet.h"
 
 /* By device, not by address: a socket that is bound to a device sends 127.x onto the wire. */

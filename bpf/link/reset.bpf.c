@@ -1,5 +1,5 @@
 /* Rewrites a guest's TCP segment into a reset. */
-#include "link.h"
+#include "link/link.h"
 
 #define HOP_LIMIT 64
 

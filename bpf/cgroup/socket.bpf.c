@@ -2,7 +2,7 @@
  * error. What they cannot settle, they leave to the packet hooks. */
 #include <asm/errno.h>
 
-#include "cgroup.h"
+#include "cgroup/cgroup.h"
 
 #define EPHEMERAL_FIRST 32768
 #define EPHEMERAL_COUNT 28232

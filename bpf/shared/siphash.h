@@ -2,8 +2,8 @@
  * cannot find a name that collides with an allowed one. */
 #pragma once
 
-#include "portable.h"
-#include "postern.h"
+#include "shared/portable.h"
+#include "shared/postern.h"
 
 struct siphash {
 	__u64 a, b, c, d;

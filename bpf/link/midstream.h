@@ -2,7 +2,7 @@
  * else, and any doubt, is left to the full path. */
 #pragma once
 
-#include "link.h"
+#include "link/link.h"
 
 #define TCP_NEWS (TCP_SYN | TCP_FIN | TCP_RST | TCP_URG)
 

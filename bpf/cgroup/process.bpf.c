@@ -1,5 +1,5 @@
 /* Who is calling, with the ids that the daemon's PID namespace knows the process by. */
-#include "shared.h"
+#include "common.h"
 
 #include <bpf/bpf_core_read.h>
 

@@ -2,8 +2,8 @@
  * policy, so `explain` and the kernel cannot disagree. */
 #pragma once
 
-#include "address.h"
-#include "portable.h"
+#include "shared/address.h"
+#include "shared/portable.h"
 
 /* Whoever includes this file defines the tables. The kernel passes NULL. */
 struct tables;

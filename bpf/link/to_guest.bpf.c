@@ -1,5 +1,5 @@
 /* Every frame for a guest: who calls it from outside, and so may be answered. */
-#include "midstream.h"
+#include "link/midstream.h"
 
 /* A packet that the sandbox sent itself may claim any source, so it opens no way back. */
 INLINE bool is_reflected(const struct frame *frame)

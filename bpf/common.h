@@ -1,9 +1,9 @@
 /* The functions that all hooks call. They are GLOBAL, as portable.h describes. */
 #pragma once
 
-#include "address.h"
-#include "gate.h"
 #include "maps.h"
+#include "shared/address.h"
+#include "shared/gate.h"
 
 /* Fills in the word, the time and the verdict of a ruling. */
 int judge(struct ruling *ruling);

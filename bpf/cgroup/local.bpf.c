@@ -1,4 +1,4 @@
-#include "local.h"
+#include "cgroup/local.h"
 
 #define MAX_CGROUP_DEPTH 32
 
