@@ -19,7 +19,7 @@ HOST_FLAGS = -std=gnu11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Iuser -Ibpf -isy
 	$(WARNINGS) $(CPPFLAGS)
 LIBS = -Wl,--as-needed $(shell $(PKG_CONFIG) --libs $(LIBRARY_NAMES)) -lresolv -pthread $(LDLIBS)
 
-SOURCES := $(wildcard user/*/*.c)
+SOURCES := $(wildcard user/*/*.c user/*/*/*.c)
 PRESETS := $(sort $(wildcard policies/*.yaml))
 EQUIPPED := $(BUILD)/gen/equipped
 

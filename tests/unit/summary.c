@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "cli/summary.h"
+#include "cli/output/summary.h"
 
 static void add(struct summary *summary, json_t *event)
 {

@@ -4,9 +4,9 @@
 #include <errno.h>
 #include <event2/http.h>
 
-#include "cli/client.h"
 #include "cli/command.h"
-#include "cli/print.h"
+#include "cli/output/print.h"
+#include "client/client.h"
 #include "util/paths.h"
 #include "util/text.h"
 

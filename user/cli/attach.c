@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "cli/ask.h"
-#include "cli/client.h"
-#include "cli/print.h"
+#include "cli/output/print.h"
 #include "cli/targets.h"
+#include "client/client.h"
 #include "policy/policy.h"
 #include "util/text.h"
 

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "cli/options.h"
-#include "cli/print.h"
+#include "cli/output/print.h"
 #include "policy/warnings.h"
 #include "util/file.h"
 #include "util/text.h"

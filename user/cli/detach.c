@@ -1,7 +1,7 @@
 /* postern detach: ends a sandbox. */
 #include "cli/ask.h"
 #include "cli/options.h"
-#include "cli/print.h"
+#include "cli/output/print.h"
 
 static int run(int argc, char **argv)
 {

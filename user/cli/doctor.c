@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "cli/options.h"
-#include "cli/print.h"
+#include "cli/output/print.h"
 #include "kernel/probe.h"
 #include "launch/launch.h"
 #include "util/cgroup.h"

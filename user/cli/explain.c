@@ -4,7 +4,7 @@
 
 #include "cli/ask.h"
 #include "cli/options.h"
-#include "cli/print.h"
+#include "cli/output/print.h"
 #include "policy/query.h"
 #include "util/clock.h"
 #include "util/net.h"

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "cli/ask.h"
-#include "cli/client.h"
-#include "launch/container.h"
+#include "client/client.h"
+#include "container/container.h"
 #include "util/cgroup.h"
 #include "util/text.h"
 

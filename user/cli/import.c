@@ -1,12 +1,12 @@
 /* postern import: prints another tool's configuration as a policy. */
-#include "convert/import.h"
+#include "import/import.h"
 
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "cli/options.h"
-#include "cli/print.h"
+#include "cli/output/print.h"
 #include "util/file.h"
 #include "util/text.h"
 

@@ -1,9 +1,9 @@
 /* postern learn: the smallest policy that lets an audited job run again. */
-#include "convert/learn.h"
+#include "report/learn.h"
 
 #include "cli/options.h"
-#include "cli/print.h"
-#include "cli/replay.h"
+#include "cli/output/print.h"
+#include "report/replay.h"
 
 enum {
 	OPTION_LOG = OPTION_OWN

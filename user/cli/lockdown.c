@@ -1,7 +1,7 @@
 /* postern lockdown: cuts a sandbox off, or lets it out again. */
 #include "cli/ask.h"
 #include "cli/options.h"
-#include "cli/print.h"
+#include "cli/output/print.h"
 #include "util/text.h"
 
 enum {

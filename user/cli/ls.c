@@ -1,8 +1,8 @@
 /* postern ls: a line for each sandbox. */
 #include "cli/ask.h"
-#include "cli/grid.h"
 #include "cli/options.h"
-#include "cli/print.h"
+#include "cli/output/grid.h"
+#include "cli/output/print.h"
 #include "util/text.h"
 
 static void add_row(struct grid *grid, const json_t *sandbox)

@@ -7,7 +7,7 @@
 #include <sys/wait.h>
 
 #include "cli/guard.h"
-#include "launch/runtime.h"
+#include "container/runtime.h"
 #include "util/child.h"
 #include "util/text.h"
 

@@ -1,8 +1,8 @@
 /* postern presets: lists the built-in policies, or prints one. */
 #include "policy/presets.h"
-#include "cli/grid.h"
 #include "cli/options.h"
-#include "cli/print.h"
+#include "cli/output/grid.h"
+#include "cli/output/print.h"
 #include "policy/policy.h"
 
 /* Returns NULL after a complaint. */

@@ -4,7 +4,7 @@
 
 #include "cli/ask.h"
 #include "cli/options.h"
-#include "cli/print.h"
+#include "cli/output/print.h"
 #include "util/text.h"
 
 static int report(const char *name, int result, const json_t *change, struct error *error,

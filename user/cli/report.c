@@ -1,13 +1,13 @@
 /* postern report: what each sandbox was denied and allowed, and the rules to add. */
-#include "convert/report.h"
+#include "report/report.h"
 
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "cli/options.h"
-#include "cli/page.h"
-#include "cli/print.h"
-#include "cli/replay.h"
+#include "cli/output/page.h"
+#include "cli/output/print.h"
+#include "report/replay.h"
 
 enum {
 	OPTION_LOG = OPTION_OWN,

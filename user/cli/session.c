@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "events/journal.h"
+#include "events/event_bus.h"
 #include "util/file.h"
 #include "util/text.h"
 

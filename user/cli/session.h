@@ -1,8 +1,8 @@
 /* One sandbox of `run` at the daemon: making it, recording its events, and ending it. */
 #pragma once
 
-#include "cli/feed.h"
-#include "cli/summary.h"
+#include "cli/output/summary.h"
+#include "client/feed.h"
 
 struct session {
 	json_t *sandbox; /* as the daemon describes it */

@@ -1,8 +1,8 @@
 /* postern status: all that is known of one sandbox. */
 #include "cli/ask.h"
-#include "cli/grid.h"
 #include "cli/options.h"
-#include "cli/print.h"
+#include "cli/output/grid.h"
+#include "cli/output/print.h"
 #include "util/text.h"
 
 /* More than this would push the rest off the screen. */

@@ -6,10 +6,10 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "cli/display.h"
-#include "cli/feed.h"
 #include "cli/options.h"
-#include "cli/print.h"
+#include "cli/output/display.h"
+#include "cli/output/print.h"
+#include "client/feed.h"
 #include "events/event.h"
 #include "events/moment.h"
 #include "events/redact.h"

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "cli/unit.h"
-#include "launch/container.h"
+#include "container/container.h"
 #include "util/paths.h"
 #include "util/text.h"
 

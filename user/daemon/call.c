@@ -7,7 +7,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "events/journal.h"
+#include "events/event_bus.h"
 #include "util/process.h"
 #include "util/text.h"
 #include "util/units.h"

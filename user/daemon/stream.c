@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "daemon/routes.h"
-#include "events/journal.h"
+#include "events/event_bus.h"
 
 /* A reader that falls this far behind misses lines, and is told so. */
 #define MAX_BEHIND (4 << 20)

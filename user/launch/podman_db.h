@@ -2,7 +2,7 @@
  * used during a start, since Podman holds the container's lock. */
 #pragma once
 
-#include "launch/container.h"
+#include "container/container.h"
 
 /* Notes the container's --add-host entries, search list and resolver. A Podman with no such
  * database, or without this container in it, gives none. */

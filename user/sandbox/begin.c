@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <sys/stat.h>
 
-#include "events/journal.h"
+#include "events/event_bus.h"
 #include "sandbox/alarm.h"
 #include "sandbox/commit.h"
 #include "sandbox/coverage.h"

@@ -1,6 +1,6 @@
 #include "sandbox/end.h"
 
-#include "events/journal.h"
+#include "events/event_bus.h"
 #include "sandbox/commit.h"
 #include "sandbox/connections.h"
 #include "sandbox/ledger.h"

@@ -4,7 +4,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-#include "events/journal.h"
+#include "events/event_bus.h"
 #include "kernel/own_addresses.h"
 #include "policy/grant.h"
 #include "policy/words.h"

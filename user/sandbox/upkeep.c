@@ -1,6 +1,6 @@
 #include "sandbox/upkeep.h"
 
-#include "events/journal.h"
+#include "events/event_bus.h"
 #include "kernel/own_addresses.h"
 #include "sandbox/adopt.h"
 #include "sandbox/alarm.h"

@@ -1,0 +1,321 @@
+#include "cli/output/page.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+#include "cli/output/grid.h"
+#include "cli/output/print.h"
+#include "events/moment.h"
+#include "report/learn.h"
+#include "report/timeline.h"
+#include "util/clock.h"
+#include "util/text.h"
+
+#define BOLD "1"
+#define DIM "2"
+#define RED "1;31"
+#define GREEN "1;32"
+#define YELLOW "1;33"
+#define CYAN "1;36"
+
+#define INDENT "    "
+#define GAP 2
+
+#define SHOWN_SANDBOXES 20
+#define SHOWN_ROWS 20
+
+struct page {
+	enum page_style style;
+	size_t width;
+	const char *time_format; /* in the tables of the sandbox at hand */
+};
+
+struct time_text {
+	char text[48];
+};
+
+/* Markdown is read elsewhere, so it has UTC. */
+static struct time_text format_time(const struct page *page, const char *format, const char *text)
+{
+	struct time_text out = { "-" };
+	struct tm calendar;
+	__u64 moment;
+
+	if (!moment_parse(text ?: "", &moment))
+		return out;
+	(page->style == PAGE_MARKDOWN ? gmtime_r : localtime_r)(&(time_t){ moment / SECOND },
+	                                                        &calendar);
+	strftime(out.text, sizeof(out.text), format, &calendar);
+	return out;
+}
+
+static void put(const struct page *page, const char *colour, const char *text)
+{
+	AUTO_FREE char *safe = text_printable(text);
+
+	if (page->style == PAGE_COLOUR)
+		printf("\033[%sm%s\033[m", colour, safe);
+	else
+		fputs(safe, stdout);
+}
+
+/* A code span, less what could end it or its table cell, or be taken for a tag. */
+static void put_code(const char *text)
+{
+	AUTO_FREE char *safe = text_printable(text);
+
+	if (!*safe)
+		return;
+	putchar('`');
+	for (const char *at = safe; *at; at++)
+		printf(strchr("`|<", *at) ? "\\x%02x" : "%c", *at);
+	putchar('`');
+}
+
+static void put_heading(const struct page *page, const char *colour, const char *text)
+{
+	fputs(page->style == PAGE_MARKDOWN ? "\n### " : "\n  ", stdout);
+	put(page, colour, text);
+	fputs(page->style == PAGE_MARKDOWN ? "\n\n" : "\n", stdout);
+}
+
+static void print_markdown_table(const struct grid *grid)
+{
+	size_t columns = strlen(grid->align);
+
+	for (size_t i = 0; columns && i < grid->count; i++) {
+		fputs("| ", stdout);
+		if (i < columns || grid->align[i % columns] == 'r')
+			fputs(grid->cells[i], stdout);
+		else
+			put_code(grid->cells[i]);
+		fputs((i + 1) % columns ? " " : " |\n", stdout);
+		if (i + 1 != columns)
+			continue;
+		for (const char *align = grid->align; *align; align++)
+			fputs(*align == 'r' ? "|--:" : "|---", stdout);
+		puts("|");
+	}
+}
+
+static size_t widest_cell(const struct grid *grid, size_t column)
+{
+	size_t width = 0;
+
+	for (size_t i = column; i < grid->count; i += strlen(grid->align))
+		width = MAX(width, strlen(grid->cells[i]));
+	return width;
+}
+
+static bool fits(const struct page *page, const struct grid *grid)
+{
+	size_t width = strlen(INDENT) - GAP;
+
+	for (size_t column = 0; grid->align[column]; column++)
+		width += GAP + widest_cell(grid, column);
+	return !page->width || width <= page->width;
+}
+
+/* For a narrow terminal: the count and the destination, and below them the rest. */
+static void print_stacked(const struct page *page, const struct grid *grid, bool denial)
+{
+	size_t columns = strlen(grid->align);
+	int margin = denial ? widest_cell(grid, 0) : 0;
+
+	for (size_t i = columns; i < grid->count; i += columns) {
+		char *const *cell = &grid->cells[i + denial];
+		bool lasted = denial && strcmp(cell[3], cell[4]) != 0;
+		AUTO_FREE char *details =
+			xasprintf("%s%s, by %s, %s%s%s", denial ? "" : "rule ", cell[1], cell[2],
+		                  cell[3], lasted ? " to " : "", lasted ? cell[4] : "");
+
+		if (denial)
+			printf(INDENT "%*s  ", margin, grid->cells[i]);
+		printf("%s%s\n" INDENT "%*s", denial ? "" : INDENT, cell[0], margin + GAP, "");
+		put(page, DIM, details);
+		putchar('\n');
+	}
+}
+
+static void add_row(const struct page *page, struct grid *grid, const json_t *row, bool denial)
+{
+	AUTO_FREE char *processes = texts_join(json_object_get(row, "processes"));
+
+	if (denial)
+		grid_add(grid, "%lld", json_count(row, "count"));
+	grid_add(grid, "%s", json_text(row, "destination"));
+	grid_add(grid, "%s", json_text(row, denial ? "reason" : "rule"));
+	grid_add(grid, "%s", *processes ? processes : "-");
+	grid_add(grid, "%s", format_time(page, page->time_format, json_text(row, "first")).text);
+	if (denial)
+		grid_add(grid, "%s",
+		         format_time(page, page->time_format, json_text(row, "last")).text);
+}
+
+/* Only the first use of a destination is logged, so what was allowed shows no count. */
+static void print_table(const struct page *page, const json_t *sandbox, const char *side)
+{
+	const json_t *rows = json_object_get(sandbox, side);
+	bool denial = !strcmp(side, "denials"), markdown = page->style == PAGE_MARKDOWN;
+	AUTO(grid_release) struct grid grid = { .align = denial ? "rlllll" : "llll" };
+	json_int_t unlisted = json_count(json_object_get(sandbox, "unlisted"), side);
+	size_t count = json_array_size(rows);
+
+	grid_add_heading(&grid, denial ? "COUNT DESTINATION REASON PROCESS FIRST LAST"
+	                               : "DESTINATION RULE PROCESS FIRST");
+	for (size_t i = 0; i < MIN(count, SHOWN_ROWS); i++)
+		add_row(page, &grid, json_array_get(rows, i), denial);
+	if (markdown)
+		print_markdown_table(&grid);
+	else if (fits(page, &grid))
+		grid_print(&grid, INDENT);
+	else
+		print_stacked(page, &grid, denial);
+	if (count > SHOWN_ROWS)
+		printf("%sand %zu more, which --json lists\n", markdown ? "\n" : INDENT,
+		       count - SHOWN_ROWS);
+	if (unlisted)
+		printf("%sand %lld attempts at too many other destinations to list\n",
+		       markdown ? "\n" : INDENT, unlisted);
+}
+
+static char *describe_denials(const json_t *object)
+{
+	json_int_t denied = json_count(object, "denied"), would = json_count(object, "would_deny");
+
+	if (denied && would)
+		return xasprintf("%lld denied, and %lld more would have been", denied, would);
+	if (would)
+		return xasprintf("%lld would have been denied", would);
+	return denied ? xasprintf("%lld denied", denied) : xstrdup("nothing denied");
+}
+
+static const char *denial_colour(const json_t *object)
+{
+	if (json_count(object, "denied"))
+		return RED;
+	return json_count(object, "would_deny") ? YELLOW : GREEN;
+}
+
+static void print_timeline(const struct page *page, const json_t *sandbox)
+{
+	const json_t *timeline = json_object_get(sandbox, "timeline");
+	AUTO_FREE char *bars = timeline_bars(timeline);
+	__u64 step = (__u64)(json_number_value(json_object_get(timeline, "step")) * SECOND);
+	AUTO_FREE char *scale = xasprintf("  %s a step", duration_format(step).text);
+
+	if (json_array_size(json_object_get(timeline, "counts")) < 2)
+		return;
+	if (page->style == PAGE_MARKDOWN) {
+		printf("`%s`%s\n\n", bars, scale);
+		return;
+	}
+	fputs(INDENT, stdout);
+	put(page, denial_colour(sandbox), bars);
+	put(page, DIM, scale);
+	putchar('\n');
+}
+
+/* No line of a lesson can end the fence: each begins with a key, a dash or a '#'. */
+static void print_lesson(const struct page *page, const json_t *lesson)
+{
+	AUTO_FREE char *text = NULL;
+	size_t size;
+	FILE *memory = open_memstream(&text, &size);
+
+	if (!memory)
+		abort();
+	lesson_print(lesson, memory);
+	fclose(memory);
+	put_heading(page, BOLD, "Rules to add, if you trust them");
+	if (page->style == PAGE_MARKDOWN) {
+		printf("```yaml\n%s```\n", text);
+		return;
+	}
+	for (char *rest = text, *line; (line = strsep(&rest, "\n")) && rest;) {
+		int length = strcspn(line, "#");
+
+		printf("%s%.*s", *line ? INDENT : "", length, line);
+		if (line[length])
+			put(page, DIM, line + length);
+		putchar('\n');
+	}
+}
+
+static void print_title(struct page *page, const json_t *sandbox)
+{
+	const char *first = json_text(sandbox, "first"), *last = json_text(sandbox, "last");
+	bool one_day =
+		!strcmp(format_time(page, "%F", first).text, format_time(page, "%F", last).text);
+	const char *zone = page->style == PAGE_MARKDOWN ? "UTC" : NULL;
+	AUTO_FREE char *span = xasprintf("%s to %s %s", format_time(page, "%F %T", first).text,
+	                                 format_time(page, one_day ? "%T" : "%F %T", last).text,
+	                                 zone ?: format_time(page, "%Z", last).text);
+
+	page->time_format = one_day ? "%T" : "%m-%d %R";
+	if (page->style == PAGE_MARKDOWN) {
+		fputs("\n## Sandbox ", stdout);
+		put_code(json_text(sandbox, "name"));
+		fputs("\n\nId ", stdout);
+		put_code(json_text(sandbox, "id"));
+		printf(", %s\n", span);
+		return;
+	}
+
+	const char *id = json_text(sandbox, "id");
+	AUTO_FREE char *details = json_says(sandbox, "name", id) ? xasprintf("  %s", span)
+	                                                         : xasprintf("  %s  %s", id, span);
+
+	fputs("\nSandbox ", stdout);
+	put(page, CYAN, json_text(sandbox, "name"));
+	put(page, DIM, details);
+	putchar('\n');
+}
+
+static bool has_any(const json_t *sandbox, const char *side)
+{
+	return json_array_size(json_object_get(sandbox, side)) ||
+	       json_count(json_object_get(sandbox, "unlisted"), side);
+}
+
+static void print_sandbox(struct page *page, const json_t *sandbox)
+{
+	AUTO_FREE char *denials = describe_denials(sandbox);
+
+	print_title(page, sandbox);
+	if (has_any(sandbox, "denials")) {
+		put_heading(page, denial_colour(sandbox), denials);
+		print_timeline(page, sandbox);
+		print_table(page, sandbox, "denials");
+	}
+	if (has_any(sandbox, "allowed")) {
+		put_heading(page, GREEN, "Allowed");
+		print_table(page, sandbox, "allowed");
+	}
+	if (json_array_size(json_object_get(sandbox, "denials")))
+		print_lesson(page, json_object_get(sandbox, "to_add"));
+}
+
+void page_print(const json_t *report, enum page_style style, size_t width)
+{
+	const json_t *sandboxes = json_object_get(report, "sandboxes"), *gap;
+	size_t count = json_array_size(sandboxes), i;
+	bool more = json_is_true(json_object_get(report, "more_sandboxes"));
+	AUTO_FREE char *denials = describe_denials(report);
+	struct page page = { .style = style, .width = width };
+
+	fputs(style == PAGE_MARKDOWN ? "# Postern: " : "", stdout);
+	printf("%s%zu sandbox%s, ", more ? "over " : "", count, count == 1 ? "" : "es");
+	put(&page, denial_colour(report), denials);
+	putchar('\n');
+	json_array_foreach(json_object_get(report, "gaps"), i, gap) {
+		put(&page, YELLOW, style == PAGE_MARKDOWN ? "" : "Incomplete:");
+		printf("%s %s.\n", style == PAGE_MARKDOWN ? "\n> **Incomplete:**" : "",
+		       json_string_value(gap));
+	}
+	for (i = 0; i < MIN(count, SHOWN_SANDBOXES); i++)
+		print_sandbox(&page, json_array_get(sandboxes, i));
+	if (count > SHOWN_SANDBOXES)
+		printf("\nOnly %d sandboxes are shown. Name one, or use --since or --json.\n",
+		       SHOWN_SANDBOXES);
+}

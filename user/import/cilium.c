@@ -1,0 +1,192 @@
+/* Cilium: Kubernetes documents, each of which selects its own workloads. */
+#include "import/cilium.h"
+
+#include <string.h>
+
+#include "util/text.h"
+
+static bool is_cilium(const json_t *document)
+{
+	const char *kind = json_text(document, "kind");
+	const json_t *spec = json_object_get(document, "spec");
+
+	if (kind)
+		return !strcmp(kind, "CiliumNetworkPolicy") ||
+		       !strcmp(kind, "CiliumClusterwideNetworkPolicy");
+	return json_object_get(spec, "egress") || json_object_get(spec, "egressDeny");
+}
+
+/* The documents, with the items of a List in its place. */
+static json_t *list_objects(const struct source *source)
+{
+	json_t *objects = json_array(), *document;
+	size_t index;
+
+	json_array_foreach(source->documents, index, document)
+		if (json_array_extend(objects, json_object_get(document, "items")))
+			json_array_append(objects, document);
+	return objects;
+}
+
+static bool matches(const struct source *source)
+{
+	AUTO_JSON json_t *objects = list_objects(source);
+	json_t *object;
+	size_t index;
+
+	json_array_foreach(objects, index, object)
+		if (is_cilium(object))
+			return true;
+	return false;
+}
+
+/* Files a spec under [NAMESPACE/]NAME, with "#2" and so on where that is taken. */
+static void add_spec(json_t *policies, const json_t *document, json_t *spec)
+{
+	const json_t *metadata = json_object_get(document, "metadata");
+	const char *space = json_text(metadata, "namespace"), *kind = json_text(document, "kind");
+	AUTO_FREE char *name = xasprintf("%s%s%s", space ?: "", space ? "/" : "",
+	                                 json_text(metadata, "name") ?: "policy");
+	AUTO_FREE char *label = xstrdup(name);
+	bool everywhere = kind && strstr(kind, "Clusterwide");
+
+	if (!json_object_get(spec, "egress") && !json_object_get(spec, "egressDeny"))
+		return;
+	for (unsigned number = 2; json_object_get(policies, label); number++) {
+		free(label);
+		label = xasprintf("%s#%u", name, number);
+	}
+
+	const char *scope = everywhere ? NULL : space ?: "";
+
+	json_object_set_new(policies, label,
+	                    json_pack("{s:O, s:s*}", "spec", spec, "namespace", scope));
+}
+
+static json_t *list_policies(struct import *import)
+{
+	AUTO_JSON json_t *objects = list_objects(import->source);
+	json_t *policies = json_object(), *object, *spec;
+	size_t index, inner;
+
+	json_array_foreach(objects, index, object) {
+		if (!is_cilium(object)) {
+			import_warn(import,
+			            "a document of kind %s is left out: it is no Cilium policy",
+			            import_shown(json_text(object, "kind")));
+			continue;
+		}
+
+		const json_t *specs = import_array(import, object, "specs");
+
+		add_spec(policies, object, json_object_get(object, "spec"));
+		json_array_foreach(specs, inner, spec)
+			add_spec(policies, object, spec);
+	}
+	return policies;
+}
+
+static json_t *spec_field(const json_t *policy, const char *key)
+{
+	return json_object_get(json_object_get(policy, "spec"), key);
+}
+
+/* Does `outer` ask for no more than labels that `inner` asks for too? */
+static bool labels_follow(json_t *outer, const json_t *inner)
+{
+	static const char *const known[] = { "matchLabels", NULL };
+	const json_t *labels = json_object_get(inner, "matchLabels");
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(json_object_get(outer, "matchLabels"), key, value)
+		if (!json_equal(value, json_object_get(labels, key)))
+			return false;
+	return json_is_object(outer) && inner && !import_other_key(outer, known);
+}
+
+/* Does `policy` surely select every workload that `chosen` selects? */
+static bool applies(const json_t *policy, const json_t *chosen)
+{
+	static const char *const selectors[] = { "endpointSelector", "nodeSelector" };
+	const json_t *space = json_object_get(policy, "namespace");
+
+	if (space && !json_equal(space, json_object_get(chosen, "namespace")))
+		return false;
+	for (size_t i = 0; i < ARRAY_SIZE(selectors); i++) {
+		json_t *outer = spec_field(policy, selectors[i]),
+		       *inner = spec_field(chosen, selectors[i]);
+
+		if (outer != inner && !json_equal(outer, inner) && !labels_follow(outer, inner))
+			return false;
+	}
+	return true;
+}
+
+static bool all_share_selector(json_t *policies, const json_t *chosen)
+{
+	const char *label;
+	json_t *policy;
+
+	json_object_foreach(policies, label, policy)
+		if (spec_field(policy, "egress") &&
+		    !(applies(policy, chosen) && applies(chosen, policy)))
+			return false;
+	return true;
+}
+
+static json_t *choose(struct import *import, json_t *policies)
+{
+	const char *label;
+	json_t *policy;
+
+	json_object_foreach(policies, label, policy)
+		if (!import->subject && all_share_selector(policies, policy))
+			return policy;
+	return import_choose(import, policies, "Cilium policy");
+}
+
+static void read_rules(struct import *import, const char *label, const json_t *policy, bool deny)
+{
+	const char *key = deny ? "egressDeny" : "egress";
+	json_t *rules = import_array(import, json_object_get(policy, "spec"), key), *rule;
+	size_t index;
+
+	json_array_foreach(rules, index, rule) {
+		AUTO_FREE char *where = xasprintf("%s: %s[%zu]", label, key, index);
+
+		cilium_read_rule(import, where, rule, deny);
+	}
+}
+
+static void read_cilium(struct import *import)
+{
+	AUTO_JSON json_t *policies = list_policies(import);
+	json_t *chosen = choose(import, policies), *policy;
+	const char *label;
+
+	if (!chosen)
+		return;
+	json_object_foreach(policies, label, policy) {
+		if (!applies(policy, chosen) && spec_field(policy, "egressDeny"))
+			import_warn(import,
+			            "the denials of %s are kept, as it may select the same pods",
+			            label);
+		if (applies(policy, chosen))
+			read_rules(import, label, policy, false);
+		else if (spec_field(policy, "egress"))
+			import_warn(import, "what %s allows is left out: its selector differs",
+			            label);
+		read_rules(import, label, policy, true);
+	}
+}
+
+const struct format format_cilium = {
+	.name = "cilium",
+	.title = "Cilium",
+	.sign = "a CiliumNetworkPolicy or CiliumClusterwideNetworkPolicy",
+	.structured = true,
+	.has_subjects = true,
+	.matches = matches,
+	.read = read_cilium,
+};

@@ -1,0 +1,232 @@
+/* One egress rule of Cilium: its peers, on its ports. A field that is not understood may narrow
+ * the rule, so it is never just skipped. */
+#include <string.h>
+
+#include "import/cilium.h"
+#include "policy/ports.h"
+#include "util/text.h"
+
+#define CLUSTER_PEERS "toEndpoints", "toServices", "toNodes"
+#define PEERS "toFQDNs", "toCIDR", "toCIDRSet", "toEntities", CLUSTER_PEERS
+
+struct reading {
+	struct import *import;
+	const char *where;
+	struct dialect dialect;
+	struct hosts peers;
+	json_t *services; /* what follows a host in an entry; "" is every port and protocol */
+};
+
+static void drop(struct reading *reading, const char *part, const char *why)
+{
+	AUTO_FREE char *where = xasprintf("%s%s", reading->where, part);
+
+	import_drop(reading->import, where, reading->dialect.deny, why);
+}
+
+static void add_peer(struct reading *reading, const char *text, enum stars stars,
+                     struct hosts *hosts)
+{
+	struct dialect dialect = { reading->dialect.deny, stars, .prefixes = true };
+
+	hosts_read(reading->import, reading->where, text, &dialect, hosts);
+}
+
+static void read_name(struct reading *reading, const json_t *item)
+{
+	const char *pattern = json_text(item, "matchPattern");
+
+	if (json_object_size(item) != 1)
+		drop(reading, ".toFQDNs", "an element needs one matchName or one matchPattern");
+	else
+		add_peer(reading, pattern ?: json_text(item, "matchName"),
+		         pattern ? STARS_AS_OURS : STARS_NONE, &reading->peers);
+}
+
+/* An exception belongs to its own rule and denies nothing, so it is cut out of the prefix. */
+static void read_prefix_set(struct reading *reading, json_t *item)
+{
+	static const char *const known[] = { "cidr", "except", NULL };
+	AUTO(hosts_clear) struct hosts whole = { 0 }, holes = { 0 };
+	/* A hole in an allowance is a denial, and the other way round. */
+	struct dialect inverse = { .deny = !reading->dialect.deny, .prefixes = true };
+
+	if (import_other_key(item, known)) {
+		drop(reading, ".toCIDRSet", "its addresses are listed elsewhere");
+		return;
+	}
+	add_peer(reading, json_text(item, "cidr"), STARS_NONE, &whole);
+	hosts_read_list(reading->import, item, "except", &inverse, &holes);
+	for (size_t i = 0; i < holes.count; i++)
+		if (holes.items[i].kind != HOST_PREFIX)
+			import_fail(reading->import, "%s: 'except' takes only prefixes",
+			            reading->where);
+	if (whole.count)
+		hosts_subtract(whole.items, &holes, reading->dialect.deny, &reading->peers);
+}
+
+static void read_entity(struct reading *reading, const char *entity)
+{
+	bool all = !strcmp(entity, "all") || !strcmp(entity, "world");
+	size_t before = reading->peers.count;
+
+	if (all)
+		add_peer(reading, "*", STARS_AS_OURS, &reading->peers);
+	if (all || !strcmp(entity, "world-ipv4"))
+		add_peer(reading, "0.0.0.0/0", STARS_NONE, &reading->peers);
+	if (all || !strcmp(entity, "world-ipv6"))
+		add_peer(reading, "::/0", STARS_NONE, &reading->peers);
+	if (reading->peers.count == before)
+		import_warn(reading->import,
+		            "%s.toEntities (%s) is left out: it is part of the cluster",
+		            reading->where, import_shown(entity));
+}
+
+static void read_peers(struct reading *reading, json_t *rule)
+{
+	static const char *const peers[] = { PEERS }, *const cluster[] = { CLUSTER_PEERS };
+	struct import *import = reading->import;
+	bool named = false;
+	json_t *item;
+	size_t index;
+
+	json_array_foreach(import_array(import, rule, "toFQDNs"), index, item)
+		read_name(reading, item);
+	json_array_foreach(import_array(import, rule, "toCIDR"), index, item)
+		add_peer(reading, json_string_value(item), STARS_NONE, &reading->peers);
+	json_array_foreach(import_array(import, rule, "toCIDRSet"), index, item)
+		read_prefix_set(reading, item);
+	json_array_foreach(import_array(import, rule, "toEntities"), index, item)
+		read_entity(reading, json_string_value(item) ?: "");
+	for (size_t i = 0; i < ARRAY_SIZE(cluster); i++)
+		if (json_object_get(rule, cluster[i]))
+			import_warn(
+				import,
+				"%s.%s is left out: it is part of the cluster (DNS needs no rule)",
+				reading->where, cluster[i]);
+	/* Ports without peers are for every peer. An empty list is read the stricter way. */
+	for (size_t i = 0; i < ARRAY_SIZE(peers); i++) {
+		item = json_object_get(rule, peers[i]);
+		named |= reading->dialect.deny ? json_array_size(item) > 0 : item != NULL;
+	}
+	if (!named && (json_array_size(json_object_get(rule, "toPorts")) ||
+	               json_array_size(json_object_get(rule, "icmps"))))
+		read_entity(reading, "all");
+}
+
+/* A port as a string or a number, or `absent`. A named port gives -1. */
+static long read_number(const json_t *value, long absent)
+{
+	const char *text = json_string_value(value);
+	__u16 port;
+
+	if (!value)
+		return absent;
+	if (json_is_integer(value))
+		return json_integer_value(value);
+	if (text && !strcmp(text, "0"))
+		return 0;
+	return text && port_read(&text, &port) && !*text ? port : -1;
+}
+
+static void read_port(struct reading *reading, json_t *item)
+{
+	static const char *const known[] = { "port", "endPort", "protocol", NULL };
+	const char *protocol = json_text(item, "protocol") ?: "";
+	long first = read_number(json_object_get(item, "port"), -1);
+	long last = read_number(json_object_get(item, "endPort"), 0) ?: first;
+	bool any = !*protocol || !strcasecmp(protocol, "ANY");
+	bool tcp = any || !strcasecmp(protocol, "TCP"), udp = any || !strcasecmp(protocol, "UDP");
+
+	if (first < 0 || last < first || last > PORT_MAX || import_other_key(item, known)) {
+		drop(reading, ".toPorts",
+		     "a port is not a number from 0 to 65535, or a range of them");
+		return;
+	}
+
+	AUTO_FREE char *ports = last ? xasprintf(":%ld-%ld", first ?: 1, last) : xstrdup(":*");
+
+	if (tcp)
+		json_array_append_new(reading->services, json_string(ports));
+	if (udp)
+		json_array_append_new(reading->services, json_sprintf("%s/udp", ports));
+	if (any && !last && reading->dialect.deny)
+		json_array_append_new(reading->services, json_string("/icmp"));
+	if (!tcp && !udp)
+		import_warn(reading->import,
+		            "%s: protocol %s is left out: a policy never allows it", reading->where,
+		            import_shown(protocol));
+}
+
+static void read_services(struct reading *reading, const json_t *rule)
+{
+	static const char *const known[] = { "ports", NULL };
+	json_t *groups = import_array(reading->import, rule, "toPorts"), *group, *port;
+	bool icmp = json_array_size(import_array(reading->import, rule, "icmps"));
+	size_t index, inner;
+
+	if (icmp && reading->dialect.deny)
+		json_array_append_new(reading->services, json_string("/icmp"));
+	else if (icmp)
+		drop(reading, ".icmps", "a policy has no ICMP types; for echo, write HOST/icmp");
+	else if (!json_array_size(groups))
+		json_array_append_new(reading->services, json_string(""));
+	json_array_foreach(groups, index, group) {
+		AUTO_FREE char *part = xasprintf(".toPorts[%zu]", index);
+		json_t *ports = import_array(reading->import, group, "ports");
+
+		if (import_other_key(group, known)) {
+			AUTO_FREE char *why = xasprintf(
+				"Postern cannot apply its '%s', and the bare port would allow more",
+				import_shown(import_other_key(group, known)));
+
+			drop(reading, part, why);
+			continue;
+		}
+		if (!json_array_size(ports))
+			drop(reading, part, "it lists no ports");
+		json_array_foreach(ports, inner, port)
+			read_port(reading, port);
+	}
+}
+
+static void add_rules(struct reading *reading, const struct host *peer)
+{
+	/* A name with no ports would be allowed on 80 and 443 alone. */
+	static const char *const every[] = { ":*", ":*/udp", "/icmp" };
+	json_t *service;
+	size_t index;
+
+	json_array_foreach(reading->services, index, service) {
+		const char *ports = json_string_value(service);
+
+		if (*ports || reading->dialect.deny || peer->kind == HOST_PREFIX)
+			import_add(reading->import, peer->text, ports, &reading->dialect);
+		else
+			for (size_t i = 0; i < ARRAY_SIZE(every); i++)
+				import_add(reading->import, peer->text, every[i],
+				           &reading->dialect);
+	}
+}
+
+void cilium_read_rule(struct import *import, const char *where, json_t *rule, bool deny)
+{
+	static const char *const known[] = { PEERS, "toPorts", "icmps", NULL };
+	AUTO_JSON json_t *services = json_array();
+	struct reading reading = { import, where, { .deny = deny }, .services = services };
+	const char *other = import_other_key(rule, known);
+
+	if (other || !json_is_object(rule)) {
+		AUTO_FREE char *why =
+			xasprintf("a policy has nothing like '%s'", import_shown(other));
+
+		drop(&reading, "", why);
+		return;
+	}
+	read_peers(&reading, rule);
+	if (reading.peers.count)
+		read_services(&reading, rule);
+	for (size_t i = 0; i < reading.peers.count; i++)
+		add_rules(&reading, &reading.peers.items[i]);
+	hosts_clear(&reading.peers);
+}

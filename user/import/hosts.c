@@ -1,0 +1,154 @@
+/* Hosts as other tools spell them, and prefixes with holes in them. */
+#include <errno.h>
+#include <string.h>
+
+#include "import/importer.h"
+#include "util/net.h"
+#include "util/text.h"
+
+/* Would the source read these wildcards as a policy does, once a leading "*." is "**."? */
+static bool stars_are_known(const char *text, enum stars stars)
+{
+	if (*text == '.')
+		return false;
+	for (const char *star = text; (star = strchr(star, '*')); star++) {
+		bool whole = (star == text || star[-1] == '.') && (!star[1] || star[1] == '.');
+
+		if (stars == STARS_NONE || (stars != STARS_AS_OURS && !whole) ||
+		    (stars == STARS_LEADING && star != text))
+			return false;
+	}
+	return true;
+}
+
+/* A policy's grammar is richer than most, and must not lend an entry a wider meaning. */
+static const char *objection(const char *text, const struct host *host,
+                             const struct dialect *dialect)
+{
+	if (dialect->deny)
+		return NULL;
+	if (!stars_are_known(text, dialect->stars))
+		return "the source format has no such wildcard";
+	if (strchr(text, '/') && !dialect->prefixes)
+		return "the source format has no prefixes here";
+	if (*text == '_' && strncasecmp(text, host->text, strlen(host->text)) != 0)
+		return "a rule for a service name would open its whole host";
+	if (dialect->public_only && (host->kind == HOST_LOCALHOST ||
+	                             (host->kind == HOST_PREFIX && prefix_is_guarded(host))))
+		return "the source tool refuses private addresses";
+	return NULL;
+}
+
+bool hosts_read(struct import *import, const char *where, const char *text,
+                const struct dialect *dialect, struct hosts *hosts)
+{
+	if (!text) {
+		import_drop(import, where, dialect->deny, "it is not a string");
+		return false;
+	}
+
+	bool deep = dialect->stars != STARS_AS_OURS && text_starts_with(text, "*.");
+	AUTO_FREE char *ours = xasprintf("%s%s", deep ? "*" : "", text);
+	const char *shown = import_shown(text), *why;
+	struct host host = { 0 };
+	struct error error;
+
+	if (host_parse(ours, &host, &error))
+		why = shown == text ? error.text : "it is not a name or an address";
+	else
+		why = objection(text, &host, dialect);
+	if (!why) {
+		*APPEND(hosts->items, hosts->count) = host;
+		return true;
+	}
+
+	AUTO_FREE char *what = shown == text ? xasprintf("%s (%s)", where, text) : xstrdup(where);
+
+	import_drop(import, what, dialect->deny, why);
+	free(host.text);
+	return false;
+}
+
+bool hosts_read_list(struct import *import, const json_t *object, const char *key,
+                     const struct dialect *dialect, struct hosts *hosts)
+{
+	const json_t *list = import_array(import, object, key), *item;
+	bool all = true;
+	size_t index;
+
+	json_array_foreach(list, index, item) {
+		AUTO_FREE char *where = xasprintf("%s[%zu]", key, index);
+
+		all &= hosts_read(import, where, json_string_value(item), dialect, hosts);
+	}
+	return all;
+}
+
+static bool contains(const struct host *outer, const struct host *inner)
+{
+	struct address masked = prefix_mask(&inner->address, outer->length);
+
+	return outer->kind == HOST_PREFIX && inner->kind == HOST_PREFIX &&
+	       address_is_ipv4(&outer->address) == address_is_ipv4(&inner->address) &&
+	       outer->length <= inner->length && address_equal(&masked, &outer->address);
+}
+
+static void keep_piece(const struct host *piece, struct hosts *rest)
+{
+	struct host *kept = APPEND(rest->items, rest->count);
+
+	*kept = *piece;
+	kept->text =
+		xasprintf("%s/%u", address_format(&piece->address).text,
+	                  piece->length - (address_is_ipv4(&piece->address) ? IPV4_PREFIX : 0));
+}
+
+/* A piece more guarded than `guard` is left out: a rule for it would open private or metadata
+ * addresses that a rule for the whole leaves closed. */
+static void split(const struct host *piece, struct hosts holes, __u32 guard, struct hosts *rest)
+{
+	size_t inside = 0;
+
+	if (prefix_is_guarded(piece) && guard_length(&piece->address) > guard)
+		return;
+	for (size_t i = 0; i < holes.count; i++) {
+		struct host hole = holes.items[i];
+
+		if (contains(&hole, piece))
+			return;
+		if (contains(piece, &hole)) {
+			holes.items[i] = holes.items[inside];
+			holes.items[inside++] = hole;
+		}
+	}
+	if (!inside) {
+		keep_piece(piece, rest);
+		return;
+	}
+
+	struct host half = { HOST_PREFIX, NULL, piece->address, piece->length + 1 };
+
+	holes.count = inside;
+	split(&half, holes, guard, rest);
+	half.address.bytes[piece->length / 8] |= 0x80 >> piece->length % 8;
+	split(&half, holes, guard, rest);
+}
+
+void hosts_subtract(const struct host *whole, struct hosts *holes, bool deny, struct hosts *rest)
+{
+	__u32 guard = prefix_is_guarded(whole) ? guard_length(&whole->address) : 0;
+
+	if (whole->kind == HOST_PREFIX)
+		split(whole, *holes, deny ? ADDRESS_BITS : guard, rest);
+	else
+		*APPEND(rest->items, rest->count) =
+			(struct host){ .kind = whole->kind, .text = xstrdup(whole->text) };
+}
+
+void hosts_clear(struct hosts *hosts)
+{
+	for (size_t i = 0; i < hosts->count; i++)
+		free(hosts->items[i].text);
+	free(hosts->items);
+	*hosts = (struct hosts){ 0 };
+}

@@ -1,0 +1,73 @@
+/* npm's registries, from .npmrc or from `npm config list --json`. */
+#include <string.h>
+
+#include "import/importer.h"
+#include "util/text.h"
+
+static json_t *find_settings(const struct source *source)
+{
+	if (source->is_json)
+		return json_incref(source->root);
+
+	AUTO_JSON json_t *sections = ini_parse(source->text, false);
+	json_t *settings = json_object(), *lines;
+	const char *key;
+
+	json_object_foreach(json_object_get(sections, ""), key, lines) {
+		const char *value = json_string_value(json_array_get(lines, 0));
+
+		value += strspn(value, "\"'");
+		json_object_set_new(settings, key, json_stringn(value, strcspn(value, "\"' \t")));
+	}
+	return settings;
+}
+
+static bool is_registry(const char *key)
+{
+	return !strcmp(key, "registry") || (*key == '@' && text_ends_with(key, ":registry"));
+}
+
+static bool matches(const struct source *source)
+{
+	AUTO_JSON json_t *settings = find_settings(source);
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(settings, key, value)
+		if (json_is_string(value) &&
+		    (is_registry(key) || (text_starts_with(key, "//") && strstr(key, ":_"))))
+			return true;
+	return false;
+}
+
+static void read_npm(struct import *import)
+{
+	AUTO_JSON json_t *settings = find_settings(import->source);
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(settings, key, value) {
+		if (!is_registry(key) || !json_is_string(value))
+			continue;
+
+		AUTO_FREE char *scope = xstrndup(key + 1, strcspn(key + 1, ":"));
+		AUTO_FREE char *where =
+			*key == '@' ? xasprintf("@%s:registry", import_shown(scope)) : xstrdup(key);
+
+		import_url(import, where, json_string_value(value));
+	}
+	if (!json_text(settings, "registry"))
+		import_warn(import,
+		            "npm's default registry is left out, as the file does not name it; "
+		            "import the output of 'npm config list --json' instead");
+	if (json_text(settings, "proxy") || json_text(settings, "https-proxy"))
+		import_drop(import, "the proxy", false, PROXY_REASON);
+}
+
+const struct format format_npm = {
+	.name = "npm",
+	.title = "npm configuration",
+	.sign = "a registry setting",
+	.matches = matches,
+	.read = read_npm,
+};

@@ -1,0 +1,144 @@
+#include "report/replay.h"
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "events/fields.h"
+#include "events/history.h"
+#include "events/moment.h"
+#include "util/clock.h"
+#include "util/paths.h"
+#include "util/text.h"
+#include "util/units.h"
+
+#define PROGRESS_INTERVAL (200 * MILLISECOND)
+#define EVENTS_PER_GLANCE 1024
+
+struct pass {
+	const struct replay *replay;
+	__u64 events, selected;
+	json_int_t lost, dropped, unlogged;
+	__u64 skipped, skipped_in_all;
+	bool running;        /* damage to the log here may hide a selected event */
+	__u64 next_progress; /* zero if there is no terminal */
+	bool progress_shown;
+};
+
+/* The cursor goes back to the start of the line, where a warning can overwrite it. */
+static void show_progress(struct pass *pass, struct history_progress progress)
+{
+	if (!pass->next_progress || clock_now() < pass->next_progress)
+		return;
+	pass->next_progress = clock_now() + PROGRESS_INTERVAL;
+	pass->progress_shown = true;
+	if (progress.total)
+		fprintf(stderr, "\033[Kreading: %llu%% of %s\r",
+		        progress.done * 100 / progress.total, size_format(progress.total).text);
+	else
+		fprintf(stderr, "\033[Kreading: %llu events\r", pass->events);
+}
+
+static bool is_recent(const struct replay *replay, const json_t *event)
+{
+	__u64 moment;
+
+	return !replay->since || !moment_parse(json_text(event, "time") ?: "", &moment) ||
+	       moment >= replay->since;
+}
+
+static bool is_selected(const struct replay *replay, const json_t *event)
+{
+	return json_text(event, "verdict") &&
+	       (!replay->sandbox || json_says(event, "sandbox", replay->sandbox) ||
+	        json_says(event, "sandbox_id", replay->sandbox));
+}
+
+static void note_skipped(struct pass *pass, __u64 skipped_in_all, bool matters)
+{
+	if (matters)
+		pass->skipped += skipped_in_all - pass->skipped_in_all;
+	pass->skipped_in_all = skipped_in_all;
+}
+
+static void take(struct pass *pass, const json_t *event, __u64 skipped_in_all)
+{
+	const struct replay *replay = pass->replay;
+	bool recent = is_recent(replay, event), selected = recent && is_selected(replay, event);
+
+	note_skipped(pass, skipped_in_all, pass->running || selected);
+	pass->unlogged += recent && json_says(event, "notice", "log-gap") &&
+	                  (pass->running || !replay->sandbox);
+	if (!selected)
+		return;
+	pass->selected++;
+	pass->running = !replay->sandbox || !json_says(event, "notice", "detach");
+	pass->lost += json_says(event, "notice", "lost") ? field_count(event) : 0;
+	pass->dropped += json_says(event, "notice", "lookups-dropped");
+	replay->deliver(event, replay->context);
+}
+
+static void list_gaps(const struct pass *pass, bool damaged, json_t *gaps)
+{
+	if (pass->lost)
+		json_array_append_new(gaps, json_sprintf("%lld denial%s came too fast to be logged",
+		                                         pass->lost, pass->lost == 1 ? "" : "s"));
+	if (pass->dropped)
+		json_array_append_new(gaps, json_string("some look-ups were dropped unseen"));
+	if (pass->unlogged)
+		json_array_append_new(gaps, json_string("the log's disk was full for a while"));
+	if (pass->skipped)
+		json_array_append_new(gaps,
+		                      json_sprintf("%llu line%s of the log could not be read",
+		                                   pass->skipped, pass->skipped == 1 ? "" : "s"));
+	if (damaged)
+		json_array_append_new(gaps, json_string("a file of the log is damaged or gone"));
+}
+
+static struct history *open_history(const struct replay *replay)
+{
+	if (!replay->file)
+		return history_of_log(paths()->log, replay->since / SECOND, 0);
+	return history_of_file(strcmp(replay->file, "-") != 0 ? replay->file : "/dev/stdin");
+}
+
+static int check_selection(const struct pass *pass, struct error *error)
+{
+	const struct replay *replay = pass->replay;
+	const char *log = replay->file ?: paths()->log;
+
+	if (pass->selected)
+		return 0;
+	if (replay->sandbox)
+		return fail(error, ENOENT,
+		            "%s holds no events of a sandbox '%s'%s; 'postern report' lists those "
+		            "that it has",
+		            log, replay->sandbox, replay->since ? " in that time" : "");
+	if (replay->file && !replay->since && (pass->events || pass->skipped_in_all))
+		return fail(error, EINVAL,
+		            "%s holds no events; name a file that 'postern run --log' wrote", log);
+	return 0;
+}
+
+int replay_run(const struct replay *replay, json_t *gaps, struct error *error)
+{
+	AUTO(history_close) struct history *history = open_history(replay);
+	struct pass pass = { .replay = replay };
+	json_t *event;
+	int result;
+
+	if (isatty(STDERR_FILENO) && strcmp(getenv("TERM") ?: "", "dumb") != 0)
+		pass.next_progress = clock_now();
+	while ((result = history_next(history, &event, error)) > 0) {
+		struct history_progress progress = history_progress(history);
+
+		take(&pass, event, progress.skipped);
+		if (++pass.events % EVENTS_PER_GLANCE == 0)
+			show_progress(&pass, progress);
+	}
+	if (pass.progress_shown)
+		fputs("\033[K", stderr);
+	note_skipped(&pass, history_progress(history).skipped, pass.running || !replay->sandbox);
+	list_gaps(&pass, history_progress(history).gap, gaps);
+	return result ?: check_selection(&pass, error);
+}
