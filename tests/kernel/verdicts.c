@@ -2,8 +2,8 @@
 #include "support/policies.h"
 
 #include "kernel/skeleton.h"
-#include "sandbox/bindings.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/core/registry.h"
+#include "sandbox/tables/bindings.h"
 #include "stack.h"
 #include "support/model.h"
 #include "util/clock.h"

@@ -4,7 +4,7 @@
 #include <event2/http.h>
 #include <event2/keyvalq_struct.h>
 
-#include "sandbox/begin.h"
+#include "sandbox/create.h"
 
 struct call {
 	struct evhttp_request *request;

@@ -8,9 +8,9 @@
 #include "daemon/routes.h"
 #include "events/log.h"
 #include "policy/words.h"
-#include "sandbox/bindings.h"
-#include "sandbox/quota.h"
-#include "sandbox/statistics.h"
+#include "sandbox/core/statistics.h"
+#include "sandbox/lookup/quota.h"
+#include "sandbox/tables/bindings.h"
 
 #define MAX_REQUEST 8192
 #define STALL_SECONDS 10

@@ -3,12 +3,12 @@
 #include <errno.h>
 #include <sys/statvfs.h>
 
-#include "sandbox/classes.h"
-#include "sandbox/commit.h"
+#include "sandbox/core/commit.h"
+#include "sandbox/core/record.h"
 #include "sandbox/end.h"
-#include "sandbox/record.h"
-#include "sandbox/store.h"
-#include "sandbox/targets.h"
+#include "sandbox/tables/classes.h"
+#include "sandbox/tables/store.h"
+#include "sandbox/targets/targets.h"
 #include "util/paths.h"
 
 /* One epoch's entries in `learned`. */

@@ -1,7 +1,7 @@
 /* Taking over the sandboxes of an earlier daemon, from the pins and the state folder alone. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/core/registry.h"
 #include "util/error.h"
 
 /* Fails only on state from a newer Postern. A sandbox whose record is damaged is left enforcing. */

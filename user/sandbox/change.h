@@ -1,7 +1,7 @@
 /* Changes to a live sandbox. Those that need compiling take turns, and compile off the loop. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/core/registry.h"
 
 enum change_kind {
 	CHANGE_RELOAD,

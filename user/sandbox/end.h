@@ -1,7 +1,7 @@
 /* Ending a sandbox. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/core/registry.h"
 
 /* Called once the sandbox has ended and all its events are published. */
 struct farewell {

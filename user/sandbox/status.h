@@ -2,7 +2,7 @@
 #pragma once
 
 #include "policy/query.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/core/registry.h"
 
 json_t *status_summary(const struct sandbox *sandbox);
 

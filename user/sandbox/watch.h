@@ -2,7 +2,7 @@
  * whether a change is a write, a rename or a swapped link. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/core/registry.h"
 
 /* Takes the files as they are now for the ones that were read, unless any has changed since the
  * reading began, by the calendar. */

@@ -1,0 +1,320 @@
+#include "sandbox/audit/event_builder.h"
+
+#include <arpa/nameser.h>
+#include <stdarg.h>
+#include <string.h>
+
+#include "events/event_bus.h"
+#include "kernel/own_addresses.h"
+#include "policy/grant.h"
+#include "policy/words.h"
+#include "sandbox/core/statistics.h"
+#include "sandbox/tables/bindings.h"
+#include "shared/address.h"
+#include "shared/gate.h"
+#include "util/clock.h"
+
+#define MAX_FOLDS 512
+#define MAX_USED 4096
+#define MAX_NAMES_TRIED 16
+#define RECENT (60 * SECOND)
+
+struct fold {
+	json_t *event;
+	__u64 repeats;
+};
+
+struct ledger *ledger_new(void)
+{
+	return xalloc(sizeof(struct ledger));
+}
+
+static void fold_free(void *fold)
+{
+	json_decref(((struct fold *)fold)->event);
+	free(fold);
+}
+
+void ledger_free(struct ledger *ledger)
+{
+	table_clear(&ledger->folds, fold_free);
+	table_clear(&ledger->used, NULL);
+	table_clear(&ledger->hits, free);
+	free(ledger->reload_failure);
+	free(ledger);
+}
+
+static __u64 rule_key(const struct rule *rule)
+{
+	return hash_bytes(rule->text, strlen(rule->text)) + rule->deny + 2 * rule_is_grant(rule);
+}
+
+__u64 ledger_hits(const struct ledger *ledger, const struct rule *rule)
+{
+	const __u64 *hits = table_get(&ledger->hits, &(__u64){ rule_key(rule) }, sizeof(__u64));
+
+	return hits ? *hits : 0;
+}
+
+static void count_hits(struct ledger *ledger, const struct rule *rule, __u64 count)
+{
+	__u64 key = rule_key(rule), *hits = table_get(&ledger->hits, &key, sizeof(key));
+
+	if (!hits)
+		table_put(&ledger->hits, &key, sizeof(key), hits = xalloc(sizeof(*hits)));
+	*hits += count;
+}
+
+static void count_events(struct sandbox *sandbox, const struct tally_key *key, __u64 count)
+{
+	sandbox->notes->counts[key->outcome] += count;
+	statistics.verdicts[key->outcome][key->reason] += count;
+}
+
+/* The kernel gives the latest name of an address. Another of its names may be the one that allowed
+ * the connection. */
+static struct explanation explain(const struct sandbox *sandbox, struct destination *to,
+                                  bool allowed, __u64 time)
+{
+	const struct ruleset *ruleset = sandbox->rules->ruleset;
+	struct address address = address_canonical(to->address);
+	const struct bound_address *at = bindings_at(sandbox->bindings, &address);
+	const struct binding *binding = at ? LIST_FIRST(&at->names) : NULL;
+
+	to->own_address = own_addresses_have(&address);
+
+	struct explanation explanation = ruleset_explain(ruleset, to, time);
+
+	for (int i = 0; allowed && !explanation.verdict.until && binding && i < MAX_NAMES_TRIED;
+	     i++) {
+		to->name = binding->name->text;
+		explanation = ruleset_explain(ruleset, to, time);
+		binding = LIST_NEXT(binding, by_address);
+	}
+	return explanation;
+}
+
+static bool is_first_use(struct ledger *ledger, const struct destination *to)
+{
+	struct tally_key key = { .address = *to->address,
+		                 .name = to->name ? hash_bytes(to->name, strlen(to->name)) : 0,
+		                 .service = to->service };
+
+	if (ledger->used.count >= MAX_USED)
+		table_clear(&ledger->used, NULL);
+	return !table_put(&ledger->used, &key, sizeof(key), ledger);
+}
+
+/* NULL for a destination that has been used before. */
+static json_t *describe(struct sandbox *sandbox, const struct tally_key *key,
+                        const struct tally *tally, __u64 count)
+{
+	bool allowed = key->outcome == OUTCOME_ALLOW,
+	     inbound = !allowed && key->reason == REASON_INBOUND;
+	bool nowhere =
+		SERVICE_PROTO(key->service) == PROTO_OTHER && address_is_unspecified(&key->address);
+	struct destination to = { .name = tally->name.text[0] ? tally->name.text
+		                                              : names_text(key->name),
+		                  .address = &key->address,
+		                  .service = key->service };
+	const struct rule *rule = inbound ? NULL : explain(sandbox, &to, allowed, tally->time).rule;
+	AUTO_FREE char *hint = allowed || nowhere ? NULL : hint_for(&to, key->reason);
+	struct decision_event event = {
+		.time = tally->time,
+		.outcome = key->outcome,
+		.reason = key->reason,
+		.service = key->service,
+		.name = to.name,
+		.address = nowhere ? NULL : &key->address,
+		.process = &tally->process,
+		.presented = key->inspected ? check_word(key->presented) : NULL,
+		.rule = inbound ? "inbound: deny" : NULL,
+		.hint = hint,
+		.count = count,
+	};
+
+	if (rule && (allowed ? !rule->deny : rule->deny && key->reason == REASON_DENY_RULE)) {
+		event.rule = rule->text;
+		count_hits(sandbox->ledger, rule, count);
+	}
+	if (allowed && !is_first_use(sandbox->ledger, &to))
+		return NULL;
+	return event_of_decision(&sandbox->subject, &event);
+}
+
+void ledger_tally(struct sandbox *sandbox, const struct tally_key *key, const struct tally *tally,
+                  __u64 count)
+{
+	json_t *event = describe(sandbox, key, tally, count);
+
+	count_events(sandbox, key, count);
+	if (event)
+		journal_publish(sandbox->subject.id, event);
+}
+
+/* True if the event is to be written now, and then passed to fold_open(). */
+static bool fold_is_new(struct sandbox *sandbox, const struct tally_key *key)
+{
+	struct ledger *ledger = sandbox->ledger;
+	struct fold *fold = table_get(&ledger->folds, key, sizeof(*key));
+
+	if (!fold && ledger->fold_counts[key->outcome] >= MAX_FOLDS) {
+		__atomic_add_fetch(&sandbox->slot->lost[key->outcome], 1, __ATOMIC_RELAXED);
+		return false;
+	}
+	count_events(sandbox, key, 1);
+	if (fold)
+		fold->repeats++;
+	return !fold;
+}
+
+static void fold_open(struct sandbox *sandbox, const struct tally_key *key, json_t *event)
+{
+	struct fold fold = { .event = json_incref(event) };
+
+	table_put(&sandbox->ledger->folds, key, sizeof(*key), xmemdup(&fold, sizeof(fold)));
+	sandbox->ledger->fold_counts[key->outcome]++;
+	journal_publish(sandbox->subject.id, event);
+}
+
+void ledger_ruling(struct sandbox *sandbox, const struct ruling *ruling,
+                   const struct process *process)
+{
+	struct tally tally = { .time = clock_now(), .process = *process };
+	struct tally_key key = tally_key_of(ruling, process);
+
+	if (fold_is_new(sandbox, &key))
+		fold_open(sandbox, &key, describe(sandbox, &key, &tally, 1));
+}
+
+void ledger_lookup(struct sandbox *sandbox, const char *name, const struct address *address,
+                   const struct explanation *explanation, const struct process *process)
+{
+	const struct verdict *verdict = &explanation->verdict;
+	const struct rule *rule =
+		explanation->rule && explanation->rule->deny ? explanation->rule : NULL;
+	struct tally_key key = { .address =
+		                         address ? *address : (struct address){ .halves = { 0 } },
+		                 .name = hash_bytes(name, strlen(name)),
+		                 .pid = process->pid,
+		                 .outcome = verdict_outcome(verdict, sandbox->slot->word),
+		                 .reason = verdict->reason };
+
+	if (rule)
+		count_hits(sandbox->ledger, rule, 1);
+	if (!fold_is_new(sandbox, &key))
+		return;
+
+	AUTO_FREE char *hint = hint_for_lookup(name, verdict->reason);
+	struct decision_event event = {
+		.time = clock_now(),
+		.outcome = key.outcome,
+		.reason = verdict->reason,
+		.lookup = true,
+		.name = name,
+		.address = address,
+		.process = process,
+		.rule = rule ? rule->text : NULL,
+		.hint = address && address_is_metadata(address) ? NULL : hint,
+		.count = 1,
+	};
+
+	fold_open(sandbox, &key, event_of_decision(&sandbox->subject, &event));
+}
+
+void ledger_notice(const struct sandbox *sandbox, const char *notice, json_t *details,
+                   const char *format, ...)
+{
+	AUTO_JSON json_t *owned = details;
+	char message[2048];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(message, sizeof(message), format, arguments);
+	va_end(arguments);
+
+	json_t *event = event_of_notice(&sandbox->subject, notice, message);
+
+	json_object_update(event, owned);
+	journal_publish(sandbox->subject.id, event);
+}
+
+bool ledger_is_recent(__u64 time)
+{
+	return time && clock_now() - time < RECENT;
+}
+
+void ledger_note_answer(struct sandbox *sandbox, const __u8 *message, size_t size)
+{
+	if (!sandbox || size < NS_HFIXEDSZ || (message[3] & 0xf) != ns_r_servfail)
+		return;
+	sandbox->ledger->lookup_failed = clock_now();
+	statistics.lookups_failed++;
+}
+
+void ledger_note_eviction(struct sandbox *sandbox, size_t count)
+{
+	struct ledger *ledger = sandbox->ledger;
+
+	ledger->evicted += count;
+	statistics.evicted += count;
+	if (ledger_is_recent(ledger->eviction_told))
+		return;
+	ledger->eviction_told = clock_now();
+	ledger_notice(sandbox, "table-full", NULL, "its table of learned addresses is full, %s",
+	              count ? "so the least recently used are evicted"
+	                    : "and all are in use, so look-ups of new ones fail");
+}
+
+static void tell_losses(struct sandbox *sandbox)
+{
+	struct slot *slot = sandbox->slot;
+	__u64 lost = READ_ONCE(slot->lost[OUTCOME_DENY]) +
+	             READ_ONCE(slot->lost[OUTCOME_WOULD_DENY]) - sandbox->notes->lost_told;
+	__u32 lookups = READ_ONCE(slot->lookups_lost) - sandbox->notes->lookups_told;
+
+	if (lost)
+		ledger_notice(sandbox, "lost", json_pack("{s:I}", "count", (json_int_t)lost),
+		              "%llu denials came too fast to be logged one by one", lost);
+	if (lookups)
+		ledger_notice(
+			sandbox, "lookups-dropped",
+			json_pack("{s:I}", "lookups", (json_int_t)lookups),
+			"%u look-ups failed because they came too fast or the daemon was down",
+			lookups);
+	statistics.lost += lost;
+	statistics.lookups_dropped += lookups;
+	sandbox->notes->lost_told += lost;
+	sandbox->notes->lookups_told += lookups;
+}
+
+static void tell_full_flows(struct sandbox *sandbox)
+{
+	struct ledger *ledger = sandbox->ledger;
+
+	if (ledger->flows_refused == sandbox->slot->flows_refused ||
+	    ledger_is_recent(ledger->flows_told))
+		return;
+	ledger->flows_refused = sandbox->slot->flows_refused;
+	ledger->flows_told = clock_now();
+	ledger_notice(sandbox, "table-full", NULL,
+	              "its table of flows is full, so new connections are reset");
+}
+
+void ledger_flush(struct sandbox *sandbox)
+{
+	struct ledger *ledger = sandbox->ledger;
+	struct fold *fold;
+
+	table_foreach(&ledger->folds, fold) {
+		if (!fold->repeats)
+			continue;
+		json_object_set_new(fold->event, "time", event_time(clock_now()));
+		json_object_set_new(fold->event, "count", json_integer(fold->repeats));
+		journal_publish(sandbox->subject.id, TAKE(fold->event));
+	}
+	table_clear(&ledger->folds, fold_free);
+	memset(ledger->fold_counts, 0, sizeof(ledger->fold_counts));
+	tell_losses(sandbox);
+	tell_full_flows(sandbox);
+}

@@ -1,0 +1,50 @@
+#include "sandbox/core/commit.h"
+
+#include "sandbox/core/record.h"
+#include "sandbox/lookup/lookups.h"
+#include "sandbox/tables/store.h"
+
+#define POLICY_FLAGS (WORD_AUDIT | WORD_NO_INBOUND)
+
+int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source,
+                   struct error *error)
+{
+	struct slot *slot = sandbox->slot;
+	struct bindings *fresh = bindings_new(sandbox_next_epoch(), rules->ruleset);
+	__u64 old = slot->word;
+	__u8 flags = old ? WORD_FLAGS(old) & ~POLICY_FLAGS : WORD_DORMANT;
+	int result = bindings_copy(sandbox->bindings, fresh);
+
+	if (result)
+		result = fail(error, -result,
+		              "the kernel has no room for the learned addresses: %m");
+	else
+		lookups_add_hosts(sandbox, rules, fresh);
+	result = result ?: record_write(sandbox, source, fresh->epoch, error);
+	if (result) {
+		bindings_free(fresh);
+		return result;
+	}
+
+	sandbox->notes->uncut = true;
+	slot_store_word(slot, WORD(fresh->epoch, rules->id, flags | rules_flags(rules)));
+	slot->budget = rules->policy->max_sent;
+
+	store_remove(STORE_SANDBOX, sandbox->subject.id, WORD_EPOCH(old));
+	bindings_free(sandbox->bindings);
+	sandbox->bindings = fresh;
+	rules_hold(rules);
+	rules_drop_later(sandbox->rules);
+	sandbox->rules = rules;
+	json_incref(source);
+	json_decref(sandbox->source);
+	sandbox->source = source;
+	return 0;
+}
+
+void sandbox_flag(struct sandbox *sandbox, __u8 flags, bool on)
+{
+	__u64 word = sandbox->slot->word;
+
+	slot_store_word(sandbox->slot, on ? word | flags : word & ~(__u64)flags);
+}

@@ -1,0 +1,82 @@
+#include "sandbox/expiry.h"
+
+#include "policy/grant.h"
+#include "sandbox/audit/event_builder.h"
+#include "sandbox/targets/cut.h"
+#include "shared/portable.h"
+#include "util/clock.h"
+#include "util/units.h"
+
+/* Grants come last in a policy. */
+static size_t first_grant(const struct policy *policy)
+{
+	size_t first = policy->rule_count;
+
+	while (first && rule_is_grant(&policy->rules[first - 1]))
+		first--;
+	return first;
+}
+
+static __u64 next_end(const struct sandbox *sandbox)
+{
+	const struct policy *policy = sandbox->rules->policy;
+	__u64 told = sandbox->notes->ends_told;
+	__u64 next = sandbox->slot->deadline > told ? sandbox->slot->deadline : FOREVER;
+
+	for (size_t i = first_grant(policy); i < policy->rule_count; i++)
+		if (policy->rules[i].until > told && policy->rules[i].until < next)
+			next = policy->rules[i].until;
+	return next;
+}
+
+static void tell_ends(struct sandbox *sandbox, __u64 now)
+{
+	const struct policy *policy = sandbox->rules->policy;
+	struct notes *notes = sandbox->notes;
+
+	for (size_t i = first_grant(policy); i < policy->rule_count; i++)
+		if (policy->rules[i].until > notes->ends_told && policy->rules[i].until <= now)
+			ledger_notice(sandbox, "grant-expired",
+			              json_pack("{s:s}", "rule", policy->rules[i].text),
+			              "the grant has ended");
+	if (sandbox->slot->deadline > notes->ends_told && sandbox->slot->deadline <= now)
+		ledger_notice(sandbox, "timeout", NULL, "its time is up, so it is locked down");
+	notes->uncut = true;
+	notes->ends_told = now;
+}
+
+void alarm_check(struct sandbox *sandbox)
+{
+	struct slot *slot = sandbox->slot;
+	bool spent = READ_ONCE(slot->exhausted) >= slot->budget;
+	__u64 now = clock_now();
+
+	if (spent && !sandbox->notes->budget_told) {
+		ledger_notice(sandbox, "budget-spent", NULL, "it has sent its %s",
+		              size_format(slot->budget).text);
+		sandbox->notes->uncut = true;
+	}
+	sandbox->notes->budget_told = spent;
+	if (next_end(sandbox) <= now)
+		tell_ends(sandbox, now);
+	if (sandbox->notes->uncut)
+		cut_connections(sandbox);
+}
+
+static void ring(int fd, short what, void *sandbox)
+{
+	(void)fd, (void)what;
+	alarm_check(sandbox);
+	alarm_set(sandbox);
+}
+
+void alarm_set(struct sandbox *sandbox)
+{
+	__u64 next = next_end(sandbox), now = clock_now();
+	__u64 wait = (next > now ? next - now : 0) + MILLISECOND;
+
+	if (next == FOREVER)
+		return;
+	sandbox->alarm = sandbox->alarm ?: evtimer_new(sandbox_loop, ring, sandbox);
+	evtimer_add(sandbox->alarm, &((struct timeval){ wait / SECOND, wait % SECOND / 1000 }));
+}

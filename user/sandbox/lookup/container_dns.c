@@ -1,0 +1,161 @@
+#include "sandbox/lookup/container_dns.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <string.h>
+
+#include "kernel/netns.h"
+#include "kernel/sockets.h"
+#include "sandbox/targets/netns_handles.h"
+#include "util/clock.h"
+#include "util/net.h"
+#include "util/text.h"
+
+static bool is_address(const json_t *text)
+{
+	struct address address;
+
+	return json_is_string(text) && address_parse(json_string_value(text), &address);
+}
+
+static bool is_name(const json_t *text)
+{
+	return json_string_length(text) && json_string_length(text) <= NAME_MAX_LENGTH;
+}
+
+static bool is_list_of(const json_t *list, bool (*is_item)(const json_t *item))
+{
+	for (size_t i = 0; i < json_array_size(list); i++)
+		if (!is_item(json_array_get(list, i)))
+			return false;
+	return json_is_array(list);
+}
+
+int engine_vet(json_t *engine, struct error *error)
+{
+	json_t *hosts = NULL, *search = NULL, *resolver = NULL, *addresses;
+	const char *name;
+	bool fits = !json_unpack(engine, "{s?o, s?o, s?o !}", "hosts", &hosts, "search", &search,
+	                         "resolver", &resolver) &&
+	            (!hosts || json_is_object(hosts)) && (!search || is_list_of(search, is_name)) &&
+	            (!resolver || is_address(resolver));
+
+	json_object_foreach(hosts, name, addresses)
+		fits &= *name && strlen(name) <= NAME_MAX_LENGTH &&
+		        is_list_of(addresses, is_address);
+	if (!fits)
+		return fail(error, EINVAL,
+		            "\"engine\" is {\"hosts\": {NAME: [ADDRESS]}, \"search\": [DOMAIN], "
+		            "\"resolver\": ADDRESS}");
+	return 0;
+}
+
+void engine_each_host(const struct sandbox *sandbox, dns_host_visitor *visit, void *context)
+{
+	const json_t *addresses, *text;
+	struct address address;
+	const char *key;
+	size_t i;
+
+	json_object_foreach(json_object_get(sandbox->engine, "hosts"), key, addresses) {
+		AUTO_FREE char *name = xstrdup(key);
+
+		for (char *at = name; *at; at++)
+			*at = tolower((unsigned char)*at);
+		json_array_foreach(addresses, i, text)
+			if (address_parse(json_string_value(text) ?: "", &address))
+				visit(name, &address, 1, context);
+	}
+}
+
+const char *engine_search(__u32 id, size_t index)
+{
+	const struct sandbox *sandbox = sandbox_by_id(id);
+
+	return sandbox ? json_string_value(
+				 json_array_get(json_object_get(sandbox->engine, "search"), index))
+	               : NULL;
+}
+
+static bool is_sandboxed(__u64 cgroup)
+{
+	const struct sandbox *sandbox;
+
+	table_foreach(sandboxes(), sandbox)
+		if (sandbox_has_cgroup(sandbox, cgroup))
+			return true;
+	return false;
+}
+
+/* Docker listens on a random port of 127.0.0.11. The container could bind that address too, so only
+ * a socket from outside every sandbox counts. */
+static int find_docker(struct site *site, void *context)
+{
+	const struct address docker = address_from_ipv4(BE32(IPV4(127, 0, 0, 11)));
+	struct sandbox *sandbox = context;
+	AUTO_FREE struct socket_entry *entries = NULL;
+	size_t count = 0;
+
+	if (site != site_home())
+		sockets_list(site->diag, IPPROTO_UDP, 1 << TCP_CLOSE, &entries, &count);
+	for (size_t i = 0; i < count; i++) {
+		if (!address_equal(&entries[i].id.local.address, &docker) ||
+		    is_sandboxed(entries[i].cgroup))
+			continue;
+		sandbox->resolver.upstream = (struct upstream){ docker, entries[i].id.local.port };
+		sandbox->resolver.site = site->cookie;
+		return true;
+	}
+	return false;
+}
+
+static void find_resolver(struct sandbox *sandbox)
+{
+	struct engine_resolver *resolver = &sandbox->resolver;
+	const char *given = json_text(sandbox->engine, "resolver");
+
+	if (resolver->found && clock_now() - resolver->found < SECOND && resolver->upstream.port)
+		return;
+	*resolver = (struct engine_resolver){ .found = clock_now() };
+	if (given && address_parse(given, &resolver->upstream.address))
+		resolver->upstream.port = DNS_PORT;
+	else if (sandbox->link_count)
+		sites_each(sandbox, find_docker, sandbox);
+}
+
+/* Only UDP: the same port over TCP is free for the container to take. */
+static int open_socket(__u64 cookie, int type)
+{
+	const struct site *site = site_by_cookie(cookie);
+
+	return site && type == SOCK_DGRAM ? netns_socket(site->netns, AF_INET, type, 0)
+	                                  : -ENETUNREACH;
+}
+
+/* An engine's names have private addresses, so no other name could use its answer. */
+static bool may_be_private(const struct sandbox *sandbox, const char *name)
+{
+	struct name_classes classes = ruleset_classify(sandbox->rules->ruleset, name);
+	bool may = classes.private && classes.private->allows;
+
+	free(classes.all);
+	free(classes.private);
+	return may || !strchr(name, '.');
+}
+
+void engine_servers(__u32 id, const char *name, struct dns_servers *servers)
+{
+	struct sandbox *sandbox = sandbox_by_id(id);
+
+	if (!sandbox || (!sandbox->link_count && !sandbox->engine) ||
+	    !may_be_private(sandbox, name))
+		return;
+	find_resolver(sandbox);
+
+	const struct engine_resolver *resolver = &sandbox->resolver;
+
+	if (resolver->upstream.port)
+		*servers = (struct dns_servers){ &resolver->upstream, 1, resolver->site ?: id,
+			                         resolver->site ? open_socket : NULL };
+}

@@ -1,0 +1,201 @@
+#include "sandbox/lookup/lookups.h"
+
+#include <errno.h>
+
+#include "kernel/own_addresses.h"
+#include "sandbox/audit/event_builder.h"
+#include "sandbox/core/commit.h"
+#include "sandbox/lookup/container_dns.h"
+#include "sandbox/lookup/quota.h"
+#include "sandbox/tables/bindings.h"
+#include "shared/address.h"
+#include "shared/gate.h"
+#include "util/clock.h"
+
+/* A binding lasts a little longer than it must, so that most answers need not renew it. */
+#define SLACK_SHARE 16
+
+static struct dns_service *service;
+static __u64 shortest_life;
+
+static struct explanation judge_name(const struct sandbox *sandbox, const char *name)
+{
+	struct explanation explanation = { 0 };
+	__u64 now = clock_now();
+
+	if (gate_shut(sandbox->slot, sandbox->slot->word, now, &explanation.verdict))
+		return explanation;
+	return ruleset_explain_lookup(sandbox->rules->ruleset, name, now);
+}
+
+static struct dns_terms terms(__u32 id, const char *name)
+{
+	const struct sandbox *sandbox = sandbox_by_id(id);
+
+	if (!sandbox)
+		return (struct dns_terms){ .access = DNS_GONE };
+
+	const struct policy *policy = sandbox->rules->policy;
+	struct verdict verdict = judge_name(sandbox, name).verdict;
+	enum dns_access refusal =
+		verdict_blocks(&verdict, sandbox->slot->word) ? DNS_DENIED : DNS_AUDITED;
+
+	return (struct dns_terms){ .access = verdict.until ? DNS_ALLOWED : refusal,
+		                   .unfiltered = policy->audit,
+		                   .upstreams = policy->upstreams,
+		                   .upstream_count = policy->upstream_count };
+}
+
+static void denied(const struct dns_asker *asker, const char *name, bool noise)
+{
+	struct sandbox *sandbox = sandbox_by_id(asker->sandbox);
+
+	if (!sandbox || asker->background)
+		return;
+
+	struct explanation explanation = judge_name(sandbox, name);
+
+	/* The report may have been held back across a reload. */
+	if (explanation.verdict.until)
+		explanation = (struct explanation){ .verdict.reason = REASON_NAME };
+	explanation.verdict.quiet |= noise;
+	ledger_lookup(sandbox, name, NULL, &explanation, &asker->process);
+}
+
+/* True unless some rule opens the guard for the address, on whichever port. */
+static bool stays_guarded(const struct rules *rules, const char *name,
+                          const struct address *address)
+{
+	struct destination to = { .name = name,
+		                  .address = address,
+		                  .own_address = own_addresses_have(address) };
+
+	if (!to.own_address && !guard_length(address))
+		return false;
+
+	struct verdict verdict = ruleset_explain(rules->ruleset, &to, clock_now()).verdict;
+
+	return !verdict.until && verdict.reason != REASON_PORT;
+}
+
+static int open_address(struct sandbox *sandbox, const char *name, const struct address *address,
+                        __u64 life)
+{
+	struct bindings *bindings = sandbox->bindings;
+	struct binding *binding = bindings_find(bindings, address, kernel_name_hash(name));
+	__u64 now = clock_now();
+
+	if (binding && binding->expires >= now + life &&
+	    binding == LIST_FIRST(&binding->at->names)) {
+		bindings_touch(bindings, binding, now);
+		return 0;
+	}
+	return (binding ? 0 : quota_make_room(sandbox))
+	               ?: bindings_add(bindings, name, address, now + life + life / SLACK_SHARE);
+}
+
+static int resolved(const struct dns_asker *asker, const char *name, struct address *addresses,
+                    size_t *count, __u32 ttl)
+{
+	static const struct explanation guarded = { .verdict.reason = REASON_PRIVATE };
+	struct sandbox *sandbox = sandbox_by_id(asker->sandbox);
+	__u64 life = ttl * SECOND > shortest_life ? ttl * SECOND : shortest_life;
+	size_t kept = 0;
+
+	if (!sandbox)
+		return -ENOENT;
+	for (size_t i = 0; i < *count; i++) {
+		struct address address = address_canonical(&addresses[i]);
+
+		if (stays_guarded(sandbox->rules, name, &address)) {
+			if (!asker->background)
+				ledger_lookup(sandbox, name, &address, &guarded, &asker->process);
+			if (!sandbox->rules->policy->audit)
+				continue;
+		}
+
+		int result = open_address(sandbox, name, &address, life);
+
+		if (result)
+			return result;
+		addresses[kept++] = addresses[i];
+	}
+	*count = kept;
+	return 0;
+}
+
+static void forwarded(__u32 id, size_t size)
+{
+	const struct sandbox *sandbox = sandbox_by_id(id);
+
+	if (sandbox)
+		budget_charge(sandbox->slot, size);
+}
+
+struct hosts_import {
+	const struct rules *rules;
+	struct bindings *bindings;
+	size_t left; /* so that a long hosts file leaves room for look-ups */
+};
+
+static void add_host(const char *name, const struct address *addresses, size_t count, void *context)
+{
+	struct hosts_import *import = context;
+	const struct rules *rules = import->rules;
+
+	if (!rules->policy->audit &&
+	    !ruleset_explain_lookup(rules->ruleset, name, clock_now()).verdict.until)
+		return;
+	for (size_t i = 0; i < count && import->left; i++) {
+		struct address address = address_canonical(&addresses[i]);
+
+		/* A guarded address is bound too: it opens nothing, and events get its name. */
+		if (address_is_unspecified(&address) ||
+		    (address_is_loopback(&address) && stays_guarded(rules, name, &address)))
+			continue;
+		if (!bindings_add(import->bindings, name, &address, FOREVER))
+			import->left--;
+	}
+}
+
+void lookups_add_hosts(const struct sandbox *sandbox, const struct rules *rules,
+                       struct bindings *bindings)
+{
+	struct hosts_import import = { rules, bindings, QUOTA_BINDINGS / 2 };
+
+	engine_each_host(sandbox, add_host, &import);
+	dns_service_each_host(service, add_host, &import);
+}
+
+static void hosts_changed(void)
+{
+	struct sandbox *sandbox;
+	struct error error;
+
+	table_foreach(sandboxes(), sandbox)
+		if (sandbox_commit(sandbox, sandbox->rules, sandbox->source, &error))
+			complain("%s keeps the old hosts file: %s", sandbox->subject.name,
+			         error.text);
+}
+
+int lookups_start(__u64 least_life, struct error *error)
+{
+	static const struct dns_gate gate = { terms,        denied,        resolved,
+		                              forwarded,    hosts_changed, engine_servers,
+		                              engine_search };
+	static const struct dns_files files = { "/etc/resolv.conf", "/etc/hosts" };
+
+	shortest_life = least_life;
+	return dns_service_start(sandbox_loop, &gate, &files, &service, error);
+}
+
+void lookups_stop(void)
+{
+	if (service)
+		dns_service_stop(TAKE(service));
+}
+
+struct dns_service *lookups_service(void)
+{
+	return service;
+}

@@ -1,0 +1,109 @@
+#include "sandbox/lookup/prefetch.h"
+
+#include <arpa/nameser.h>
+#include <string.h>
+
+#include "sandbox/audit/event_builder.h"
+#include "sandbox/core/commit.h"
+#include "sandbox/lookup/lookups.h"
+#include "sandbox/lookup/quota.h"
+#include "sandbox/targets/cut.h"
+#include "util/clock.h"
+
+/* More names would only evict each other. */
+#define MAX_NAMES (QUOTA_BINDINGS / 4)
+#define AT_ONCE 16
+
+/* With a dead resolver, old connections are not held for longer than this and one more time-out. */
+#define PATIENCE (5 * SECOND)
+
+struct prefetch {
+	__u32 sandbox;
+	const struct ruleset *old;
+	char **names;
+	size_t name_count;
+	size_t asked, answered; /* queries: each name has one for A and one for AAAA */
+	bool asking, settles;
+	__u64 deadline;
+};
+
+static void list_name(const char *name, void *context)
+{
+	struct prefetch *prefetch = context;
+
+	if (prefetch->name_count < MAX_NAMES &&
+	    !(prefetch->old &&
+	      ruleset_explain_lookup(prefetch->old, name, clock_now()).verdict.until))
+		*APPEND(prefetch->names, prefetch->name_count) = xstrdup(name);
+}
+
+static void conclude(struct prefetch *prefetch)
+{
+	struct sandbox *sandbox = sandbox_by_id(prefetch->sandbox);
+
+	if (sandbox && prefetch->settles && !sandbox->ending) {
+		sandbox->notes->uncut = true;
+		sandbox_flag(sandbox, WORD_SETTLING, false);
+		cut_connections(sandbox);
+	}
+	for (size_t i = 0; i < prefetch->name_count; i++)
+		free(prefetch->names[i]);
+	free(prefetch->names);
+	free(prefetch);
+}
+
+static void proceed(struct prefetch *prefetch);
+
+static void on_answer(const __u8 *message, size_t size, void *context)
+{
+	struct prefetch *prefetch = context;
+
+	/* No answer at all means that the sandbox or the daemon is ending. */
+	if (!size)
+		prefetch->deadline = prefetch->settles = 0;
+	ledger_note_answer(sandbox_by_id(prefetch->sandbox), message, size);
+	prefetch->answered++;
+	proceed(prefetch);
+}
+
+static void ask(struct prefetch *prefetch, const char *name, ns_type type)
+{
+	struct dns_asker asker = { .sandbox = prefetch->sandbox, .background = true };
+	__u8 query[NS_PACKETSZ] = { [5] = 1 /* one question */ }, *end = query + NS_HFIXEDSZ;
+
+	ns_name_pton(name, end, NS_MAXCDNAME);
+	end += strlen((char *)end) + 1;
+	NS_PUT16(type, end);
+	NS_PUT16(ns_c_in, end);
+	dns_service_datagram(lookups_service(), &asker, query, end - query, on_answer, prefetch);
+}
+
+/* An answer may come before ask() returns. */
+static void proceed(struct prefetch *prefetch)
+{
+	if (prefetch->asking)
+		return;
+	prefetch->asking = true;
+	while (prefetch->asked < 2 * prefetch->name_count &&
+	       prefetch->asked - prefetch->answered < AT_ONCE && clock_now() < prefetch->deadline) {
+		size_t query = prefetch->asked++;
+
+		ask(prefetch, prefetch->names[query / 2], query % 2 ? ns_t_aaaa : ns_t_a);
+	}
+	prefetch->asking = false;
+	if (prefetch->asked == prefetch->answered)
+		conclude(prefetch);
+}
+
+void prefetch_start(struct sandbox *sandbox, const struct ruleset *old)
+{
+	struct prefetch *prefetch = xalloc(sizeof(*prefetch));
+
+	*prefetch = (struct prefetch){ .sandbox = sandbox->subject.id,
+		                       .old = old,
+		                       .settles = !old && sandbox->slot->word & WORD_SETTLING,
+		                       .deadline = clock_now() + PATIENCE };
+	if (sandbox_is_populated(sandbox))
+		ruleset_each_exact_name(sandbox->rules->ruleset, list_name, prefetch);
+	proceed(prefetch);
+}

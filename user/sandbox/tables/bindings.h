@@ -1,0 +1,67 @@
+/* The addresses that a sandbox's names resolved to, under one epoch, here and in the kernel. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "policy/ruleset.h"
+#include "sandbox/tables/names.h"
+
+struct held_classes {
+	const struct class *all, *private;
+};
+
+struct binding {
+	TAILQ_ENTRY(binding) by_age;
+	LIST_ENTRY(binding) by_address;
+	struct bound_address *at;
+	struct known_name *name;
+	struct held_classes classes;
+	__u64 expires; /* FOREVER for the hosts file's */
+	__u64 used;
+};
+
+struct bound_address {
+	struct address address;
+	LIST_HEAD(, binding) names;  /* the latest first */
+	struct held_classes classes; /* their union */
+	__u64 expires;
+	bool stale; /* a name has gone since the union was made */
+};
+
+struct bindings {
+	__u32 epoch;
+	const struct ruleset *ruleset;
+	struct table by_key, addresses;
+	TAILQ_HEAD(, binding) by_age; /* the one that was looked up longest ago first */
+	__u64 next_eviction;          /* none is tried before this time */
+};
+
+struct bindings *bindings_new(__u32 epoch, const struct ruleset *ruleset);
+
+/* Deletes them from the kernel too. */
+void bindings_free(struct bindings *bindings);
+
+/* These take canonical addresses. */
+struct binding *bindings_find(const struct bindings *bindings, const struct address *address,
+                              __u64 name);
+struct bound_address *bindings_at(const struct bindings *bindings, const struct address *address);
+
+/* Adds a binding, or renews it. It never shortens one. */
+int bindings_add(struct bindings *bindings, const char *name, const struct address *address,
+                 __u64 expires);
+
+/* Matches each name against the other set's rules. The entries of hosts files come over as expired:
+ * open connections keep them, and those that the files still have can be renewed. */
+int bindings_copy(const struct bindings *from, struct bindings *to);
+
+void bindings_touch(struct bindings *bindings, struct binding *binding, __u64 used);
+
+/* Brings `used` up to date with the connections that the kernel has seen. */
+void bindings_refresh_use(const struct bindings *bindings, struct binding *binding);
+
+/* Removing takes two steps, so that each union is made again only once. */
+void bindings_remove(struct bindings *bindings, struct binding *binding);
+void bindings_settle(struct bindings *bindings);
+
+/* Of all sandboxes. */
+size_t bindings_total(void);

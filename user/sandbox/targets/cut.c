@@ -1,0 +1,111 @@
+#include "sandbox/targets/cut.h"
+
+#include <netinet/in.h>
+#include <string.h>
+
+#include "sandbox/audit/event_builder.h"
+#include "sandbox/targets/connections.h"
+#include "sandbox/targets/link_flows.h"
+#include "shared/gate.h"
+#include "util/clock.h"
+
+struct udp_socket {
+	struct socket_entry entry;
+	int diag;
+};
+
+struct cut {
+	struct sandbox *sandbox;
+	struct table udp_sockets; /* the connected ones, by inode, until their flows are read */
+	size_t count;
+};
+
+static bool is_blocked(const struct sandbox *sandbox, const struct connection *connection,
+                       struct ruling *ruling)
+{
+	const struct slot *slot = sandbox->slot;
+
+	*ruling = (struct ruling){ .question = connection->question, .slot = sandbox->index };
+	if (connection->role == ROLE_OWN || connection->role == ROLE_TENTATIVE ||
+	    (connection->role == ROLE_UNKNOWN && slot->word & WORD_SETTLING))
+		return false;
+	if (connection->role == ROLE_INBOUND) {
+		ruling->question.word = slot->word;
+		gate_inbound(slot, slot->word, clock_now(), &ruling->verdict);
+	} else if (kernel_judge(ruling)) {
+		return false;
+	}
+	return verdict_blocks(&ruling->verdict, slot->word);
+}
+
+static void cut_socket(struct cut *cut, const struct connection *connection)
+{
+	const struct flow *flow = &connection->socket->flow;
+	bool refused = flow->sandbox == cut->sandbox->subject.id && flow->admission.refused;
+	struct ruling ruling;
+
+	if ((!is_blocked(cut->sandbox, connection, &ruling) && !refused) ||
+	    sockets_abort(connection->diag, &connection->socket->id))
+		return;
+	cut->count++;
+	if (!refused)
+		ledger_ruling(cut->sandbox, &ruling, &flow->process);
+}
+
+static void cut_udp_client(const struct process_file *file, void *context)
+{
+	struct cut *cut = context;
+	struct flow flow;
+	__u64 inode;
+
+	if (!sockets_read_udp_client(file, &inode, &flow) ||
+	    flow.sandbox != cut->sandbox->subject.id)
+		return;
+
+	AUTO_FREE struct udp_socket *udp = table_remove(&cut->udp_sockets, &inode, sizeof(inode));
+
+	if (!udp)
+		return;
+	udp->entry.flow = flow;
+
+	struct connection connection = connection_of(udp->diag, &udp->entry, ROLE_OUTBOUND);
+
+	cut_socket(cut, &connection);
+}
+
+/* On a link, a UDP flow has nothing to end: its next datagram gets the error. */
+static void cut_if_blocked(const struct connection *connection, void *context)
+{
+	struct cut *cut = context;
+	struct ruling ruling;
+
+	if (connection->socket && connection->socket->id.protocol == IPPROTO_UDP) {
+		struct udp_socket udp = { *connection->socket, connection->diag };
+
+		free(table_put(&cut->udp_sockets, &udp.entry.inode, sizeof(udp.entry.inode),
+		               xmemdup(&udp, sizeof(udp))));
+	} else if (connection->socket) {
+		cut_socket(cut, connection);
+	} else if (connection->key->protocol == IPPROTO_TCP &&
+	           is_blocked(cut->sandbox, connection, &ruling)) {
+		link_flow_cut(cut->sandbox, connection->key, connection->flow);
+		ledger_ruling(cut->sandbox, &ruling, &(struct process){ 0 });
+		cut->count++;
+	}
+}
+
+size_t cut_connections(struct sandbox *sandbox)
+{
+	struct cut cut = { .sandbox = sandbox };
+	int result = connections_each(sandbox, cut_if_blocked, &cut);
+
+	if (cut.udp_sockets.count)
+		sandbox_each_file(sandbox, cut_udp_client, &cut);
+	table_clear(&cut.udp_sockets, free);
+	sandbox->notes->uncut = false;
+	if (result)
+		complain("cannot list the connections of %s: %s. Those that are no longer allowed "
+		         "are stopped, and end when they next send",
+		         sandbox->subject.name, strerror(-result));
+	return cut.count;
+}

@@ -1,0 +1,130 @@
+#include "sandbox/targets/link_flows.h"
+
+#include <netinet/in.h>
+
+#include "sandbox/manager.h"
+#include "sandbox/targets/links.h"
+#include "util/wire.h"
+
+#define MINUTE (60 * SECOND)
+#define DAY (24 * 60 * MINUTE)
+
+struct tour {
+	const struct sandbox *sandbox;
+	void (*visit)(const struct link_key *key, const struct link_flow *flow, void *context);
+	void *context;
+};
+
+static bool has_flows(const struct sandbox *sandbox)
+{
+	return sandbox->slot->link_flows[false] || sandbox->slot->link_flows[true];
+}
+
+static void visit_own(const void *found, void *context)
+{
+	const struct link_key *key = found;
+	const struct tour *tour = context;
+	struct link_flow flow;
+
+	if ((key->protocol == IPPROTO_TCP || key->protocol == IPPROTO_UDP) &&
+	    link_by_id(tour->sandbox, key->link) && !map_get(MAP_LINK_FLOWS, key, &flow) &&
+	    !flow.admission.refused)
+		tour->visit(key, &flow, tour->context);
+}
+
+void link_flows_each(const struct sandbox *sandbox,
+                     void (*visit)(const struct link_key *key, const struct link_flow *flow,
+                                   void *context),
+                     void *context)
+{
+	if (has_flows(sandbox))
+		map_each(MAP_LINK_FLOWS, visit_own, &(struct tour){ sandbox, visit, context });
+}
+
+/* The guest takes the reset if it is idle. If it is not, the hook resets its next segment. */
+void link_flow_cut(const struct sandbox *sandbox, const struct link_key *key,
+                   const struct link_flow *flow)
+{
+	struct endpoint guest = { .address = key->guest, .port = key->guest_port };
+	struct endpoint remote = { .address = key->remote, .port = key->remote_port };
+	struct link_flow refused = *flow;
+	__u8 packet[WIRE_HEADROOM];
+
+	refused.admission.refused = true;
+	refused.admission.word = 0;
+	refused.seen = kernel_settings()->window;
+	map_replace(MAP_LINK_FLOWS, key, &refused);
+	link_inject(sandbox, key->link, &flow->ethernet, packet,
+	            wire_reset(packet, &remote, &guest, flow->acknowledged));
+}
+
+static __u64 idle_limit(const struct link_key *key, const struct link_flow *flow)
+{
+	if (key->protocol == LINK_NEIGHBOUR)
+		return 5 * DAY;
+	if (key->protocol != IPPROTO_TCP)
+		return key->protocol == LINK_FRAGMENT ? MINUTE : 3 * MINUTE;
+	if (!flow->spoken[FROM_GUEST] || !flow->spoken[TO_GUEST])
+		return 2 * MINUTE;
+	if (flow->admission.refused || (flow->ending[FROM_GUEST] && flow->ending[TO_GUEST]))
+		return 10 * MINUTE;
+	return 5 * DAY;
+}
+
+static void remove_flow(const struct link_key *key)
+{
+	struct link_flow flow;
+
+	map_delete(MAP_LINK_INSPECTIONS, key);
+	if (map_take(MAP_LINK_FLOWS, key, &flow))
+		return;
+
+	struct slot *slot = kernel_slot(flow.slot % MAX_SANDBOXES);
+
+	if (slot->sandbox == flow.sandbox)
+		__atomic_sub_fetch(&slot->link_flows[key->protocol == IPPROTO_TCP], 1,
+		                   __ATOMIC_RELAXED);
+	__atomic_sub_fetch(&kernel_settings()->link_flows, 1, __ATOMIC_RELAXED);
+}
+
+static void remove_if_stale(const void *found, void *unused)
+{
+	const struct link_key *key = found;
+	struct link_flow flow;
+
+	(void)unused;
+	if (map_get(MAP_LINK_FLOWS, key, &flow)) {
+		map_delete(MAP_LINK_INSPECTIONS, key);
+		return;
+	}
+
+	const struct sandbox *sandbox = sandbox_by_id(flow.sandbox);
+	__u64 idle = (__u32)(kernel_settings()->window - flow.seen) * UPKEEP_TICK;
+
+	if (idle > idle_limit(key, &flow) || (sandbox && !link_by_id(sandbox, key->link)) ||
+	    kernel_slot(flow.slot % MAX_SANDBOXES)->sandbox != flow.sandbox)
+		remove_flow(key);
+}
+
+void link_flows_clean(void)
+{
+	if (!kernel_settings()->link_flows)
+		return;
+	map_each(MAP_LINK_FLOWS, remove_if_stale, NULL);
+	map_each(MAP_LINK_INSPECTIONS, remove_if_stale, NULL);
+}
+
+static void remove_if_own(const void *key, void *sandbox)
+{
+	struct link_flow flow;
+
+	if (!map_get(MAP_LINK_FLOWS, key, &flow) &&
+	    flow.sandbox == ((struct sandbox *)sandbox)->subject.id)
+		remove_flow(key);
+}
+
+void link_flows_forget(const struct sandbox *sandbox)
+{
+	if (has_flows(sandbox))
+		map_each(MAP_LINK_FLOWS, remove_if_own, (void *)sandbox);
+}

@@ -1,0 +1,20 @@
+/* The kernel's table of flows on links, from the daemon's side. */
+#pragma once
+
+#include "sandbox/core/registry.h"
+
+/* Visits a sandbox's connections and UDP flows. */
+void link_flows_each(const struct sandbox *sandbox,
+                     void (*visit)(const struct link_key *key, const struct link_flow *flow,
+                                   void *context),
+                     void *context);
+
+/* Marks a connection as refused, and resets the guest's end of it. */
+void link_flow_cut(const struct sandbox *sandbox, const struct link_key *key,
+                   const struct link_flow *flow);
+
+/* Removes what has been idle for too long, and what belongs to no link any more. */
+void link_flows_clean(void);
+
+/* Removes all of a sandbox's. */
+void link_flows_forget(const struct sandbox *sandbox);
