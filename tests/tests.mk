@@ -121,11 +121,11 @@ LABS ?= 3
 RUN_PYTEST = POSTERN=$< PYTHONPATH=tools $(PYTHON) -B -m pytest -q --basetemp=$(BUILD)/pytest \
 	--tx='$(LABS)*popen//python=$(LAB) $(PYTHON)'
 test-lab: $(BUILD)/asan/postern
-	@$(RUN_PYTEST) --dist=loadfile --ignore=tests/lab/test_vms.py $(PYTEST)
+	@$(RUN_PYTEST) --dist=loadfile --ignore=tests/lab/links/test_vms.py $(PYTEST)
 
 test-vms: LABS = 2
 test-vms: $(BUILD)/asan/postern $(GUEST_KERNEL)
-	@$(RUN_PYTEST) --dist=load tests/lab/test_vms.py $(PYTEST)
+	@$(RUN_PYTEST) --dist=load tests/lab/links/test_vms.py $(PYTEST)
 
 C_FILES := $(shell find bpf user tests tools -name '*.[ch]')
 SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci tools tests) tools/packaging/completion.bash
@@ -173,7 +173,7 @@ SOAK_SECONDS ?= 480
 SOAK_SEED ?= 1
 .PHONY: soak
 soak: $(BUILD)/$(if $(ASAN),asan/)postern
-	@POSTERN=$< timeout --verbose 600 $(LAB) env PYTHONPATH=tools:tests/lab $(PYTHON) tests/soak \
+	@POSTERN=$< timeout --verbose 600 $(LAB) env PYTHONPATH=tools:tests/lab/fixtures $(PYTHON) tests/soak \
 		--seconds=$(SOAK_SECONDS) --seed=$(SOAK_SEED) $(if $(ASAN),--sanitized)
 
 .PHONY: bench

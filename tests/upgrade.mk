@@ -17,6 +17,6 @@ UPGRADE_ENV = RELEASE=$(RELEASE) PACKAGE=$$(echo $(BUILD)/postern_$(VERSION)_*.d
 
 .PHONY: test-upgrade
 test-upgrade: $(BUILD)/asan/postern $(RELEASE)/postern.deb deb $(GUEST_KERNEL)
-	@$(UPGRADE_ENV) $(RUN_PYTEST) --dist=load tests/lab/upgrade.py $(PYTEST)
+	@$(UPGRADE_ENV) $(RUN_PYTEST) --dist=load tests/lab/daemon/upgrade.py $(PYTEST)
 	@$(call in_guest,6.1) env $(UPGRADE_ENV) POSTERN=$(BUILD)/postern $(LAB) $(PYTHON) -m pytest -q \
-		--color=no -p no:xdist 'tests/lab/upgrade.py::test_traffic_on_both_hooks_sees_no_gap[killed]'
+		--color=no -p no:xdist 'tests/lab/daemon/upgrade.py::test_traffic_on_both_hooks_sees_no_gap[killed]'

@@ -32,7 +32,7 @@ def names(events):
 @pytest.fixture
 def sandbox(postern):
     """Starts a sandbox that also has the functions of clients/lookup.py."""
-    install(Path(__file__).with_name("clients") / "lookup.py")
+    install(Path(__file__).parents[1] / "clients/lookup.py")
 
     def start(**how):
         box = postern.sandbox(**how)

@@ -11,7 +11,7 @@ from lab.system import Server, directory, sh
 from lab.web import TRUST_STORE
 from lab.world import install
 
-CLIENTS = Path(__file__).with_name("clients")
+CLIENTS = Path(__file__).parents[1] / "clients"
 PAGE = "hello from allowed.test\n"
 NODE = "fetch(process.argv[1]).then(page => page.text()).then(text => process.stdout.write(text))"
 URLLIB = "import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode(), end='')"

@@ -7,7 +7,7 @@ import pytest
 from harness import policy_words
 from routed import VETH, behind_veth
 from service import Daemon, hooks_of
-from test_name_check import ABORTED, BAD, GOOD, HELLO, TALK, get, hello
+from enforcement.test_name_check import ABORTED, BAD, GOOD, HELLO, TALK, get, hello
 
 from lab.network import ALLOWED, DENIED
 from lab.system import sh

@@ -110,7 +110,7 @@ def test_a_guest_cannot_mark_its_packets_as_judged(own_postern, workload, guests
 
 def test_any_resolver_is_answered_over_udp_and_none_over_tcp(workload, guests, wire, resolver):
     box = workload(guest=guests.add()).sandbox(allow=["allowed.test", *RESOLVER])
-    install(Path(__file__).with_name("clients") / "lookup.py")
+    install(Path(__file__).parents[1] / "clients/lookup.py")
     box.eval("import site; site.main(); from lookup import *")
     for server in *RESOLVER, *NO_RESOLVER, *DENIED:
         assert box.ask(server, "allowed.test") == ["NOERROR", ALLOWED.v4]

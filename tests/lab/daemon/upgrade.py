@@ -14,9 +14,9 @@ from harness import PATIENCE, Postern, pick, total
 from hellos import hello
 from service import ANY_CDN, Daemon, Traffic, bpftool, hooks_of
 from streams import Stream
-from test_faults import fill, small_disk  # noqa: F401
-from test_install import dpkg
-from test_name_check import BAD, GOOD, TALK, get
+from daemon.test_faults import fill, small_disk  # noqa: F401
+from hosts.test_install import dpkg
+from enforcement.test_name_check import BAD, GOOD, TALK, get
 
 from lab.network import ALLOWED, CDN, DENIED
 from lab.system import sh, wait_for

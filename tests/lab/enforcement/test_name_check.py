@@ -14,7 +14,7 @@ from lab.network import ALLOWED, GATEWAY, NEAR_DEVICE, endpoint
 from lab.system import sh
 
 GOOD, BAD = "allowed.test", "neighbour.test"
-TALK = (Path(__file__).parent / "clients/talk.py").read_text()
+TALK = (Path(__file__).parents[1] / "clients/talk.py").read_text()
 ABORTED, HELLO = "aborted", "server-hello"
 UPGRADE = ("Connection: Upgrade", "Upgrade: websocket")
 CHUNKED = "Transfer-Encoding: chunked"

@@ -13,7 +13,7 @@ from lab.system import sh
 @pytest.fixture
 def daemon(own_postern, tmp_path):
     library = tmp_path / "no_abort.so"
-    sh("cc", "-shared", "-fPIC", "-o", library, Path(__file__).with_name("clients") / "no_abort.c")
+    sh("cc", "-shared", "-fPIC", "-o", library, Path(__file__).parents[1] / "clients/no_abort.c")
     own_postern.env |= {
         "LD_PRELOAD": str(library),
         "ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"}
