@@ -5,11 +5,11 @@
 #include "shared/address.h"
 #include "shared/gate.h"
 
-/* Fills in the word, the time and the verdict of a ruling. */
-int judge(struct ruling *ruling);
+/* Fills in the word, the time and the verdict of a decision. */
+int evaluate(struct decision *decision);
 
-/* Logs a ruling, and returns whether it blocks. The process and the name may be NULL. */
-int report(const struct ruling *ruling, const struct process *process, const union name *name);
+/* Logs a decision, and returns whether it blocks. The process and the name may be NULL. */
+int report(const struct decision *decision, const struct process *process, const union name *name);
 
 /* Describes the calling process. Only for hooks that run inside its system call. */
 int process_identify(struct process *process);
@@ -60,10 +60,10 @@ INLINE bool endpoint_equal(const struct endpoint *one, const struct endpoint *ot
 	return one->port == other->port && address_equal(&one->address, &other->address);
 }
 
-INLINE void ruling_start(struct ruling *ruling, __u32 slot, enum proto proto,
-                         const struct endpoint *to)
+INLINE void decision_start(struct decision *decision, __u32 slot, enum proto proto,
+                           const struct endpoint *to)
 {
-	*ruling = (struct ruling){
+	*decision = (struct decision){
 		.slot = slot,
 		.question = { .address = to->address, .service = SERVICE(proto, to->port) },
 	};

@@ -97,7 +97,7 @@ struct {
 #define CALLER_SETS 60 /* socket storage has to fit into a page */
 #define CALLER_WAYS 4
 struct callers {
-	struct caller {
+	struct udp_peer {
 		__u64 endpoint; /* its hash */
 		__u64 until;
 	} sets[CALLER_SETS][CALLER_WAYS];
@@ -156,11 +156,11 @@ struct {
 	__type(value, struct tally);
 } MAP(tallies);
 
-#define SIGHTINGS_SIZE (1 << 19)
+#define TALLY_RING_SIZE (1 << 19)
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
-	__uint(max_entries, SIGHTINGS_SIZE);
-} MAP(sightings);
+	__uint(max_entries, TALLY_RING_SIZE);
+} MAP(tally_ring);
 
 #define REQUESTS_SIZE (1 << 20)
 struct {

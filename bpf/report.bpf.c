@@ -8,22 +8,22 @@
 static struct tally *tally_open(struct slot *slot, const struct tally_key *key,
                                 const struct process *process, const union name *name)
 {
-	bool crowded = bpf_ringbuf_query(&sightings, BPF_RB_AVAIL_DATA) > SIGHTINGS_SIZE / 2;
+	bool crowded = bpf_ringbuf_query(&tally_ring, BPF_RB_AVAIL_DATA) > TALLY_RING_SIZE / 2;
 	__s32 *waiting = &slot->tallies[bounded(key->outcome, OUTCOME_COUNT)];
 
 	if (*waiting >= (crowded ? MAX_TALLIES_CROWDED : MAX_TALLIES))
 		return NULL;
 
-	struct tally_key *sighting = bpf_ringbuf_reserve(&sightings, sizeof(*sighting), 0);
+	struct tally_key *record = bpf_ringbuf_reserve(&tally_ring, sizeof(*record), 0);
 
-	if (!sighting)
+	if (!record)
 		return NULL;
 
 	bool first = !bpf_map_update_elem(&tallies, key, &blank, BPF_NOEXIST);
 	struct tally *tally = bpf_map_lookup_elem(&tallies, key);
 
 	if (!first || !tally) {
-		bpf_ringbuf_discard(sighting, 0);
+		bpf_ringbuf_discard(record, 0);
 		return tally;
 	}
 	__sync_fetch_and_add(waiting, 1);
@@ -32,21 +32,21 @@ static struct tally *tally_open(struct slot *slot, const struct tally_key *key,
 		tally->process = *process;
 	if (name)
 		tally->name = *name;
-	*sighting = *key;
-	bpf_ringbuf_submit(sighting, 0);
+	*record = *key;
+	bpf_ringbuf_submit(record, 0);
 	return tally;
 }
 
-GLOBAL int report(const struct ruling *ruling, const struct process *process,
+GLOBAL int report(const struct decision *decision, const struct process *process,
                   const union name *name)
 {
 	const struct settings *shared = settings_get();
-	struct slot *slot = ruling ? slot_get(ruling->slot) : NULL;
+	struct slot *slot = decision ? slot_get(decision->slot) : NULL;
 
 	if (!shared || !slot)
 		return true;
 
-	struct tally_key key = tally_key_of(ruling, process);
+	struct tally_key key = tally_key_of(decision, process);
 
 	key.sandbox = slot->sandbox;
 	key.window = shared->window;
@@ -56,5 +56,5 @@ GLOBAL int report(const struct ruling *ruling, const struct process *process,
 
 	__sync_fetch_and_add(
 		tally ? &tally->count : &slot->lost[bounded(key.outcome, OUTCOME_COUNT)], 1);
-	return verdict_blocks(&ruling->verdict, ruling->question.word);
+	return verdict_blocks(&decision->verdict, decision->question.word);
 }

@@ -32,12 +32,12 @@ GLOBAL int callers_add(struct callers *noted, const struct endpoint *caller)
 		return 0;
 
 	__u64 hash = endpoint_hash(caller);
-	struct caller *set = noted->sets[set_of(hash)], *chosen = set;
+	struct udp_peer *set = noted->sets[set_of(hash)], *chosen = set;
 
 	for (int way = 1; way < CALLER_WAYS && chosen->endpoint != hash; way++)
 		if (set[way].endpoint == hash || set[way].until < chosen->until)
 			chosen = &set[way];
-	*chosen = (struct caller){ hash, bpf_ktime_get_boot_ns() + REPLY_TIME };
+	*chosen = (struct udp_peer){ hash, bpf_ktime_get_boot_ns() + REPLY_TIME };
 	return 0;
 }
 
@@ -47,7 +47,7 @@ GLOBAL int callers_have(const struct callers *noted, const struct endpoint *call
 		return false;
 
 	__u64 hash = endpoint_hash(caller);
-	const struct caller *set = noted->sets[set_of(hash)];
+	const struct udp_peer *set = noted->sets[set_of(hash)];
 
 	for (int way = 0; way < CALLER_WAYS; way++)
 		if (set[way].endpoint == hash)

@@ -38,12 +38,12 @@ INLINE bool hook_enter(struct hook *hook)
 	if (!hook->slot || hook->slot->sandbox != hook->owner->sandbox)
 		return false;
 	hook->word = READ_ONCE(hook->slot->word);
-	return hook->word && !(hook->word & WORD_DORMANT);
+	return hook->word && !(hook->word & WORD_BYPASS);
 }
 
 INLINE int hook_idle(const struct hook *hook)
 {
-	return hook->word & WORD_DORMANT ? PASS : DROP;
+	return hook->word & WORD_BYPASS ? PASS : DROP;
 }
 
 /* The verifier wants each field of a socket or a context read by itself, at a constant offset. Left
@@ -157,11 +157,12 @@ int callers_add(struct callers *noted, const struct endpoint *caller);
 int callers_have(const struct callers *noted, const struct endpoint *caller);
 
 /* Overturns the denial of a datagram that answers one from outside. */
-INLINE bool allow_as_reply(struct bpf_sock *sk, const struct endpoint *to, struct ruling *ruling)
+INLINE bool allow_as_reply(struct bpf_sock *sk, const struct endpoint *to,
+                           struct decision *decision)
 {
-	__u8 reason = ruling->verdict.reason;
+	__u8 reason = decision->verdict.reason;
 
-	if (ruling->verdict.until || ruling->question.word & WORD_NO_INBOUND ||
+	if (decision->verdict.until || decision->question.word & WORD_NO_INBOUND ||
 	    reason == REASON_LOCKDOWN || reason == REASON_DEADLINE || reason == REASON_BUDGET)
 		return false;
 	return callers_have(bpf_sk_storage_get(&callers, sk, NULL, 0), to);

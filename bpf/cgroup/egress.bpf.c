@@ -3,7 +3,7 @@
 
 /* A packet that is off the steady path. */
 struct review {
-	struct ruling ruling; /* first, so that its address takes no register of its own */
+	struct decision decision; /* first, so that its address takes no register of its own */
 	struct __sk_buff *skb;
 	struct bpf_sock *sk;
 	struct hook hook;
@@ -34,27 +34,27 @@ OUTLINE enum receiver receiver_of(struct review *review)
 	                      &packet->to);
 }
 
-INLINE void judge_endpoint(struct review *review, enum proto proto, const struct endpoint *to,
-                           bool open)
+INLINE void evaluate_endpoint(struct review *review, enum proto proto, const struct endpoint *to,
+                              bool open)
 {
-	ruling_start(&review->ruling, review->hook.owner->slot, proto, to);
-	admission_judge(&review->hook.flow->admission, &review->ruling, open);
+	decision_start(&review->decision, review->hook.owner->slot, proto, to);
+	admission_evaluate(&review->hook.flow->admission, &review->decision, open);
 }
 
 INLINE bool blocked(struct review *review)
 {
-	return report(&review->ruling, &review->hook.flow->process, NULL);
+	return report(&review->decision, &review->hook.flow->process, NULL);
 }
 
 /* The last step for a packet that may leave. */
-OUTLINE bool affordable(struct review *review)
+OUTLINE bool charge_budget(struct review *review)
 {
 	struct hook *hook = &review->hook;
 
-	review->ruling.question.word = hook->word;
+	review->decision.question.word = hook->word;
 	return on_loopback(review->skb) ||
-	       admission_pay(&hook->flow->admission, hook->slot, review->skb->len, &review->ruling,
-	                     &hook->flow->process);
+	       admission_charge(&hook->flow->admission, hook->slot, review->skb->len,
+	                        &review->decision, &hook->flow->process);
 }
 
 /* TCP */
@@ -101,10 +101,10 @@ OUTLINE int reach_resolver(struct review *review, enum receiver receiver)
  * audit mode too, since neither a lockdown nor the budget would see it. */
 OUTLINE int refuse_stray(struct review *review)
 {
-	ruling_start(&review->ruling, review->hook.owner->slot, PROTO_TCP, &review->packet.to);
-	review->ruling.question.word = review->hook.word & ~(__u64)WORD_AUDIT;
-	review->ruling.verdict.reason = REASON_PRIVATE;
-	report(&review->ruling, &review->hook.flow->process, NULL);
+	decision_start(&review->decision, review->hook.owner->slot, PROTO_TCP, &review->packet.to);
+	review->decision.question.word = review->hook.word & ~(__u64)WORD_AUDIT;
+	review->decision.verdict.reason = REASON_PRIVATE;
+	report(&review->decision, &review->hook.flow->process, NULL);
 	return refuse(review);
 }
 
@@ -120,7 +120,7 @@ OUTLINE bool was_accepted(struct review *review)
 OUTLINE int review_connection(struct review *review)
 {
 	struct flow *flow = review->hook.flow;
-	struct ruling *ruling = &review->ruling;
+	struct decision *decision = &review->decision;
 	enum receiver receiver = receiver_of(review);
 
 	if (flow->admission.role == ROLE_TENTATIVE && flow->peer.port == DNS_PORT)
@@ -135,53 +135,55 @@ OUTLINE int review_connection(struct review *review)
 	if (flow->admission.role == ROLE_INBOUND) {
 		socket_peer(review->sk, &flow->peer);
 		flow->peer.port = review->packet.from.port; /* the one that was called */
-		ruling_start(ruling, review->hook.owner->slot, PROTO_TCP, &flow->peer);
-		judge_inbound(&review->hook, ruling);
+		decision_start(decision, review->hook.owner->slot, PROTO_TCP, &flow->peer);
+		evaluate_inbound(&review->hook, decision);
 	} else {
-		judge_endpoint(review, PROTO_TCP, &flow->peer,
-		               flow->admission.role != ROLE_TENTATIVE);
+		evaluate_endpoint(review, PROTO_TCP, &flow->peer,
+		                  flow->admission.role != ROLE_TENTATIVE);
 		if (flow->peer.port == DNS_PORT)
-			ruling->verdict = (struct verdict){ .reason = REASON_PORT, .quiet = true };
+			decision->verdict =
+				(struct verdict){ .reason = REASON_PORT, .quiet = true };
 	}
 
-	if (!ruling->verdict.until) {
-		if (flow->admission.role == ROLE_UNKNOWN && ruling->question.word & WORD_SETTLING)
-			return verdict_blocks(&ruling->verdict, ruling->question.word) ? DROP
-			                                                               : PASS;
+	if (!decision->verdict.until) {
+		if (flow->admission.role == ROLE_UNKNOWN &&
+		    decision->question.word & WORD_PREFETCHING)
+			return verdict_blocks(&decision->verdict, decision->question.word) ? DROP
+			                                                                   : PASS;
 		if (blocked(review))
 			return refuse(review);
 	}
-	admission_grant(&flow->admission, ruling);
+	admission_grant(&flow->admission, decision);
 	return PASS;
 }
 
-INLINE enum fate inspect_segment(struct review *review, struct inspection *inspection)
+INLINE enum action inspect_segment(struct review *review, struct inspection *inspection)
 {
 	enum finding finding = inspect_outgoing(review->skb, inspection, &review->packet.segment);
 	struct flow *flow = review->hook.flow;
 
-	return admission_check_name(&flow->admission, inspection, finding, &review->ruling,
+	return admission_check_name(&flow->admission, inspection, finding, &review->decision,
 	                            &flow->process);
 }
 
-OUTLINE enum fate check_name(struct review *review)
+OUTLINE enum action check_name(struct review *review)
 {
 	struct flow *flow = review->hook.flow;
 	struct inspection *inspection =
 		bpf_sk_storage_get(&inspections, review->sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
 
 	if (!inspection)
-		return FATE_DROP;
+		return ACTION_DROP;
 	if (!flow->inspected)
 		inspection_clear(inspection);
 	flow->inspected = true;
 	for (int names = 0; names < NAMES_PER_SEGMENT; names++) {
-		enum fate fate = inspect_segment(review, inspection);
+		enum action action = inspect_segment(review, inspection);
 
-		if (fate != FATE_INSPECT_AGAIN)
-			return fate;
+		if (action != ACTION_INSPECT_AGAIN)
+			return action;
 	}
-	return FATE_DROP;
+	return ACTION_DROP;
 }
 
 INLINE int review_tcp(struct review *review)
@@ -201,13 +203,13 @@ INLINE int review_tcp(struct review *review)
 		return on_loopback(review->skb) ? PASS : refuse_stray(review);
 	if (!flow_is_current(hook) && review_connection(review) == DROP)
 		return DROP;
-	ruling_start(&review->ruling, hook->owner->slot, PROTO_TCP, &flow->peer);
+	decision_start(&review->decision, hook->owner->slot, PROTO_TCP, &flow->peer);
 
-	enum fate fate = flow->admission.checks ? check_name(review) : FATE_PASS;
+	enum action action = flow->admission.checks ? check_name(review) : ACTION_PASS;
 
-	if (fate == FATE_DROP)
+	if (action == ACTION_DROP)
 		return DROP;
-	return fate == FATE_PASS && affordable(review) ? PASS : refuse(review);
+	return action == ACTION_PASS && charge_budget(review) ? PASS : refuse(review);
 }
 
 /* UDP */
@@ -237,7 +239,7 @@ OUTLINE void datagram_destination(struct review *review, struct endpoint *asked)
 	if (review->sk->state == BPF_TCP_ESTABLISHED) {
 		if (!endpoint_equal(asked, &flow->sent_to))
 			socket_peer(review->sk, asked);
-	} else if (!flow->doubted && !flow->peer.port && flow->sent_to.port) {
+	} else if (!flow->recheck_each_packet && !flow->peer.port && flow->sent_to.port) {
 		*asked = flow->sent_to;
 	}
 }
@@ -246,24 +248,25 @@ OUTLINE void datagram_destination(struct review *review, struct endpoint *asked)
 OUTLINE bool admit_datagram(struct review *review)
 {
 	struct flow *flow = review->hook.flow;
-	struct ruling *ruling = &review->ruling;
+	struct decision *decision = &review->decision;
 	bool connected = review->sk->state == BPF_TCP_ESTABLISHED;
 	struct endpoint asked;
 
 	/* Corked data goes to where the socket was connected before, which may be denied by now. */
-	flow->doubted |= flow->reconnected && flow->first_word != review->hook.word;
+	flow->recheck_each_packet |= flow->reconnected && flow->first_word != review->hook.word;
 	datagram_destination(review, &asked);
-	judge_endpoint(review, PROTO_UDP, &asked,
-	               connected && flow->admission.role != ROLE_TENTATIVE);
-	if (allow_as_reply(review->sk, &asked, ruling) &&
+	evaluate_endpoint(review, PROTO_UDP, &asked,
+	                  connected && flow->admission.role != ROLE_TENTATIVE);
+	if (allow_as_reply(review->sk, &asked, decision) &&
 	    endpoint_equal(&asked, &review->packet.to))
 		return true;
-	if (ruling->verdict.until && flow->doubted && !endpoint_equal(&asked, &review->packet.to))
-		judge_endpoint(review, PROTO_UDP, &review->packet.to, false);
+	if (decision->verdict.until && flow->recheck_each_packet &&
+	    !endpoint_equal(&asked, &review->packet.to))
+		evaluate_endpoint(review, PROTO_UDP, &review->packet.to, false);
 	if (blocked(review))
 		return false;
-	if (ruling->verdict.until && connected && endpoint_equal(&asked, &flow->peer))
-		admission_grant(&flow->admission, ruling);
+	if (decision->verdict.until && connected && endpoint_equal(&asked, &flow->peer))
+		admission_grant(&flow->admission, decision);
 	return true;
 }
 
@@ -289,7 +292,7 @@ INLINE int review_udp(struct review *review)
 	if (receiver == RECEIVER_OWN ||
 	    (receiver == RECEIVER_NONE && address_is_loopback(&packet->to.address)))
 		return PASS;
-	return admit_datagram(review) && affordable(review) ? PASS : DROP;
+	return admit_datagram(review) && charge_budget(review) ? PASS : DROP;
 }
 
 /* Everything else */
@@ -300,7 +303,7 @@ OUTLINE bool is_housekeeping(struct review *review)
 {
 	const struct packet *packet = &review->packet;
 
-	if (review->hook.flow->born || review->sk->type != SOCK_RAW)
+	if (review->hook.flow->created_under_hooks || review->sk->type != SOCK_RAW)
 		return false;
 	switch (packet->protocol) {
 	case IPPROTO_TCP:
@@ -338,7 +341,7 @@ OUTLINE bool admit_other(struct review *review)
 	bool echo = is_plain_echo(packet);
 	struct endpoint to = { .address = packet->to.address, .port = echo ? 0 : packet->protocol };
 
-	judge_endpoint(review, echo ? PROTO_ICMP : PROTO_OTHER, &to, false);
+	evaluate_endpoint(review, echo ? PROTO_ICMP : PROTO_OTHER, &to, false);
 	return !blocked(review);
 }
 
@@ -352,7 +355,7 @@ INLINE int review_other(struct review *review)
 	if (review->hook.flow->admission.refused)
 		return refuse(review);
 	if (admit_other(review))
-		return affordable(review);
+		return charge_budget(review);
 	if (packet->protocol == IPPROTO_ICMPV6)
 		reject(review);
 	return review->sk->protocol == IPPROTO_TCP ? refuse(review) : DROP;
@@ -416,7 +419,7 @@ INLINE bool is_vouched_for(const struct __sk_buff *skb, const struct hook *hook,
 		return flow->admission.role == ROLE_OWN
 		               ? on_loopback(skb) && sk->state != BPF_TCP_SYN_SENT
 		               : !flow->admission.checks && flow_is_current(hook);
-	if (flow->doubted || flow->resolving)
+	if (flow->recheck_each_packet || flow->resolving)
 		return false;
 	if (sk->state == BPF_TCP_ESTABLISHED)
 		return flow_is_current(hook);

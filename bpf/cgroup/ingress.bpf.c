@@ -11,15 +11,15 @@ INLINE bool from_inside(struct __sk_buff *skb, const struct packet *packet)
 INLINE int admit_caller(const struct hook *hook, enum proto proto, const struct packet *packet)
 {
 	struct endpoint caller = { .address = packet->from.address, .port = packet->to.port };
-	struct ruling ruling;
+	struct decision decision;
 
-	ruling_start(&ruling, hook->owner->slot, proto, &caller);
-	judge_inbound(hook, &ruling);
-	if (ruling.verdict.until)
+	decision_start(&decision, hook->owner->slot, proto, &caller);
+	evaluate_inbound(hook, &decision);
+	if (decision.verdict.until)
 		return PASS;
 	if (proto == PROTO_TCP && !(packet->segment.flags & TCP_SYN))
-		return !verdict_blocks(&ruling.verdict, hook->word);
-	return !report(&ruling, &hook->flow->process, NULL);
+		return !verdict_blocks(&decision.verdict, hook->word);
+	return !report(&decision, &hook->flow->process, NULL);
 }
 
 /* Noting these would let a peer keep itself open after its rule has gone. */
@@ -34,11 +34,11 @@ INLINE bool answers_us(const struct hook *hook, const struct packet *packet)
 
 INLINE bool may_be_sent_to(const struct hook *hook, const struct packet *packet)
 {
-	struct ruling ruling;
+	struct decision decision;
 
-	ruling_start(&ruling, hook->owner->slot, PROTO_UDP, &packet->from);
-	judge(&ruling);
-	return ruling.verdict.until;
+	decision_start(&decision, hook->owner->slot, PROTO_UDP, &packet->from);
+	evaluate(&decision);
+	return decision.verdict.until;
 }
 
 INLINE int receive_datagram(struct __sk_buff *skb, struct bpf_sock *sk, const struct hook *hook,

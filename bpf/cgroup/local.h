@@ -23,8 +23,8 @@ INLINE struct bpf_sock *local_socket(const struct __sk_buff *skb)
 	return sk ? bpf_sk_fullsock(sk) : NULL;
 }
 
-INLINE void judge_inbound(const struct hook *hook, struct ruling *ruling)
+INLINE void evaluate_inbound(const struct hook *hook, struct decision *decision)
 {
-	ruling->question.word = hook->word;
-	gate_inbound(hook->slot, hook->word, bpf_ktime_get_boot_ns(), &ruling->verdict);
+	decision->question.word = hook->word;
+	gate_inbound(hook->slot, hook->word, bpf_ktime_get_boot_ns(), &decision->verdict);
 }

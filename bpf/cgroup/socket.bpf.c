@@ -128,36 +128,36 @@ OUTLINE enum receiver likely_receiver(struct bpf_sock_addr *call, const struct h
 	bpf_sk_release(sk);
 	if (receiver == RECEIVER_OWN)
 		return RECEIVER_OWN;
-	return hook->word & WORD_ADOPTED && guard_length(&local.address) ? RECEIVER_OWN
-	                                                                 : RECEIVER_FOREIGN;
+	return hook->word & WORD_PREEXISTING && guard_length(&local.address) ? RECEIVER_OWN
+	                                                                     : RECEIVER_FOREIGN;
 }
 
 INLINE int connect_stream(struct bpf_sock_addr *call, const struct hook *hook,
-                          struct ruling *ruling)
+                          struct decision *decision)
 {
 	struct flow *flow = hook->flow;
 
-	if (!ruling->verdict.until) {
+	if (!decision->verdict.until) {
 		enum receiver receiver = likely_receiver(call, hook, &flow->peer);
 
 		if (receiver == RECEIVER_OWN)
 			return PASS;
 		if (receiver == RECEIVER_NONE) {
-			ruling->verdict.quiet = true;
-			return report(ruling, &flow->process, NULL) ? fail_with(ECONNREFUSED)
-			                                            : PASS;
+			decision->verdict.quiet = true;
+			return report(decision, &flow->process, NULL) ? fail_with(ECONNREFUSED)
+			                                              : PASS;
 		}
 	}
-	if (report(ruling, &flow->process, NULL))
+	if (report(decision, &flow->process, NULL))
 		return DROP;
-	admission_grant(&flow->admission, ruling);
+	admission_grant(&flow->admission, decision);
 	return PASS;
 }
 
 INLINE int on_connect(struct bpf_sock_addr *call, bool ipv6)
 {
 	bool tcp = call->protocol == IPPROTO_TCP;
-	struct ruling ruling;
+	struct decision decision;
 	struct hook hook;
 
 	if (!hook_enter(&hook))
@@ -177,14 +177,14 @@ INLINE int on_connect(struct bpf_sock_addr *call, bool ipv6)
 	if (flow->peer.port == DNS_PORT)
 		return connect_to_resolver(call, ipv6, flow);
 
-	ruling_start(&ruling, hook.owner->slot, tcp ? PROTO_TCP : PROTO_UDP, &flow->peer);
-	judge(&ruling);
+	decision_start(&decision, hook.owner->slot, tcp ? PROTO_TCP : PROTO_UDP, &flow->peer);
+	evaluate(&decision);
 	if (tcp)
-		return connect_stream(call, &hook, &ruling);
+		return connect_stream(call, &hook, &decision);
 
 	/* Programs connect UDP sockets just to learn a route, so only sending is denied. */
-	flow->doubted |= !ruling.verdict.until;
-	if (ruling.verdict.until != FOREVER)
+	flow->recheck_each_packet |= !decision.verdict.until;
+	if (decision.verdict.until != FOREVER)
 		flow->first_word = ~0ULL;
 	return PASS;
 }
@@ -193,18 +193,18 @@ INLINE int send_elsewhere(struct bpf_sock_addr *call, const struct hook *hook,
                           const struct endpoint *to)
 {
 	struct flow *flow = hook->flow;
-	struct ruling ruling;
+	struct decision decision;
 
-	ruling_start(&ruling, hook->owner->slot, PROTO_UDP, to);
-	judge(&ruling);
-	if (!ruling.verdict.until && likely_receiver(call, hook, to) != RECEIVER_FOREIGN)
-		flow->doubted = true;
-	else if (!allow_as_reply(call->sk, to, &ruling) && !flow->doubted &&
-	         report(&ruling, &flow->process, NULL))
+	decision_start(&decision, hook->owner->slot, PROTO_UDP, to);
+	evaluate(&decision);
+	if (!decision.verdict.until && likely_receiver(call, hook, to) != RECEIVER_FOREIGN)
+		flow->recheck_each_packet = true;
+	else if (!allow_as_reply(call->sk, to, &decision) && !flow->recheck_each_packet &&
+	         report(&decision, &flow->process, NULL))
 		return DROP;
 	flow->sent_to = *to;
-	flow->sent_until = ruling.verdict.until;
-	flow->sent_word = ruling.question.word;
+	flow->sent_until = decision.verdict.until;
+	flow->sent_word = decision.question.word;
 	return PASS;
 }
 
@@ -227,7 +227,7 @@ INLINE int review_sendmsg(struct bpf_sock_addr *call, bool ipv6)
 	note_caller(call, flow);
 	if (to.port != DNS_PORT)
 		return send_elsewhere(call, &hook, &to);
-	flow->doubted = true; /* its own address need not be a local one */
+	flow->recheck_each_packet = true; /* its own address need not be a local one */
 	flow->resolving = true;
 	flow->sent_word = 0;
 	flow->sent_to = to;
@@ -256,7 +256,7 @@ INLINE bool sends_as_before(struct bpf_sock_addr *call, bool ipv6)
 	return endpoint_equal(&to, &hook.flow->sent_to) && not_yet(hook.flow->sent_until);
 }
 
-INLINE bool can_be_judged(__u32 type, __u32 protocol)
+INLINE bool is_supported_protocol(__u32 type, __u32 protocol)
 {
 	if (protocol == IPPROTO_ICMP || protocol == IPPROTO_ICMPV6)
 		return true;
@@ -268,7 +268,7 @@ SEC("cgroup/sock_create")
 int postern_create(struct bpf_sock *sk)
 {
 	__u32 protocol = sk->protocol;
-	struct ruling ruling = { 0 };
+	struct decision decision = { 0 };
 	struct hook hook;
 
 	if (!hook_enter(&hook))
@@ -279,18 +279,18 @@ int postern_create(struct bpf_sock *sk)
 	if (!flow)
 		return fail_with(ENOMEM);
 	flow_claim(flow, hook.owner, sk);
-	flow->born = true;
+	flow->created_under_hooks = true;
 	flow->netns = bpf_get_netns_cookie(sk);
 	process_identify(&flow->process);
-	if (can_be_judged(sk->type, protocol))
+	if (is_supported_protocol(sk->type, protocol))
 		return PASS;
 
-	ruling.slot = hook.owner->slot;
-	ruling.question.service = SERVICE(PROTO_OTHER, protocol);
-	judge(&ruling);
-	ruling.verdict.quiet = protocol == IPPROTO_MPTCP;
+	decision.slot = hook.owner->slot;
+	decision.question.service = SERVICE(PROTO_OTHER, protocol);
+	evaluate(&decision);
+	decision.verdict.quiet = protocol == IPPROTO_MPTCP;
 
-	bool blocked = report(&ruling, &flow->process, NULL);
+	bool blocked = report(&decision, &flow->process, NULL);
 
 	/* On this error, clients fall back to TCP. */
 	if (protocol == IPPROTO_MPTCP)

@@ -4,9 +4,9 @@
 
 #define MAX_PREPAID (16 << 20) /* more than can be queued between two links */
 
-OUTLINE void start_ruling(struct frame *frame)
+OUTLINE void start_decision(struct frame *frame)
 {
-	frame->ruling = (struct ruling){
+	frame->decision = (struct decision){
 		.slot = frame->skb->cb[LINK_SLOT],
 		.question = { .address = frame->packet.to.address,
 		              .word = frame->word,
@@ -31,30 +31,30 @@ INLINE struct request *request_for(struct frame *frame, enum request_kind kind)
 /* What is neither allowed nor an answer. Audit mode lets it pass. */
 OUTLINE int deny_protocol(struct frame *frame, __u16 number, bool quiet)
 {
-	start_ruling(frame);
-	frame->ruling.question.service = SERVICE(PROTO_OTHER, number);
-	judge(&frame->ruling);
-	frame->ruling.verdict.quiet = quiet;
-	return report(&frame->ruling, NULL, NULL) ? DISCARD : CONTINUE;
+	start_decision(frame);
+	frame->decision.question.service = SERVICE(PROTO_OTHER, number);
+	evaluate(&frame->decision);
+	frame->decision.verdict.quiet = quiet;
+	return report(&frame->decision, NULL, NULL) ? DISCARD : CONTINUE;
 }
 
 /* Judges a flow that has no verdict under the present word. */
-INLINE void judge_flow(struct frame *frame, bool open)
+INLINE void evaluate_flow(struct frame *frame, bool open)
 {
 	const struct link_flow *flow = frame->flow;
-	struct ruling *ruling = &frame->ruling;
+	struct decision *decision = &frame->decision;
 
 	if (flow && flow->admission.role == ROLE_INBOUND) {
-		ruling->question.service =
-			SERVICE(SERVICE_PROTO(ruling->question.service), frame->packet.from.port);
-		gate_inbound(frame->slot, frame->word, bpf_ktime_get_boot_ns(), &ruling->verdict);
+		decision->question.service =
+			SERVICE(SERVICE_PROTO(decision->question.service), frame->packet.from.port);
+		gate_inbound(frame->slot, frame->word, bpf_ktime_get_boot_ns(), &decision->verdict);
 		return;
 	}
-	ruling->question.open = open;
+	decision->question.open = open;
 	if (flow)
-		admission_judge(&flow->admission, ruling, open);
+		admission_evaluate(&flow->admission, decision, open);
 	else
-		judge(ruling);
+		evaluate(decision);
 }
 
 INLINE bool flow_has_verdict(const struct frame *frame)
@@ -74,7 +74,7 @@ INLINE bool was_prepaid(const struct frame *frame, __s32 size)
 	return false;
 }
 
-OUTLINE bool affordable(struct frame *frame)
+OUTLINE bool charge_budget(struct frame *frame)
 {
 	struct admission unrecorded = { 0 };
 	bool inner = frame->skb->cb[LINK_FLAGS] & LINK_INNER;
@@ -82,8 +82,8 @@ OUTLINE bool affordable(struct frame *frame)
 
 	if (!inner && was_prepaid(frame, size))
 		return true;
-	if (!admission_pay(frame->flow ? &frame->flow->admission : &unrecorded, frame->slot, size,
-	                   &frame->ruling, NULL))
+	if (!admission_charge(frame->flow ? &frame->flow->admission : &unrecorded, frame->slot,
+	                      size, &frame->decision, NULL))
 		return false;
 	if (inner && frame->slot->prepaid < MAX_PREPAID)
 		__sync_fetch_and_add(&frame->slot->prepaid, size);
@@ -131,35 +131,35 @@ OUTLINE struct link_inspection *inspection_lock(struct frame *frame)
 	return held;
 }
 
-INLINE enum fate inspect_segment(struct frame *frame, struct link_flow *flow,
-                                 struct inspection *inspection)
+INLINE enum action inspect_segment(struct frame *frame, struct link_flow *flow,
+                                   struct inspection *inspection)
 {
 	enum finding finding = inspect_outgoing(frame->skb, inspection, &frame->packet.segment);
 
-	return admission_check_name(&flow->admission, inspection, finding, &frame->ruling, NULL);
+	return admission_check_name(&flow->admission, inspection, finding, &frame->decision, NULL);
 }
 
-OUTLINE enum fate check_name(struct frame *frame, struct link_flow *flow)
+OUTLINE enum action check_name(struct frame *frame, struct link_flow *flow)
 {
 	if (!flow->admission.checks ||
 	    (!frame->packet.segment.size && !(frame->packet.segment.flags & TCP_URG)))
-		return FATE_PASS;
+		return ACTION_PASS;
 
 	struct link_inspection *held = inspection_lock(frame);
 
 	if (!held)
-		return FATE_DROP;
+		return ACTION_DROP;
 
-	enum fate fate = FATE_INSPECT_AGAIN;
+	enum action action = ACTION_INSPECT_AGAIN;
 
-	for (int names = 0; fate == FATE_INSPECT_AGAIN && names < NAMES_PER_SEGMENT; names++)
-		fate = inspect_segment(frame, flow, &held->inspection);
+	for (int names = 0; action == ACTION_INSPECT_AGAIN && names < NAMES_PER_SEGMENT; names++)
+		action = inspect_segment(frame, flow, &held->inspection);
 	held->busy = 0;
 	if (!flow->admission.checks) {
 		flow->inspected = false;
 		bpf_map_delete_elem(&link_inspections, &frame->key);
 	}
-	return fate == FATE_INSPECT_AGAIN ? FATE_DROP : fate;
+	return action == ACTION_INSPECT_AGAIN ? ACTION_DROP : action;
 }
 
 INLINE void open_connection(struct frame *frame, enum role role)
@@ -170,39 +170,40 @@ INLINE void open_connection(struct frame *frame, enum role role)
 		                   sizeof(frame->flow->ethernet));
 }
 
-OUTLINE enum fate admit_connection(struct frame *frame, bool opening)
+OUTLINE enum action admit_connection(struct frame *frame, bool opening)
 {
 	const struct segment *segment = &frame->packet.segment;
-	struct verdict *verdict = &frame->ruling.verdict;
+	struct verdict *verdict = &frame->decision.verdict;
 	bool known = frame->flow, old = !known && !opening;
 
-	judge_flow(frame, !opening || known);
+	evaluate_flow(frame, !opening || known);
 	/* Postern answers port 53, and on a link it can do so over UDP alone. */
 	if (frame->packet.to.port == DNS_PORT && !known) {
 		*verdict = (struct verdict){ .reason = REASON_PORT, .quiet = true };
-		report(&frame->ruling, NULL, NULL);
-		return FATE_REFUSE;
+		report(&frame->decision, NULL, NULL);
+		return ACTION_REFUSE;
 	}
-	if (old && verdict->checks && segment->size && !(frame->skb->cb[LINK_FLAGS] & LINK_ADOPTED))
+	if (old && verdict->checks && segment->size &&
+	    !(frame->skb->cb[LINK_FLAGS] & LINK_PREEXISTING))
 		*verdict =
 			(struct verdict){ .reason = REASON_NAME_MISMATCH, .name = verdict->name };
 
-	if (old && !verdict->until && frame->word & WORD_SETTLING)
-		return verdict_blocks(verdict, frame->word) ? FATE_DROP : FATE_PASS;
+	if (old && !verdict->until && frame->word & WORD_PREFETCHING)
+		return verdict_blocks(verdict, frame->word) ? ACTION_DROP : ACTION_PASS;
 	/* The last words of a connection that has been forgotten, or a reset for a caller. */
 	if (old && !segment->size && (verdict->until || segment->flags & TCP_RST)) {
 		verdict->quiet = true;
-		return verdict->until || !report(&frame->ruling, NULL, NULL) ? FATE_PASS
-		                                                             : FATE_DROP;
+		return verdict->until || !report(&frame->decision, NULL, NULL) ? ACTION_PASS
+		                                                               : ACTION_DROP;
 	}
-	if ((!verdict->until || !known) && report(&frame->ruling, NULL, NULL))
-		return FATE_REFUSE;
+	if ((!verdict->until || !known) && report(&frame->decision, NULL, NULL))
+		return ACTION_REFUSE;
 	if (!known)
 		open_connection(frame, opening ? ROLE_TENTATIVE : ROLE_UNKNOWN);
 	if (!frame->flow)
-		return FATE_REFUSE;
-	admission_grant(&frame->flow->admission, &frame->ruling);
-	return FATE_PASS;
+		return ACTION_REFUSE;
+	admission_grant(&frame->flow->admission, &frame->decision);
+	return ACTION_PASS;
 }
 
 /* Resets are free and the flow stays, so only the first may tell the server. */
@@ -218,25 +219,25 @@ INLINE int pass_segment(struct frame *frame)
 {
 	const struct segment *segment = &frame->packet.segment;
 	bool opening = (segment->flags & (TCP_SYN | TCP_ACK)) == TCP_SYN;
-	enum fate fate = FATE_PASS;
+	enum action action = ACTION_PASS;
 
 	if (opening && frame->flow && frame->flow->first != segment->sequence)
 		flow_close(frame);
 	if (!frame->flow || !packet_is_bare_reset(&frame->packet)) {
 		if (frame->flow && frame->flow->admission.refused)
-			fate = FATE_REFUSE;
+			action = ACTION_REFUSE;
 		else if (!flow_has_verdict(frame))
-			fate = admit_connection(frame, opening);
-		if (fate == FATE_PASS && frame->flow)
-			fate = check_name(frame, frame->flow);
-		if (fate == FATE_PASS && !affordable(frame))
-			fate = FATE_REFUSE;
+			action = admit_connection(frame, opening);
+		if (action == ACTION_PASS && frame->flow)
+			action = check_name(frame, frame->flow);
+		if (action == ACTION_PASS && !charge_budget(frame))
+			action = ACTION_REFUSE;
 	} else if (frame->flow->admission.refused) {
 		return pass_last_reset(frame->flow);
 	}
-	if (fate == FATE_DROP)
+	if (action == ACTION_DROP)
 		return DISCARD;
-	if (fate == FATE_REFUSE)
+	if (action == ACTION_REFUSE)
 		return refuse(frame);
 	flow_follow(frame, FROM_GUEST);
 	return CONTINUE;
@@ -282,19 +283,19 @@ OUTLINE bool admit_datagram(struct frame *frame)
 {
 	bool inbound = frame->flow && frame->flow->admission.role == ROLE_INBOUND;
 
-	judge_flow(frame, frame->flow);
-	if (!(inbound && frame->ruling.verdict.until) && report(&frame->ruling, NULL, NULL))
+	evaluate_flow(frame, frame->flow);
+	if (!(inbound && frame->decision.verdict.until) && report(&frame->decision, NULL, NULL))
 		return false;
-	if (!frame->flow && frame->ruling.verdict.until)
+	if (!frame->flow && frame->decision.verdict.until)
 		flow_open(frame, ROLE_OUTBOUND);
-	if (frame->flow && frame->ruling.verdict.until)
-		admission_grant(&frame->flow->admission, &frame->ruling);
+	if (frame->flow && frame->decision.verdict.until)
+		admission_grant(&frame->flow->admission, &frame->decision);
 	return true;
 }
 
 INLINE int pass_datagram(struct frame *frame)
 {
-	if ((!flow_has_verdict(frame) && !admit_datagram(frame)) || !affordable(frame))
+	if ((!flow_has_verdict(frame) && !admit_datagram(frame)) || !charge_budget(frame))
 		return reject(frame);
 	if (frame->flow)
 		flow_touch(frame->flow, FROM_GUEST);
@@ -304,7 +305,7 @@ INLINE int pass_datagram(struct frame *frame)
 		find_fragments(frame);
 		flow_open(frame, ROLE_OWN);
 		if (frame->flow) {
-			until = frame->ruling.verdict.until ?: until;
+			until = frame->decision.verdict.until ?: until;
 			frame->flow->admission.until = until ?: FOREVER;
 			frame->flow->admission.word = frame->word;
 		}
@@ -319,7 +320,7 @@ INLINE int pass_later_fragment(struct frame *frame)
 		return deny_protocol(frame, IPPROTO_FRAGMENT, true);
 	if (frame->packet.fragment == FRAGMENT_LAST)
 		flow_close(frame);
-	return affordable(frame) ? CONTINUE : DISCARD;
+	return charge_budget(frame) ? CONTINUE : DISCARD;
 }
 
 /* What a guest needs to be on a network at all. None of it can be routed off the link. */
@@ -407,7 +408,7 @@ INLINE int pass_packet(struct frame *frame)
 	if (packet->options || (tcp && packet->fragment))
 		return deny_protocol(frame, packet->protocol, packet->protocol == IPPROTO_IGMP);
 
-	start_ruling(frame);
+	start_decision(frame);
 	frame_find_flow(frame, &packet->from, &packet->to);
 	if (tcp)
 		return pass_segment(frame);
@@ -420,7 +421,7 @@ INLINE int pass_packet(struct frame *frame)
 	bool answer = icmp && packet_is_echo_reply(packet) && frame->flow;
 
 	if (answer)
-		frame->ruling.question.service = SERVICE(PROTO_ICMP, 0);
+		frame->decision.question.service = SERVICE(PROTO_ICMP, 0);
 	else if (icmp && frame->flow && frame->flow->admission.role == ROLE_INBOUND)
 		frame->flow = NULL; /* having been pinged is no leave to ping */
 	if (packet->protocol == IPPROTO_UDP || (icmp && packet_is_echo(packet)) || answer)

@@ -22,7 +22,7 @@
 #define ND_HOP_LIMIT 255 /* no router has forwarded it */
 
 struct frame {
-	struct ruling ruling; /* first, so that its address takes no register of its own */
+	struct decision decision; /* first, so that its address takes no register of its own */
 	struct __sk_buff *skb;
 	struct slot *slot;
 	struct link_flow *flow; /* of `key`, or NULL */
@@ -40,7 +40,7 @@ INLINE bool frame_enter(struct frame *frame, struct __sk_buff *skb)
 	if (!frame->slot || frame->slot->sandbox != frame->skb->cb[LINK_SANDBOX])
 		return false;
 	frame->word = READ_ONCE(frame->slot->word);
-	return frame->word && !(frame->word & WORD_DORMANT);
+	return frame->word && !(frame->word & WORD_BYPASS);
 }
 
 /* Put off until the frame turns out to need it. */
@@ -51,7 +51,7 @@ INLINE void frame_clear(struct frame *frame)
 
 INLINE int frame_idle(const struct frame *frame)
 {
-	return frame->word & WORD_DORMANT ? CONTINUE : DISCARD;
+	return frame->word & WORD_BYPASS ? CONTINUE : DISCARD;
 }
 
 INLINE bool frame_is_ip(const struct __sk_buff *skb)

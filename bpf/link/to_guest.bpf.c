@@ -11,12 +11,12 @@ INLINE int admit_caller(struct frame *frame, enum proto proto)
 {
 	const struct packet *packet = &frame->packet;
 	struct endpoint caller = { .address = packet->from.address, .port = packet->to.port };
-	struct ruling *ruling = &frame->ruling;
+	struct decision *decision = &frame->decision;
 
-	ruling_start(ruling, frame->skb->cb[LINK_SLOT], proto, &caller);
-	ruling->question.word = frame->word;
-	gate_inbound(frame->slot, frame->word, bpf_ktime_get_boot_ns(), &ruling->verdict);
-	if (!ruling->verdict.until && report(ruling, NULL, NULL))
+	decision_start(decision, frame->skb->cb[LINK_SLOT], proto, &caller);
+	decision->question.word = frame->word;
+	gate_inbound(frame->slot, frame->word, bpf_ktime_get_boot_ns(), &decision->verdict);
+	if (!decision->verdict.until && report(decision, NULL, NULL))
 		return DISCARD;
 	if (is_reflected(frame))
 		return CONTINUE;
@@ -63,11 +63,11 @@ INLINE int pass_datagram(struct frame *frame, enum proto proto)
 	}
 
 	/* An answer to what a cgroup hook let out. */
-	ruling_start(&frame->ruling, frame->skb->cb[LINK_SLOT], proto, &frame->packet.from);
-	frame->ruling.question.open = true;
-	judge(&frame->ruling);
-	return frame->ruling.verdict.until && proto == PROTO_UDP ? CONTINUE
-	                                                         : admit_caller(frame, proto);
+	decision_start(&frame->decision, frame->skb->cb[LINK_SLOT], proto, &frame->packet.from);
+	frame->decision.question.open = true;
+	evaluate(&frame->decision);
+	return frame->decision.verdict.until && proto == PROTO_UDP ? CONTINUE
+	                                                           : admit_caller(frame, proto);
 }
 
 /* A DHCP reply could come from anywhere, so only a private server counts as a neighbour. */

@@ -48,23 +48,23 @@ INLINE void blame(struct verdict *verdict, enum reason reason)
 		verdict->reason = reason;
 }
 
-INLINE bool still_live(struct ruling *ruling, __u64 until)
+INLINE bool still_live(struct decision *decision, __u64 until)
 {
-	if (until && until <= ruling->question.now)
-		blame(&ruling->verdict, REASON_EXPIRED);
-	return until > ruling->question.now;
+	if (until && until <= decision->question.now)
+		blame(&decision->verdict, REASON_EXPIRED);
+	return until > decision->question.now;
 }
 
 /* Each step below is a global function. Otherwise the verifier would check each step again for
  * every length that the guard can have, and for every path through the steps before it. */
 
 /* The length of the guarded range that holds the destination, or zero. */
-GLOBAL int find_guard(const struct tables *tables, const struct ruling *ruling)
+GLOBAL int find_guard(const struct tables *tables, const struct decision *decision)
 {
-	if (!ruling)
+	if (!decision)
 		return ADDRESS_BITS;
 
-	struct address address = address_canonical(&ruling->question.address);
+	struct address address = address_canonical(&decision->question.address);
 	__u32 guard = guard_length(&address);
 
 	return !guard && tables_own_address(tables, &address) ? ADDRESS_BITS : guard;
@@ -85,41 +85,41 @@ INLINE const struct prefix *prefix_find(const struct tables *tables,
 
 /* Applies the longest prefix that is shorter than `limit`. Returns its length if another prefix
  * encloses it, or else zero. */
-GLOBAL int apply_prefix(const struct tables *tables, struct ruling *ruling, __u32 guard,
+GLOBAL int apply_prefix(const struct tables *tables, struct decision *decision, __u32 guard,
                         __u32 limit)
 {
 	const struct prefix *prefix =
-		ruling ? prefix_find(tables, &ruling->question, limit - 1) : NULL;
+		decision ? prefix_find(tables, &decision->question, limit - 1) : NULL;
 
 	if (!prefix)
 		return 0;
 
-	struct verdict *verdict = &ruling->verdict;
-	const struct span *span = class_find(tables, prefix->class, ruling->question.service);
+	struct verdict *verdict = &decision->verdict;
+	const struct span *span = class_find(tables, prefix->class, decision->question.service);
 
 	if (span && span->denial) {
 		deny_by_rule(verdict, span);
 	} else if (prefix->allows && prefix->length >= guard) {
 		blame(verdict, REASON_PORT);
-		if (span && still_live(ruling, span->until[CHECK_NONE]) &&
+		if (span && still_live(decision, span->until[CHECK_NONE]) &&
 		    span->until[CHECK_NONE] > verdict->until)
 			verdict->until = span->until[CHECK_NONE];
 	}
 	return prefix->nested ? prefix->length : 0;
 }
 
-INLINE void apply_checks(struct ruling *ruling, const struct span *span, bool by_name)
+INLINE void apply_checks(struct decision *decision, const struct span *span, bool by_name)
 {
-	struct verdict *verdict = &ruling->verdict;
+	struct verdict *verdict = &decision->verdict;
 
-	if (still_live(ruling, span->until[CHECK_NONE])) {
+	if (still_live(decision, span->until[CHECK_NONE])) {
 		verdict->until = span->until[CHECK_NONE];
 		return;
 	}
 	for (int check = CHECK_TLS; check < CHECK_COUNT; check++) {
-		if (by_name && ruling->question.check != check)
+		if (by_name && decision->question.check != check)
 			continue;
-		if (!still_live(ruling, span->until[check]))
+		if (!still_live(decision, span->until[check]))
 			continue;
 		verdict->checks |= 1 << check;
 		if (span->until[check] > verdict->until)
@@ -128,14 +128,14 @@ INLINE void apply_checks(struct ruling *ruling, const struct span *span, bool by
 }
 
 /* Applies what was learned of the address under one name, or under all if `name` is zero. */
-GLOBAL int apply_learned(const struct tables *tables, struct ruling *ruling, __u32 guard,
+GLOBAL int apply_learned(const struct tables *tables, struct decision *decision, __u32 guard,
                          __u64 name)
 {
-	if (!ruling)
+	if (!decision)
 		return 0;
 
-	const struct question *question = &ruling->question;
-	struct verdict *verdict = &ruling->verdict;
+	const struct question *question = &decision->question;
+	struct verdict *verdict = &decision->verdict;
 	struct learned_key key = { .address = address_canonical(&question->address),
 		                   .name = name,
 		                   .epoch = WORD_EPOCH(question->word) };
@@ -160,60 +160,60 @@ GLOBAL int apply_learned(const struct tables *tables, struct ruling *ruling, __u
 
 	if (!span)
 		return 0;
-	if (question->open || still_live(ruling, learned->expires))
-		apply_checks(ruling, span, key.name);
+	if (question->open || still_live(decision, learned->expires))
+		apply_checks(decision, span, key.name);
 	if (!verdict->until && span->denial)
 		deny_by_rule(verdict, span);
 	return 0;
 }
 
 /* With a presented name, only that name's entry counts, unless some rule needs no name at all. */
-INLINE void apply_names(const struct tables *tables, struct ruling *ruling, __u32 guard)
+INLINE void apply_names(const struct tables *tables, struct decision *decision, __u32 guard)
 {
-	struct verdict *verdict = &ruling->verdict;
+	struct verdict *verdict = &decision->verdict;
 
-	apply_learned(tables, ruling, guard, 0);
-	if (!ruling->question.name || !verdict->checks)
+	apply_learned(tables, decision, guard, 0);
+	if (!decision->question.name || !verdict->checks)
 		return;
 	*verdict =
-		(struct verdict){ .name = ruling->question.name, .reason = REASON_NAME_MISMATCH };
-	apply_learned(tables, ruling, guard, ruling->question.name);
+		(struct verdict){ .name = decision->question.name, .reason = REASON_NAME_MISMATCH };
+	apply_learned(tables, decision, guard, decision->question.name);
 	if (verdict->reason == REASON_PORT)
 		verdict->reason = REASON_NAME_MISMATCH;
 }
 
 /* Fills in the verdict for a destination. Lockdown, deadline and budget come before this, and
  * audit mode after it. */
-INLINE void decide_ruling(const struct tables *tables, struct ruling *ruling)
+INLINE void decide_from_maps(const struct tables *tables, struct decision *decision)
 {
-	struct verdict *verdict = &ruling->verdict;
+	struct verdict *verdict = &decision->verdict;
 
-	if (SERVICE_PROTO(ruling->question.service) >= PROTO_OTHER) {
+	if (SERVICE_PROTO(decision->question.service) >= PROTO_OTHER) {
 		*verdict = (struct verdict){ .reason = REASON_PROTOCOL };
 		return;
 	}
 
-	__u32 guard = find_guard(tables, ruling), limit = ADDRESS_BITS + 1;
+	__u32 guard = find_guard(tables, decision), limit = ADDRESS_BITS + 1;
 
 	*verdict = (struct verdict){ .reason = guard ? REASON_PRIVATE : REASON_ADDRESS };
 	for (int prefixes_seen = 0; limit && prefixes_seen <= ADDRESS_BITS; prefixes_seen++)
-		limit = apply_prefix(tables, ruling, guard, limit);
+		limit = apply_prefix(tables, decision, guard, limit);
 	if (verdict->reason == REASON_DENY_RULE)
 		verdict->until = 0;
-	apply_names(tables, ruling, guard);
+	apply_names(tables, decision, guard);
 
 	/* Clients try QUIC beside TCP, and fall back. */
 	if (!verdict->until && verdict->reason == REASON_PORT &&
-	    ruling->question.service == SERVICE(PROTO_UDP, 443))
+	    decision->question.service == SERVICE(PROTO_UDP, 443))
 		verdict->quiet = true;
 }
 
-/* The same, for a caller that has no ruling. */
+/* The same, for a caller that has no decision. */
 INLINE void decide(const struct tables *tables, const struct question *question,
                    struct verdict *verdict)
 {
-	struct ruling ruling = { .question = *question };
+	struct decision decision = { .question = *question };
 
-	decide_ruling(tables, &ruling);
-	*verdict = ruling.verdict;
+	decide_from_maps(tables, &decision);
+	*verdict = decision.verdict;
 }

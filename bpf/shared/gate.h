@@ -46,10 +46,10 @@ INLINE enum outcome verdict_outcome(const struct verdict *verdict, __u64 word)
 }
 
 /* What makes events equal, but for their sandbox and window. */
-INLINE struct tally_key tally_key_of(const struct ruling *ruling, const struct process *process)
+INLINE struct tally_key tally_key_of(const struct decision *decision, const struct process *process)
 {
-	const struct question *question = &ruling->question;
-	const struct verdict *verdict = &ruling->verdict;
+	const struct question *question = &decision->question;
+	const struct verdict *verdict = &decision->verdict;
 	bool inspected = question->name && !verdict->until;
 	bool named = question->name && question->name != NAME_UNREADABLE;
 

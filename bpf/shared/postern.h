@@ -194,9 +194,10 @@ enum word_flag {
 	WORD_AUDIT = 1 << 0,
 	WORD_LOCKDOWN = 1 << 1,
 	WORD_NO_INBOUND = 1 << 2,
-	WORD_ADOPTED = 1 << 3,  /* the workload may hold sockets that are older than the hooks */
-	WORD_SETTLING = 1 << 4, /* its names are being resolved: hold old connections, cut none */
-	WORD_DORMANT = 1 << 5,  /* hooks are being attached or detached, and all act as if absent */
+	WORD_PREEXISTING = 1 << 3, /* the workload may hold sockets that are older than the hooks */
+	WORD_PREFETCHING =
+		1 << 4,       /* its names are being resolved: hold old connections, cut none */
+	WORD_BYPASS = 1 << 5, /* hooks are being attached or detached, and all act as if absent */
 };
 
 /* Who made a socket or used it last. The ids are those of the daemon's PID namespace. */
@@ -220,12 +221,12 @@ enum outcome {
 /* What the daemon keeps for each slot, so that the next daemon has it too. No program reads it. */
 struct notes {
 	__u64 counts[OUTCOME_COUNT]; /* of the events that it has logged */
-	__u64 lost_told;             /* how many losses it has logged */
-	__u64 ends_told;             /* it has dealt with what ended up to this time */
-	__u64 files_read;            /* the signature of the watched files */
-	__u32 lookups_told;
-	__u8 budget_told;
-	__u8 uncut; /* open connections have yet to be judged after a change */
+	__u64 lost_logged;           /* how many losses it has logged */
+	__u64 expiry_logged_until;   /* it has dealt with what ended up to this time */
+	__u64 files_signature;       /* the signature of the watched files */
+	__u32 lookups_lost_logged;
+	__u8 budget_logged;
+	__u8 cut_pending; /* open connections have yet to be judged after a change */
 	__u8 pad[2];
 };
 ASSERT_SIZE(struct notes, 64);
@@ -289,14 +290,14 @@ enum role {
 /* The verdict on a connection. It holds while its word is the sandbox's. */
 struct admission {
 	__u64 word, until;
-	__u64 name;  /* that the connection presented */
-	__u64 guess; /* the name that its event had when it was opened */
+	__u64 name;        /* that the connection presented */
+	__u64 logged_name; /* the name that its event had when it was opened */
 	__u8 role;
-	__u8 checks;  /* as in the verdict, until the name check is over */
-	__u8 check;   /* how `name` was presented */
-	__u8 refused; /* for good: the connection only waits to be aborted */
-	__u8 waved;   /* audit mode let it through */
-	__u8 spent;   /* audit mode has logged that it is over the budget */
+	__u8 checks;             /* as in the verdict, until the name check is over */
+	__u8 check;              /* how `name` was presented */
+	__u8 refused;            /* for good: the connection only waits to be aborted */
+	__u8 audit_passed;       /* audit mode let it through */
+	__u8 over_budget_logged; /* audit mode has logged that it is over the budget */
 	__u8 pad[2];
 };
 ASSERT_SIZE(struct admission, 40);
@@ -308,10 +309,10 @@ ASSERT_SIZE(struct admission, 40);
 struct flow {
 	struct admission admission; /* for `peer` */
 	__u32 sandbox;
-	__u8 doubted;   /* a UDP socket that may hold data for a denied destination */
-	__u8 resolving; /* has asked port 53 */
-	__u8 born;      /* made under the hooks, by a process */
-	__u8 inspected; /* its entry in `inspections` is that of the present connection */
+	__u8 recheck_each_packet; /* a UDP socket that may hold data for a denied destination */
+	__u8 resolving;           /* has asked port 53 */
+	__u8 created_under_hooks; /* made under the hooks, by a process */
+	__u8 inspected;           /* its entry in `inspections` is that of the present connection */
 	__u8 reconnected;
 	__u8 tcp;
 	__u8 pad[2];
@@ -338,8 +339,8 @@ enum link_constant {
 };
 
 enum link_flag {
-	LINK_ADOPTED = 1 << 0, /* the guest may have connections that are older than the hook */
-	LINK_INNER = 1 << 1,   /* its packets may cross another link of the same sandbox */
+	LINK_PREEXISTING = 1 << 0, /* the guest may have connections that are older than the hook */
+	LINK_INNER = 1 << 1,       /* its packets may cross another link of the same sandbox */
 };
 
 enum direction {
@@ -456,10 +457,10 @@ struct dns_client {
 };
 
 /* A question with its answer, as the daemon puts it to the kernel. */
-struct ruling {
+struct decision {
 	struct question question;
 	struct verdict verdict;
 	__u32 slot;
 	__u32 pad;
 };
-ASSERT_SIZE(struct ruling, 80);
+ASSERT_SIZE(struct decision, 80);

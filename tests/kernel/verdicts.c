@@ -60,10 +60,10 @@ static void world_end(struct world *world)
 
 static struct verdict ask(struct question question)
 {
-	struct ruling ruling = { .question = question, .slot = SLOT };
+	struct decision decision = { .question = question, .slot = SLOT };
 
-	assert_int_equal(kernel_judge(&ruling), 0);
-	return ruling.verdict;
+	assert_int_equal(kernel_evaluate(&decision), 0);
+	return decision.verdict;
 }
 
 static void assert_denied(struct question question, enum reason reason)
@@ -205,7 +205,7 @@ static void a_packet_of_no_sandbox_is_dropped(void **state)
 	assert_int_equal(bpf_prog_test_run_opts(egress, &run), 0);
 	assert_int_equal(run.retval, 0);
 
-	kernel_slot(0)->word = WORD(1, 1, WORD_DORMANT);
+	kernel_slot(0)->word = WORD(1, 1, WORD_BYPASS);
 	assert_int_equal(bpf_prog_test_run_opts(egress, &run), 0);
 	assert_int_equal(run.retval, 1);
 }

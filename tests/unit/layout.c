@@ -80,10 +80,11 @@ static void a_slot_of_layout_1_becomes_a_slot_and_its_notes(void **state)
 	                                     .sent = 31,
 	                                     .lost[OUTCOME_DENY] = 32 }),
 	                    sizeof(slot));
-	assert_memory_equal(
-		&notes,
-		(&(struct notes){ .counts[OUTCOME_DENY] = 21, .ends_told = 22, .files_read = 23 }),
-		sizeof(notes));
+	assert_memory_equal(&notes,
+	                    (&(struct notes){ .counts[OUTCOME_DENY] = 21,
+	                                      .expiry_logged_until = 22,
+	                                      .files_signature = 23 }),
+	                    sizeof(notes));
 }
 
 int main(void)

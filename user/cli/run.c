@@ -79,7 +79,7 @@ static int check_user(const char *user, struct error *error)
 	return user ? identity_of_user(user, &identity, error) : 0;
 }
 
-static int open_log(struct caller *caller, struct error *error)
+static int open_log(struct sudo_caller *caller, struct error *error)
 {
 	const char *path = json_text(caller->request, "log");
 
@@ -101,12 +101,12 @@ static int open_log(struct caller *caller, struct error *error)
 	return 0;
 }
 
-static bool requested(const struct caller *caller, const char *flag)
+static bool requested(const struct sudo_caller *caller, const char *flag)
 {
 	return json_is_true(json_object_get(caller->request, flag));
 }
 
-static const char **list_protected(const struct caller *caller, const json_t *sandbox,
+static const char **list_protected(const struct sudo_caller *caller, const json_t *sandbox,
                                    size_t *count)
 {
 	const char **files = NULL;
@@ -122,7 +122,7 @@ static const char **list_protected(const struct caller *caller, const json_t *sa
 }
 
 /* The command's own failure comes first, then Postern's, then a denial. */
-static int conclude(struct session *session, const struct caller *caller, int status)
+static int conclude(struct session *session, const struct sudo_caller *caller, int status)
 {
 	struct error error;
 
@@ -139,7 +139,7 @@ static int conclude(struct session *session, const struct caller *caller, int st
 	return status;
 }
 
-static int carry_out(const struct caller *caller, char **argv)
+static int carry_out(const struct sudo_caller *caller, char **argv)
 {
 	AUTO(session_release) struct session session = { .log = caller->log };
 	AUTO(identity_release) struct identity other = { 0 };
@@ -168,7 +168,7 @@ static int carry_out(const struct caller *caller, char **argv)
 
 static int run_for_caller(const char *ticket, char **argv)
 {
-	AUTO(caller_release) struct caller caller = { .log = -1, .channel = -1 };
+	AUTO(caller_release) struct sudo_caller caller = { .log = -1, .channel = -1 };
 	struct error error;
 
 	if (sudo_receive(ticket, &caller, &error) || descriptors_check_standard(&error))
@@ -185,7 +185,7 @@ static int run_for_caller(const char *ticket, char **argv)
 static int run_request(json_t *request, char **argv)
 {
 	AUTO(caller_release)
-	struct caller caller = {
+	struct sudo_caller caller = {
 		.environment = environ, .request = json_incref(request), .log = -1, .channel = -1
 	};
 	struct error error;

@@ -25,7 +25,7 @@ static void record(json_t *event, void *context)
 	session->ended |= !strcmp(notice, "detach");
 	summary_add(&session->summary, event);
 	if (session->log >= 0 && !session->log_error) {
-		AUTO_FREE char *line = journal_line(event);
+		AUTO_FREE char *line = event_to_line(event);
 
 		session->log_error = -file_write_fd(session->log, line, strlen(line));
 	}

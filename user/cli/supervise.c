@@ -11,7 +11,7 @@
 struct supervisor {
 	struct child child;
 	struct session *session;
-	const struct caller *caller;
+	const struct sudo_caller *caller;
 	int signals;
 };
 
@@ -90,7 +90,7 @@ static void reclaim_terminal(int terminal)
 		tcsetpgrp(terminal, getpgrp());
 }
 
-int supervise(struct launch *launch, struct session *session, const struct caller *caller,
+int supervise(struct launch *launch, struct session *session, const struct sudo_caller *caller,
               struct error *error)
 {
 	sigset_t caught;

@@ -8,5 +8,5 @@
 /* Launches the command and returns when nothing of it is left, with its status as a shell would
  * give it, or a negative errno. The relayed signals stay blocked, so that none cuts short the log
  * or the summary. */
-int supervise(struct launch *launch, struct session *session, const struct caller *caller,
+int supervise(struct launch *launch, struct session *session, const struct sudo_caller *caller,
               struct error *error);

@@ -24,7 +24,7 @@ static bool identify(struct call *call)
 
 	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }))
 		return false;
-	call->caller = (struct caller){ peer.pid, peer.uid };
+	call->caller = (struct api_peer){ peer.pid, peer.uid };
 	return process_is_capable(peer.pid, CAP_NET_ADMIN);
 }
 
@@ -97,7 +97,7 @@ bool call_duration(struct call *call, const json_t *value, __u64 *duration)
 void call_reply(struct call *call, int status, json_t *body)
 {
 	AUTO_JSON json_t *owned = body;
-	AUTO_FREE char *line = journal_line(owned);
+	AUTO_FREE char *line = event_to_line(owned);
 
 	evhttp_add_header(evhttp_request_get_output_headers(call->request), "Content-Type",
 	                  "application/json");

@@ -8,7 +8,7 @@
 
 struct call {
 	struct evhttp_request *request;
-	struct caller caller;
+	struct api_peer caller;
 	struct evkeyvalq query;
 	json_t *body;  /* an object, empty if the request had none */
 	__u32 sandbox; /* the one in the path, if any */

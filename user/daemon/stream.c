@@ -10,7 +10,7 @@
 #define MAX_BEHIND (4 << 20)
 
 struct stream {
-	struct listener listener; /* first */
+	struct subscriber subscriber; /* first */
 	struct evhttp_request *request;
 	struct evhttp_connection *connection;
 	__u64 missed_lines, missed_denials;
@@ -30,7 +30,7 @@ static void confess(struct stream *stream)
 	json_object_set_new(notice, "lines", json_integer(stream->missed_lines));
 	stream->missed_lines = stream->missed_denials = 0;
 
-	AUTO_FREE char *line = journal_line(notice);
+	AUTO_FREE char *line = event_to_line(notice);
 
 	send_line(stream, line, strlen(line));
 }
@@ -50,9 +50,9 @@ static void send_line(const struct stream *stream, const char *line, size_t size
 	evbuffer_free(chunk);
 }
 
-static void receive(struct listener *listener, const char *line, size_t size, __u64 denials)
+static void receive(struct subscriber *subscriber, const char *line, size_t size, __u64 denials)
 {
-	struct stream *stream = (struct stream *)listener;
+	struct stream *stream = (struct stream *)subscriber;
 	struct bufferevent *socket = evhttp_connection_get_bufferevent(stream->connection);
 
 	if (!stream->missed_lines &&
@@ -64,9 +64,9 @@ static void receive(struct listener *listener, const char *line, size_t size, __
 	stream->missed_denials += denials;
 }
 
-static void finish(struct listener *listener)
+static void finish(struct subscriber *subscriber)
 {
-	AUTO_FREE struct stream *stream = (struct stream *)listener;
+	AUTO_FREE struct stream *stream = (struct stream *)subscriber;
 
 	confess(stream);
 	evhttp_connection_set_closecb(stream->connection, NULL, NULL);
@@ -79,7 +79,7 @@ static void on_closed(struct evhttp_connection *connection, void *context)
 	AUTO_FREE struct stream *stream = context;
 
 	(void)connection;
-	journal_unsubscribe(&stream->listener);
+	event_bus_unsubscribe(&stream->subscriber);
 	if (!evhttp_request_get_connection(stream->request))
 		evhttp_request_free(stream->request);
 }
@@ -104,10 +104,10 @@ void route_events(struct call *call)
 	__u64 seq = after ? strtoull(after, NULL, 10) : 0;
 	struct stream *stream = xalloc(sizeof(*stream));
 
-	stream->listener = (struct listener){ .sandbox = sandbox ? sandbox->subject.id : 0,
-		                              .all = call_flag(call, "all"),
-		                              .receive = receive,
-		                              .finish = finish };
+	stream->subscriber = (struct subscriber){ .sandbox = sandbox ? sandbox->subject.id : 0,
+		                                  .all = call_flag(call, "all"),
+		                                  .receive = receive,
+		                                  .finish = finish };
 	stream->request = call->request;
 	stream->connection = evhttp_request_get_connection(call->request);
 	call_free(call);
@@ -117,11 +117,11 @@ void route_events(struct call *call)
 	evhttp_send_reply_start(stream->request, HTTP_OK, NULL);
 	evhttp_connection_set_closecb(stream->connection, on_closed, stream);
 	bufferevent_set_timeouts(evhttp_connection_get_bufferevent(stream->connection), NULL, NULL);
-	journal_subscribe(&stream->listener);
+	event_bus_subscribe(&stream->subscriber);
 	if (resuming) {
-		journal_replay(&stream->listener, seq);
+		event_bus_replay(&stream->subscriber, seq);
 	} else if (sandbox) {
-		AUTO_FREE char *line = journal_line(sandbox->attach_event);
+		AUTO_FREE char *line = event_to_line(sandbox->attach_event);
 
 		send_line(stream, line, strlen(line));
 	}

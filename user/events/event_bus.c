@@ -6,51 +6,51 @@
 #include "events/seq.h"
 #include "util/text.h"
 
-static LIST_HEAD(, listener) listeners;
+static LIST_HEAD(, subscriber) subscribers;
 
-void journal_subscribe(struct listener *listener)
+void event_bus_subscribe(struct subscriber *subscriber)
 {
-	LIST_INSERT_HEAD(&listeners, listener, link);
+	LIST_INSERT_HEAD(&subscribers, subscriber, link);
 }
 
-void journal_unsubscribe(struct listener *listener)
+void event_bus_unsubscribe(struct subscriber *subscriber)
 {
-	LIST_REMOVE(listener, link);
+	LIST_REMOVE(subscriber, link);
 }
 
-char *journal_line(const json_t *event)
+char *event_to_line(const json_t *event)
 {
 	AUTO_FREE char *text = json_dumps(event, JSON_COMPACT);
 
 	return xasprintf("%s\n", text ?: "{}");
 }
 
-static void offer(struct listener *listener, __u32 sandbox, const json_t *event, const char *line,
-                  size_t size)
+static void offer(struct subscriber *subscriber, __u32 sandbox, const json_t *event,
+                  const char *line, size_t size)
 {
 	const char *verdict = json_text(event, "verdict") ?: "";
 	bool minor = !strcmp(verdict, "quiet") || !strcmp(verdict, "allow");
 	__u64 denials = minor ? 0 : json_integer_value(json_object_get(event, "count"));
 
-	if ((!listener->sandbox || listener->sandbox == sandbox) && (listener->all || !minor))
-		listener->receive(listener, line, size, denials);
+	if ((!subscriber->sandbox || subscriber->sandbox == sandbox) && (subscriber->all || !minor))
+		subscriber->receive(subscriber, line, size, denials);
 }
 
-void journal_publish(__u32 sandbox, json_t *event)
+void event_bus_publish(__u32 sandbox, json_t *event)
 {
 	AUTO_JSON json_t *owned = event;
-	struct listener *listener;
+	struct subscriber *subscriber;
 
 	/* It must be the last field, also in an event that is published again. */
 	json_object_del(owned, "seq");
 	json_object_set_new(owned, "seq", json_integer(log_next_seq()));
 
-	AUTO_FREE char *line = journal_line(owned);
+	AUTO_FREE char *line = event_to_line(owned);
 	size_t size = strlen(line);
 
 	log_append(line, size);
-	LIST_FOREACH(listener, &listeners, link)
-		offer(listener, sandbox, owned, line, size);
+	LIST_FOREACH(subscriber, &subscribers, link)
+		offer(subscriber, sandbox, owned, line, size);
 }
 
 static json_t *gap_notice(size_t lines)
@@ -63,7 +63,7 @@ static json_t *gap_notice(size_t lines)
 }
 
 struct replay {
-	struct listener *listener;
+	struct subscriber *subscriber;
 	__u64 after;
 };
 
@@ -76,38 +76,39 @@ static void replay_line(const char *line, size_t size, void *context)
 
 	AUTO_JSON json_t *event = json_loadb(line, size, 0, NULL);
 
-	offer(replay->listener, strtoul(json_text(event, "sandbox_id") ?: "0", NULL, 16), event,
+	offer(replay->subscriber, strtoul(json_text(event, "sandbox_id") ?: "0", NULL, 16), event,
 	      line, size);
 }
 
-void journal_replay(struct listener *listener, __u64 after)
+void event_bus_replay(struct subscriber *subscriber, __u64 after)
 {
-	size_t dropped = log_each_waiting(replay_line, &(struct replay){ listener, after });
+	size_t dropped = log_each_waiting(replay_line, &(struct replay){ subscriber, after });
 
 	if (!dropped)
 		return;
 
 	AUTO_JSON json_t *notice = gap_notice(dropped);
-	AUTO_FREE char *line = journal_line(notice);
+	AUTO_FREE char *line = event_to_line(notice);
 
-	listener->receive(listener, line, strlen(line), 0);
+	subscriber->receive(subscriber, line, strlen(line), 0);
 }
 
-void journal_finish(__u32 sandbox)
+void event_bus_finish(__u32 sandbox)
 {
-	for (struct listener *listener = LIST_FIRST(&listeners), *next; listener; listener = next) {
-		next = LIST_NEXT(listener, link);
-		if (listener->sandbox == sandbox) {
-			journal_unsubscribe(listener);
-			listener->finish(listener);
+	for (struct subscriber *subscriber = LIST_FIRST(&subscribers), *next; subscriber;
+	     subscriber = next) {
+		next = LIST_NEXT(subscriber, link);
+		if (subscriber->sandbox == sandbox) {
+			event_bus_unsubscribe(subscriber);
+			subscriber->finish(subscriber);
 		}
 	}
 }
 
-void journal_tick(void)
+void event_bus_tick(void)
 {
 	size_t lost = log_retry();
 
 	if (lost)
-		journal_publish(0, gap_notice(lost));
+		event_bus_publish(0, gap_notice(lost));
 }

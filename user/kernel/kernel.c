@@ -182,11 +182,11 @@ __u64 kernel_name_hash(const char *name)
 	return siphash_name(settings->name_key, &padded);
 }
 
-int kernel_judge(struct ruling *ruling)
+int kernel_evaluate(struct decision *decision)
 {
-	LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = ruling, .data_size_in = sizeof(*ruling),
-	            .data_out = ruling, .data_size_out = sizeof(*ruling));
-	int result = bpf_prog_test_run_opts(bpf_program__fd(skeleton->progs.postern_judge), &run);
+	LIBBPF_OPTS(bpf_test_run_opts, run, .data_in = decision, .data_size_in = sizeof(*decision),
+	            .data_out = decision, .data_size_out = sizeof(*decision));
+	int result = bpf_prog_test_run_opts(bpf_program__fd(skeleton->progs.postern_decide), &run);
 
 	return result ?: run.retval ? 0 : -EIO;
 }

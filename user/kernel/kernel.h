@@ -31,7 +31,7 @@ static inline void slot_store_word(struct slot *slot, __u64 word)
 __u64 kernel_name_hash(const char *name);
 
 /* Has the kernel rule on a question, just as the hooks would. */
-int kernel_judge(struct ruling *ruling);
+int kernel_evaluate(struct decision *decision);
 
 enum map {
 	MAP_OWNERS,
@@ -44,7 +44,7 @@ enum map {
 	MAP_CALLERS,
 	MAP_DNS_CLIENTS,
 	MAP_TALLIES,
-	MAP_SIGHTINGS,
+	MAP_TALLY_RING,
 	MAP_REQUESTS,
 	MAP_LINK_HOOKS,
 	MAP_LINK_FLOWS,

@@ -33,6 +33,12 @@ const struct map_change map_changes[] = {
 
 _Static_assert(ARRAY_SIZE(map_changes) <= MAX_MAP_CHANGES, "raise MAX_MAP_CHANGES");
 
+/* A ring cannot be copied, so this one keeps the pin that it had in layout 1. */
+static const char *first_pin(const char *map)
+{
+	return strcmp(map, "tally_ring") ? map : "sightings";
+}
+
 struct lineage layout_trace(const struct map_change *changes, const char *map, __u32 layout)
 {
 	const struct map_change *change = changes;
@@ -53,7 +59,7 @@ struct lineage layout_trace(const struct map_change *changes, const char *map, _
 		before = change->layout;
 		map = change->source;
 	}
-	snprintf(lineage.pin, sizeof(lineage.pin), "%s", map);
+	snprintf(lineage.pin, sizeof(lineage.pin), "%s", first_pin(map));
 	return lineage;
 }
 

@@ -14,7 +14,7 @@ static const struct bpf_map *map_of(enum map map)
 		[MAP_CALLERS] = skeleton->maps.callers,
 		[MAP_DNS_CLIENTS] = skeleton->maps.dns_clients,
 		[MAP_TALLIES] = skeleton->maps.tallies,
-		[MAP_SIGHTINGS] = skeleton->maps.sightings,
+		[MAP_TALLY_RING] = skeleton->maps.tally_ring,
 		[MAP_REQUESTS] = skeleton->maps.requests,
 		[MAP_LINK_HOOKS] = skeleton->maps.link_hooks,
 		[MAP_LINK_FLOWS] = skeleton->maps.link_flows,

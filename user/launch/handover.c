@@ -78,7 +78,7 @@ static int send_strings(int channel, enum part part, char *const *strings)
 	return result ?: send_part(channel, part, 0, fd);
 }
 
-int handover_send(int channel, const struct caller *caller, struct error *error)
+int handover_send(int channel, const struct sudo_caller *caller, struct error *error)
 {
 	AUTO_FREE char *request = json_dumps(caller->request, JSON_COMPACT);
 	AUTO_FREE int *fds = NULL;
@@ -97,7 +97,7 @@ int handover_send(int channel, const struct caller *caller, struct error *error)
 	return result ? fail(error, -result, "cannot hand the command over to root: %m") : 0;
 }
 
-static int read_environment(int fd, struct caller *caller)
+static int read_environment(int fd, struct sudo_caller *caller)
 {
 	size_t size = 0, count = 0;
 	int result = file_read_fd(fd, MAX_ENVIRONMENT, &caller->environment_text, &size);
@@ -108,7 +108,7 @@ static int read_environment(int fd, struct caller *caller)
 	return result;
 }
 
-static int move_channel(struct caller *caller, int ceiling)
+static int move_channel(struct sudo_caller *caller, int ceiling)
 {
 	int moved = fcntl(caller->channel, F_DUPFD_CLOEXEC, ceiling);
 
@@ -119,7 +119,7 @@ static int move_channel(struct caller *caller, int ceiling)
 	return 0;
 }
 
-static int accept_part(struct caller *caller, const struct message *message, int *fd)
+static int accept_part(struct sudo_caller *caller, const struct message *message, int *fd)
 {
 	switch (message->part) {
 	case PART_CEILING:
@@ -145,7 +145,7 @@ static int accept_part(struct caller *caller, const struct message *message, int
 	}
 }
 
-int handover_receive(struct caller *caller, struct error *error)
+int handover_receive(struct sudo_caller *caller, struct error *error)
 {
 	struct message message = { 0 };
 

@@ -5,7 +5,7 @@
 
 /* Sends all of `caller` but its identity, which the kernel vouches for, and with it the descriptors
  * that the command may keep. */
-int handover_send(int channel, const struct caller *caller, struct error *error);
+int handover_send(int channel, const struct sudo_caller *caller, struct error *error);
 
 /* Reads from caller->channel, and may move it to another number. */
-int handover_receive(struct caller *caller, struct error *error);
+int handover_receive(struct sudo_caller *caller, struct error *error);

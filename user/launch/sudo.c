@@ -106,7 +106,7 @@ static int spawn_sudo(struct call *call, char **argv, const sigset_t *mask, stru
 	return 0;
 }
 
-static int admit(struct call *call, const struct caller *caller, struct error *error)
+static int admit(struct call *call, const struct sudo_caller *caller, struct error *error)
 {
 	AUTO_CLOSE int peer = accept4(call->listener, NULL, NULL, SOCK_CLOEXEC);
 	struct pollfd speaking = { peer, POLLIN, 0 };
@@ -153,7 +153,7 @@ static bool ends_the_wait(int signal)
 	return signal == SIGHUP || signal == SIGTERM;
 }
 
-static int attend(struct call *call, const struct caller *caller, struct error *error)
+static int attend(struct call *call, const struct sudo_caller *caller, struct error *error)
 {
 	for (;;) {
 		struct pollfd watched[] = { { call->listener, POLLIN, 0 },
@@ -184,7 +184,7 @@ static int attend(struct call *call, const struct caller *caller, struct error *
 	}
 }
 
-int sudo_call(const struct caller *caller, char **argv, struct error *error)
+int sudo_call(const struct sudo_caller *caller, char **argv, struct error *error)
 {
 	AUTO(call_release) struct call call = { .listener = -1, .channel = -1, .signals = -1 };
 	sigset_t before;
@@ -196,7 +196,7 @@ int sudo_call(const struct caller *caller, char **argv, struct error *error)
 }
 
 /* With use_pty, sudo makes a terminal that only root may open, as /dev/stderr for one. */
-static int give_terminal(const struct caller *caller, struct error *error)
+static int give_terminal(const struct sudo_caller *caller, struct error *error)
 {
 	if (getsid(peer_of(caller->channel).pid) == getsid(0))
 		return 0;
@@ -206,7 +206,7 @@ static int give_terminal(const struct caller *caller, struct error *error)
 	return 0;
 }
 
-int sudo_receive(const char *ticket, struct caller *caller, struct error *error)
+int sudo_receive(const char *ticket, struct sudo_caller *caller, struct error *error)
 {
 	struct sockaddr_un address = ticket_address(ticket);
 	const char *expected = getenv("SUDO_UID");
@@ -227,7 +227,7 @@ int sudo_receive(const char *ticket, struct caller *caller, struct error *error)
 	return handover_receive(caller, error) ?: give_terminal(caller, error);
 }
 
-int sudo_next_signal(const struct caller *caller)
+int sudo_next_signal(const struct sudo_caller *caller)
 {
 	int signal;
 
@@ -236,7 +236,7 @@ int sudo_next_signal(const struct caller *caller)
 
 /* An editor stops its whole process group. sudo does not know a sender in another PID namespace for
  * its own command, so it passes the signal on, at times after `fg`. */
-bool sudo_is_repeating(const struct caller *caller, const struct signalfd_siginfo *info)
+bool sudo_is_repeating(const struct sudo_caller *caller, const struct signalfd_siginfo *info)
 {
 	pid_t sudo = getppid();
 
@@ -244,7 +244,7 @@ bool sudo_is_repeating(const struct caller *caller, const struct signalfd_siginf
 	       (pid_t)info->ssi_pid == sudo && getpgid(sudo) == getpgrp();
 }
 
-void caller_release(struct caller *caller)
+void caller_release(struct sudo_caller *caller)
 {
 	identity_release(&caller->identity);
 	if (caller->environment_text)

@@ -14,7 +14,7 @@
 #define SUDO_OPTION "from-caller"
 
 /* What the root process knows of whoever asked. */
-struct caller {
+struct sudo_caller {
 	struct identity identity;
 	char **environment;
 	char *environment_text; /* holds the strings, if they were handed over */
@@ -26,16 +26,16 @@ struct caller {
 
 /* Runs `sudo postern run --from-caller TICKET -- ARGV...` and hands over. Returns the status to
  * exit with, or a negative errno. */
-int sudo_call(const struct caller *caller, char **argv, struct error *error);
+int sudo_call(const struct sudo_caller *caller, char **argv, struct error *error);
 
 /* The other side. The caller's descriptors come back under their own numbers, so call this before
  * opening anything. */
-int sudo_receive(const char *ticket, struct caller *caller, struct error *error);
+int sudo_receive(const char *ticket, struct sudo_caller *caller, struct error *error);
 
 /* A signal that the caller got, or 0 if it has died. */
-int sudo_next_signal(const struct caller *caller);
+int sudo_next_signal(const struct sudo_caller *caller);
 
 /* Whether this is sudo's copy of a stop that the caller got too, and relays in time. */
-bool sudo_is_repeating(const struct caller *caller, const struct signalfd_siginfo *info);
+bool sudo_is_repeating(const struct sudo_caller *caller, const struct signalfd_siginfo *info);
 
-void caller_release(struct caller *caller); /* for AUTO() */
+void caller_release(struct sudo_caller *caller); /* for AUTO() */

@@ -94,7 +94,7 @@ static int inherit_rules(struct estate *estate, __u32 id, struct rules **rules, 
 static int revive(struct estate *estate, struct sandbox *sandbox, struct error *error)
 {
 	__u32 epoch = WORD_EPOCH(sandbox->slot->word);
-	bool uncut = sandbox->notes->uncut;
+	bool cut_pending = sandbox->notes->cut_pending;
 	struct rules *rules;
 	int result = inherit_rules(estate, WORD_POLICY(sandbox->slot->word), &rules, error);
 
@@ -105,7 +105,7 @@ static int revive(struct estate *estate, struct sandbox *sandbox, struct error *
 	                          table_get(&estate->heirlooms, &epoch, sizeof(epoch)), error);
 	result = result ?: targets_hook(sandbox, error);
 	result = result ?: sandbox_commit(sandbox, rules, sandbox->source, error);
-	sandbox->notes->uncut = uncut;
+	sandbox->notes->cut_pending = cut_pending;
 	if (!result)
 		heirloom_delete(table_remove(&estate->heirlooms, &epoch, sizeof(epoch)));
 	return result;
@@ -125,7 +125,7 @@ static int adopt(struct estate *estate, __u32 index, struct error *error)
 
 	if (result)
 		return result;
-	if (slot->word & WORD_DORMANT) {
+	if (slot->word & WORD_BYPASS) {
 		sandbox_discard(sandbox);
 		return 0;
 	}

@@ -28,7 +28,7 @@ struct change {
 	struct error error;
 };
 
-static json_t *details_of(const struct caller *caller)
+static json_t *details_of(const struct api_peer *caller)
 {
 	return caller ? json_pack("{s:I}", "uid", (json_int_t)caller->uid) : json_object();
 }
@@ -194,7 +194,7 @@ void change_submit(struct sandbox *sandbox, const struct change_order *order)
 		start(sandbox, change);
 }
 
-json_t *change_lockdown(struct sandbox *sandbox, bool on, const struct caller *caller)
+json_t *change_lockdown(struct sandbox *sandbox, bool on, const struct api_peer *caller)
 {
 	AUTO_JSON json_t *nothing = json_pack("{s:[], s:[], s:i, s:i}", "added", "removed",
 	                                      "added_count", 0, "removed_count", 0);
@@ -202,7 +202,7 @@ json_t *change_lockdown(struct sandbox *sandbox, bool on, const struct caller *c
 
 	if (!on && sandbox->slot->deadline <= clock_now())
 		sandbox->slot->deadline = FOREVER;
-	sandbox->notes->uncut = true;
+	sandbox->notes->cut_pending = true;
 	sandbox_flag(sandbox, WORD_LOCKDOWN, on);
 
 	size_t cut = cut_connections(sandbox);

@@ -17,9 +17,9 @@ struct change_order {
 	json_t *files;     /* of a reload: a source whose files replace the sandbox's; or NULL */
 	struct rule grant; /* of a grant or revoke */
 	__u64 duration;    /* of a grant */
-	const struct caller *caller; /* NULL if the daemon changes it by itself */
-	bool only_news;              /* log nothing if nothing changed */
-	change_done *done;           /* or NULL */
+	const struct api_peer *caller; /* NULL if the daemon changes it by itself */
+	bool only_news;                /* log nothing if nothing changed */
+	change_done *done;             /* or NULL */
 	void *context;
 };
 
@@ -27,6 +27,6 @@ struct change_order {
 void change_submit(struct sandbox *sandbox, const struct change_order *order);
 
 /* Returns a report. Lifting also clears a deadline that has passed. */
-json_t *change_lockdown(struct sandbox *sandbox, bool on, const struct caller *caller);
+json_t *change_lockdown(struct sandbox *sandbox, bool on, const struct api_peer *caller);
 
 void change_reload_all(void);

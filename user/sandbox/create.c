@@ -98,11 +98,11 @@ static void wake(struct sandbox *sandbox, const struct plan *plan, json_t *warni
 	bool running = plan->targets && !plan->fresh && sandbox_is_populated(sandbox);
 
 	/* Even an empty cgroup may have made sockets that live on. */
-	sandbox_flag(sandbox, WORD_ADOPTED | (running ? WORD_SETTLING : 0), plan->targets);
-	sandbox->notes->uncut = false;
-	sandbox_flag(sandbox, WORD_DORMANT, false);
+	sandbox_flag(sandbox, WORD_PREEXISTING | (running ? WORD_PREFETCHING : 0), plan->targets);
+	sandbox->notes->cut_pending = false;
+	sandbox_flag(sandbox, WORD_BYPASS, false);
 
-	journal_publish(sandbox->subject.id, json_incref(sandbox->attach_event));
+	event_bus_publish(sandbox->subject.id, json_incref(sandbox->attach_event));
 	watch_note_files(sandbox, plan->began);
 	alarm_set(sandbox);
 	if (running)

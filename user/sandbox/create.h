@@ -15,7 +15,7 @@ struct plan {
 	__u32 like;     /* the sandbox whose learned addresses it gets, or zero */
 	json_t *engine; /* or NULL */
 	__u64 timeout;  /* or zero */
-	struct caller caller;
+	struct api_peer caller;
 };
 
 /* The kernel enforces when this returns. After a failure nothing is left. */

@@ -39,7 +39,7 @@ static void unhook(struct sandbox *sandbox)
 	/* A removed cgroup's closed sockets keep its hooks, and may hold denied bytes if they could
 	 * not be aborted. Dormant hooks would pass those. */
 	if (targets_remain(sandbox))
-		sandbox_flag(sandbox, WORD_DORMANT, true);
+		sandbox_flag(sandbox, WORD_BYPASS, true);
 	connections_restore_resolvers(sandbox);
 	targets_unhook(sandbox);
 }
@@ -80,7 +80,7 @@ static void finish(struct sandbox *sandbox)
 	sightings_finish(sandbox);
 	ledger_flush(sandbox);
 	ledger_notice(sandbox, "detach", details, "%s", ending->why);
-	journal_finish(sandbox->subject.id);
+	event_bus_finish(sandbox->subject.id);
 	erase(sandbox);
 	for (size_t i = 0; i < ending->farewell_count; i++)
 		ending->farewells[i].done(ending->farewells[i].context);

@@ -20,7 +20,7 @@ static size_t first_grant(const struct policy *policy)
 static __u64 next_end(const struct sandbox *sandbox)
 {
 	const struct policy *policy = sandbox->rules->policy;
-	__u64 told = sandbox->notes->ends_told;
+	__u64 told = sandbox->notes->expiry_logged_until;
 	__u64 next = sandbox->slot->deadline > told ? sandbox->slot->deadline : FOREVER;
 
 	for (size_t i = first_grant(policy); i < policy->rule_count; i++)
@@ -35,14 +35,15 @@ static void tell_ends(struct sandbox *sandbox, __u64 now)
 	struct notes *notes = sandbox->notes;
 
 	for (size_t i = first_grant(policy); i < policy->rule_count; i++)
-		if (policy->rules[i].until > notes->ends_told && policy->rules[i].until <= now)
+		if (policy->rules[i].until > notes->expiry_logged_until &&
+		    policy->rules[i].until <= now)
 			ledger_notice(sandbox, "grant-expired",
 			              json_pack("{s:s}", "rule", policy->rules[i].text),
 			              "the grant has ended");
-	if (sandbox->slot->deadline > notes->ends_told && sandbox->slot->deadline <= now)
+	if (sandbox->slot->deadline > notes->expiry_logged_until && sandbox->slot->deadline <= now)
 		ledger_notice(sandbox, "timeout", NULL, "its time is up, so it is locked down");
-	notes->uncut = true;
-	notes->ends_told = now;
+	notes->cut_pending = true;
+	notes->expiry_logged_until = now;
 }
 
 void alarm_check(struct sandbox *sandbox)
@@ -51,15 +52,15 @@ void alarm_check(struct sandbox *sandbox)
 	bool spent = READ_ONCE(slot->exhausted) >= slot->budget;
 	__u64 now = clock_now();
 
-	if (spent && !sandbox->notes->budget_told) {
+	if (spent && !sandbox->notes->budget_logged) {
 		ledger_notice(sandbox, "budget-spent", NULL, "it has sent its %s",
 		              size_format(slot->budget).text);
-		sandbox->notes->uncut = true;
+		sandbox->notes->cut_pending = true;
 	}
-	sandbox->notes->budget_told = spent;
+	sandbox->notes->budget_logged = spent;
 	if (next_end(sandbox) <= now)
 		tell_ends(sandbox, now);
-	if (sandbox->notes->uncut)
+	if (sandbox->notes->cut_pending)
 		cut_connections(sandbox);
 }
 

@@ -42,7 +42,7 @@ static void resume(struct sandbox *sandbox)
 		return;
 	}
 	discovery_revisit(sandbox);
-	if (sandbox->slot->word & WORD_SETTLING)
+	if (sandbox->slot->word & WORD_PREFETCHING)
 		prefetch_start(sandbox, NULL);
 	alarm_check(sandbox);
 	alarm_set(sandbox);
@@ -74,7 +74,7 @@ static void tick(int fd, short what, void *unused)
 		link_flows_clean();
 		adopt_postponed(resume);
 	}
-	journal_tick();
+	event_bus_tick();
 }
 
 int upkeep_start(struct event_base *loop, __u64 least_life, struct error *error)
@@ -95,8 +95,9 @@ int upkeep_start(struct event_base *loop, __u64 least_life, struct error *error)
 		return result;
 	beat();
 	if (sandboxes()->count)
-		journal_publish(0, event_of_notice(NULL, "daemon-started",
-		                                   "Postern " VERSION " took over the sandboxes"));
+		event_bus_publish(0,
+		                  event_of_notice(NULL, "daemon-started",
+		                                  "Postern " VERSION " took over the sandboxes"));
 	table_foreach(sandboxes(), sandbox)
 		resume(sandbox);
 	timer = event_new(loop, -1, EV_PERSIST, tick, NULL);

@@ -47,7 +47,7 @@ void watch_note_files(struct sandbox *sandbox, __u64 began)
 {
 	__u64 latest, now = sandbox->watched ? signature(sandbox->rules->policy, &latest) : 0;
 
-	sandbox->notes->files_read = now && latest < began ? now : 0;
+	sandbox->notes->files_signature = now && latest < began ? now : 0;
 }
 
 void watch_poll(struct sandbox *sandbox)
@@ -59,9 +59,9 @@ void watch_poll(struct sandbox *sandbox)
 	__u64 latest, before = sandbox->files_seen;
 
 	sandbox->files_seen = signature(policy, &latest);
-	if (sandbox->files_seen == sandbox->notes->files_read || sandbox->files_seen != before ||
-	    is_being_written(policy))
+	if (sandbox->files_seen == sandbox->notes->files_signature ||
+	    sandbox->files_seen != before || is_being_written(policy))
 		return;
-	sandbox->notes->files_read = sandbox->files_seen;
+	sandbox->notes->files_signature = sandbox->files_seen;
 	change_submit(sandbox, &(struct change_order){ .kind = CHANGE_RELOAD, .only_news = true });
 }

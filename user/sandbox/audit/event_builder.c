@@ -149,7 +149,7 @@ void ledger_tally(struct sandbox *sandbox, const struct tally_key *key, const st
 
 	count_events(sandbox, key, count);
 	if (event)
-		journal_publish(sandbox->subject.id, event);
+		event_bus_publish(sandbox->subject.id, event);
 }
 
 /* True if the event is to be written now, and then passed to fold_open(). */
@@ -174,14 +174,14 @@ static void fold_open(struct sandbox *sandbox, const struct tally_key *key, json
 
 	table_put(&sandbox->ledger->folds, key, sizeof(*key), xmemdup(&fold, sizeof(fold)));
 	sandbox->ledger->fold_counts[key->outcome]++;
-	journal_publish(sandbox->subject.id, event);
+	event_bus_publish(sandbox->subject.id, event);
 }
 
-void ledger_ruling(struct sandbox *sandbox, const struct ruling *ruling,
-                   const struct process *process)
+void ledger_decision(struct sandbox *sandbox, const struct decision *decision,
+                     const struct process *process)
 {
 	struct tally tally = { .time = clock_now(), .process = *process };
-	struct tally_key key = tally_key_of(ruling, process);
+	struct tally_key key = tally_key_of(decision, process);
 
 	if (fold_is_new(sandbox, &key))
 		fold_open(sandbox, &key, describe(sandbox, &key, &tally, 1));
@@ -236,7 +236,7 @@ void ledger_notice(const struct sandbox *sandbox, const char *notice, json_t *de
 	json_t *event = event_of_notice(&sandbox->subject, notice, message);
 
 	json_object_update(event, owned);
-	journal_publish(sandbox->subject.id, event);
+	event_bus_publish(sandbox->subject.id, event);
 }
 
 bool ledger_is_recent(__u64 time)
@@ -270,8 +270,8 @@ static void tell_losses(struct sandbox *sandbox)
 {
 	struct slot *slot = sandbox->slot;
 	__u64 lost = READ_ONCE(slot->lost[OUTCOME_DENY]) +
-	             READ_ONCE(slot->lost[OUTCOME_WOULD_DENY]) - sandbox->notes->lost_told;
-	__u32 lookups = READ_ONCE(slot->lookups_lost) - sandbox->notes->lookups_told;
+	             READ_ONCE(slot->lost[OUTCOME_WOULD_DENY]) - sandbox->notes->lost_logged;
+	__u32 lookups = READ_ONCE(slot->lookups_lost) - sandbox->notes->lookups_lost_logged;
 
 	if (lost)
 		ledger_notice(sandbox, "lost", json_pack("{s:I}", "count", (json_int_t)lost),
@@ -284,8 +284,8 @@ static void tell_losses(struct sandbox *sandbox)
 			lookups);
 	statistics.lost += lost;
 	statistics.lookups_dropped += lookups;
-	sandbox->notes->lost_told += lost;
-	sandbox->notes->lookups_told += lookups;
+	sandbox->notes->lost_logged += lost;
+	sandbox->notes->lookups_lost_logged += lookups;
 }
 
 static void tell_full_flows(struct sandbox *sandbox)
@@ -311,7 +311,7 @@ void ledger_flush(struct sandbox *sandbox)
 			continue;
 		json_object_set_new(fold->event, "time", event_time(clock_now()));
 		json_object_set_new(fold->event, "count", json_integer(fold->repeats));
-		journal_publish(sandbox->subject.id, TAKE(fold->event));
+		event_bus_publish(sandbox->subject.id, TAKE(fold->event));
 	}
 	table_clear(&ledger->folds, fold_free);
 	memset(ledger->fold_counts, 0, sizeof(ledger->fold_counts));

@@ -23,8 +23,8 @@ void ledger_tally(struct sandbox *sandbox, const struct tally_key *key, const st
                   __u64 count);
 
 /* These log one denial of the daemon's own. The address is one that an answer was cleared of. */
-void ledger_ruling(struct sandbox *sandbox, const struct ruling *ruling,
-                   const struct process *process);
+void ledger_decision(struct sandbox *sandbox, const struct decision *decision,
+                     const struct process *process);
 void ledger_lookup(struct sandbox *sandbox, const char *name, const struct address *address,
                    const struct explanation *explanation, const struct process *process);
 

@@ -43,7 +43,7 @@ static void collect(const struct tally_key *remembered)
 
 int sightings_start(struct error *error)
 {
-	int result = ring_open(sandbox_loop, MAP_SIGHTINGS, on_sighting, &reader);
+	int result = ring_open(sandbox_loop, MAP_TALLY_RING, on_sighting, &reader);
 
 	if (result)
 		return fail(error, -result, "cannot read the kernel's events: %m");

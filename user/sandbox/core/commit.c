@@ -12,7 +12,7 @@ int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source,
 	struct slot *slot = sandbox->slot;
 	struct bindings *fresh = bindings_new(sandbox_next_epoch(), rules->ruleset);
 	__u64 old = slot->word;
-	__u8 flags = old ? WORD_FLAGS(old) & ~POLICY_FLAGS : WORD_DORMANT;
+	__u8 flags = old ? WORD_FLAGS(old) & ~POLICY_FLAGS : WORD_BYPASS;
 	int result = bindings_copy(sandbox->bindings, fresh);
 
 	if (result)
@@ -26,7 +26,7 @@ int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source,
 		return result;
 	}
 
-	sandbox->notes->uncut = true;
+	sandbox->notes->cut_pending = true;
 	slot_store_word(slot, WORD(fresh->epoch, rules->id, flags | rules_flags(rules)));
 	slot->budget = rules->policy->max_sent;
 

@@ -22,7 +22,7 @@ static json_t *links_to_json(const struct sandbox *sandbox)
 		                         (json_int_t)link->hooks.stubs[FROM_GUEST], "to_guest",
 		                         (json_int_t)link->hooks.stubs[TO_GUEST], "own_qdisc",
 		                         link->hooks.own_qdisc, "one_way", link->hooks.one_way,
-		                         "adopted", link->adopted));
+		                         "preexisting", link->preexisting));
 	}
 	return links;
 }
@@ -70,7 +70,7 @@ static struct link_target link_from_json(const json_t *json)
 		.id = number(json, "id"),
 		.index = number(json, "index"),
 		.tap = flag(json, "tap"),
-		.adopted = flag(json, "adopted"),
+		.preexisting = flag(json, "preexisting"),
 		.found = flag(json, "found"),
 		.cookie = number(json, "cookie"),
 		.inode = number(json, "inode"),

@@ -151,7 +151,7 @@ static int is_there(pid_t thread, void *unused)
 bool sandbox_is_populated(const struct sandbox *sandbox)
 {
 	for (size_t i = 0; i < sandbox->link_count; i++)
-		if (sandbox->links[i].adopted)
+		if (sandbox->links[i].preexisting)
 			return true;
 	return sandbox_each_thread(sandbox, is_there, NULL);
 }

@@ -20,11 +20,11 @@ struct link_target {
 	char name[IF_NAMESIZE];
 	int index;
 	bool tap;
-	bool adopted; /* its guest was running already */
-	bool found;   /* by Postern, so it does not keep the sandbox going */
-	__u64 cookie; /* of its network namespace */
-	ino_t inode;  /* the same */
-	char *path;   /* the same, or NULL */
+	bool preexisting; /* its guest was running already */
+	bool found;       /* by Postern, so it does not keep the sandbox going */
+	__u64 cookie;     /* of its network namespace */
+	ino_t inode;      /* the same */
+	char *path;       /* the same, or NULL */
 	struct link_hooks hooks;
 };
 
@@ -49,7 +49,7 @@ struct site_searches {
 };
 
 /* Who asks for something through the API. */
-struct caller {
+struct api_peer {
 	pid_t pid;
 	uid_t uid;
 };

@@ -18,7 +18,7 @@
 static struct dns_service *service;
 static __u64 shortest_life;
 
-static struct explanation judge_name(const struct sandbox *sandbox, const char *name)
+static struct explanation evaluate_name(const struct sandbox *sandbox, const char *name)
 {
 	struct explanation explanation = { 0 };
 	__u64 now = clock_now();
@@ -36,7 +36,7 @@ static struct dns_terms terms(__u32 id, const char *name)
 		return (struct dns_terms){ .access = DNS_GONE };
 
 	const struct policy *policy = sandbox->rules->policy;
-	struct verdict verdict = judge_name(sandbox, name).verdict;
+	struct verdict verdict = evaluate_name(sandbox, name).verdict;
 	enum dns_access refusal =
 		verdict_blocks(&verdict, sandbox->slot->word) ? DNS_DENIED : DNS_AUDITED;
 
@@ -53,7 +53,7 @@ static void denied(const struct dns_asker *asker, const char *name, bool noise)
 	if (!sandbox || asker->background)
 		return;
 
-	struct explanation explanation = judge_name(sandbox, name);
+	struct explanation explanation = evaluate_name(sandbox, name);
 
 	/* The report may have been held back across a reload. */
 	if (explanation.verdict.until)

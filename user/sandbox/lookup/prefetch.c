@@ -42,8 +42,8 @@ static void conclude(struct prefetch *prefetch)
 	struct sandbox *sandbox = sandbox_by_id(prefetch->sandbox);
 
 	if (sandbox && prefetch->settles && !sandbox->ending) {
-		sandbox->notes->uncut = true;
-		sandbox_flag(sandbox, WORD_SETTLING, false);
+		sandbox->notes->cut_pending = true;
+		sandbox_flag(sandbox, WORD_PREFETCHING, false);
 		cut_connections(sandbox);
 	}
 	for (size_t i = 0; i < prefetch->name_count; i++)
@@ -101,7 +101,7 @@ void prefetch_start(struct sandbox *sandbox, const struct ruleset *old)
 
 	*prefetch = (struct prefetch){ .sandbox = sandbox->subject.id,
 		                       .old = old,
-		                       .settles = !old && sandbox->slot->word & WORD_SETTLING,
+		                       .settles = !old && sandbox->slot->word & WORD_PREFETCHING,
 		                       .deadline = clock_now() + PATIENCE };
 	if (sandbox_is_populated(sandbox))
 		ruleset_each_exact_name(sandbox->rules->ruleset, list_name, prefetch);

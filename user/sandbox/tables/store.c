@@ -19,7 +19,7 @@ static void sandbox_to_version_2(json_t *record)
 	size_t i;
 
 	json_array_foreach(json_object_get(record, "links"), i, link)
-		json_object_set_new(link, "adopted", json_true());
+		json_object_set_new(link, "preexisting", json_true());
 }
 
 /* Each brings the content of a file to that version from the one before. */

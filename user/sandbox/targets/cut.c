@@ -21,35 +21,35 @@ struct cut {
 };
 
 static bool is_blocked(const struct sandbox *sandbox, const struct connection *connection,
-                       struct ruling *ruling)
+                       struct decision *decision)
 {
 	const struct slot *slot = sandbox->slot;
 
-	*ruling = (struct ruling){ .question = connection->question, .slot = sandbox->index };
+	*decision = (struct decision){ .question = connection->question, .slot = sandbox->index };
 	if (connection->role == ROLE_OWN || connection->role == ROLE_TENTATIVE ||
-	    (connection->role == ROLE_UNKNOWN && slot->word & WORD_SETTLING))
+	    (connection->role == ROLE_UNKNOWN && slot->word & WORD_PREFETCHING))
 		return false;
 	if (connection->role == ROLE_INBOUND) {
-		ruling->question.word = slot->word;
-		gate_inbound(slot, slot->word, clock_now(), &ruling->verdict);
-	} else if (kernel_judge(ruling)) {
+		decision->question.word = slot->word;
+		gate_inbound(slot, slot->word, clock_now(), &decision->verdict);
+	} else if (kernel_evaluate(decision)) {
 		return false;
 	}
-	return verdict_blocks(&ruling->verdict, slot->word);
+	return verdict_blocks(&decision->verdict, slot->word);
 }
 
 static void cut_socket(struct cut *cut, const struct connection *connection)
 {
 	const struct flow *flow = &connection->socket->flow;
 	bool refused = flow->sandbox == cut->sandbox->subject.id && flow->admission.refused;
-	struct ruling ruling;
+	struct decision decision;
 
-	if ((!is_blocked(cut->sandbox, connection, &ruling) && !refused) ||
+	if ((!is_blocked(cut->sandbox, connection, &decision) && !refused) ||
 	    sockets_abort(connection->diag, &connection->socket->id))
 		return;
 	cut->count++;
 	if (!refused)
-		ledger_ruling(cut->sandbox, &ruling, &flow->process);
+		ledger_decision(cut->sandbox, &decision, &flow->process);
 }
 
 static void cut_udp_client(const struct process_file *file, void *context)
@@ -77,7 +77,7 @@ static void cut_udp_client(const struct process_file *file, void *context)
 static void cut_if_blocked(const struct connection *connection, void *context)
 {
 	struct cut *cut = context;
-	struct ruling ruling;
+	struct decision decision;
 
 	if (connection->socket && connection->socket->id.protocol == IPPROTO_UDP) {
 		struct udp_socket udp = { *connection->socket, connection->diag };
@@ -87,9 +87,9 @@ static void cut_if_blocked(const struct connection *connection, void *context)
 	} else if (connection->socket) {
 		cut_socket(cut, connection);
 	} else if (connection->key->protocol == IPPROTO_TCP &&
-	           is_blocked(cut->sandbox, connection, &ruling)) {
+	           is_blocked(cut->sandbox, connection, &decision)) {
 		link_flow_cut(cut->sandbox, connection->key, connection->flow);
-		ledger_ruling(cut->sandbox, &ruling, &(struct process){ 0 });
+		ledger_decision(cut->sandbox, &decision, &(struct process){ 0 });
 		cut->count++;
 	}
 }
@@ -102,7 +102,7 @@ size_t cut_connections(struct sandbox *sandbox)
 	if (cut.udp_sockets.count)
 		sandbox_each_file(sandbox, cut_udp_client, &cut);
 	table_clear(&cut.udp_sockets, free);
-	sandbox->notes->uncut = false;
+	sandbox->notes->cut_pending = false;
 	if (result)
 		complain("cannot list the connections of %s: %s. Those that are no longer allowed "
 		         "are stopped, and end when they next send",

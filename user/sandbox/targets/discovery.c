@@ -25,7 +25,7 @@ static struct event *due; /* some sandbox's `rescan_due` is set */
 
 static __u32 flags_for(const struct survey *survey, const struct device *device)
 {
-	return survey->running && device->carrier ? LINK_ADOPTED : 0;
+	return survey->running && device->carrier ? LINK_PREEXISTING : 0;
 }
 
 /* Taps */

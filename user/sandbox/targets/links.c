@@ -45,7 +45,7 @@ int links_add(struct sandbox *sandbox, const struct site *site, const struct dev
 	struct link_target link = { .index = device->index,
 		                    .tap = !strcmp(device->kind, "tun"),
 		                    .found = found,
-		                    .adopted = flags & LINK_ADOPTED,
+		                    .preexisting = flags & LINK_PREEXISTING,
 		                    .cookie = site->cookie,
 		                    .inode = site->inode };
 

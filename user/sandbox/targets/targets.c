@@ -107,7 +107,7 @@ static int add_link(struct sandbox *sandbox, const char *name, const char *path,
 		return fail(error, ESRCH, "there is no device %s%s%s", name, path ? " in " : "",
 		            path ?: "");
 	return links_add(sandbox, site, &device, path, false,
-	                 running && device.carrier ? LINK_ADOPTED : 0, error);
+	                 running && device.carrier ? LINK_PREEXISTING : 0, error);
 }
 
 int targets_add_given(struct sandbox *sandbox, const json_t *target, bool running,

@@ -37,43 +37,44 @@ static bool tables_own_address(UNUSED const struct tables *tables, const struct 
 }
 
 /* False if the word changed meanwhile. */
-INLINE bool judge_once(struct ruling *ruling, const struct slot *slot)
+INLINE bool evaluate_once(struct decision *decision, const struct slot *slot)
 {
-	struct question *question = &ruling->question;
+	struct question *question = &decision->question;
 
 	question->now = bpf_ktime_get_boot_ns();
 	question->word = READ_ONCE(slot->word);
-	if (gate_shut(slot, question->word, question->now, &ruling->verdict))
+	if (gate_shut(slot, question->word, question->now, &decision->verdict))
 		return true;
-	decide_ruling(NULL, ruling);
+	decide_from_maps(NULL, decision);
 	return question->word == READ_ONCE(slot->word);
 }
 
 /* The daemon deletes a policy's entries as soon as it has stored the next word, so a verdict counts
  * only if the word is the same after it as before. */
 #define JUDGE_ATTEMPTS 4
-GLOBAL int judge(struct ruling *ruling)
+GLOBAL int evaluate(struct decision *decision)
 {
-	if (!ruling)
+	if (!decision)
 		return 0;
 
-	const struct slot *slot = slot_get(ruling->slot);
+	const struct slot *slot = slot_get(decision->slot);
 
 	for (int attempt = 0; slot && attempt < JUDGE_ATTEMPTS; attempt++)
-		if (judge_once(ruling, slot))
+		if (evaluate_once(decision, slot))
 			return 0;
-	ruling->verdict = (struct verdict){ 0 };
+	decision->verdict = (struct verdict){ 0 };
 	return 0;
 }
 
-/* Lets the daemon ask what the hooks would say. It is never attached: the "packet" is a ruling. */
+/* Lets the daemon ask what the hooks would say. It is never attached: the "packet" is a decision.
+ */
 SEC("tc")
-int postern_judge(struct __sk_buff *skb)
+int postern_decide(struct __sk_buff *skb)
 {
-	struct ruling ruling;
+	struct decision decision;
 
-	if (bpf_skb_load_bytes(skb, 0, &ruling, sizeof(ruling)))
+	if (bpf_skb_load_bytes(skb, 0, &decision, sizeof(decision)))
 		return false;
-	judge(&ruling);
-	return !bpf_skb_store_bytes(skb, 0, &ruling, sizeof(ruling), 0);
+	evaluate(&decision);
+	return !bpf_skb_store_bytes(skb, 0, &decision, sizeof(decision), 0);
 }
