@@ -407,7 +407,8 @@ struct tally_key {
 	__u8 reason;
 	__u8 inspected; /* the name check led to this denial */
 	__u8 presented; /* the check that could read the connection */
-	__u8 pad[4];
+	__u8 deferred;  /* set only by the daemon: see sandbox/audit/tally_reader.c */
+	__u8 pad[3];
 };
 ASSERT_SIZE(struct tally_key, 48);
 

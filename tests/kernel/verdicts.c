@@ -2,8 +2,8 @@
 #include "support/policies.h"
 
 #include "kernel/skeleton.h"
-#include "sandbox/core/registry.h"
 #include "sandbox/tables/bindings.h"
+#include "sandbox/tables/rules.h"
 #include "stack.h"
 #include "support/model.h"
 #include "util/clock.h"
@@ -21,6 +21,8 @@
 #define SLOT 7
 #define HTTPS SERVICE(PROTO_TCP, 443)
 
+static struct policy_tables tables;
+
 struct world {
 	struct rules *rules;
 	struct bindings *bindings;
@@ -37,7 +39,7 @@ static struct address address_of(const char *text)
 static void forget_names(struct world *world)
 {
 	bindings_free(world->bindings);
-	world->bindings = bindings_new(sandbox_next_epoch(), world->rules->ruleset);
+	world->bindings = bindings_new(&tables, world->rules->ruleset);
 	slot_store_word(kernel_slot(SLOT), WORD(world->bindings->epoch, world->rules->id, 0));
 }
 
@@ -46,7 +48,7 @@ static struct world world_of(struct policy *policy)
 	struct world world = { 0 };
 	struct error error;
 
-	assert_int_equal(rules_install(policy, &world.rules, &error), 0);
+	assert_int_equal(rules_install(&tables, policy, &world.rules, &error), 0);
 	*kernel_slot(SLOT) = (struct slot){ .deadline = FOREVER, .budget = FOREVER };
 	forget_names(&world);
 	return world;
@@ -165,8 +167,8 @@ static void a_name_takes_its_ports_along_when_it_goes(void **state)
 	assert_int_equal(bindings_add(world.bindings, "b.test", &address, FOREVER), 0);
 	assert_true(ask((struct question){ address, .service = HTTPS }).until);
 	bindings_remove(world.bindings,
-	                bindings_find(world.bindings, &address, kernel_name_hash("a.test")));
-	bindings_settle(world.bindings);
+	                bindings_find(world.bindings, &address, names_hash(&tables, "a.test")));
+	bindings_rebuild_unions(world.bindings);
 	assert_denied((struct question){ address, .service = HTTPS }, REASON_PORT);
 	assert_true(ask((struct question){ address, .service = SERVICE(PROTO_TCP, 22) }).until);
 }
@@ -242,6 +244,7 @@ static int load(void **state)
 
 	(void)state;
 	assert_int_equal(directory_make(paths()->state, 0700), 0);
+	tables_init(&tables, &linux_kernel, clock_now, paths()->state);
 	if (kernel_open(NULL, &error))
 		print_error("%s\n", error.text);
 	assert_non_null(kernel_skeleton());

@@ -9,32 +9,33 @@
 
 struct rig rig;
 
-static struct dns_terms terms(__u32 sandbox, const char *name)
+static struct dns_terms terms(void *context, __u32 sandbox, const char *name)
 {
 	bool listed = !strcmp(name, "ok.test") || text_ends_with(name, ".ok.test");
 
-	(void)sandbox;
+	(void)context, (void)sandbox;
 	return (struct dns_terms){ .access = listed ? rig.listed : rig.unlisted,
 		                   .unfiltered = rig.unlisted == DNS_AUDITED,
 		                   .upstreams = rig.policy_upstream,
 		                   .upstream_count = rig.policy_upstream != NULL };
 }
 
-static void denied(const struct dns_asker *asker, const char *name, bool noise)
+static void denied(void *context, const struct dns_asker *asker, const char *name, bool noise)
 {
 	size_t used = strlen(rig.denied);
 
+	(void)context;
 	assert_int_equal(asker->process.pid, rig.asker.process.pid);
 	snprintf(rig.denied + used, sizeof(rig.denied) - used, noise ? "(%s) " : "%s ", name);
 	rig.denied_count++;
 }
 
-static int resolved(const struct dns_asker *asker, const char *name, struct address *addresses,
-                    size_t *count, __u32 ttl)
+static int resolved(void *context, const struct dns_asker *asker, const char *name,
+                    struct address *addresses, size_t *count, __u32 ttl)
 {
 	size_t used = strlen(rig.resolved), kept = 0;
 
-	(void)asker, (void)ttl;
+	(void)context, (void)asker, (void)ttl;
 	snprintf(rig.resolved + used, sizeof(rig.resolved) - used, "%s=%zu ", name, *count);
 	for (size_t i = 0; i < *count; i++)
 		if (!address_is_ipv4(&addresses[i]) || addresses[i].bytes[12] != 10)
@@ -43,15 +44,16 @@ static int resolved(const struct dns_asker *asker, const char *name, struct addr
 	return rig.resolved_result;
 }
 
-static void forwarded(__u32 sandbox, size_t size)
+static void forwarded(void *context, __u32 sandbox, size_t size)
 {
-	(void)sandbox;
+	(void)context, (void)sandbox;
 	rig.forwarded_count++;
 	rig.forwarded_size += size;
 }
 
-static void hosts_changed(void)
+static void hosts_changed(void *context)
 {
+	(void)context;
 	rig.hosts_changes++;
 }
 
@@ -108,7 +110,7 @@ const char *rig_resolv_conf(const struct fake_upstream *upstream)
 int rig_setup(void **state)
 {
 	static const struct dns_gate gate = { terms,         denied, resolved, forwarded,
-		                              hosts_changed, NULL,   NULL };
+		                              hosts_changed, NULL,   NULL,     NULL };
 	struct error error;
 
 	(void)state;

@@ -3,7 +3,7 @@
 #include "events/log.h"
 #include "util/units.h"
 
-#define DEFAULT_LEAST_LIFE (3600 * SECOND)
+#define DEFAULT_MIN_TTL (3600 * SECOND)
 
 enum {
 	OPTION_ON_DEMAND = OPTION_OWN,
@@ -26,7 +26,7 @@ static int run(int argc, char **argv)
 		{ 0 },
 	};
 	struct options options = { .command = &command_daemon, .known = known };
-	struct daemon_options daemon = { .ready_fd = -1, .least_life = DEFAULT_LEAST_LIFE };
+	struct daemon_options daemon = { .ready_fd = -1, .min_ttl = DEFAULT_MIN_TTL };
 	struct error error;
 
 	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
@@ -38,7 +38,7 @@ static int run(int argc, char **argv)
 			daemon.on_demand = true;
 		if (option == OPTION_READY_FD && (daemon.ready_fd = strtol(optarg, NULL, 10)) <= 0)
 			return command_misused(&command_daemon, "'%s' is no descriptor", optarg);
-		if (option == OPTION_MIN_TTL && !duration_parse(optarg, &daemon.least_life))
+		if (option == OPTION_MIN_TTL && !duration_parse(optarg, &daemon.min_ttl))
 			return command_misused(&command_daemon, "'%s' is no duration, like 10m",
 			                       optarg);
 		if (option == OPTION_LOG_SIZE && !log_set_size(optarg))

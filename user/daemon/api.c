@@ -8,7 +8,6 @@
 
 #include "daemon/routes.h"
 #include "daemon/stall.h"
-#include "sandbox/adopt.h"
 #include "util/text.h"
 
 #define MAX_HEAD (16 << 10)
@@ -61,14 +60,14 @@ static bool matches(const char *pattern, const char *path, char **name)
 
 static void follow(const struct route *route, const char *name, struct call *call)
 {
-	const struct sandbox *sandbox = name ? sandbox_find(name) : NULL;
+	struct sandbox *sandbox = name ? sandbox_find(call->manager, name) : NULL;
 
-	if (name && !sandbox && adopt_count_postponed()) {
+	if (name && !sandbox && sandbox_count_postponed(call->manager)) {
 		call_refuse(call, HTTP_NOTFOUND,
 		            "there is no sandbox '%s' yet: the state folder's disk is full, so %zu "
 		            "could not be taken over. They stay guarded, without look-ups; make "
 		            "room there",
-		            name, adopt_count_postponed());
+		            name, sandbox_count_postponed(call->manager));
 		return;
 	}
 	if (name && !sandbox) {
@@ -76,17 +75,16 @@ static void follow(const struct route *route, const char *name, struct call *cal
 		            "there is no sandbox '%s'; 'postern ls' lists them", name);
 		return;
 	}
-	call->sandbox = sandbox ? sandbox->subject.id : 0;
+	call->sandbox = sandbox;
 	route->handle(call);
 }
 
-static void on_request(struct evhttp_request *request, void *unused)
+static void on_request(struct evhttp_request *request, void *manager)
 {
 	const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request)) ?: "";
-	struct call *call = call_new(request);
+	struct call *call = call_new(manager, request);
 	bool known = false;
 
-	(void)unused;
 	if (!call)
 		return;
 	for (size_t i = 0; i < ARRAY_SIZE(routes); i++) {
@@ -122,7 +120,8 @@ static int listen_as_root(const char *path, struct error *error)
 	return take_fd(&fd);
 }
 
-int api_start(struct event_base *loop, const char *path, struct error *error)
+int api_start(struct event_base *loop, struct sandbox_manager *manager, const char *path,
+              struct error *error)
 {
 	int fd = listen_as_root(path, error);
 
@@ -134,7 +133,7 @@ int api_start(struct event_base *loop, const char *path, struct error *error)
 	evhttp_set_max_body_size(server, MAX_BODY);
 	evhttp_set_timeout(server, STALL_SECONDS);
 	evhttp_set_bevcb(server, stall_watch, NULL);
-	evhttp_set_gencb(server, on_request, NULL);
+	evhttp_set_gencb(server, on_request, manager);
 	return evhttp_accept_socket(server, fd) ? fail(error, errno, "cannot serve %s: %m", path)
 	                                        : 0;
 }

@@ -3,7 +3,8 @@
 
 #include <event2/event.h>
 
-#include "util/error.h"
+#include "sandbox/sandbox.h"
 
-int api_start(struct event_base *loop, const char *path, struct error *error);
+int api_start(struct event_base *loop, struct sandbox_manager *manager, const char *path,
+              struct error *error);
 void api_stop(void);

@@ -28,7 +28,7 @@ static bool identify(struct call *call)
 	return process_is_capable(peer.pid, CAP_NET_ADMIN);
 }
 
-struct call *call_new(struct evhttp_request *request)
+struct call *call_new(struct sandbox_manager *manager, struct evhttp_request *request)
 {
 	struct call *call = xalloc(sizeof(*call));
 	struct evbuffer *input = evhttp_request_get_input_buffer(request);
@@ -36,6 +36,7 @@ struct call *call_new(struct evhttp_request *request)
 	size_t size = evbuffer_get_length(input);
 	json_error_t problem = { 0 };
 
+	call->manager = manager;
 	call->request = request;
 	call->body = size ? json_loadb((char *)evbuffer_pullup(input, -1), size,
 	                               JSON_REJECT_DUPLICATES, &problem)
@@ -134,4 +135,12 @@ static int status_of(int result)
 void call_fail(struct call *call, int result, const struct error *error)
 {
 	call_refuse(call, status_of(result), "%s", error->text);
+}
+
+void call_finish(int result, json_t *body, const struct error *error, void *call)
+{
+	if (result)
+		call_fail(call, result, error);
+	else
+		call_reply(call, HTTP_OK, body);
 }

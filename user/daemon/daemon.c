@@ -12,12 +12,10 @@
 #include "daemon/lock.h"
 #include "daemon/metrics.h"
 #include "daemon/routes.h"
+#include "dns/service.h"
 #include "events/log.h"
+#include "kernel/ops.h"
 #include "kernel/probe.h"
-#include "sandbox/change.h"
-#include "sandbox/core/registry.h"
-#include "sandbox/manager.h"
-#include "sandbox/status.h"
 #include "util/clock.h"
 #include "util/file.h"
 #include "util/paths.h"
@@ -30,7 +28,8 @@
 
 struct daemon {
 	struct event_base *loop;
-	struct event *signals[3], *idle_timer;
+	struct event *signals[3], *idle_timer, *tick_timer;
+	struct sandbox_manager *manager;
 	int own_lock, start_lock;
 	bool loaded;
 	__u64 last_busy;
@@ -62,13 +61,15 @@ static int become_the_only_one(struct daemon *daemon, struct error *error)
 	return daemon->own_lock < 0 ? daemon->own_lock : 0;
 }
 
-static void on_signal(int number, short what, void *loop)
+static void on_signal(int number, short what, void *context)
 {
+	const struct daemon *daemon = context;
+
 	(void)what;
 	if (number == SIGHUP)
-		change_reload_all();
+		sandbox_reload_all(daemon->manager);
 	else
-		event_base_loopbreak(loop);
+		event_base_loopbreak(daemon->loop);
 }
 
 static void exit_if_idle(int fd, short what, void *context)
@@ -76,7 +77,7 @@ static void exit_if_idle(int fd, short what, void *context)
 	struct daemon *daemon = context;
 
 	(void)fd, (void)what;
-	if (sandboxes()->count || worker_is_busy())
+	if (sandbox_count(daemon->manager) || worker_is_busy())
 		daemon->last_busy = clock_now();
 	if (clock_now() - daemon->last_busy < IDLE_TIME)
 		return;
@@ -89,8 +90,9 @@ void route_daemon(struct call *call)
 {
 	call_reply(call, HTTP_OK,
 	           json_pack("{s:s, s:i, s:b, s:I, s:o, s:O}", "version", VERSION, "pid", getpid(),
-	                     "on_demand", on_demand, "sandboxes", (json_int_t)sandboxes()->count,
-	                     "problems", status_problems(), "warnings", warnings));
+	                     "on_demand", on_demand, "sandboxes",
+	                     (json_int_t)sandbox_count(call->manager), "problems",
+	                     sandbox_manager_problems(call->manager), "warnings", warnings));
 }
 
 static void prepare_process(struct daemon *daemon)
@@ -105,8 +107,7 @@ static void prepare_process(struct daemon *daemon)
 	if (!getrlimit(RLIMIT_NOFILE, &files))
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++) {
-		daemon->signals[i] =
-			evsignal_new(daemon->loop, numbers[i], on_signal, daemon->loop);
+		daemon->signals[i] = evsignal_new(daemon->loop, numbers[i], on_signal, daemon);
 		event_add(daemon->signals[i], NULL);
 	}
 }
@@ -119,6 +120,36 @@ static void warn_of_missing_features(void)
 	warnings = kernel_feature_warnings();
 	json_array_foreach(warnings, i, warning)
 		complain("warning: %s", json_string_value(warning));
+}
+
+static void on_tick(int fd, short what, void *manager)
+{
+	(void)fd, (void)what;
+	sandbox_manager_tick(manager);
+}
+
+static int start_sandboxes(struct daemon *daemon, __u64 min_ttl, struct error *error)
+{
+	struct sandbox_environment environment = { .loop = daemon->loop,
+		                                   .kernel = &linux_kernel,
+		                                   .dns = &dns_in_process,
+		                                   .now = clock_now,
+		                                   .state_folder = paths()->state,
+		                                   .min_ttl = min_ttl };
+	int result = sandbox_manager_start(&environment, &daemon->manager, error);
+
+	if (result)
+		return result;
+	daemon->tick_timer = event_new(daemon->loop, -1, EV_PERSIST, on_tick, daemon->manager);
+	return event_add(daemon->tick_timer, &(struct timeval){ .tv_usec = SANDBOX_TICK / 1000 });
+}
+
+static bool any_slot_is_used(void)
+{
+	for (__u32 index = 0; index < MAX_SANDBOXES; index++)
+		if (kernel_slot(index)->sandbox)
+			return true;
+	return false;
 }
 
 static int start(struct daemon *daemon, const struct daemon_options *options, struct error *error)
@@ -134,10 +165,10 @@ static int start(struct daemon *daemon, const struct daemon_options *options, st
 	daemon->loaded = !result;
 	if (daemon->loaded)
 		warn_of_missing_features();
-	result = result ?: upkeep_start(daemon->loop, options->least_life, error);
+	result = result ?: start_sandboxes(daemon, options->min_ttl, error);
 	if (!result && options->metrics)
-		result = metrics_start(daemon->loop, options->metrics, error);
-	result = result ?: api_start(daemon->loop, paths()->socket, error);
+		result = metrics_start(daemon->loop, daemon->manager, options->metrics, error);
+	result = result ?: api_start(daemon->loop, daemon->manager, paths()->socket, error);
 	release_fd(&daemon->start_lock);
 	if (!result && options->on_demand) {
 		daemon->last_busy = clock_now();
@@ -149,11 +180,14 @@ static int start(struct daemon *daemon, const struct daemon_options *options, st
 
 static void stop(struct daemon *daemon)
 {
+	if (daemon->manager) {
+		event_free(daemon->tick_timer);
+		sandbox_manager_stop(daemon->manager);
+	}
 	if (daemon->loaded) {
-		upkeep_stop();
 		api_stop();
 		metrics_stop();
-		if (!sandbox_slots_in_use())
+		if (!any_slot_is_used())
 			kernel_unpin(paths()->pins);
 		kernel_close();
 		json_decref(TAKE(warnings));

@@ -8,7 +8,7 @@ struct daemon_options {
 	bool on_demand;      /* exit when no sandbox is left */
 	const char *metrics; /* where to serve them on TCP, or NULL */
 	int ready_fd;        /* gets "ready\n", or why not; or -1 */
-	__u64 least_life;    /* of a learned address */
+	__u64 min_ttl;       /* of a learned address */
 };
 
 int daemon_run(const struct daemon_options *options, struct error *error);

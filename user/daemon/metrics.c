@@ -8,9 +8,6 @@
 #include "daemon/routes.h"
 #include "events/log.h"
 #include "policy/words.h"
-#include "sandbox/core/statistics.h"
-#include "sandbox/lookup/quota.h"
-#include "sandbox/tables/bindings.h"
 
 #define MAX_REQUEST 8192
 #define STALL_SECONDS 10
@@ -30,12 +27,12 @@ static void put_single(struct evbuffer *out, const char *name, const char *help,
 }
 
 /* Several reasons can share a word. */
-static void put_verdicts(struct evbuffer *out)
+static void put_verdicts(struct evbuffer *out, const struct sandbox_statistics *statistics)
 {
 	introduce(out, "verdicts_total", "counter",
 	          "Connections, datagrams and look-ups that were logged.");
 	evbuffer_add_printf(out, "postern_verdicts_total{verdict=\"allow\"} %llu\n",
-	                    statistics.verdicts[OUTCOME_ALLOW][0]);
+	                    statistics->verdicts[OUTCOME_ALLOW][0]);
 	for (enum outcome outcome = 0; outcome < OUTCOME_ALLOW; outcome++) {
 		AUTO_JSON json_t *sums = json_object();
 		const json_t *sum;
@@ -46,7 +43,7 @@ static void put_verdicts(struct evbuffer *out)
 			json_object_set_new(
 				sums, word,
 				json_integer(json_integer_value(json_object_get(sums, word)) +
-			                     statistics.verdicts[outcome][reason]));
+			                     statistics->verdicts[outcome][reason]));
 		}
 		json_object_foreach(sums, word, sum)
 			evbuffer_add_printf(
@@ -55,7 +52,7 @@ static void put_verdicts(struct evbuffer *out)
 	}
 }
 
-static void put_latencies(struct evbuffer *out)
+static void put_latencies(struct evbuffer *out, const struct sandbox_statistics *statistics)
 {
 	static const char name[] = "postern_dns_latency_seconds";
 	__u64 count = 0;
@@ -64,10 +61,10 @@ static void put_latencies(struct evbuffer *out)
 	for (int bucket = 0; bucket < LATENCY_BUCKETS; bucket++)
 		evbuffer_add_printf(out, "%s_bucket{le=\"%g\"} %llu\n", name,
 		                    (double)latency_bound(bucket) / SECOND,
-		                    count += statistics.latencies[bucket]);
-	count += statistics.latencies[LATENCY_BUCKETS];
+		                    count += statistics->latencies[bucket]);
+	count += statistics->latencies[LATENCY_BUCKETS];
 	evbuffer_add_printf(out, "%s_bucket{le=\"+Inf\"} %llu\n%s_sum %.6f\n%s_count %llu\n", name,
-	                    count, name, (double)statistics.latency_sum / SECOND, name, count);
+	                    count, name, (double)statistics->latency_sum / SECOND, name, count);
 }
 
 static void put_for_sandbox(struct evbuffer *out, const char *name, const struct subject *subject,
@@ -83,47 +80,55 @@ static void put_for_sandbox(struct evbuffer *out, const char *name, const struct
 	                    value);
 }
 
-static void put_sandboxes(struct evbuffer *out)
+/* Returns how many bindings they have in all. */
+static size_t put_sandboxes(struct evbuffer *out, const struct sandbox_manager *manager)
 {
-	const struct sandbox *sandbox;
+	AUTO_FREE struct sandbox_usage *usages = sandbox_usages(manager);
+	size_t count = sandbox_count(manager), bindings = 0;
 
-	put_single(out, "sandboxes", "Sandboxes that are guarded.", sandboxes()->count);
+	put_single(out, "sandboxes", "Sandboxes that are guarded.", count);
 	introduce(out, "sandbox_learned_addresses", "gauge",
 	          "Pairs of a name and an address that a sandbox has learned.");
-	table_foreach(sandboxes(), sandbox)
-		put_for_sandbox(out, "sandbox_learned_addresses", &sandbox->subject,
-		                sandbox->bindings->by_key.count);
+	for (size_t i = 0; i < count; i++) {
+		put_for_sandbox(out, "sandbox_learned_addresses", usages[i].subject,
+		                usages[i].bindings);
+		bindings += usages[i].bindings;
+	}
 	introduce(out, "sandbox_sent_bytes_total", "counter",
 	          "What a sandbox has sent, loopback aside.");
-	table_foreach(sandboxes(), sandbox)
-		put_for_sandbox(out, "sandbox_sent_bytes_total", &sandbox->subject,
-		                sandbox->slot->sent);
+	for (size_t i = 0; i < count; i++)
+		put_for_sandbox(out, "sandbox_sent_bytes_total", usages[i].subject, usages[i].sent);
+	return bindings;
 }
 
-static void send_metrics(struct evhttp_request *request)
+static void send_metrics(struct evhttp_request *request, const struct sandbox_manager *manager)
 {
+	const struct sandbox_statistics *statistics = sandbox_statistics(manager);
 	struct evbuffer *out = evhttp_request_get_output_buffer(request);
 
-	put_verdicts(out);
+	put_verdicts(out, statistics);
 	put_single(out, "events_lost_total", "Denials that were counted but not logged.",
-	           statistics.lost);
-	put_sandboxes(out);
-	put_single(out, "sandbox_learned_addresses_limit", "Each sandbox's quota.", QUOTA_BINDINGS);
-	put_single(out, "learned_addresses", "Learned by all sandboxes.", bindings_total());
+	           statistics->lost);
+
+	size_t bindings = put_sandboxes(out, manager);
+
+	put_single(out, "sandbox_learned_addresses_limit", "Each sandbox's quota.",
+	           SANDBOX_MAX_BINDINGS);
+	put_single(out, "learned_addresses", "Learned by all sandboxes.", bindings);
 	put_single(out, "learned_addresses_limit", "Room in the kernel's table.",
-	           QUOTA_ALL_BINDINGS);
+	           SANDBOX_MAX_ALL_BINDINGS);
 	put_single(out, "learned_addresses_evicted_total", "Removed to make room.",
-	           statistics.evicted);
-	put_latencies(out);
+	           statistics->evicted);
+	put_latencies(out, statistics);
 	put_single(out, "dns_failures_total", "Queries over UDP that got SERVFAIL.",
-	           statistics.lookups_failed);
+	           statistics->lookups_failed);
 	put_single(out, "dns_dropped_total", "Queries that never reached the daemon.",
-	           statistics.lookups_dropped);
+	           statistics->lookups_dropped);
 	introduce(out, "reloads_total", "counter", "Reloads, by whether they worked.");
 	evbuffer_add_printf(out,
 	                    "postern_reloads_total{result=\"ok\"} %llu\n"
 	                    "postern_reloads_total{result=\"failed\"} %llu\n",
-	                    statistics.reloads[0], statistics.reloads[1]);
+	                    statistics->reloads[0], statistics->reloads[1]);
 	put_single(out, "log_failing", "1 while the log cannot be written.", log_fault() != 0);
 
 	evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
@@ -133,17 +138,17 @@ static void send_metrics(struct evhttp_request *request)
 
 void route_metrics(struct call *call)
 {
-	send_metrics(call->request);
+	send_metrics(call->request, call->manager);
 	call_free(call);
 }
 
-static void on_request(struct evhttp_request *request, void *unused)
+static void on_request(struct evhttp_request *request, void *manager)
 {
-	(void)unused;
-	send_metrics(request);
+	send_metrics(request, manager);
 }
 
-int metrics_start(struct event_base *loop, const char *where, struct error *error)
+int metrics_start(struct event_base *loop, struct sandbox_manager *manager, const char *where,
+                  struct error *error)
 {
 	struct sockaddr_storage local;
 	int length = sizeof(local);
@@ -165,7 +170,7 @@ int metrics_start(struct event_base *loop, const char *where, struct error *erro
 	evhttp_set_max_headers_size(server, MAX_REQUEST);
 	evhttp_set_max_body_size(server, MAX_REQUEST);
 	evhttp_set_timeout(server, STALL_SECONDS);
-	evhttp_set_cb(server, "/metrics", on_request, NULL);
+	evhttp_set_cb(server, "/metrics", on_request, manager);
 	evhttp_bind_listener(server, listener);
 	return 0;
 }

@@ -88,7 +88,7 @@ void route_events(struct call *call)
 {
 	const char *name = evhttp_find_header(&call->query, "sandbox");
 	const char *after = evhttp_find_header(&call->query, "after");
-	const struct sandbox *sandbox = name ? sandbox_find(name) : NULL;
+	const struct sandbox *sandbox = name ? sandbox_find(call->manager, name) : NULL;
 
 	if (name && !sandbox) {
 		call_refuse(call, HTTP_NOTFOUND, "there is no sandbox '%s'", name);
@@ -104,10 +104,11 @@ void route_events(struct call *call)
 	__u64 seq = after ? strtoull(after, NULL, 10) : 0;
 	struct stream *stream = xalloc(sizeof(*stream));
 
-	stream->subscriber = (struct subscriber){ .sandbox = sandbox ? sandbox->subject.id : 0,
-		                                  .all = call_flag(call, "all"),
-		                                  .receive = receive,
-		                                  .finish = finish };
+	stream->subscriber =
+		(struct subscriber){ .sandbox = sandbox ? sandbox_subject(sandbox)->id : 0,
+		                     .all = call_flag(call, "all"),
+		                     .receive = receive,
+		                     .finish = finish };
 	stream->request = call->request;
 	stream->connection = evhttp_request_get_connection(call->request);
 	call_free(call);
@@ -121,7 +122,7 @@ void route_events(struct call *call)
 	if (resuming) {
 		event_bus_replay(&stream->subscriber, seq);
 	} else if (sandbox) {
-		AUTO_FREE char *line = event_to_line(sandbox->attach_event);
+		AUTO_FREE char *line = event_to_line(sandbox_attach_event(sandbox));
 
 		send_line(stream, line, strlen(line));
 	}

@@ -39,7 +39,8 @@ static void release(struct history *history, size_t index, bool noise)
 
 	memmove(&history->held[index], &history->held[index + 1],
 	        (--history->held_count - index) * sizeof(held));
-	history->denials->gate->denied(&held.asker, held.name, noise);
+	history->denials->gate->denied(history->denials->gate->context, &held.asker, held.name,
+	                               noise);
 	free(held.name);
 }
 
@@ -115,9 +116,9 @@ static const char *search_domain(const struct history *history, size_t index)
 
 	if (index < config->search_count)
 		return config->search[index];
-	return gate->engine_search
-	               ? gate->engine_search(history->sandbox, index - config->search_count)
-	               : NULL;
+	return gate->engine_search ? gate->engine_search(gate->context, history->sandbox,
+	                                                 index - config->search_count)
+	                           : NULL;
 }
 
 static bool expands(const struct history *history, const char *name, const char *stem)
@@ -177,7 +178,8 @@ static enum intent judge(const struct history *history, const char *name, __u64 
 		AUTO_FREE char *stem = xstrndup(name, length);
 
 		if (was_just_asked(history, stem, now) ||
-		    denials->gate->terms(history->sandbox, stem).access == DNS_ALLOWED)
+		    denials->gate->terms(denials->gate->context, history->sandbox, stem).access ==
+		            DNS_ALLOWED)
 			return NOISE;
 		intent = UNCLEAR;
 	}
@@ -196,7 +198,7 @@ void dns_denials_report(struct dns_denials *denials, const struct dns_asker *ask
 	release_steps(history, name, for_service);
 	remember(history, name, now);
 	if (intent == NOISE || (intent == MEANT && !for_service))
-		denials->gate->denied(asker, name, intent == NOISE);
+		denials->gate->denied(denials->gate->context, asker, name, intent == NOISE);
 	else
 		hold(history, (struct held){ *asker, xstrdup(name), for_service, now + HOLD_TIME },
 		     now);

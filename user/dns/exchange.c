@@ -129,7 +129,7 @@ static bool set_servers(ares_channel channel, struct dns_servers servers)
 static int relocate(ares_socket_t fd, int type, void *context)
 {
 	const struct dns_servers *servers = context;
-	AUTO_CLOSE int other = servers->open_socket(servers->engine, type);
+	AUTO_CLOSE int other = servers->open_socket(servers->context, servers->engine, type);
 
 	return other < 0 || dup3(other, fd, O_CLOEXEC) < 0 ? -1 : ARES_SUCCESS;
 }

@@ -56,8 +56,8 @@ static void send_addresses(const struct dns_request *request, struct address *ad
 	size_t size = request->query.type == ns_t_a ? NS_INADDRSZ : NS_IN6ADDRSZ;
 	__u8 message[NS_MAXMSG];
 
-	if (count &&
-	    gate->resolved(&request->caller.asker, request->name, addresses, &count, ttl) < 0) {
+	if (count && gate->resolved(gate->context, &request->caller.asker, request->name, addresses,
+	                            &count, ttl) < 0) {
 		send_code(request, ns_r_servfail);
 		return;
 	}
@@ -92,7 +92,8 @@ static bool is_withheld(const struct dns_request *request, const struct dns_reco
 	if (target.size == 1) /* the root says that there is no such service */
 		return false;
 	dns_name_format(&target, text);
-	return gate->terms(request->caller.asker.sandbox, text).access != DNS_ALLOWED;
+	return gate->terms(gate->context, request->caller.asker.sandbox, text).access !=
+	       DNS_ALLOWED;
 }
 
 static void send_records(const struct dns_request *request, const struct dns_answer *answer)
@@ -164,14 +165,16 @@ static bool admit(struct dns_request *request, struct dns_servers *servers)
 	struct dns_requests *requests = request->requests;
 	const struct dns_asker *asker = &request->caller.asker;
 	const char *subject = dns_name_subject(request->name);
-	struct dns_terms terms = requests->gate->terms(asker->sandbox, subject);
+	struct dns_terms terms =
+		requests->gate->terms(requests->gate->context, asker->sandbox, subject);
 
 	if ((terms.access == DNS_DENIED || terms.access == DNS_AUDITED) && !request->reported) {
 		request->reported = true;
 		dns_denials_report(requests->denials, asker, request->name);
 		/* The list of servers did not outlast the report's own calls to the gate. */
 		if (terms.access == DNS_AUDITED)
-			terms = requests->gate->terms(asker->sandbox, subject);
+			terms = requests->gate->terms(requests->gate->context, asker->sandbox,
+			                              subject);
 	}
 	if (terms.access == DNS_GONE) {
 		send_nothing(&request->caller);
@@ -188,7 +191,8 @@ static bool admit(struct dns_request *request, struct dns_servers *servers)
 			                         .count = requests->config->server_count };
 	/* What an engine does not know, it forwards over the link. That must not go back to it. */
 	if (requests->gate->engine_servers && !asker->on_link)
-		requests->gate->engine_servers(asker->sandbox, subject, servers);
+		requests->gate->engine_servers(requests->gate->context, asker->sandbox, subject,
+		                               servers);
 	return true;
 }
 

@@ -17,7 +17,7 @@ TAILQ_HEAD(wait_list, dns_wait);
 
 struct dns_resolver {
 	struct event_base *loop;
-	void (*forwarded)(__u32 sandbox, size_t size);
+	const struct dns_gate *gate;
 	struct dns_cache cache;
 	struct table lookups; /* by key */
 	struct dns_share open;
@@ -92,7 +92,7 @@ static int send_query(struct dns_lookup *lookup, __u32 sandbox)
 	                                      on_response, lookup);
 	if (!lookup->exchange)
 		return -EHOSTUNREACH;
-	lookup->resolver->forwarded(sandbox, size);
+	lookup->resolver->gate->forwarded(lookup->resolver->gate->context, sandbox, size);
 	return 0;
 }
 
@@ -195,13 +195,12 @@ const struct dns_answer *dns_resolver_cached(struct dns_resolver *resolver,
 	return dns_cache_get(&resolver->cache, key, clock_now());
 }
 
-struct dns_resolver *dns_resolver_new(struct event_base *loop,
-                                      void (*forwarded)(__u32 sandbox, size_t size))
+struct dns_resolver *dns_resolver_new(struct event_base *loop, const struct dns_gate *gate)
 {
 	struct dns_resolver *resolver = xalloc(sizeof(*resolver));
 
 	resolver->loop = loop;
-	resolver->forwarded = forwarded;
+	resolver->gate = gate;
 	resolver->open.limits = open_limits;
 	resolver->room_made = event_new(loop, -1, 0, on_room_made, resolver);
 	dns_cache_init(&resolver->cache, CACHE_BUDGET);

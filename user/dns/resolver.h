@@ -21,9 +21,8 @@ struct dns_wait {
 	TAILQ_ENTRY(dns_wait) link;
 };
 
-/* `forwarded` hears of each query that is sent. */
-struct dns_resolver *dns_resolver_new(struct event_base *loop,
-                                      void (*forwarded)(__u32 sandbox, size_t size));
+/* The gate's `forwarded` hears of each query that is sent. */
+struct dns_resolver *dns_resolver_new(struct event_base *loop, const struct dns_gate *gate);
 
 /* No wait may be left. */
 void dns_resolver_free(struct dns_resolver *resolver);

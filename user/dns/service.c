@@ -51,7 +51,7 @@ static void on_hosts_notice(evutil_socket_t fd, short what, void *context)
 	struct dns_service *service = context;
 
 	(void)fd, (void)what;
-	service->gate.hosts_changed();
+	service->gate.hosts_changed(service->gate.context);
 }
 
 static void serve_from_stream(void *requests, const struct dns_asker *asker, const __u8 *query,
@@ -74,7 +74,7 @@ static void connect_parts(struct dns_service *service, struct event_base *loop)
 		.gate = &service->gate,
 		.config = &service->config,
 		.hosts = &service->hosts,
-		.resolver = dns_resolver_new(loop, service->gate.forwarded),
+		.resolver = dns_resolver_new(loop, &service->gate),
 		.denials = &service->denials,
 		.deadline.tv_sec = DEADLINE_SECONDS,
 		.share.limits = waiting_limits,
@@ -155,3 +155,8 @@ void dns_service_each_host(struct dns_service *service, dns_host_visitor *visit,
 	table_foreach(&service->hosts, host)
 		visit(host->name, host->addresses, host->count, context);
 }
+
+const struct dns_backend dns_in_process = {
+	dns_service_start,  dns_service_stop,   dns_service_datagram,
+	dns_service_stream, dns_service_forget, dns_service_each_host,
+};

@@ -36,33 +36,37 @@ struct dns_servers {
 
 	/* For a container engine's resolver. Its answers are for one container, and change as
 	 * others come and go, so they are neither shared nor cached. */
-	__u64 engine;                               /* not zero, and unique to that container */
-	int (*open_socket)(__u64 engine, int type); /* NULL if an ordinary socket reaches it */
+	__u64 engine; /* not zero, and unique to that container */
+	int (*open_socket)(void *context, __u64 engine, int type); /* NULL: any socket will do */
+	void *context;
 };
 
 /* Names are in lower case with no final dot, and any odd byte in a label is spelled \DDD. */
 struct dns_gate {
 	/* What the sandbox's policy says of a name. It has no side effects. */
-	struct dns_terms (*terms)(__u32 sandbox, const char *name);
+	struct dns_terms (*terms)(void *context, __u32 sandbox, const char *name);
 
 	/* Logs a look-up that was denied or audited. `noise` marks an expected one. */
-	void (*denied)(const struct dns_asker *asker, const char *name, bool noise);
+	void (*denied)(void *context, const struct dns_asker *asker, const char *name, bool noise);
 
 	/* Opens a name's addresses, and removes from the array those that must stay closed. Only
 	 * then may the answer leave. If this fails, the answer is SERVFAIL. */
-	int (*resolved)(const struct dns_asker *asker, const char *name, struct address *addresses,
-	                size_t *count, __u32 ttl);
+	int (*resolved)(void *context, const struct dns_asker *asker, const char *name,
+	                struct address *addresses, size_t *count, __u32 ttl);
 
 	/* A query of that many bytes went upstream for the sandbox. */
-	void (*forwarded)(__u32 sandbox, size_t size);
+	void (*forwarded)(void *context, __u32 sandbox, size_t size);
 
 	/* The hosts file changed. */
-	void (*hosts_changed)(void);
+	void (*hosts_changed)(void *context);
 
 	/* These two may be NULL. The first changes `servers` if a container engine serves the name.
 	 * The second gives the domains of the container's own search list, then NULL. */
-	void (*engine_servers)(__u32 sandbox, const char *name, struct dns_servers *servers);
-	const char *(*engine_search)(__u32 sandbox, size_t index);
+	void (*engine_servers)(void *context, __u32 sandbox, const char *name,
+	                       struct dns_servers *servers);
+	const char *(*engine_search)(void *context, __u32 sandbox, size_t index);
+
+	void *context; /* the first argument of each */
 };
 
 struct dns_files {
@@ -92,3 +96,16 @@ void dns_service_forget(struct dns_service *service, __u32 sandbox);
 typedef void dns_host_visitor(const char *name, const struct address *addresses, size_t count,
                               void *context);
 void dns_service_each_host(struct dns_service *service, dns_host_visitor *visit, void *context);
+
+/* The calls above as a table, so that their user need not know in which process the service runs.
+ */
+struct dns_backend {
+	typeof(dns_service_start) *start;
+	typeof(dns_service_stop) *stop;
+	typeof(dns_service_datagram) *datagram;
+	typeof(dns_service_stream) *stream;
+	typeof(dns_service_forget) *forget;
+	typeof(dns_service_each_host) *each_host;
+};
+
+extern const struct dns_backend dns_in_process;

@@ -11,7 +11,6 @@
 #include "kernel/layout.h"
 #include "kernel/migration.h"
 #include "kernel/programs.h"
-#include "shared/siphash.h"
 #include "util/file.h"
 #include "util/text.h"
 
@@ -172,14 +171,6 @@ struct slot *kernel_slot(__u32 index)
 struct notes *kernel_notes(__u32 index)
 {
 	return &notes[index];
-}
-
-__u64 kernel_name_hash(const char *name)
-{
-	union name padded = { 0 };
-
-	memcpy(padded.text, name, strnlen(name, NAME_SIZE - 1));
-	return siphash_name(settings->name_key, &padded);
 }
 
 int kernel_evaluate(struct decision *decision)

@@ -27,9 +27,6 @@ static inline void slot_store_word(struct slot *slot, __u64 word)
 	__atomic_store_n(&slot->word, word, __ATOMIC_SEQ_CST);
 }
 
-/* The hash by which the programs know a name. */
-__u64 kernel_name_hash(const char *name);
-
 /* Has the kernel rule on a question, just as the hooks would. */
 int kernel_evaluate(struct decision *decision);
 

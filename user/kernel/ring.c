@@ -8,23 +8,24 @@
 #define TURN 128
 #define MORE_THAN_FITS 16384
 
-struct reader {
+struct ring_reader {
 	struct ring_buffer *buffer;
 	struct event *readable;
-	void (*receive)(const void *record);
+	ring_receiver *receive;
+	void *context;
 	int left;
 };
 
 static int on_record(void *context, void *record, size_t size)
 {
-	struct reader *reader = context;
+	struct ring_reader *reader = context;
 
 	(void)size;
-	reader->receive(record);
+	reader->receive(record, reader->context);
 	return --reader->left ? 0 : -EAGAIN;
 }
 
-static void read_some(struct reader *reader, int limit)
+static void read_some(struct ring_reader *reader, int limit)
 {
 	reader->left = limit;
 	ring_buffer__consume(reader->buffer);
@@ -36,12 +37,13 @@ static void on_readable(int fd, short what, void *reader)
 	read_some(reader, TURN);
 }
 
-int ring_open(struct event_base *loop, enum map map, void (*receive)(const void *record),
-              struct reader **out)
+int ring_open(struct event_base *loop, enum map map, ring_receiver *receive, void *context,
+              struct ring_reader **out)
 {
-	AUTO_FREE struct reader *reader = xalloc(sizeof(*reader));
+	AUTO_FREE struct ring_reader *reader = xalloc(sizeof(*reader));
 
 	reader->receive = receive;
+	reader->context = context;
 	reader->buffer = ring_buffer__new(map_fd(map), on_record, reader, NULL);
 	if (!reader->buffer)
 		return -errno;
@@ -51,7 +53,7 @@ int ring_open(struct event_base *loop, enum map map, void (*receive)(const void 
 	return 0;
 }
 
-void ring_close(struct reader *reader)
+void ring_close(struct ring_reader *reader)
 {
 	if (!reader)
 		return;
@@ -60,7 +62,7 @@ void ring_close(struct reader *reader)
 	free(reader);
 }
 
-void ring_drain(struct reader *reader)
+void ring_drain(struct ring_reader *reader)
 {
 	read_some(reader, MORE_THAN_FITS);
 }

@@ -5,11 +5,13 @@
 
 #include "kernel/kernel.h"
 
-struct reader;
+struct ring_reader;
 
-int ring_open(struct event_base *loop, enum map map, void (*receive)(const void *record),
-              struct reader **out);
-void ring_close(struct reader *reader);
+typedef void ring_receiver(const void *record, void *context);
+
+int ring_open(struct event_base *loop, enum map map, ring_receiver *receive, void *context,
+              struct ring_reader **out);
+void ring_close(struct ring_reader *reader);
 
 /* Receives at least all that is in the ring now. */
-void ring_drain(struct reader *reader);
+void ring_drain(struct ring_reader *reader);

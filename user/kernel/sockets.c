@@ -11,6 +11,7 @@
 
 #include "kernel/kernel.h"
 #include "kernel/netlink.h"
+#include "kernel/netns.h"
 #include "util/net.h"
 #include "util/text.h"
 
@@ -27,6 +28,36 @@ int sockets_open(void)
 	int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
 
 	return fd < 0 ? -errno : fd;
+}
+
+static int open_here(void *unused)
+{
+	(void)unused;
+	return sockets_open();
+}
+
+int sockets_open_in(int netns)
+{
+	return netns_within(netns, open_here, NULL);
+}
+
+int sockets_listen_for_dns(int netns, bool ipv6, __u16 port)
+{
+	struct address loopback = ipv6 ? (struct address){ .words[3] = BE32(1) }
+	                               : address_from_ipv4(BE32(IPV4(127, 0, 0, 1)));
+	union socket_address local;
+	socklen_t length = address_to_socket(&loopback, port, &local);
+	AUTO_CLOSE int fd = netns_socket(netns, local.any.sa_family, SOCK_STREAM, 0);
+	struct flow mark = { .admission.role = ROLE_RESOLVER };
+	int on = 1;
+
+	if (fd < 0)
+		return fd;
+	if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ||
+	    setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &on, sizeof(on)) ||
+	    bind(fd, &local.any, length) || map_put(MAP_FLOWS, &fd, &mark) || listen(fd, SOMAXCONN))
+		return -errno;
+	return take_fd(&fd);
 }
 
 static int add_entry(const struct nlmsghdr *message, void *context)

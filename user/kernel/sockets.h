@@ -22,6 +22,11 @@ struct socket_entry {
 
 /* A descriptor for the calling thread's network namespace. */
 int sockets_open(void);
+int sockets_open_in(int netns);
+
+/* A listener on a namespace's loopback for DNS over TCP. It is marked in the map of flows, which is
+ * how the hooks tell it from one that a sandbox has put there. */
+int sockets_listen_for_dns(int netns, bool ipv6, __u16 port);
 
 /* Tries a listing. If the kernel has no handler for the protocol, later listings and aborts fail at
  * once: each request would have the kernel run modprobe again, and wait for it. */

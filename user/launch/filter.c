@@ -62,12 +62,12 @@ static int refuse_families(scmp_filter_ctx filter)
 {
 	const uint32_t action = SCMP_ACT_ERRNO(EAFNOSUPPORT);
 	int result = seccomp_rule_add(filter, action, SCMP_SYS(socket), 1,
-	                              SCMP_A0(SCMP_CMP_GT, AF_NETLINK));
+	                              SCMP_A0(SCMP_CMP_GT, AF_NETLINK, 0));
 
 	for (int family = AF_INET + 1; !result && family < AF_NETLINK; family++)
 		if (family != AF_INET6)
 			result = seccomp_rule_add(filter, action, SCMP_SYS(socket), 1,
-			                          SCMP_A0(SCMP_CMP_EQ, family));
+			                          SCMP_A0(SCMP_CMP_EQ, family, 0));
 	return result;
 }
 

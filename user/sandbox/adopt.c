@@ -3,69 +3,77 @@
 #include <errno.h>
 #include <sys/statvfs.h>
 
+#include "sandbox/audit/event_builder.h"
 #include "sandbox/core/commit.h"
 #include "sandbox/core/record.h"
 #include "sandbox/end.h"
+#include "sandbox/lookup/lookups.h"
 #include "sandbox/tables/classes.h"
 #include "sandbox/tables/store.h"
 #include "sandbox/targets/targets.h"
-#include "util/paths.h"
 
-/* One epoch's entries in `learned`. */
-struct heirloom {
+/* The keys that one epoch has in the map `learned`. */
+struct epoch_keys {
 	struct learned_key *keys;
 	size_t count;
 };
 
-struct estate {
-	struct table heirlooms; /* by epoch */
-	struct table rules;     /* by their old id */
+struct adoption_state {
+	struct sandbox_manager *manager;
+	struct table learned; /* a `struct epoch_keys` for each epoch */
+	struct table rules;   /* by the id that the earlier daemon gave them */
 };
 
-/* By slot, the ids of the sandboxes that wait for room in the state folder. */
-static __u32 postponed[MAX_SANDBOXES];
-static size_t postponed_count;
-
-static void list_learned(const void *found, void *context)
+static void list_learned(const void *found, void *learned)
 {
 	const struct learned_key *key = found;
-	struct table *heirlooms = context;
-	struct heirloom *heirloom = table_get(heirlooms, &key->epoch, sizeof(key->epoch));
+	struct epoch_keys *epoch = table_get(learned, &key->epoch, sizeof(key->epoch));
 
-	if (!heirloom)
-		table_put(heirlooms, &key->epoch, sizeof(key->epoch),
-		          heirloom = xalloc(sizeof(*heirloom)));
-	*APPEND(heirloom->keys, heirloom->count) = *key;
+	if (!epoch)
+		table_put(learned, &key->epoch, sizeof(key->epoch), epoch = xalloc(sizeof(*epoch)));
+	*APPEND(epoch->keys, epoch->count) = *key;
 }
 
-static void heirloom_delete(void *context)
+static struct adoption_state adoption_start(struct sandbox_manager *manager)
 {
-	AUTO_FREE struct heirloom *heirloom = context;
+	struct adoption_state state = { .manager = manager };
 
-	for (size_t i = 0; heirloom && i < heirloom->count; i++)
-		map_delete(MAP_LEARNED, &heirloom->keys[i]);
-	free(heirloom ? heirloom->keys : NULL);
+	manager->kernel->map_each(MAP_LEARNED, list_learned, &state.learned);
+	return state;
 }
 
-static void heirloom_leave(void *heirloom)
+static void epoch_keys_free(void *epoch)
 {
-	((struct heirloom *)heirloom)->count = 0;
-	heirloom_delete(heirloom);
+	free(((struct epoch_keys *)epoch)->keys);
+	free(epoch);
 }
 
-static int inherit_bindings(struct bindings *bindings, const struct heirloom *heirloom,
+static void adoption_release(struct adoption_state *state)
+{
+	table_clear(&state->rules, (void (*)(void *))rules_drop);
+	table_clear(&state->learned, epoch_keys_free);
+}
+
+static void delete_entries(const struct adoption_state *state, struct epoch_keys *epoch)
+{
+	while (epoch && epoch->count)
+		state->manager->kernel->map_delete(MAP_LEARNED, &epoch->keys[--epoch->count]);
+}
+
+static int restore_bindings(struct sandbox *sandbox, const struct epoch_keys *epoch,
                             struct error *error)
 {
-	for (size_t i = 0; heirloom && i < heirloom->count; i++) {
-		const struct learned_key *key = &heirloom->keys[i];
+	for (size_t i = 0; epoch && i < epoch->count; i++) {
+		const struct learned_key *key = &epoch->keys[i];
 		struct learned entry;
 		union name name;
 
-		if (!key->name || map_get(MAP_LEARNED, key, &entry) ||
-		    map_get(MAP_NAMES, &key->name, &name))
+		if (!key->name || kernel_of(sandbox)->map_get(MAP_LEARNED, key, &entry) ||
+		    kernel_of(sandbox)->map_get(MAP_NAMES, &key->name, &name))
 			continue;
 
-		int result = bindings_add(bindings, name.text, &key->address, entry.expires);
+		int result =
+			bindings_add(sandbox->bindings, name.text, &key->address, entry.expires);
 
 		if (result)
 			return fail(error, -result,
@@ -74,46 +82,50 @@ static int inherit_bindings(struct bindings *bindings, const struct heirloom *he
 	return 0;
 }
 
-static int inherit_rules(struct estate *estate, __u32 id, struct rules **rules, struct error *error)
+static int restore_rules(struct adoption_state *state, __u32 id, struct rules **rules,
+                         struct error *error)
 {
+	struct policy_tables *tables = &state->manager->tables;
 	struct policy *policy;
 
-	*rules = table_get(&estate->rules, &id, sizeof(id));
+	*rules = table_get(&state->rules, &id, sizeof(id));
 	if (*rules)
 		return 0;
 
-	int result = rules_read_stored(id, &policy, error) ?: rules_install(policy, rules, error);
+	int result = rules_read_stored(tables, id, &policy, error)
+	                     ?: rules_install(tables, policy, rules, error);
 
 	if (!result)
-		table_put(&estate->rules, &id, sizeof(id), *rules);
+		table_put(&state->rules, &id, sizeof(id), *rules);
 	return result;
 }
 
 /* The policy is compiled afresh and committed like a reload, so nothing depends on how the earlier
  * daemon compiled it. */
-static int revive(struct estate *estate, struct sandbox *sandbox, struct error *error)
+static int recommit(struct adoption_state *state, struct sandbox *sandbox, struct error *error)
 {
 	__u32 epoch = WORD_EPOCH(sandbox->slot->word);
+	struct epoch_keys *old_keys = table_get(&state->learned, &epoch, sizeof(epoch));
 	bool cut_pending = sandbox->notes->cut_pending;
 	struct rules *rules;
-	int result = inherit_rules(estate, WORD_POLICY(sandbox->slot->word), &rules, error);
+	int result = restore_rules(state, WORD_POLICY(sandbox->slot->word), &rules, error);
 
 	if (result)
 		return result;
-	sandbox->bindings = bindings_new(sandbox_next_epoch(), rules->ruleset);
-	result = inherit_bindings(sandbox->bindings,
-	                          table_get(&estate->heirlooms, &epoch, sizeof(epoch)), error);
-	result = result ?: targets_hook(sandbox, error);
-	result = result ?: sandbox_commit(sandbox, rules, sandbox->source, error);
+	sandbox->bindings = bindings_new(&state->manager->tables, rules->ruleset);
+	result = restore_bindings(sandbox, old_keys, error) ?: targets_hook(sandbox, error);
+	result = result
+	                 ?: sandbox_commit(sandbox, rules, sandbox->source, lookups_bind_hosts,
+	                                   error);
 	sandbox->notes->cut_pending = cut_pending;
 	if (!result)
-		heirloom_delete(table_remove(&estate->heirlooms, &epoch, sizeof(epoch)));
+		delete_entries(state, old_keys);
 	return result;
 }
 
-static int adopt(struct estate *estate, __u32 index, struct error *error)
+static int adopt(struct adoption_state *state, __u32 index, struct error *error)
 {
-	struct slot *slot = kernel_slot(index);
+	struct slot *slot = state->manager->kernel->slot(index);
 	struct sandbox *sandbox;
 
 	if (!slot->word) {
@@ -121,7 +133,7 @@ static int adopt(struct estate *estate, __u32 index, struct error *error)
 		return 0;
 	}
 
-	int result = record_read(index, &sandbox, error);
+	int result = record_read(state->manager, index, &sandbox, error);
 
 	if (result)
 		return result;
@@ -129,19 +141,33 @@ static int adopt(struct estate *estate, __u32 index, struct error *error)
 		sandbox_discard(sandbox);
 		return 0;
 	}
-	result = revive(estate, sandbox, error);
-	if (result) {
-		bindings_free(sandbox->bindings);
-		sandbox_free(sandbox);
-	}
+	sandbox->events = event_builder_new();
+	result = recommit(state, sandbox, error);
+	if (result)
+		sandbox_forget(sandbox);
 	return result;
 }
 
-static bool record_is_live(__u32 id, __u32 epoch)
+static bool record_is_live(__u32 id, __u32 epoch, void *manager)
 {
-	const struct sandbox *sandbox = sandbox_by_id(id);
+	const struct sandbox *sandbox = sandbox_by_id(manager, id);
 
 	return sandbox && WORD_EPOCH(sandbox->slot->word) == epoch;
+}
+
+/* Deletes what the earlier daemon left and no sandbox uses. */
+static void sweep(struct adoption_state *state)
+{
+	struct policy_tables *tables = &state->manager->tables;
+	struct epoch_keys *epoch;
+
+	table_foreach(&state->learned, epoch)
+		delete_entries(state, epoch);
+	table_clear(&state->rules, (void (*)(void *))rules_drop);
+	rules_sweep(tables);
+	classes_sweep(tables);
+	names_sweep(tables);
+	store_sweep(tables, STORE_SANDBOX, record_is_live, state->manager);
 }
 
 static bool lacks_room(int result)
@@ -149,80 +175,81 @@ static bool lacks_room(int result)
 	return result == -ENOSPC || result == -EDQUOT;
 }
 
-static void note_failure(__u32 index, int result, const struct error *error)
+static void note_failure(__u32 id, struct unadopted *entry, int result, const struct error *error)
 {
-	__u32 id = kernel_slot(index)->sandbox;
-
+	entry->postponed = lacks_room(result);
 	complain("cannot take over sandbox %08x: %s. It stays guarded, without look-ups, until %s",
-	         id, error->text, lacks_room(result) ? "there is room" : "its cgroup is removed");
-	if (lacks_room(result)) {
-		postponed[index] = id;
-		postponed_count++;
-	}
+	         id, error->text, entry->postponed ? "there is room" : "its cgroup is removed");
 }
 
-int adopt_all(struct error *error)
+int adopt_all(struct sandbox_manager *manager, struct error *error)
 {
-	struct estate estate = { 0 };
-	bool whole = true;
-	int result = 0;
+	AUTO(adoption_release) struct adoption_state state = adoption_start(manager);
 
-	classes_inherit();
-	names_inherit();
-	map_each(MAP_LEARNED, list_learned, &estate.heirlooms);
-	for (__u32 index = 0; index < MAX_SANDBOXES && result != -EPROTO; index++) {
-		__u32 id = kernel_slot(index)->sandbox;
+	tables_inherit(&manager->tables);
+	for (__u32 index = 0; index < MAX_SANDBOXES; index++) {
+		__u32 id = manager->kernel->slot(index)->sandbox;
+		int result = id ? adopt(&state, index, error) : 0;
 
-		result = id ? adopt(&estate, index, error) : 0;
-		if (result && result != -EPROTO)
-			note_failure(index, result, error);
-		whole &= !result;
+		if (result == -EPROTO)
+			return result;
+		if (!result)
+			continue;
+
+		struct unadopted *entry = xalloc(sizeof(*entry));
+
+		entry->index = index;
+		note_failure(id, entry, result, error);
+		table_put(&manager->unadopted, &id, sizeof(id), entry);
 	}
-	table_clear(&estate.rules, (void (*)(void *))rules_drop);
-
-	/* What looks unused may belong to a sandbox that could not be taken over. */
-	table_clear(&estate.heirlooms, whole ? heirloom_delete : heirloom_leave);
-	if (whole) {
-		rules_sweep();
-		classes_sweep();
-		names_sweep();
-		store_sweep(STORE_SANDBOX, record_is_live);
-	}
-	return result == -EPROTO ? result : 0;
+	/* What looks unused may belong to a sandbox that could not be adopted. */
+	if (!sandbox_count_unadopted(manager))
+		sweep(&state);
+	return 0;
 }
 
-size_t adopt_count_postponed(void)
+size_t sandbox_count_postponed(const struct sandbox_manager *manager)
 {
-	return postponed_count;
+	const struct unadopted *entry;
+	size_t count = 0;
+
+	table_foreach(&manager->unadopted, entry)
+		count += entry->postponed;
+	return count;
+}
+
+static bool disk_is_full(const char *path)
+{
+	struct statvfs disk;
+
+	return !statvfs(path, &disk) && disk.f_blocks && !disk.f_bfree;
 }
 
 /* Nothing is swept here, since other sandboxes are live by now. The next daemon does that. */
-void adopt_postponed(void (*resume)(struct sandbox *sandbox))
+void adopt_postponed(struct sandbox_manager *manager, void (*resume)(struct sandbox *sandbox))
 {
-	struct estate estate = { 0 };
-	struct statvfs disk;
+	if (!sandbox_count_postponed(manager) || disk_is_full(manager->tables.folder))
+		return;
+
+	AUTO(adoption_release) struct adoption_state state = adoption_start(manager);
+	struct unadopted *entry;
 	struct error error;
 
-	if (!postponed_count || (!statvfs(paths()->state, &disk) && disk.f_blocks && !disk.f_bfree))
-		return;
-	map_each(MAP_LEARNED, list_learned, &estate.heirlooms);
-	for (__u32 index = 0; index < MAX_SANDBOXES; index++) {
-		__u32 id = postponed[index];
-
-		if (!id)
+	table_foreach(&manager->unadopted, entry) {
+		if (!entry->postponed)
 			continue;
 
-		int result = kernel_slot(index)->sandbox == id ? adopt(&estate, index, &error) : 0;
+		__u32 id = manager->kernel->slot(entry->index)->sandbox;
+		int result = adopt(&state, entry->index, &error);
 
 		if (lacks_room(result))
-			break;
-		postponed[index] = 0;
-		postponed_count--;
-		if (result)
-			note_failure(index, result, &error);
-		else if (sandbox_by_id(id))
-			resume(sandbox_by_id(id));
+			return;
+		if (result) {
+			note_failure(id, entry, result, &error);
+			continue;
+		}
+		free(table_remove(&manager->unadopted, &id, sizeof(id)));
+		if (sandbox_by_id(manager, id))
+			resume(sandbox_by_id(manager, id));
 	}
-	table_clear(&estate.rules, (void (*)(void *))rules_drop);
-	table_clear(&estate.heirlooms, heirloom_leave);
 }

@@ -1,13 +1,13 @@
-/* Taking over the sandboxes of an earlier daemon, from the pins and the state folder alone. */
+/* Adoption: taking over the sandboxes of an earlier daemon, from the pinned maps and the state
+ * folder alone. */
 #pragma once
 
 #include "sandbox/core/registry.h"
-#include "util/error.h"
 
-/* Fails only on state from a newer Postern. A sandbox whose record is damaged is left enforcing. */
-int adopt_all(struct error *error);
+/* Fails only on state from a newer Postern. A sandbox that cannot be adopted is left enforcing, and
+ * is listed in the manager's `unadopted`. */
+int adopt_all(struct sandbox_manager *manager, struct error *error);
 
-/* Taking over writes to the state folder. If that is full, a sandbox waits, enforcing. This tries
- * those again, and calls `resume` for each that it takes over. */
-void adopt_postponed(void (*resume)(struct sandbox *sandbox));
-size_t adopt_count_postponed(void);
+/* Adoption writes to the state folder. If that is full, a sandbox waits, enforcing. This tries
+ * those again, and calls `resume` for each that it adopts. */
+void adopt_postponed(struct sandbox_manager *manager, void (*resume)(struct sandbox *sandbox));

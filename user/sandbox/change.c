@@ -1,13 +1,12 @@
-#include "sandbox/change.h"
-
+/* Changes to a live sandbox. Those that need compiling take turns, and compile on the worker. */
 #include <errno.h>
 
 #include "policy/difference.h"
 #include "policy/grant.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/core/commit.h"
-#include "sandbox/core/statistics.h"
 #include "sandbox/expiry.h"
+#include "sandbox/lookup/lookups.h"
 #include "sandbox/lookup/prefetch.h"
 #include "sandbox/targets/cut.h"
 #include "sandbox/watch.h"
@@ -17,13 +16,14 @@
 
 /* The worker sees only this, never the sandbox, which may end meanwhile. */
 struct change {
+	struct sandbox_manager *manager;
 	struct change *next; /* for the same sandbox */
-	struct change_order order;
+	struct change_request request;
 	__u32 sandbox;
 	json_t *details; /* for its notice */
 	json_t *source, *report;
 	struct rules *old, *new;
-	__u64 began; /* by the calendar */
+	__u64 read_at; /* CLOCK_REALTIME before the policy's files were read */
 	int result;
 	struct error error;
 };
@@ -46,20 +46,20 @@ static json_t *report_of(const struct sandbox *sandbox, json_t *difference, size
 static int next_policy(struct change *change, struct policy **policy)
 {
 	const struct policy *old = change->old->policy;
-	struct rule *grant = &change->order.grant;
+	struct rule *grant = &change->request.grant;
 	struct error *error = &change->error;
 
-	if (change->order.kind == CHANGE_RELOAD)
+	if (change->request.kind == CHANGE_RELOAD)
 		return policy_load(change->source, policy, error)
-		               ?: grants_carry(old, *policy, clock_now(), error);
+		               ?: grants_carry(old, *policy, change->manager->now(), error);
 
 	AUTO_JSON json_t *copy = policy_to_json(old);
 	int result = policy_from_json(copy, policy, error);
 
-	if (result || change->order.kind == CHANGE_REVOKE)
+	if (result || change->request.kind == CHANGE_REVOKE)
 		return result ?: grant_remove(*policy, grant, error);
-	grant->until = clock_now() + change->order.duration;
-	return grant_add(*policy, grant, clock_now(), error);
+	grant->until = change->manager->now() + change->request.duration;
+	return grant_add(*policy, grant, change->manager->now(), error);
 }
 
 static void compile(void *context)
@@ -71,33 +71,34 @@ static void compile(void *context)
 	if (change->result)
 		return;
 	change->report = policy_difference(change->old->policy, policy);
-	change->result = rules_install(TAKE(policy), &change->new, &change->error);
+	change->result =
+		rules_install(&change->manager->tables, TAKE(policy), &change->new, &change->error);
 }
 
 static void announce(const struct sandbox *sandbox, struct change *change, size_t cut)
 {
-	const struct change_order *order = &change->order;
+	const struct change_request *request = &change->request;
 	json_int_t added = json_integer_value(json_object_get(change->report, "added_count"));
 	json_int_t removed = json_integer_value(json_object_get(change->report, "removed_count"));
 
 	json_object_set_new(change->details, "cut", json_integer(cut));
-	if (order->kind != CHANGE_RELOAD)
-		json_object_set_new(change->details, "rule", json_string(order->grant.text));
-	if (order->kind == CHANGE_GRANT)
-		ledger_notice(sandbox, "grant", TAKE(change->details), "granted for %s",
-		              duration_format(order->duration).text);
-	else if (order->kind == CHANGE_REVOKE)
-		ledger_notice(sandbox, "revoke", TAKE(change->details), "revoked; %zu cut", cut);
-	else if (added || removed || !order->only_news)
-		ledger_notice(sandbox, "reload", TAKE(change->details),
-		              "%lld added, %lld removed, %zu cut", added, removed, cut);
+	if (request->kind != CHANGE_RELOAD)
+		json_object_set_new(change->details, "rule", json_string(request->grant.text));
+	if (request->kind == CHANGE_GRANT)
+		sandbox_notice(sandbox, "grant", TAKE(change->details), "granted for %s",
+		               duration_format(request->duration).text);
+	else if (request->kind == CHANGE_REVOKE)
+		sandbox_notice(sandbox, "revoke", TAKE(change->details), "revoked; %zu cut", cut);
+	else if (added || removed || !request->quiet_if_unchanged)
+		sandbox_notice(sandbox, "reload", TAKE(change->details),
+		               "%lld added, %lld removed, %zu cut", added, removed, cut);
 }
 
-static void note_reload(struct ledger *ledger, const struct change *change)
+static void note_reload(struct event_builder *builder, const struct change *change)
 {
-	statistics.reloads[!!change->result]++;
-	free(ledger->reload_failure);
-	ledger->reload_failure =
+	change->manager->statistics.reloads[!!change->result]++;
+	free(builder->reload_failure);
+	builder->reload_failure =
 		change->result
 			? xasprintf("the last reload failed, so the policy from before holds: %s",
 	                            change->error.text)
@@ -106,17 +107,17 @@ static void note_reload(struct ledger *ledger, const struct change *change)
 
 static json_t *apply(struct sandbox *sandbox, struct change *change)
 {
-	bool reload = change->order.kind == CHANGE_RELOAD;
+	bool reload = change->request.kind == CHANGE_RELOAD;
 
-	change->result =
-		change->result
-			?: sandbox_commit(sandbox, change->new, change->source, &change->error);
+	change->result = change->result
+	                         ?: sandbox_commit(sandbox, change->new, change->source,
+	                                           lookups_bind_hosts, &change->error);
 	if (reload)
-		note_reload(sandbox->ledger, change);
+		note_reload(sandbox->events, change);
 	if (change->result) {
 		if (reload)
-			ledger_notice(sandbox, "reload-failed", TAKE(change->details), "%s",
-			              change->error.text);
+			sandbox_notice(sandbox, "reload-failed", TAKE(change->details), "%s",
+			               change->error.text);
 		return NULL;
 	}
 
@@ -124,22 +125,23 @@ static json_t *apply(struct sandbox *sandbox, struct change *change)
 
 	announce(sandbox, change, cut);
 	if (reload)
-		watch_note_files(sandbox, change->began);
+		watch_note_files(sandbox, change->read_at);
 	prefetch_start(sandbox, change->old->ruleset);
-	alarm_set(sandbox);
+	expiry_arm(sandbox);
 	return report_of(sandbox, change->report, cut);
 }
 
 static void conclude(struct change *change, json_t *report)
 {
-	if (change->order.done)
-		change->order.done(change->result, report, &change->error, change->order.context);
+	if (change->request.done)
+		change->request.done(change->result, report, &change->error,
+		                     change->request.context);
 	else
 		json_decref(report);
 	rules_drop_later(change->old);
 	rules_drop_later(change->new);
-	rule_clear(&change->order.grant);
-	json_decref(change->order.files);
+	rule_clear(&change->request.grant);
+	json_decref(change->request.files);
 	json_decref(change->details);
 	json_decref(change->source);
 	json_decref(change->report);
@@ -151,7 +153,7 @@ static void start(struct sandbox *sandbox, struct change *change);
 static void finish(void *context)
 {
 	struct change *change = context, *next = change->next;
-	struct sandbox *sandbox = sandbox_by_id(change->sandbox);
+	struct sandbox *sandbox = sandbox_by_id(change->manager, change->sandbox);
 
 	if (sandbox) {
 		sandbox->changes = next;
@@ -170,23 +172,24 @@ static void finish(void *context)
 static void start(struct sandbox *sandbox, struct change *change)
 {
 	change->old = rules_hold(sandbox->rules);
-	change->began = clock_read(CLOCK_REALTIME_COARSE);
+	change->read_at = clock_read(CLOCK_REALTIME_COARSE);
 	change->source = json_deep_copy(sandbox->source);
-	if (change->order.files) {
+	if (change->request.files) {
 		json_object_del(change->source, "files");
 		json_object_del(change->source, "documents");
-		json_object_update(change->source, change->order.files);
+		json_object_update(change->source, change->request.files);
 	}
 	worker_submit(compile, finish, change);
 }
 
-void change_submit(struct sandbox *sandbox, const struct change_order *order)
+void sandbox_change(struct sandbox *sandbox, const struct change_request *request)
 {
 	struct change *change = xalloc(sizeof(*change)), **last = &sandbox->changes;
 
-	change->order = *order;
+	change->manager = sandbox->manager;
+	change->request = *request;
 	change->sandbox = sandbox->subject.id;
-	change->details = details_of(order->caller);
+	change->details = details_of(request->caller);
 	while (*last)
 		last = &(*last)->next;
 	*last = change;
@@ -194,13 +197,13 @@ void change_submit(struct sandbox *sandbox, const struct change_order *order)
 		start(sandbox, change);
 }
 
-json_t *change_lockdown(struct sandbox *sandbox, bool on, const struct api_peer *caller)
+json_t *sandbox_lockdown(struct sandbox *sandbox, bool on, const struct api_peer *caller)
 {
 	AUTO_JSON json_t *nothing = json_pack("{s:[], s:[], s:i, s:i}", "added", "removed",
 	                                      "added_count", 0, "removed_count", 0);
 	json_t *details = details_of(caller);
 
-	if (!on && sandbox->slot->deadline <= clock_now())
+	if (!on && sandbox->slot->deadline <= sandbox_now(sandbox))
 		sandbox->slot->deadline = FOREVER;
 	sandbox->notes->cut_pending = true;
 	sandbox_flag(sandbox, WORD_LOCKDOWN, on);
@@ -209,16 +212,16 @@ json_t *change_lockdown(struct sandbox *sandbox, bool on, const struct api_peer 
 
 	json_object_set_new(details, "cut", json_integer(cut));
 	if (on)
-		ledger_notice(sandbox, "lockdown", details, "locked down; %zu cut", cut);
+		sandbox_notice(sandbox, "lockdown", details, "locked down; %zu cut", cut);
 	else
-		ledger_notice(sandbox, "lockdown-lifted", details, "its policy applies again");
+		sandbox_notice(sandbox, "lockdown-lifted", details, "its policy applies again");
 	return report_of(sandbox, nothing, cut);
 }
 
-void change_reload_all(void)
+void sandbox_reload_all(struct sandbox_manager *manager)
 {
 	struct sandbox *sandbox;
 
-	table_foreach(sandboxes(), sandbox)
-		change_submit(sandbox, &(struct change_order){ .kind = CHANGE_RELOAD });
+	table_foreach(&manager->by_id, sandbox)
+		sandbox_change(sandbox, &(struct change_request){ .kind = CHANGE_RELOAD });
 }

@@ -4,58 +4,82 @@
 #include <sys/stat.h>
 
 #include "events/event_bus.h"
+#include "policy/grant.h"
+#include "sandbox/audit/event_builder.h"
 #include "sandbox/core/commit.h"
 #include "sandbox/end.h"
 #include "sandbox/expiry.h"
+#include "sandbox/lookup/container_dns.h"
+#include "sandbox/lookup/lookups.h"
 #include "sandbox/lookup/prefetch.h"
 #include "sandbox/targets/coverage.h"
 #include "sandbox/targets/discovery.h"
 #include "sandbox/targets/targets.h"
 #include "sandbox/watch.h"
 #include "util/clock.h"
-#include "util/process.h"
+#include "util/worker.h"
+
+#define MAX_LABELS_SIZE 4096 /* they are in each of its events */
+
+struct creation {
+	struct sandbox_manager *manager;
+	struct sandbox_spec spec;
+	json_t *source;
+	__u64 read_at; /* CLOCK_REALTIME before the policy's files were read */
+	struct rules *rules;
+	__u32 model_id; /* of the sandbox that this one is to be like, or zero */
+	struct rules *model_rules;
+	int result;
+	struct error error;
+	sandbox_done *done;
+	void *context;
+};
 
 static void on_runner_gone(int fd, short what, void *sandbox)
 {
 	(void)fd, (void)what;
-	sandbox_end(sandbox, "its run has ended", NULL);
+	sandbox_end(sandbox, "its run has ended");
 }
 
 bool sandbox_follow_runner(struct sandbox *sandbox)
 {
-	struct runner *runner = &sandbox->runner;
+	struct run_process *runner = &sandbox->runner;
 	AUTO_CLOSE int fd = process_open(runner->pid);
 
 	if (fd < 0 || !process_started_at(runner->pid, runner->started))
 		return false;
-	runner->gone = event_new(sandbox_loop, take_fd(&fd), EV_READ, on_runner_gone, sandbox);
+	runner->gone =
+		event_new(sandbox->manager->loop, take_fd(&fd), EV_READ, on_runner_gone, sandbox);
 	return !event_add(runner->gone, NULL);
 }
 
-static int plan_run(struct sandbox *sandbox, pid_t caller, struct error *error)
+static int add_run_target(struct sandbox *sandbox, pid_t caller, struct error *error)
 {
 	int result = targets_add_own_cgroup(sandbox, caller, error);
 
 	if (result)
 		return result;
-	sandbox->runner = (struct runner){ .pid = caller, .started = process_start_time(caller) };
+	sandbox->runner =
+		(struct run_process){ .pid = caller, .started = process_start_time(caller) };
 	return sandbox_follow_runner(sandbox) ? 0
 	                                      : fail(error, ESRCH, "process %d has ended", caller);
 }
 
-static int plan_targets(struct sandbox *sandbox, const struct plan *plan, json_t *warnings,
-                        struct error *error)
+static int add_targets(struct sandbox *sandbox, const struct creation *creation, json_t *warnings,
+                       struct error *error)
 {
-	int result = plan->targets ? 0 : plan_run(sandbox, plan->caller.pid, error);
+	int result = creation->spec.targets
+	                     ? 0
+	                     : add_run_target(sandbox, creation->spec.caller.pid, error);
 
-	for (size_t i = 0; !result && i < json_array_size(plan->targets); i++)
-		result = targets_add_given(sandbox, json_array_get(plan->targets, i), !plan->fresh,
-		                           error);
-	result = result ?: discovery_survey(sandbox, !plan->fresh, error);
+	for (size_t i = 0; !result && i < json_array_size(creation->spec.targets); i++)
+		result = targets_add_given(sandbox, json_array_get(creation->spec.targets, i),
+		                           !creation->spec.fresh, error);
+	result = result ?: discovery_survey(sandbox, !creation->spec.fresh, error);
 	if (result)
 		return result;
 
-	AUTO_JSON json_t *gaps = coverage_gaps(sandbox, plan->caller.pid);
+	AUTO_JSON json_t *gaps = coverage_gaps(sandbox, creation->spec.caller.pid);
 
 	return json_array_extend(warnings, gaps);
 }
@@ -68,11 +92,13 @@ static int make_own_cgroup(const struct sandbox *sandbox, struct error *error)
 	return 0;
 }
 
-static int inherit(struct sandbox *sandbox, const struct plan *plan, struct error *error)
+static int copy_bindings(struct sandbox *sandbox, const struct creation *creation,
+                         struct error *error)
 {
-	const struct sandbox *model = plan->like ? sandbox_by_id(plan->like) : NULL;
+	const struct sandbox *model =
+		creation->model_id ? sandbox_by_id(sandbox->manager, creation->model_id) : NULL;
 
-	if (plan->like && !model)
+	if (creation->model_id && !model)
 		return fail(error, ESRCH, "the sandbox that this one was to be like has ended");
 
 	int result = model ? bindings_copy(model->bindings, sandbox->bindings) : 0;
@@ -81,71 +107,167 @@ static int inherit(struct sandbox *sandbox, const struct plan *plan, struct erro
 	              : 0;
 }
 
-static void fill_in(struct sandbox *sandbox, const struct plan *plan)
+static void fill_in(struct sandbox *sandbox, const struct creation *creation)
 {
-	sandbox->subject.labels = json_incref(plan->labels);
-	sandbox->engine = json_incref(plan->engine);
-	sandbox->watched = plan->watch;
-	sandbox->slot->deadline = plan->timeout ? clock_now() + plan->timeout : FOREVER;
-	sandbox->bindings = bindings_new(sandbox_next_epoch(), plan->rules->ruleset);
-	sandbox->attach_event = event_of_notice(
-		&sandbox->subject, "attach", plan->rules->policy->audit ? "auditing" : "enforcing");
-	json_object_set_new(sandbox->attach_event, "uid", json_integer(plan->caller.uid));
+	sandbox->events = event_builder_new();
+	sandbox->subject.labels = json_incref(creation->spec.labels);
+	sandbox->engine = json_incref(creation->spec.engine);
+	sandbox->watched = creation->spec.watch;
+	sandbox->slot->deadline =
+		creation->spec.timeout ? sandbox_now(sandbox) + creation->spec.timeout : FOREVER;
+	sandbox->bindings = bindings_new(&sandbox->manager->tables, creation->rules->ruleset);
+	sandbox->attach_event =
+		event_of_notice(&sandbox->subject, "attach",
+	                        creation->rules->policy->audit ? "auditing" : "enforcing");
+	json_object_set_new(sandbox->attach_event, "uid", json_integer(creation->spec.caller.uid));
 }
 
-static void wake(struct sandbox *sandbox, const struct plan *plan, json_t *warnings)
+static void start_enforcing(struct sandbox *sandbox, const struct creation *creation,
+                            json_t *warnings)
 {
-	bool running = plan->targets && !plan->fresh && sandbox_is_populated(sandbox);
+	bool running =
+		creation->spec.targets && !creation->spec.fresh && sandbox_is_populated(sandbox);
 
 	/* Even an empty cgroup may have made sockets that live on. */
-	sandbox_flag(sandbox, WORD_PREEXISTING | (running ? WORD_PREFETCHING : 0), plan->targets);
+	sandbox_flag(sandbox, WORD_PREEXISTING | (running ? WORD_PREFETCHING : 0),
+	             creation->spec.targets);
 	sandbox->notes->cut_pending = false;
 	sandbox_flag(sandbox, WORD_BYPASS, false);
 
 	event_bus_publish(sandbox->subject.id, json_incref(sandbox->attach_event));
-	watch_note_files(sandbox, plan->began);
-	alarm_set(sandbox);
+	watch_note_files(sandbox, creation->read_at);
+	expiry_arm(sandbox);
 	if (running)
 		prefetch_start(sandbox, NULL);
-	if (plan->watch)
-		coverage_check_files(sandbox, plan->caller.pid, warnings);
+	if (creation->spec.watch)
+		coverage_check_files(sandbox, creation->spec.caller.pid, warnings);
 }
 
 /* The record comes first, so that whatever follows can be undone after a crash. */
-static int try_to_begin(const struct plan *plan, struct sandbox **out, json_t *warnings,
-                        struct error *error)
+static int try_to_create(const struct creation *creation, struct sandbox **out, json_t *warnings,
+                         struct error *error)
 {
 	struct sandbox *sandbox;
-	int result = sandbox_new(plan->name, &sandbox, error);
+	int result = registry_add(creation->manager, creation->spec.name, &sandbox, error);
 
 	if (result)
 		return result;
-	fill_in(sandbox, plan);
-	result = plan_targets(sandbox, plan, warnings, error);
-	result = result ?: inherit(sandbox, plan, error);
-	result = result ?: sandbox_commit(sandbox, plan->rules, plan->source, error);
+	fill_in(sandbox, creation);
+	result = add_targets(sandbox, creation, warnings, error);
+	result = result ?: copy_bindings(sandbox, creation, error);
+	result = result
+	                 ?: sandbox_commit(sandbox, creation->rules, creation->source,
+	                                   lookups_bind_hosts, error);
 	result = result ?: make_own_cgroup(sandbox, error);
 	result = result ?: targets_hook(sandbox, error);
 	if (result) {
 		sandbox_discard(sandbox);
 		return result;
 	}
-	wake(sandbox, plan, warnings);
+	start_enforcing(sandbox, creation, warnings);
 	*out = sandbox;
 	return 0;
 }
 
-int sandbox_begin(const struct plan *plan, struct sandbox **out, json_t *warnings,
+static int create(const struct creation *creation, struct sandbox **out, json_t *warnings,
                   struct error *error)
 {
-	if (plan->watch && !plan->rules->policy->file_count)
+	if (creation->spec.watch && !creation->rules->policy->file_count)
 		return fail(error, EINVAL,
 		            "there is no file to watch; give the policy with -p FILE");
 
-	int result = try_to_begin(plan, out, warnings, error);
+	int result = try_to_create(creation, out, warnings, error);
 
-	/* A workload can restart, and want its old name or tap, before upkeep sees that it went. */
-	if (result == -EEXIST && sandbox_end_deserted(true))
-		result = try_to_begin(plan, out, warnings, error);
+	/* A workload can restart, and want its old name or tap, before a tick sees that it went. */
+	if (result == -EEXIST && sandbox_end_abandoned(creation->manager, true))
+		result = try_to_create(creation, out, warnings, error);
 	return result;
+}
+
+/* On the worker thread. */
+static void compile(void *context)
+{
+	struct creation *creation = context;
+	struct error *error = &creation->error;
+	struct policy *policy;
+	int result = creation->model_rules
+	                     ? policy_without_grants(creation->model_rules->policy, &policy, error)
+	                     : policy_load(creation->source, &policy, error);
+
+	creation->result = result
+	                           ?: rules_install(&creation->manager->tables, policy,
+	                                            &creation->rules, error);
+	rules_drop(creation->model_rules);
+}
+
+static void finish(void *context)
+{
+	AUTO_FREE struct creation *creation = context;
+	AUTO_JSON json_t *warnings = json_array();
+	struct sandbox *sandbox = NULL;
+	int result = creation->result ?: create(creation, &sandbox, warnings, &creation->error);
+	json_t *summary = result ? NULL : sandbox_summary(sandbox);
+
+	json_object_set(summary, "warnings", warnings);
+	rules_drop_later(creation->rules);
+	json_decref(creation->source);
+	creation->done(result, summary, &creation->error, creation->context);
+}
+
+static bool are_labels(json_t *labels)
+{
+	const char *key;
+	const json_t *value;
+
+	json_object_foreach(labels, key, value)
+		if (!*key || !json_is_string(value))
+			return false;
+	return json_is_object(labels) &&
+	       json_dumpb(labels, NULL, 0, JSON_COMPACT) <= MAX_LABELS_SIZE;
+}
+
+static int check_spec(const struct sandbox_spec *spec, struct error *error)
+{
+	if (spec->labels && !are_labels(spec->labels))
+		return fail(error, EINVAL, "labels are an object of strings, of %d bytes at most",
+		            MAX_LABELS_SIZE);
+	return spec->engine ? container_dns_check(spec->engine, error) : 0;
+}
+
+static int choose_source(struct creation *creation)
+{
+	const struct sandbox_spec *spec = &creation->spec;
+
+	if (!spec->like) {
+		creation->source = json_incref(spec->source) ?: json_object();
+		return 0;
+	}
+
+	const struct sandbox *model = sandbox_find(creation->manager, spec->like);
+
+	if (spec->source)
+		return fail(&creation->error, EINVAL, "give either a \"policy\" or \"like\"");
+	if (!model)
+		return fail(&creation->error, ESRCH,
+		            "there is no sandbox '%s'; 'postern ls' lists them", spec->like);
+	creation->model_id = model->subject.id;
+	creation->model_rules = rules_hold(model->rules);
+	creation->source = json_deep_copy(model->source);
+	return 0;
+}
+
+void sandbox_create(struct sandbox_manager *manager, const struct sandbox_spec *spec,
+                    sandbox_done *done, void *context)
+{
+	struct creation creation = { .manager = manager,
+		                     .spec = *spec,
+		                     .read_at = clock_read(CLOCK_REALTIME_COARSE),
+		                     .done = done,
+		                     .context = context };
+	int result = check_spec(spec, &creation.error) ?: choose_source(&creation);
+
+	if (result)
+		done(result, NULL, &creation.error, context);
+	else
+		worker_submit(compile, finish, xmemdup(&creation, sizeof(creation)));
 }

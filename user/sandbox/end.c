@@ -1,5 +1,7 @@
 #include "sandbox/end.h"
 
+#include <errno.h>
+
 #include "events/event_bus.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/audit/tally_reader.h"
@@ -13,18 +15,25 @@
 #include "sandbox/targets/netns_handles.h"
 #include "sandbox/targets/targets.h"
 #include "util/cgroup.h"
-#include "util/clock.h"
 
 /* How long the kernel gets to deliver what a command wrote just before it ended. */
 #define LINGER (30 * SECOND)
 #define FIRST_PAUSE_US 500
 #define LONGEST_PAUSE_US 100000
 
+/* An API call that waits for the end. */
+struct waiter {
+	sandbox_done *done;
+	void *context;
+	uid_t uid;
+};
+
 struct ending {
 	const char *why;
-	struct farewell *farewells;
-	size_t farewell_count;
+	struct waiter *waiters;
+	size_t waiter_count;
 	__u64 deadline;
+	struct event *retry;
 	long pause;
 };
 
@@ -37,11 +46,34 @@ static void unhook(struct sandbox *sandbox)
 		return;
 	}
 	/* A removed cgroup's closed sockets keep its hooks, and may hold denied bytes if they could
-	 * not be aborted. Dormant hooks would pass those. */
+	 * not be aborted. Bypassed hooks would pass those. */
 	if (targets_remain(sandbox))
 		sandbox_flag(sandbox, WORD_BYPASS, true);
 	connections_restore_resolvers(sandbox);
 	targets_unhook(sandbox);
+}
+
+/* Answers the waiters, and frees the ending. */
+static void conclude(struct ending *ending, __u32 id, int result)
+{
+	static const struct error stopping = { "the daemon is stopping" };
+
+	if (!ending)
+		return;
+	for (size_t i = 0; i < ending->waiter_count; i++)
+		ending->waiters[i].done(
+			result, result ? NULL : json_pack("{s:s}", "id", subject_id_text(id).text),
+			&stopping, ending->waiters[i].context);
+	event_free(ending->retry);
+	free(ending->waiters);
+	free(ending);
+}
+
+void sandbox_forget(struct sandbox *sandbox)
+{
+	conclude(sandbox->ending, sandbox->subject.id, -ECANCELED);
+	event_builder_free(sandbox->events);
+	registry_remove(sandbox);
 }
 
 static void erase(struct sandbox *sandbox)
@@ -51,11 +83,9 @@ static void erase(struct sandbox *sandbox)
 	slot_store_word(sandbox->slot, 0);
 	link_flows_forget(sandbox);
 	sandbox->slot->sandbox = 0;
-	store_remove(STORE_SANDBOX, sandbox->subject.id, epoch);
-	sites_close_of(sandbox);
-	bindings_free(sandbox->bindings);
-	rules_drop_later(sandbox->rules);
-	sandbox_free(sandbox);
+	store_remove(&sandbox->manager->tables, STORE_SANDBOX, sandbox->subject.id, epoch);
+	netns_close_of(sandbox);
+	sandbox_forget(sandbox);
 }
 
 void sandbox_discard(struct sandbox *sandbox)
@@ -69,25 +99,28 @@ void sandbox_discard(struct sandbox *sandbox)
 
 static void finish(struct sandbox *sandbox)
 {
-	AUTO_FREE struct ending *ending = sandbox->ending;
 	json_t *details = json_pack("{s:I}", "sent", (json_int_t)sandbox->slot->sent);
+	const struct ending *ending = sandbox->ending;
+	__u32 id = sandbox->subject.id;
 
-	if (ending->farewell_count)
-		json_object_set_new(details, "uid", json_integer(ending->farewells[0].uid));
-	requests_drain();
-	dns_service_forget(lookups_service(), sandbox->subject.id);
+	if (ending->waiter_count)
+		json_object_set_new(details, "uid", json_integer(ending->waiters[0].uid));
+	requests_drain(sandbox->manager);
+	lookups_forget(sandbox);
 	unhook(sandbox);
-	sightings_finish(sandbox);
-	ledger_flush(sandbox);
-	ledger_notice(sandbox, "detach", details, "%s", ending->why);
-	event_bus_finish(sandbox->subject.id);
+	tally_reader_finish(sandbox);
+	event_builder_flush(sandbox);
+	sandbox_notice(sandbox, "detach", details, "%s", ending->why);
+	event_bus_finish(id);
+
+	struct ending *ended = TAKE(sandbox->ending);
+
 	erase(sandbox);
-	for (size_t i = 0; i < ending->farewell_count; i++)
-		ending->farewells[i].done(ending->farewells[i].context);
-	free(ending->farewells);
+	conclude(ended, id, 0);
 }
 
-static void proceed(int fd, short what, void *context)
+/* The cgroup of a `run` has to be empty first. The pauses between tries back off exponentially. */
+static void try_to_finish(int fd, short what, void *context)
 {
 	struct sandbox *sandbox = context;
 	struct ending *ending = sandbox->ending;
@@ -95,46 +128,62 @@ static void proceed(int fd, short what, void *context)
 	(void)fd, (void)what;
 	if (!sandbox->runner.pid ||
 	    (!cgroup_destroy(sandbox->cgroups[0].path) &&
-	     (clock_now() > ending->deadline || !connections_are_closing(sandbox)))) {
+	     (sandbox_now(sandbox) > ending->deadline || !connections_are_closing(sandbox)))) {
 		finish(sandbox);
 		return;
 	}
-	event_base_once(sandbox_loop, -1, EV_TIMEOUT, proceed, sandbox,
-	                &(struct timeval){ .tv_usec = ending->pause });
+	evtimer_add(ending->retry, &(struct timeval){ .tv_usec = ending->pause });
 	ending->pause = ending->pause < LONGEST_PAUSE_US ? 2 * ending->pause : ending->pause;
 }
 
-void sandbox_end(struct sandbox *sandbox, const char *why, const struct farewell *farewell)
+static void end(struct sandbox *sandbox, const char *why, const struct waiter *waiter)
 {
 	bool first = !sandbox->ending;
 
+	if (first) {
+		sandbox->ending = xalloc(sizeof(struct ending));
+		*sandbox->ending = (struct ending){
+			.why = why,
+			.deadline = sandbox_now(sandbox) + LINGER,
+			.retry = evtimer_new(sandbox->manager->loop, try_to_finish, sandbox),
+			.pause = FIRST_PAUSE_US,
+		};
+	}
+	if (waiter)
+		*APPEND(sandbox->ending->waiters, sandbox->ending->waiter_count) = *waiter;
 	if (first)
-		sandbox->ending = xmemdup(&(struct ending){ .why = why,
-		                                            .deadline = clock_now() + LINGER,
-		                                            .pause = FIRST_PAUSE_US },
-		                          sizeof(struct ending));
-	if (farewell)
-		*APPEND(sandbox->ending->farewells, sandbox->ending->farewell_count) = *farewell;
-	if (first)
-		proceed(-1, 0, sandbox);
+		try_to_finish(-1, 0, sandbox);
+}
+
+void sandbox_end(struct sandbox *sandbox, const char *why)
+{
+	end(sandbox, why, NULL);
+}
+
+void sandbox_detach(struct sandbox *sandbox, const struct api_peer *caller, sandbox_done *done,
+                    void *context)
+{
+	end(sandbox, sandbox->runner.pid == caller->pid ? "its run has ended" : "detached",
+	    &(struct waiter){ done, context, caller->uid });
 }
 
 /* Closed sockets outlive their cgroup and keep its hooks, which drop everything once the sandbox
  * has ended. */
 static bool is_delivering(struct sandbox *sandbox)
 {
-	sandbox->deserted = sandbox->deserted ?: clock_now();
-	return clock_now() - sandbox->deserted < LINGER && connections_are_closing(sandbox);
+	sandbox->targets_gone_at = sandbox->targets_gone_at ?: sandbox_now(sandbox);
+	return sandbox_now(sandbox) - sandbox->targets_gone_at < LINGER &&
+	       connections_are_closing(sandbox);
 }
 
-bool sandbox_end_deserted(bool at_once)
+bool sandbox_end_abandoned(struct sandbox_manager *manager, bool at_once)
 {
-	size_t before = sandboxes()->count;
+	size_t before = manager->by_id.count;
 	struct sandbox *sandbox;
 
-	table_foreach(sandboxes(), sandbox)
+	table_foreach(&manager->by_id, sandbox)
 		if (!sandbox->runner.pid && !targets_remain(sandbox) &&
 		    (at_once || !is_delivering(sandbox)))
-			sandbox_end(sandbox, "its targets are gone", NULL);
-	return sandboxes()->count < before;
+			sandbox_end(sandbox, "its targets are gone");
+	return manager->by_id.count < before;
 }

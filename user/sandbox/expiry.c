@@ -17,19 +17,19 @@ static size_t first_grant(const struct policy *policy)
 	return first;
 }
 
-static __u64 next_end(const struct sandbox *sandbox)
+static __u64 next_expiry(const struct sandbox *sandbox)
 {
 	const struct policy *policy = sandbox->rules->policy;
-	__u64 told = sandbox->notes->expiry_logged_until;
-	__u64 next = sandbox->slot->deadline > told ? sandbox->slot->deadline : FOREVER;
+	__u64 logged = sandbox->notes->expiry_logged_until;
+	__u64 next = sandbox->slot->deadline > logged ? sandbox->slot->deadline : FOREVER;
 
 	for (size_t i = first_grant(policy); i < policy->rule_count; i++)
-		if (policy->rules[i].until > told && policy->rules[i].until < next)
+		if (policy->rules[i].until > logged && policy->rules[i].until < next)
 			next = policy->rules[i].until;
 	return next;
 }
 
-static void tell_ends(struct sandbox *sandbox, __u64 now)
+static void log_expiries(struct sandbox *sandbox, __u64 now)
 {
 	const struct policy *policy = sandbox->rules->policy;
 	struct notes *notes = sandbox->notes;
@@ -37,47 +37,49 @@ static void tell_ends(struct sandbox *sandbox, __u64 now)
 	for (size_t i = first_grant(policy); i < policy->rule_count; i++)
 		if (policy->rules[i].until > notes->expiry_logged_until &&
 		    policy->rules[i].until <= now)
-			ledger_notice(sandbox, "grant-expired",
-			              json_pack("{s:s}", "rule", policy->rules[i].text),
-			              "the grant has ended");
+			sandbox_notice(sandbox, "grant-expired",
+			               json_pack("{s:s}", "rule", policy->rules[i].text),
+			               "the grant has ended");
 	if (sandbox->slot->deadline > notes->expiry_logged_until && sandbox->slot->deadline <= now)
-		ledger_notice(sandbox, "timeout", NULL, "its time is up, so it is locked down");
+		sandbox_notice(sandbox, "timeout", NULL, "its time is up, so it is locked down");
 	notes->cut_pending = true;
 	notes->expiry_logged_until = now;
 }
 
-void alarm_check(struct sandbox *sandbox)
+void expiry_check(struct sandbox *sandbox)
 {
 	struct slot *slot = sandbox->slot;
 	bool spent = READ_ONCE(slot->exhausted) >= slot->budget;
-	__u64 now = clock_now();
+	__u64 now = sandbox_now(sandbox);
 
 	if (spent && !sandbox->notes->budget_logged) {
-		ledger_notice(sandbox, "budget-spent", NULL, "it has sent its %s",
-		              size_format(slot->budget).text);
+		sandbox_notice(sandbox, "budget-spent", NULL, "it has sent its %s",
+		               size_format(slot->budget).text);
 		sandbox->notes->cut_pending = true;
 	}
 	sandbox->notes->budget_logged = spent;
-	if (next_end(sandbox) <= now)
-		tell_ends(sandbox, now);
+	if (next_expiry(sandbox) <= now)
+		log_expiries(sandbox, now);
 	if (sandbox->notes->cut_pending)
 		cut_connections(sandbox);
 }
 
-static void ring(int fd, short what, void *sandbox)
+static void on_timer(int fd, short what, void *sandbox)
 {
 	(void)fd, (void)what;
-	alarm_check(sandbox);
-	alarm_set(sandbox);
+	expiry_check(sandbox);
+	expiry_arm(sandbox);
 }
 
-void alarm_set(struct sandbox *sandbox)
+void expiry_arm(struct sandbox *sandbox)
 {
-	__u64 next = next_end(sandbox), now = clock_now();
+	__u64 next = next_expiry(sandbox), now = sandbox_now(sandbox);
 	__u64 wait = (next > now ? next - now : 0) + MILLISECOND;
 
 	if (next == FOREVER)
 		return;
-	sandbox->alarm = sandbox->alarm ?: evtimer_new(sandbox_loop, ring, sandbox);
-	evtimer_add(sandbox->alarm, &((struct timeval){ wait / SECOND, wait % SECOND / 1000 }));
+	sandbox->expiry_timer =
+		sandbox->expiry_timer ?: evtimer_new(sandbox->manager->loop, on_timer, sandbox);
+	evtimer_add(sandbox->expiry_timer,
+	            &((struct timeval){ wait / SECOND, wait % SECOND / 1000 }));
 }

@@ -1,7 +1,5 @@
-#include "sandbox/manager.h"
-
+/* Starts and stops the manager, and does its periodic work. */
 #include "events/event_bus.h"
-#include "kernel/own_addresses.h"
 #include "sandbox/adopt.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/audit/tally_reader.h"
@@ -14,107 +12,126 @@
 #include "sandbox/lookup/requests.h"
 #include "sandbox/targets/discovery.h"
 #include "sandbox/targets/link_flows.h"
-#include "sandbox/targets/netns_handles.h"
 #include "sandbox/targets/targets.h"
 #include "sandbox/watch.h"
-#include "util/clock.h"
 #include "util/worker.h"
 
-#define TICKS_PER_SURVEY 2
+#define TICKS_PER_TARGET_CHECK 2
 #define TICKS_PER_RESCAN 25
 #define TICKS_PER_CLEANING 150
 
-/* Look-ups wait this long for a daemon that is stalled or being replaced. */
+/* The hooks keep queueing look-ups this long for a daemon that is stalled or being replaced. */
 #define HEARTBEAT (4 * SECOND)
 
-static struct event *timer;
-
-static void beat(void)
+static void send_heartbeat(const struct sandbox_manager *manager)
 {
-	kernel_settings()->alive_until = clock_now() + HEARTBEAT;
+	manager->kernel->settings()->alive_until = manager->now() + HEARTBEAT;
 }
 
 /* Catches up with what happened to a sandbox while no daemon ran. */
 static void resume(struct sandbox *sandbox)
 {
 	if (sandbox->runner.pid ? !sandbox_follow_runner(sandbox) : !targets_remain(sandbox)) {
-		sandbox_end(sandbox, "it ended while no daemon ran", NULL);
+		sandbox_end(sandbox, "it ended while no daemon ran");
 		return;
 	}
 	discovery_revisit(sandbox);
 	if (sandbox->slot->word & WORD_PREFETCHING)
 		prefetch_start(sandbox, NULL);
-	alarm_check(sandbox);
-	alarm_set(sandbox);
+	expiry_check(sandbox);
+	expiry_arm(sandbox);
 }
 
-static void tick(int fd, short what, void *unused)
+void sandbox_manager_tick(struct sandbox_manager *manager)
 {
-	static __u32 ticks;
+	__u32 ticks = ++manager->ticks;
 	struct sandbox *sandbox;
 
-	(void)fd, (void)what, (void)unused;
-	ticks++;
-	beat();
-	sightings_tick();
-	table_foreach(sandboxes(), sandbox) {
-		ledger_flush(sandbox);
-		alarm_check(sandbox);
+	send_heartbeat(manager);
+	tally_reader_tick(manager);
+	table_foreach(&manager->by_id, sandbox) {
+		event_builder_flush(sandbox);
+		expiry_check(sandbox);
 		watch_poll(sandbox);
 		if ((ticks + sandbox->index) % TICKS_PER_CLEANING == 0)
 			quota_remove_expired(sandbox);
 		if ((ticks + sandbox->index) % TICKS_PER_RESCAN == 0)
 			discovery_revisit(sandbox);
 	}
-	if (ticks % TICKS_PER_SURVEY == 0) {
-		sandbox_end_deserted(false);
-		sites_close_deserted();
+	if (ticks % TICKS_PER_TARGET_CHECK == 0) {
+		sandbox_end_abandoned(manager, false);
+		netns_close_unused(manager);
 	}
 	if (ticks % TICKS_PER_RESCAN == 0) {
-		link_flows_clean();
-		adopt_postponed(resume);
+		link_flows_clean(manager);
+		adopt_postponed(manager, resume);
 	}
 	event_bus_tick();
 }
 
-int upkeep_start(struct event_base *loop, __u64 least_life, struct error *error)
+static int start(struct sandbox_manager *manager, const struct sandbox_environment *environment,
+                 struct error *error)
 {
 	struct sandbox *sandbox;
-	int result = worker_start(loop);
+	int result = worker_start(manager->loop);
 
 	if (result)
 		return fail(error, -result, "cannot start a thread: %m");
-	sandbox_loop = loop;
-	result = link_hooks_route(error);
-	result = result ?: own_addresses_start(loop, error);
-	result = result ?: lookups_start(least_life, error);
-	result = result ?: requests_start(error);
-	result = result ?: adopt_all(error);
-	result = result ?: sightings_start(error);
+	result = manager->kernel->link_hooks_route(error);
+	result = result ?: manager->kernel->own_addresses_start(manager->loop, error);
+	result = result ?: lookups_start(manager, environment->dns, environment->min_ttl, error);
+	result = result ?: requests_start(manager, error);
+	result = result ?: adopt_all(manager, error);
+	result = result ?: tally_reader_start(manager, error);
 	if (result)
 		return result;
-	beat();
-	if (sandboxes()->count)
+	send_heartbeat(manager);
+	if (sandbox_count(manager))
 		event_bus_publish(0,
 		                  event_of_notice(NULL, "daemon-started",
 		                                  "Postern " VERSION " took over the sandboxes"));
-	table_foreach(sandboxes(), sandbox)
+	table_foreach(&manager->by_id, sandbox)
 		resume(sandbox);
-	timer = event_new(loop, -1, EV_PERSIST, tick, NULL);
-	return event_add(timer, &(struct timeval){ .tv_usec = UPKEEP_TICK / 1000 });
+	return 0;
 }
 
-void upkeep_stop(void)
+int sandbox_manager_start(const struct sandbox_environment *environment,
+                          struct sandbox_manager **out, struct error *error)
+{
+	struct sandbox_manager *manager = xalloc(sizeof(*manager));
+
+	manager->loop = environment->loop;
+	manager->kernel = environment->kernel;
+	manager->now = environment->now;
+	tables_init(&manager->tables, manager->kernel, manager->now, environment->state_folder);
+
+	int result = start(manager, environment, error);
+
+	if (result)
+		sandbox_manager_stop(manager);
+	else
+		*out = manager;
+	return result;
+}
+
+void sandbox_manager_stop(struct sandbox_manager *manager)
 {
 	struct sandbox *sandbox;
 
 	worker_stop();
-	if (timer)
-		event_free(TAKE(timer));
-	lookups_stop();
-	table_foreach(sandboxes(), sandbox)
-		ledger_flush(sandbox);
-	sightings_stop();
-	requests_stop();
-	own_addresses_stop();
+	lookups_stop(manager);
+	table_foreach(&manager->by_id, sandbox)
+		event_builder_flush(sandbox);
+	tally_reader_stop(manager);
+	requests_stop(manager);
+	manager->kernel->own_addresses_stop();
+
+	manager->tables.closing = true;
+	table_foreach(&manager->by_id, sandbox)
+		sandbox_forget(sandbox);
+	table_clear(&manager->by_id, NULL);
+	table_clear(&manager->by_name, NULL);
+	table_clear(&manager->unadopted, free);
+	tables_release(&manager->tables);
+	free(manager);
 }

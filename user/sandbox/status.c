@@ -1,15 +1,12 @@
-#include "sandbox/status.h"
-
+/* Sandboxes as the API and the metrics show them. */
 #include <string.h>
 
 #include "events/log.h"
-#include "kernel/own_addresses.h"
 #include "policy/difference.h"
 #include "policy/words.h"
 #include "sandbox/audit/event_builder.h"
-#include "sandbox/lookup/quota.h"
-#include "sandbox/tables/bindings.h"
 #include "sandbox/targets/coverage.h"
+#include "sandbox/targets/discovery.h"
 #include "sandbox/targets/targets.h"
 #include "shared/address.h"
 #include "shared/gate.h"
@@ -18,9 +15,9 @@
 #include "util/text.h"
 
 /* NULL for what does not end. */
-static json_t *time_left(__u64 end)
+static json_t *time_left(const struct sandbox *sandbox, __u64 end)
 {
-	__u64 now = clock_now(), milliseconds = end > now ? (end - now) / MILLISECOND : 0;
+	__u64 now = sandbox_now(sandbox), milliseconds = end > now ? (end - now) / MILLISECOND : 0;
 
 	return end == FOREVER ? NULL : json_real(milliseconds / 1000.0);
 }
@@ -31,7 +28,7 @@ static const char *state_word(const struct sandbox *sandbox)
 
 	if (sandbox->ending)
 		return "ending";
-	if (!gate_shut(sandbox->slot, sandbox->slot->word, clock_now(), &verdict))
+	if (!gate_shut(sandbox->slot, sandbox->slot->word, sandbox_now(sandbox), &verdict))
 		return "active";
 	return verdict.reason == REASON_DEADLINE ? "timed-out" : reason_word(verdict.reason);
 }
@@ -50,7 +47,7 @@ static json_t *counts_of(const struct sandbox *sandbox)
 	return counts;
 }
 
-json_t *status_summary(const struct sandbox *sandbox)
+json_t *sandbox_summary(const struct sandbox *sandbox)
 {
 	const struct policy *policy = sandbox->rules->policy;
 	const struct slot *slot = sandbox->slot;
@@ -68,7 +65,7 @@ json_t *status_summary(const struct sandbox *sandbox)
 		"cgroup", sandbox->runner.pid ? sandbox->cgroups[0].path : NULL, "files", files,
 		"watch", sandbox->watched, "sent", (json_int_t)slot->sent, "max_sent",
 		slot->budget == FOREVER ? NULL : json_integer(slot->budget), "time_left",
-		time_left(slot->deadline), "counts", counts_of(sandbox));
+		time_left(sandbox, slot->deadline), "counts", counts_of(sandbox));
 }
 
 static json_t *rules_of(const struct sandbox *sandbox)
@@ -78,12 +75,12 @@ static json_t *rules_of(const struct sandbox *sandbox)
 
 	for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count;
 	     rule++)
-		json_array_append_new(rules,
-		                      json_pack("{s:s, s:o, s:o, s:I, s:o*}", "effect",
-		                                rule_effect(rule), "rule", text_json(rule->text),
-		                                "origin", text_json(rule->origin), "hits",
-		                                (json_int_t)ledger_hits(sandbox->ledger, rule),
-		                                "time_left", time_left(rule->until)));
+		json_array_append_new(
+			rules,
+			json_pack("{s:s, s:o, s:o, s:I, s:o*}", "effect", rule_effect(rule), "rule",
+		                  text_json(rule->text), "origin", text_json(rule->origin), "hits",
+		                  (json_int_t)event_builder_hits(sandbox->events, rule),
+		                  "time_left", time_left(sandbox, rule->until)));
 	return rules;
 }
 
@@ -93,48 +90,49 @@ static json_t *learned_of(const struct sandbox *sandbox)
 	json_t *learned = json_array();
 
 	TAILQ_FOREACH(binding, &sandbox->bindings->by_age, by_age)
-		json_array_append_new(learned, json_pack("{s:o, s:s, s:o*}", "name",
-		                                         text_json(binding->name->text), "addr",
-		                                         address_format(&binding->at->address).text,
-		                                         "time_left", time_left(binding->expires)));
+		json_array_append_new(learned,
+		                      json_pack("{s:o, s:s, s:o*}", "name",
+		                                text_json(binding->name->text), "addr",
+		                                address_format(&binding->at->address).text,
+		                                "time_left", time_left(sandbox, binding->expires)));
 	return learned;
 }
 
-json_t *status_problems(void)
+json_t *sandbox_manager_problems(const struct sandbox_manager *manager)
 {
 	json_t *problems = json_array();
-	size_t strays = sandbox_slots_in_use() - sandboxes()->count;
+	size_t unadopted = sandbox_count_unadopted(manager);
 
 	if (log_fault())
 		json_array_append_new(
 			problems,
 			json_sprintf("the log cannot be written: %s; make room on its disk",
 		                     strerror(log_fault())));
-	if (strays)
+	if (unadopted)
 		json_array_append_new(
 			problems,
 			json_sprintf("%zu sandboxes of an earlier daemon could not be taken "
 		                     "over, and have no look-ups; see the daemon's output",
-		                     strays));
+		                     unadopted));
 	return problems;
 }
 
 static json_t *problems_of(const struct sandbox *sandbox)
 {
-	const struct ledger *ledger = sandbox->ledger;
-	json_t *problems = status_problems();
+	const struct event_builder *builder = sandbox->events;
+	json_t *problems = sandbox_manager_problems(sandbox->manager);
 
-	if (ledger->reload_failure)
-		json_array_append_new(problems, text_json(ledger->reload_failure));
-	if (ledger_is_recent(ledger->lookup_failed))
+	if (builder->reload_failure)
+		json_array_append_new(problems, text_json(builder->reload_failure));
+	if (sandbox_is_recent(sandbox, builder->lookup_failed))
 		json_array_append_new(
 			problems, json_string("look-ups have failed in the last minute; check that "
 		                              "the upstream resolver answers"));
-	if (ledger_is_recent(ledger->flows_told))
+	if (sandbox_is_recent(sandbox, builder->flows_logged))
 		json_array_append_new(
 			problems,
 			json_string("its table of flows is full, so new connections are reset"));
-	if (ledger_is_recent(ledger->eviction_told))
+	if (sandbox_is_recent(sandbox, builder->eviction_logged))
 		json_array_append_new(
 			problems,
 			json_string("its table of learned addresses is full, so the least "
@@ -142,15 +140,15 @@ static json_t *problems_of(const struct sandbox *sandbox)
 	return problems;
 }
 
-json_t *status_in_full(struct sandbox *sandbox)
+json_t *sandbox_status(struct sandbox *sandbox)
 {
-	json_t *gaps = coverage_gaps(sandbox, 0), *status = status_summary(sandbox);
+	json_t *gaps = coverage_gaps(sandbox, 0), *status = sandbox_summary(sandbox);
 	AUTO_JSON json_t *more =
 		json_pack("{s:o, s:o, s:s, s:o, s:o, s:i, s:I}", "gaps", gaps, "problems",
 	                  problems_of(sandbox), "inbound",
 	                  sandbox->rules->policy->no_inbound ? "deny" : "allow", "rules",
 	                  rules_of(sandbox), "learned", learned_of(sandbox), "learned_quota",
-	                  QUOTA_BINDINGS, "evicted", (json_int_t)sandbox->ledger->evicted);
+	                  SANDBOX_MAX_BINDINGS, "evicted", (json_int_t)sandbox->events->evicted);
 
 	json_object_update(status, more);
 	return status;
@@ -166,10 +164,10 @@ static void name_address(const struct sandbox *sandbox, const struct address *ad
 	for (; binding; binding = LIST_NEXT(binding, by_address)) {
 		struct destination to = { binding->name->text, address, query->own_address,
 			                  query->service };
-		bool allows =
-			ruleset_explain(sandbox->rules->ruleset, &to, clock_now()).verdict.until;
+		bool allows = ruleset_explain(sandbox->rules->ruleset, &to, sandbox_now(sandbox))
+		                      .verdict.until;
 
-		if (binding->expires <= clock_now())
+		if (binding->expires <= sandbox_now(sandbox))
 			continue;
 		if (allows || !query->name[0])
 			snprintf(query->name, sizeof(query->name), "%s", to.name);
@@ -178,19 +176,19 @@ static void name_address(const struct sandbox *sandbox, const struct address *ad
 	}
 }
 
-json_t *status_explain(const struct sandbox *sandbox, struct query *query)
+json_t *sandbox_explain(const struct sandbox *sandbox, struct query *query)
 {
 	struct address address = address_canonical(&query->address);
 	struct verdict shut;
 
-	query->own_address = query->has_address && own_addresses_have(&address);
+	query->own_address = query->has_address && kernel_of(sandbox)->own_addresses_have(&address);
 	if (!query->name[0])
 		name_address(sandbox, &address, query);
 
-	json_t *answer =
-		query_answer(query, sandbox->rules->policy, sandbox->rules->ruleset, clock_now());
+	json_t *answer = query_answer(query, sandbox->rules->policy, sandbox->rules->ruleset,
+	                              sandbox_now(sandbox));
 
-	if (gate_shut(sandbox->slot, sandbox->slot->word, clock_now(), &shut)) {
+	if (gate_shut(sandbox->slot, sandbox->slot->word, sandbox_now(sandbox), &shut)) {
 		static const char *const moot[] = { "rule",   "origin", "held_by",
 			                            "checks", "hint",   "quiet" };
 
@@ -202,4 +200,62 @@ json_t *status_explain(const struct sandbox *sandbox, struct query *query)
 		json_object_set_new(answer, "reason", json_string(reason_word(shut.reason)));
 	}
 	return answer;
+}
+
+int sandbox_scan(struct sandbox *sandbox, const struct api_peer *caller, json_t **summary,
+                 struct error *error)
+{
+	int result = discovery_rescan(sandbox, error);
+
+	if (result)
+		return result;
+
+	json_t *gaps = coverage_gaps(sandbox, caller->pid);
+
+	*summary = sandbox_summary(sandbox);
+	json_object_set_new(*summary, "warnings", gaps);
+	return 0;
+}
+
+static int by_start(const void *one, const void *other)
+{
+	const struct sandbox *first = *(struct sandbox *const *)one,
+			     *second = *(struct sandbox *const *)other;
+
+	return strcmp(json_text(first->attach_event, "time") ?: "",
+	              json_text(second->attach_event, "time") ?: "")
+	               ?: (int)first->index - (int)second->index;
+}
+
+json_t *sandbox_list(const struct sandbox_manager *manager)
+{
+	AUTO_FREE struct sandbox **sorted = xalloc(sandbox_count(manager) * sizeof(void *));
+	json_t *list = json_array();
+	struct sandbox *sandbox;
+	size_t count = 0;
+
+	table_foreach(&manager->by_id, sandbox)
+		sorted[count++] = sandbox;
+	qsort(sorted, count, sizeof(void *), by_start);
+	for (size_t i = 0; i < count; i++)
+		json_array_append_new(list, sandbox_summary(sorted[i]));
+	return list;
+}
+
+const struct sandbox_statistics *sandbox_statistics(const struct sandbox_manager *manager)
+{
+	return &manager->statistics;
+}
+
+struct sandbox_usage *sandbox_usages(const struct sandbox_manager *manager)
+{
+	struct sandbox_usage *usages = xalloc(sandbox_count(manager) * sizeof(*usages));
+	struct sandbox_usage *next = usages;
+	const struct sandbox *sandbox;
+
+	table_foreach(&manager->by_id, sandbox)
+		*next++ =
+			(struct sandbox_usage){ &sandbox->subject, sandbox->bindings->by_key.count,
+			                        sandbox->slot->sent };
+	return usages;
 }

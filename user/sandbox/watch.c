@@ -4,16 +4,17 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "sandbox/change.h"
 #include "shared/siphash.h"
 
-/* The same in every daemon. `latest` gets the time of the latest change. */
-static __u64 signature(const struct policy *policy, __u64 *latest)
+/* A hash of the files' inodes, sizes and ctimes, which is the same in every daemon.
+ * `latest` gets the time of the latest change. */
+static __u64 signature(const struct sandbox *sandbox, __u64 *latest)
 {
+	const struct policy *policy = sandbox->rules->policy;
 	struct siphash state;
 
 	*latest = 0;
-	siphash_start(&state, kernel_settings()->name_key);
+	siphash_start(&state, kernel_of(sandbox)->settings()->name_key);
 	for (size_t i = 0; i < policy->file_count; i++) {
 		struct stat info = { 0 };
 
@@ -43,11 +44,11 @@ static bool is_being_written(const struct policy *policy)
 	return false;
 }
 
-void watch_note_files(struct sandbox *sandbox, __u64 began)
+void watch_note_files(struct sandbox *sandbox, __u64 read_at)
 {
-	__u64 latest, now = sandbox->watched ? signature(sandbox->rules->policy, &latest) : 0;
+	__u64 latest, now = sandbox->watched ? signature(sandbox, &latest) : 0;
 
-	sandbox->notes->files_signature = now && latest < began ? now : 0;
+	sandbox->notes->files_signature = now && latest < read_at ? now : 0;
 }
 
 void watch_poll(struct sandbox *sandbox)
@@ -58,10 +59,11 @@ void watch_poll(struct sandbox *sandbox)
 	const struct policy *policy = sandbox->rules->policy;
 	__u64 latest, before = sandbox->files_seen;
 
-	sandbox->files_seen = signature(policy, &latest);
+	sandbox->files_seen = signature(sandbox, &latest);
 	if (sandbox->files_seen == sandbox->notes->files_signature ||
 	    sandbox->files_seen != before || is_being_written(policy))
 		return;
 	sandbox->notes->files_signature = sandbox->files_seen;
-	change_submit(sandbox, &(struct change_order){ .kind = CHANGE_RELOAD, .only_news = true });
+	sandbox_change(sandbox, &(struct change_request){ .kind = CHANGE_RELOAD,
+	                                                  .quiet_if_unchanged = true });
 }

@@ -4,8 +4,8 @@
 
 #include "sandbox/core/registry.h"
 
-/* Takes the files as they are now for the ones that were read, unless any has changed since the
- * reading began, by the calendar. */
-void watch_note_files(struct sandbox *sandbox, __u64 began);
+/* Remembers the files' present state as the one that was read. If any has changed since `read_at`,
+ * a time of CLOCK_REALTIME, it remembers nothing, so the next poll reloads. */
+void watch_note_files(struct sandbox *sandbox, __u64 read_at);
 
 void watch_poll(struct sandbox *sandbox);

@@ -320,8 +320,8 @@ class Scene:
             box.eval(f"held = connect({CDN.v4!r}, 7, socket.SOCK_DGRAM)")
         self.ids = [daemon.status(work.name)["id"] for work in works]
         self.sent = [daemon.status(work.name)["sent"] for work in works]
-        self.check_enforcement()
         daemon.kill()
+        self.check_enforcement()
 
     def check_enforcement(self):
         self.rounds += 1

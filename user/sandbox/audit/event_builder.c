@@ -5,14 +5,10 @@
 #include <string.h>
 
 #include "events/event_bus.h"
-#include "kernel/own_addresses.h"
 #include "policy/grant.h"
 #include "policy/words.h"
-#include "sandbox/core/statistics.h"
-#include "sandbox/tables/bindings.h"
 #include "shared/address.h"
 #include "shared/gate.h"
-#include "util/clock.h"
 
 #define MAX_FOLDS 512
 #define MAX_USED 4096
@@ -24,9 +20,9 @@ struct fold {
 	__u64 repeats;
 };
 
-struct ledger *ledger_new(void)
+struct event_builder *event_builder_new(void)
 {
-	return xalloc(sizeof(struct ledger));
+	return xalloc(sizeof(struct event_builder));
 }
 
 static void fold_free(void *fold)
@@ -35,13 +31,15 @@ static void fold_free(void *fold)
 	free(fold);
 }
 
-void ledger_free(struct ledger *ledger)
+void event_builder_free(struct event_builder *builder)
 {
-	table_clear(&ledger->folds, fold_free);
-	table_clear(&ledger->used, NULL);
-	table_clear(&ledger->hits, free);
-	free(ledger->reload_failure);
-	free(ledger);
+	if (!builder)
+		return;
+	table_clear(&builder->folds, fold_free);
+	table_clear(&builder->used, NULL);
+	table_clear(&builder->hits, free);
+	free(builder->reload_failure);
+	free(builder);
 }
 
 static __u64 rule_key(const struct rule *rule)
@@ -49,26 +47,26 @@ static __u64 rule_key(const struct rule *rule)
 	return hash_bytes(rule->text, strlen(rule->text)) + rule->deny + 2 * rule_is_grant(rule);
 }
 
-__u64 ledger_hits(const struct ledger *ledger, const struct rule *rule)
+__u64 event_builder_hits(const struct event_builder *builder, const struct rule *rule)
 {
-	const __u64 *hits = table_get(&ledger->hits, &(__u64){ rule_key(rule) }, sizeof(__u64));
+	const __u64 *hits = table_get(&builder->hits, &(__u64){ rule_key(rule) }, sizeof(__u64));
 
 	return hits ? *hits : 0;
 }
 
-static void count_hits(struct ledger *ledger, const struct rule *rule, __u64 count)
+static void count_hits(struct event_builder *builder, const struct rule *rule, __u64 count)
 {
-	__u64 key = rule_key(rule), *hits = table_get(&ledger->hits, &key, sizeof(key));
+	__u64 key = rule_key(rule), *hits = table_get(&builder->hits, &key, sizeof(key));
 
 	if (!hits)
-		table_put(&ledger->hits, &key, sizeof(key), hits = xalloc(sizeof(*hits)));
+		table_put(&builder->hits, &key, sizeof(key), hits = xalloc(sizeof(*hits)));
 	*hits += count;
 }
 
 static void count_events(struct sandbox *sandbox, const struct tally_key *key, __u64 count)
 {
 	sandbox->notes->counts[key->outcome] += count;
-	statistics.verdicts[key->outcome][key->reason] += count;
+	sandbox->manager->statistics.verdicts[key->outcome][key->reason] += count;
 }
 
 /* The kernel gives the latest name of an address. Another of its names may be the one that allowed
@@ -81,7 +79,7 @@ static struct explanation explain(const struct sandbox *sandbox, struct destinat
 	const struct bound_address *at = bindings_at(sandbox->bindings, &address);
 	const struct binding *binding = at ? LIST_FIRST(&at->names) : NULL;
 
-	to->own_address = own_addresses_have(&address);
+	to->own_address = kernel_of(sandbox)->own_addresses_have(&address);
 
 	struct explanation explanation = ruleset_explain(ruleset, to, time);
 
@@ -94,15 +92,15 @@ static struct explanation explain(const struct sandbox *sandbox, struct destinat
 	return explanation;
 }
 
-static bool is_first_use(struct ledger *ledger, const struct destination *to)
+static bool is_first_use(struct event_builder *builder, const struct destination *to)
 {
 	struct tally_key key = { .address = *to->address,
 		                 .name = to->name ? hash_bytes(to->name, strlen(to->name)) : 0,
 		                 .service = to->service };
 
-	if (ledger->used.count >= MAX_USED)
-		table_clear(&ledger->used, NULL);
-	return !table_put(&ledger->used, &key, sizeof(key), ledger);
+	if (builder->used.count >= MAX_USED)
+		table_clear(&builder->used, NULL);
+	return !table_put(&builder->used, &key, sizeof(key), builder);
 }
 
 /* NULL for a destination that has been used before. */
@@ -113,10 +111,12 @@ static json_t *describe(struct sandbox *sandbox, const struct tally_key *key,
 	     inbound = !allowed && key->reason == REASON_INBOUND;
 	bool nowhere =
 		SERVICE_PROTO(key->service) == PROTO_OTHER && address_is_unspecified(&key->address);
-	struct destination to = { .name = tally->name.text[0] ? tally->name.text
-		                                              : names_text(key->name),
-		                  .address = &key->address,
-		                  .service = key->service };
+	struct destination to = {
+		.name = tally->name.text[0] ? tally->name.text
+		                            : names_text(&sandbox->manager->tables, key->name),
+		.address = &key->address,
+		.service = key->service
+	};
 	const struct rule *rule = inbound ? NULL : explain(sandbox, &to, allowed, tally->time).rule;
 	AUTO_FREE char *hint = allowed || nowhere ? NULL : hint_for(&to, key->reason);
 	struct decision_event event = {
@@ -135,15 +135,15 @@ static json_t *describe(struct sandbox *sandbox, const struct tally_key *key,
 
 	if (rule && (allowed ? !rule->deny : rule->deny && key->reason == REASON_DENY_RULE)) {
 		event.rule = rule->text;
-		count_hits(sandbox->ledger, rule, count);
+		count_hits(sandbox->events, rule, count);
 	}
-	if (allowed && !is_first_use(sandbox->ledger, &to))
+	if (allowed && !is_first_use(sandbox->events, &to))
 		return NULL;
 	return event_of_decision(&sandbox->subject, &event);
 }
 
-void ledger_tally(struct sandbox *sandbox, const struct tally_key *key, const struct tally *tally,
-                  __u64 count)
+void event_builder_tally(struct sandbox *sandbox, const struct tally_key *key,
+                         const struct tally *tally, __u64 count)
 {
 	json_t *event = describe(sandbox, key, tally, count);
 
@@ -155,10 +155,10 @@ void ledger_tally(struct sandbox *sandbox, const struct tally_key *key, const st
 /* True if the event is to be written now, and then passed to fold_open(). */
 static bool fold_is_new(struct sandbox *sandbox, const struct tally_key *key)
 {
-	struct ledger *ledger = sandbox->ledger;
-	struct fold *fold = table_get(&ledger->folds, key, sizeof(*key));
+	struct event_builder *builder = sandbox->events;
+	struct fold *fold = table_get(&builder->folds, key, sizeof(*key));
 
-	if (!fold && ledger->fold_counts[key->outcome] >= MAX_FOLDS) {
+	if (!fold && builder->fold_counts[key->outcome] >= MAX_FOLDS) {
 		__atomic_add_fetch(&sandbox->slot->lost[key->outcome], 1, __ATOMIC_RELAXED);
 		return false;
 	}
@@ -172,23 +172,23 @@ static void fold_open(struct sandbox *sandbox, const struct tally_key *key, json
 {
 	struct fold fold = { .event = json_incref(event) };
 
-	table_put(&sandbox->ledger->folds, key, sizeof(*key), xmemdup(&fold, sizeof(fold)));
-	sandbox->ledger->fold_counts[key->outcome]++;
+	table_put(&sandbox->events->folds, key, sizeof(*key), xmemdup(&fold, sizeof(fold)));
+	sandbox->events->fold_counts[key->outcome]++;
 	event_bus_publish(sandbox->subject.id, event);
 }
 
-void ledger_decision(struct sandbox *sandbox, const struct decision *decision,
-                     const struct process *process)
+void event_builder_decision(struct sandbox *sandbox, const struct decision *decision,
+                            const struct process *process)
 {
-	struct tally tally = { .time = clock_now(), .process = *process };
+	struct tally tally = { .time = sandbox_now(sandbox), .process = *process };
 	struct tally_key key = tally_key_of(decision, process);
 
 	if (fold_is_new(sandbox, &key))
 		fold_open(sandbox, &key, describe(sandbox, &key, &tally, 1));
 }
 
-void ledger_lookup(struct sandbox *sandbox, const char *name, const struct address *address,
-                   const struct explanation *explanation, const struct process *process)
+void event_builder_lookup(struct sandbox *sandbox, const char *name, const struct address *address,
+                          const struct explanation *explanation, const struct process *process)
 {
 	const struct verdict *verdict = &explanation->verdict;
 	const struct rule *rule =
@@ -201,13 +201,13 @@ void ledger_lookup(struct sandbox *sandbox, const char *name, const struct addre
 		                 .reason = verdict->reason };
 
 	if (rule)
-		count_hits(sandbox->ledger, rule, 1);
+		count_hits(sandbox->events, rule, 1);
 	if (!fold_is_new(sandbox, &key))
 		return;
 
 	AUTO_FREE char *hint = hint_for_lookup(name, verdict->reason);
 	struct decision_event event = {
-		.time = clock_now(),
+		.time = sandbox_now(sandbox),
 		.outcome = key.outcome,
 		.reason = verdict->reason,
 		.lookup = true,
@@ -222,8 +222,8 @@ void ledger_lookup(struct sandbox *sandbox, const char *name, const struct addre
 	fold_open(sandbox, &key, event_of_decision(&sandbox->subject, &event));
 }
 
-void ledger_notice(const struct sandbox *sandbox, const char *notice, json_t *details,
-                   const char *format, ...)
+void sandbox_notice(const struct sandbox *sandbox, const char *notice, json_t *details,
+                    const char *format, ...)
 {
 	AUTO_JSON json_t *owned = details;
 	char message[2048];
@@ -239,34 +239,34 @@ void ledger_notice(const struct sandbox *sandbox, const char *notice, json_t *de
 	event_bus_publish(sandbox->subject.id, event);
 }
 
-bool ledger_is_recent(__u64 time)
+bool sandbox_is_recent(const struct sandbox *sandbox, __u64 time)
 {
-	return time && clock_now() - time < RECENT;
+	return time && sandbox_now(sandbox) - time < RECENT;
 }
 
-void ledger_note_answer(struct sandbox *sandbox, const __u8 *message, size_t size)
+void event_builder_note_answer(struct sandbox *sandbox, const __u8 *message, size_t size)
 {
 	if (!sandbox || size < NS_HFIXEDSZ || (message[3] & 0xf) != ns_r_servfail)
 		return;
-	sandbox->ledger->lookup_failed = clock_now();
-	statistics.lookups_failed++;
+	sandbox->events->lookup_failed = sandbox_now(sandbox);
+	sandbox->manager->statistics.lookups_failed++;
 }
 
-void ledger_note_eviction(struct sandbox *sandbox, size_t count)
+void event_builder_note_eviction(struct sandbox *sandbox, size_t count)
 {
-	struct ledger *ledger = sandbox->ledger;
+	struct event_builder *builder = sandbox->events;
 
-	ledger->evicted += count;
-	statistics.evicted += count;
-	if (ledger_is_recent(ledger->eviction_told))
+	builder->evicted += count;
+	sandbox->manager->statistics.evicted += count;
+	if (sandbox_is_recent(sandbox, builder->eviction_logged))
 		return;
-	ledger->eviction_told = clock_now();
-	ledger_notice(sandbox, "table-full", NULL, "its table of learned addresses is full, %s",
-	              count ? "so the least recently used are evicted"
-	                    : "and all are in use, so look-ups of new ones fail");
+	builder->eviction_logged = sandbox_now(sandbox);
+	sandbox_notice(sandbox, "table-full", NULL, "its table of learned addresses is full, %s",
+	               count ? "so the least recently used are evicted"
+	                     : "and all are in use, so look-ups of new ones fail");
 }
 
-static void tell_losses(struct sandbox *sandbox)
+static void log_losses(struct sandbox *sandbox)
 {
 	struct slot *slot = sandbox->slot;
 	__u64 lost = READ_ONCE(slot->lost[OUTCOME_DENY]) +
@@ -274,47 +274,47 @@ static void tell_losses(struct sandbox *sandbox)
 	__u32 lookups = READ_ONCE(slot->lookups_lost) - sandbox->notes->lookups_lost_logged;
 
 	if (lost)
-		ledger_notice(sandbox, "lost", json_pack("{s:I}", "count", (json_int_t)lost),
-		              "%llu denials came too fast to be logged one by one", lost);
+		sandbox_notice(sandbox, "lost", json_pack("{s:I}", "count", (json_int_t)lost),
+		               "%llu denials came too fast to be logged one by one", lost);
 	if (lookups)
-		ledger_notice(
+		sandbox_notice(
 			sandbox, "lookups-dropped",
 			json_pack("{s:I}", "lookups", (json_int_t)lookups),
 			"%u look-ups failed because they came too fast or the daemon was down",
 			lookups);
-	statistics.lost += lost;
-	statistics.lookups_dropped += lookups;
+	sandbox->manager->statistics.lost += lost;
+	sandbox->manager->statistics.lookups_dropped += lookups;
 	sandbox->notes->lost_logged += lost;
 	sandbox->notes->lookups_lost_logged += lookups;
 }
 
-static void tell_full_flows(struct sandbox *sandbox)
+static void log_full_flows(struct sandbox *sandbox)
 {
-	struct ledger *ledger = sandbox->ledger;
+	struct event_builder *builder = sandbox->events;
 
-	if (ledger->flows_refused == sandbox->slot->flows_refused ||
-	    ledger_is_recent(ledger->flows_told))
+	if (builder->flows_refused == sandbox->slot->flows_refused ||
+	    sandbox_is_recent(sandbox, builder->flows_logged))
 		return;
-	ledger->flows_refused = sandbox->slot->flows_refused;
-	ledger->flows_told = clock_now();
-	ledger_notice(sandbox, "table-full", NULL,
-	              "its table of flows is full, so new connections are reset");
+	builder->flows_refused = sandbox->slot->flows_refused;
+	builder->flows_logged = sandbox_now(sandbox);
+	sandbox_notice(sandbox, "table-full", NULL,
+	               "its table of flows is full, so new connections are reset");
 }
 
-void ledger_flush(struct sandbox *sandbox)
+void event_builder_flush(struct sandbox *sandbox)
 {
-	struct ledger *ledger = sandbox->ledger;
+	struct event_builder *builder = sandbox->events;
 	struct fold *fold;
 
-	table_foreach(&ledger->folds, fold) {
+	table_foreach(&builder->folds, fold) {
 		if (!fold->repeats)
 			continue;
-		json_object_set_new(fold->event, "time", event_time(clock_now()));
+		json_object_set_new(fold->event, "time", event_time(sandbox_now(sandbox)));
 		json_object_set_new(fold->event, "count", json_integer(fold->repeats));
 		event_bus_publish(sandbox->subject.id, TAKE(fold->event));
 	}
-	table_clear(&ledger->folds, fold_free);
-	memset(ledger->fold_counts, 0, sizeof(ledger->fold_counts));
-	tell_losses(sandbox);
-	tell_full_flows(sandbox);
+	table_clear(&builder->folds, fold_free);
+	memset(builder->fold_counts, 0, sizeof(builder->fold_counts));
+	log_losses(sandbox);
+	log_full_flows(sandbox);
 }

@@ -1,78 +1,115 @@
 #include "sandbox/audit/tally_reader.h"
 
-#include "kernel/ring.h"
 #include "sandbox/audit/event_builder.h"
-#include "util/clock.h"
 
-static struct reader *reader;
-static struct table waiting; /* the keys of the tallies whose first event is logged */
+struct tally_reader {
+	struct ring_reader *ring;
+	struct table open; /* the keys of the tallies that are yet to be collected */
+};
 
-static void remember(const void *key, void *unused)
+static void remember(const void *key, void *set)
 {
-	(void)unused;
-	table_put(&waiting, key, sizeof(struct tally_key), &waiting);
+	table_put(set, key, sizeof(struct tally_key), set);
 }
 
-static void on_sighting(const void *record)
+/* A tally's first verdict is logged from the ring, and a ring cannot be read twice. So for a
+ * sandbox that is not adopted yet, that verdict becomes the one repeat of a second tally, which
+ * stays in the kernel until some daemon can log it. */
+static void defer(struct sandbox_manager *manager, struct tally_key key, struct tally tally)
+{
+	const struct unadopted *entry =
+		table_get(&manager->unadopted, &key.sandbox, sizeof(key.sandbox));
+
+	if (!entry)
+		return;
+
+	struct slot *slot = manager->kernel->slot(entry->index);
+
+	key.deferred = true;
+	tally.count = 2;
+	if (manager->kernel->map_put(MAP_TALLIES, &key, &tally)) {
+		__atomic_add_fetch(&slot->lost[key.outcome], 1, __ATOMIC_RELAXED);
+		return;
+	}
+	__atomic_add_fetch(&slot->tallies[key.outcome], 1, __ATOMIC_RELAXED);
+	remember(&key, &manager->tallies->open);
+}
+
+static void on_new_tally(const void *record, void *context)
 {
 	const struct tally_key *key = record;
-	struct sandbox *sandbox = sandbox_by_id(key->sandbox);
+	struct sandbox_manager *manager = context;
+	struct sandbox *sandbox = sandbox_by_id(manager, key->sandbox);
 	struct tally tally;
 
-	if (map_get(MAP_TALLIES, key, &tally))
+	if (manager->kernel->map_get(MAP_TALLIES, key, &tally))
 		return;
-	remember(key, NULL);
+	remember(key, &manager->tallies->open);
 	if (sandbox)
-		ledger_tally(sandbox, key, &tally, 1);
+		event_builder_tally(sandbox, key, &tally, 1);
+	else
+		defer(manager, *key, tally);
 }
 
-static void collect(const struct tally_key *remembered)
+/* The tallies of a sandbox that is not adopted yet stay in the kernel, within its quota. */
+static void collect(struct sandbox_manager *manager, const struct tally_key *remembered)
 {
 	struct tally_key key = *remembered;
-	struct sandbox *sandbox = sandbox_by_id(key.sandbox);
+	struct sandbox *sandbox = sandbox_by_id(manager, key.sandbox);
 	struct tally tally;
 
-	table_remove(&waiting, &key, sizeof(key));
-	if (map_take(MAP_TALLIES, &key, &tally) || !sandbox)
+	if (!sandbox && table_get(&manager->unadopted, &key.sandbox, sizeof(key.sandbox)))
+		return;
+	table_remove(&manager->tallies->open, &key, sizeof(key));
+	if (manager->kernel->map_take(MAP_TALLIES, &key, &tally) || !sandbox)
 		return;
 	__atomic_sub_fetch(&sandbox->slot->tallies[key.outcome], 1, __ATOMIC_RELAXED);
-	tally.time = clock_now();
+	if (!key.deferred)
+		tally.time = manager->now();
 	if (tally.count > 1)
-		ledger_tally(sandbox, &key, &tally, tally.count - 1);
+		event_builder_tally(sandbox, &key, &tally, tally.count - 1);
 }
 
-int sightings_start(struct error *error)
+int tally_reader_start(struct sandbox_manager *manager, struct error *error)
 {
-	int result = ring_open(sandbox_loop, MAP_TALLY_RING, on_sighting, &reader);
+	struct tally_reader *reader = manager->tallies = xalloc(sizeof(*reader));
+	int result = manager->kernel->ring_open(manager->loop, MAP_TALLY_RING, on_new_tally,
+	                                        manager, &reader->ring);
 
 	if (result)
 		return fail(error, -result, "cannot read the kernel's events: %m");
-	map_each(MAP_TALLIES, remember, NULL);
-	ring_drain(reader);
+	manager->kernel->map_each(MAP_TALLIES, remember, &reader->open);
+	manager->kernel->ring_drain(reader->ring);
 	return 0;
 }
 
-void sightings_stop(void)
+void tally_reader_stop(struct sandbox_manager *manager)
 {
-	ring_close(TAKE(reader));
-	table_clear(&waiting, NULL);
+	AUTO_FREE struct tally_reader *reader = TAKE(manager->tallies);
+
+	if (!reader)
+		return;
+	manager->kernel->ring_close(reader->ring);
+	table_clear(&reader->open, NULL);
 }
 
-void sightings_tick(void)
+void tally_reader_tick(struct sandbox_manager *manager)
 {
-	__u32 *window = &kernel_settings()->window;
+	__u32 *window = &manager->kernel->settings()->window;
 
-	ring_drain(reader);
-	for (struct table_cursor cursor = { 0 }; table_next(&waiting, &cursor);)
+	manager->kernel->ring_drain(manager->tallies->ring);
+	for (struct table_cursor cursor = { 0 }; table_next(&manager->tallies->open, &cursor);)
 		if (((const struct tally_key *)cursor.key)->window != *window)
-			collect(cursor.key);
+			collect(manager, cursor.key);
 	__atomic_add_fetch(window, 1, __ATOMIC_SEQ_CST);
 }
 
-void sightings_finish(const struct sandbox *sandbox)
+void tally_reader_finish(const struct sandbox *sandbox)
 {
-	ring_drain(reader);
-	for (struct table_cursor cursor = { 0 }; table_next(&waiting, &cursor);)
+	struct sandbox_manager *manager = sandbox->manager;
+
+	manager->kernel->ring_drain(manager->tallies->ring);
+	for (struct table_cursor cursor = { 0 }; table_next(&manager->tallies->open, &cursor);)
 		if (((const struct tally_key *)cursor.key)->sandbox == sandbox->subject.id)
-			collect(cursor.key);
+			collect(manager, cursor.key);
 }

@@ -1,15 +1,16 @@
-/* Collects the kernel's tallies: the first event of each at once, and its repeats when no hook can
- * be adding to it any more. That is why the counts add up exactly. */
+/* Reads the kernel's tallies. A tally counts equal verdicts within one window. Its first verdict is
+ * logged at once, and the repeats when its window is over and no hook can be adding to it. That is
+ * why the counts add up exactly. */
 #pragma once
 
 #include "sandbox/core/registry.h"
 
-/* Also collects what happened while no daemon ran. */
-int sightings_start(struct error *error);
-void sightings_stop(void);
+/* Also reads what happened while no daemon ran. */
+int tally_reader_start(struct sandbox_manager *manager, struct error *error);
+void tally_reader_stop(struct sandbox_manager *manager);
 
-/* Collects the tallies of the window before last, and opens the next. */
-void sightings_tick(void);
+/* Collects the tallies of the window before last, and opens the next window. */
+void tally_reader_tick(struct sandbox_manager *manager);
 
-/* Collects all of a sandbox whose hooks are off. */
-void sightings_finish(const struct sandbox *sandbox);
+/* Collects all tallies of a sandbox whose hooks are off. */
+void tally_reader_finish(const struct sandbox *sandbox);

@@ -1,16 +1,15 @@
 #include "sandbox/core/commit.h"
 
 #include "sandbox/core/record.h"
-#include "sandbox/lookup/lookups.h"
 #include "sandbox/tables/store.h"
 
 #define POLICY_FLAGS (WORD_AUDIT | WORD_NO_INBOUND)
 
 int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source,
-                   struct error *error)
+                   bindings_seeder *seed, struct error *error)
 {
 	struct slot *slot = sandbox->slot;
-	struct bindings *fresh = bindings_new(sandbox_next_epoch(), rules->ruleset);
+	struct bindings *fresh = bindings_new(&sandbox->manager->tables, rules->ruleset);
 	__u64 old = slot->word;
 	__u8 flags = old ? WORD_FLAGS(old) & ~POLICY_FLAGS : WORD_BYPASS;
 	int result = bindings_copy(sandbox->bindings, fresh);
@@ -19,7 +18,7 @@ int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source,
 		result = fail(error, -result,
 		              "the kernel has no room for the learned addresses: %m");
 	else
-		lookups_add_hosts(sandbox, rules, fresh);
+		seed(sandbox, rules, fresh);
 	result = result ?: record_write(sandbox, source, fresh->epoch, error);
 	if (result) {
 		bindings_free(fresh);
@@ -30,7 +29,8 @@ int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source,
 	slot_store_word(slot, WORD(fresh->epoch, rules->id, flags | rules_flags(rules)));
 	slot->budget = rules->policy->max_sent;
 
-	store_remove(STORE_SANDBOX, sandbox->subject.id, WORD_EPOCH(old));
+	store_remove(&sandbox->manager->tables, STORE_SANDBOX, sandbox->subject.id,
+	             WORD_EPOCH(old));
 	bindings_free(sandbox->bindings);
 	sandbox->bindings = fresh;
 	rules_hold(rules);

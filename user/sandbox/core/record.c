@@ -50,7 +50,8 @@ int record_write(const struct sandbox *sandbox, const json_t *source, __u32 epoc
 		(json_int_t)sandbox->runner.started);
 	AUTO_FREE char *text = json_dumps(record, JSON_COMPACT);
 
-	return store_write(STORE_SANDBOX, sandbox->subject.id, epoch, text, error);
+	return store_write(&sandbox->manager->tables, STORE_SANDBOX, sandbox->subject.id, epoch,
+	                   text, error);
 }
 
 static __u64 number(const json_t *object, const char *key)
@@ -85,19 +86,20 @@ static struct link_target link_from_json(const json_t *json)
 	return link;
 }
 
-int record_read(__u32 index, struct sandbox **out, struct error *error)
+int record_read(struct sandbox_manager *manager, __u32 index, struct sandbox **out,
+                struct error *error)
 {
-	const struct slot *slot = kernel_slot(index);
+	const struct slot *slot = manager->kernel->slot(index);
 	AUTO_JSON json_t *record = NULL;
-	int result =
-		store_read(STORE_SANDBOX, slot->sandbox, WORD_EPOCH(slot->word), &record, error);
+	int result = store_read(&manager->tables, STORE_SANDBOX, slot->sandbox,
+	                        WORD_EPOCH(slot->word), &record, error);
 	const json_t *cgroup, *link;
 	size_t i;
 
 	if (result)
 		return result;
 
-	struct sandbox *sandbox = sandbox_in_slot(index, json_text(record, "name"));
+	struct sandbox *sandbox = registry_add_existing(manager, index, json_text(record, "name"));
 
 	sandbox->subject.labels = json_incref(json_object_get(record, "labels"));
 	sandbox->source = json_incref(json_object_get(record, "source")) ?: json_object();

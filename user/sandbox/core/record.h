@@ -7,4 +7,5 @@ int record_write(const struct sandbox *sandbox, const json_t *source, __u32 epoc
                  struct error *error);
 
 /* Registers the sandbox in a slot, without its rules. */
-int record_read(__u32 index, struct sandbox **out, struct error *error);
+int record_read(struct sandbox_manager *manager, __u32 index, struct sandbox **out,
+                struct error *error);

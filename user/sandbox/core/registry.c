@@ -5,131 +5,126 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#include "sandbox/audit/event_builder.h"
-#include "sandbox/core/statistics.h"
 #include "util/cgroup.h"
 
 #define MAX_NAME 200
 
-struct event_base *sandbox_loop;
-struct statistics statistics;
-
-static struct table by_id, by_name;
-
-const struct table *sandboxes(void)
+struct sandbox *sandbox_by_id(const struct sandbox_manager *manager, __u32 id)
 {
-	return &by_id;
+	return table_get(&manager->by_id, &id, sizeof(id));
 }
 
-struct sandbox *sandbox_by_id(__u32 id)
-{
-	return table_get(&by_id, &id, sizeof(id));
-}
-
-struct sandbox *sandbox_find(const char *name)
+struct sandbox *sandbox_find(const struct sandbox_manager *manager, const char *name)
 {
 	bool id = strlen(name) == 8 && strspn(name, "0123456789abcdef") == 8;
 
-	return (id ? sandbox_by_id(strtoul(name, NULL, 16)) : NULL)
-	               ?: table_get(&by_name, name, strlen(name));
+	return (id ? sandbox_by_id(manager, strtoul(name, NULL, 16)) : NULL)
+	               ?: table_get(&manager->by_name, name, strlen(name));
 }
 
-struct sandbox *sandbox_in_slot(__u32 index, const char *name)
+size_t sandbox_count(const struct sandbox_manager *manager)
+{
+	return manager->by_id.count;
+}
+
+size_t sandbox_count_unadopted(const struct sandbox_manager *manager)
+{
+	return manager->unadopted.count;
+}
+
+const struct subject *sandbox_subject(const struct sandbox *sandbox)
+{
+	return &sandbox->subject;
+}
+
+const json_t *sandbox_attach_event(const struct sandbox *sandbox)
+{
+	return sandbox->attach_event;
+}
+
+struct sandbox *registry_add_existing(struct sandbox_manager *manager, __u32 index,
+                                      const char *name)
 {
 	struct sandbox *sandbox = xalloc(sizeof(*sandbox));
 	struct subject *subject = &sandbox->subject;
 
+	sandbox->manager = manager;
 	sandbox->index = index;
-	sandbox->slot = kernel_slot(index);
-	sandbox->notes = kernel_notes(index);
-	sandbox->ledger = ledger_new();
+	sandbox->slot = manager->kernel->slot(index);
+	sandbox->notes = manager->kernel->notes(index);
 	subject->id = sandbox->slot->sandbox;
 	subject->name = xstrdup(name ?: subject_id_text(subject->id).text);
-	table_put(&by_id, &subject->id, sizeof(subject->id), sandbox);
-	table_put(&by_name, subject->name, strlen(subject->name), sandbox);
+	table_put(&manager->by_id, &subject->id, sizeof(subject->id), sandbox);
+	table_put(&manager->by_name, subject->name, strlen(subject->name), sandbox);
 	return sandbox;
 }
 
-/* Slots are used in turn, so that a hook that is still running for the last sandbox in one does not
- * count for the next. */
-static int find_free_slot(void)
+/* Slots are used round-robin, so that a hook which is still running for a slot's last sandbox does
+ * not count its bytes for the next one. */
+static int find_free_slot(struct sandbox_manager *manager)
 {
-	static __u32 next;
+	for (int tries = 0; tries < MAX_SANDBOXES; tries++) {
+		__u32 index = manager->next_slot++ % MAX_SANDBOXES;
 
-	for (int tries = 0; tries < MAX_SANDBOXES; tries++, next++)
-		if (!kernel_slot(next % MAX_SANDBOXES)->sandbox)
-			return next++ % MAX_SANDBOXES;
+		if (!manager->kernel->slot(index)->sandbox)
+			return index;
+	}
 	return -ENOSPC;
 }
 
-int sandbox_new(const char *name, struct sandbox **sandbox, struct error *error)
+int registry_add(struct sandbox_manager *manager, const char *name, struct sandbox **sandbox,
+                 struct error *error)
 {
-	int index = find_free_slot();
+	int index = find_free_slot(manager);
 	__u32 id = 0;
 
 	if (name && (!*name || strlen(name) > MAX_NAME))
 		return fail(error, EINVAL, "a sandbox's name has 1 to %d bytes", MAX_NAME);
-	if (name && sandbox_find(name))
+	if (name && sandbox_find(manager, name))
 		return fail(error, EEXIST,
 		            "there is a sandbox named '%s' already; choose another name", name);
 	if (index < 0)
 		return fail(error, ENOSPC, "there are %d sandboxes already; end some",
 		            MAX_SANDBOXES);
-	while (!id || sandbox_find(subject_id_text(id).text))
+	while (!id || sandbox_find(manager, subject_id_text(id).text))
 		if (getrandom(&id, sizeof(id), 0) < 0)
 			return fail(error, errno, "cannot choose an id: %m");
 
-	*kernel_notes(index) = (struct notes){ 0 };
-	*kernel_slot(index) =
+	*manager->kernel->notes(index) = (struct notes){ 0 };
+	*manager->kernel->slot(index) =
 		(struct slot){ .sandbox = id, .deadline = FOREVER, .budget = FOREVER };
-	*sandbox = sandbox_in_slot(index, name);
+	*sandbox = registry_add_existing(manager, index, name);
 	return 0;
 }
 
-void sandbox_free(struct sandbox *sandbox)
+void registry_remove(struct sandbox *sandbox)
 {
 	struct subject *subject = &sandbox->subject;
 
-	table_remove(&by_id, &subject->id, sizeof(subject->id));
-	table_remove(&by_name, subject->name, strlen(subject->name));
+	table_remove(&sandbox->manager->by_id, &subject->id, sizeof(subject->id));
+	table_remove(&sandbox->manager->by_name, subject->name, strlen(subject->name));
+	bindings_free(sandbox->bindings);
+	rules_drop_later(sandbox->rules);
 	if (sandbox->runner.gone) {
 		close(event_get_fd(sandbox->runner.gone));
 		event_free(sandbox->runner.gone);
 	}
-	if (sandbox->alarm)
-		event_free(sandbox->alarm);
+	if (sandbox->expiry_timer)
+		event_free(sandbox->expiry_timer);
 	for (size_t i = 0; i < sandbox->cgroup_count; i++)
 		free(sandbox->cgroups[i].path);
 	free(sandbox->cgroups);
 	for (size_t i = 0; i < sandbox->link_count; i++)
 		free(sandbox->links[i].path);
 	free(sandbox->links);
-	table_clear(&sandbox->sealed, NULL);
-	free(sandbox->unseen);
+	table_clear(&sandbox->covered_netns, NULL);
+	free(sandbox->discovery_gap);
 	json_decref(sandbox->engine);
-	ledger_free(sandbox->ledger);
 	json_decref(sandbox->source);
 	json_decref(sandbox->attach_event);
 	json_decref(subject->labels);
 	free(subject->name);
 	free(sandbox);
-}
-
-size_t sandbox_slots_in_use(void)
-{
-	size_t count = 0;
-
-	for (__u32 index = 0; index < MAX_SANDBOXES; index++)
-		count += kernel_slot(index)->sandbox != 0;
-	return count;
-}
-
-__u32 sandbox_next_epoch(void)
-{
-	__u32 *last = &kernel_settings()->last_epoch;
-
-	return __atomic_add_fetch(last, 1, __ATOMIC_RELAXED)
-	               ?: __atomic_add_fetch(last, 1, __ATOMIC_RELAXED);
 }
 
 int sandbox_each_thread(const struct sandbox *sandbox, int (*visit)(pid_t thread, void *context),

@@ -1,14 +1,37 @@
-/* A sandbox, and the register of them. Only user/sandbox/ changes what the kernel enforces. */
+/* What the layers of user/sandbox/ know of a sandbox and of their manager, and the registry that
+ * finds a sandbox by its id or name. */
 #pragma once
 
-#include <event2/event.h>
 #include <net/if.h>
 
-#include "events/event.h"
-#include "kernel/link_hooks.h"
+#include "sandbox/sandbox.h"
+#include "sandbox/tables/bindings.h"
 #include "sandbox/tables/rules.h"
-#include "util/process.h"
-#include "util/table.h"
+
+struct sandbox_manager {
+	struct event_base *loop;
+	const struct kernel_ops *kernel;
+	__u64 (*now)(void);
+	struct policy_tables tables;
+	struct table by_id, by_name;
+	struct table unadopted; /* a `struct unadopted` for each id */
+	__u32 next_slot;
+	__u32 ticks;
+	struct sandbox_statistics statistics;
+
+	/* Each of these belongs to the layer that defines it. */
+	struct tally_reader *tallies;
+	struct netns_table *namespaces;
+	struct event *rescan_event;
+	struct lookups *lookups;
+	struct ring_reader *requests;
+};
+
+/* An earlier daemon's sandbox that holds a slot and stays guarded, but is not in the registry. */
+struct unadopted {
+	__u32 index;
+	bool postponed; /* it waits for room in the state folder */
+};
 
 struct cgroup_target {
 	char *path;
@@ -20,94 +43,95 @@ struct link_target {
 	char name[IF_NAMESIZE];
 	int index;
 	bool tap;
-	bool preexisting; /* its guest was running already */
-	bool found;       /* by Postern, so it does not keep the sandbox going */
-	__u64 cookie;     /* of its network namespace */
-	ino_t inode;      /* the same */
-	char *path;       /* the same, or NULL */
+	bool preexisting; /* its guest was running before the attach */
+	bool found; /* by discovery, not named as a target, so it does not keep the sandbox alive */
+	__u64 cookie; /* of its network namespace */
+	ino_t inode;  /* of its network namespace */
+	char *path;   /* of its network namespace, or NULL */
 	struct link_hooks hooks;
 };
 
-/* The `run` that a sandbox was made for. Its cgroup is Postern's, and goes when the runner does. */
-struct runner {
+/* The `postern run` that a sandbox was made for. The daemon makes the cgroup of such a sandbox, and
+ * removes it when that process ends. */
+struct run_process {
 	pid_t pid;     /* zero if there is none */
 	__u64 started; /* tells it from a later process with the same pid */
 	struct event *gone;
 };
 
-/* Where a container engine answers for its own names. */
+/* The DNS server at which a container engine answers for its own names. */
 struct engine_resolver {
 	struct upstream upstream; /* the port is zero if there is none */
-	__u64 site;               /* zero for the daemon's own */
-	__u64 found;              /* when */
+	__u64 netns;              /* the cookie; zero for the daemon's own namespace */
+	__u64 found_at;
 };
 
-/* What is kept of the searches for the network namespace of a request. */
-struct site_searches {
-	__u64 socket, site; /* the cookies of the last find */
-	__u64 next;         /* none may start before */
-};
-
-/* Who asks for something through the API. */
-struct api_peer {
-	pid_t pid;
-	uid_t uid;
+/* Searches for the network namespace of a socket: the last result, and the rate limit. */
+struct netns_searches {
+	__u64 socket, netns; /* their cookies */
+	__u64 not_before;
 };
 
 struct sandbox {
+	struct sandbox_manager *manager;
 	struct subject subject;
-	__u32 index; /* of its slot */
+	__u32 index; /* of its slot and its notes */
 	struct slot *slot;
 	struct notes *notes;
-	json_t *source;       /* of its policy */
 	json_t *attach_event; /* also tells when it was made, and by whom */
+
+	/* Its policy */
+	json_t *source;
 	struct rules *rules;
 	struct bindings *bindings;
-	struct ledger *ledger;
+	bool watched;
+	__u64 files_seen;       /* the signature of the policy's files at the last poll */
+	struct change *changes; /* a queue, whose first is being compiled */
+
+	/* What it guards */
 	struct cgroup_target *cgroups;
 	size_t cgroup_count;
 	struct link_target *links;
 	size_t link_count;
-	struct table sealed; /* the inodes of the network namespaces that nothing leaves unseen */
-	char *unseen;        /* why some link could not be covered, or NULL */
+	struct run_process runner;
+	struct netns_searches searches;
 	bool rescan_due;
+
+	/* Its coverage */
+	struct table covered_netns; /* the inodes of namespaces whose every device is guarded */
+	char *discovery_gap;        /* why some link could not be guarded, or NULL */
+	bool partial;               /* the last check found a way around the hooks */
+
+	/* Its container engine's names */
+	json_t *engine; /* or NULL */
 	struct engine_resolver resolver;
-	json_t *engine; /* what its container engine says of names, or NULL */
-	struct site_searches searches;
-	struct runner runner;
-	bool partial; /* it held a way around the hooks when that was last looked into */
-	bool watched;
-	__u64 files_seen;       /* their signature at the last poll */
-	struct change *changes; /* the first is being compiled */
-	struct event *alarm;
-	__u64 deserted;        /* when its last target was seen to be gone, or zero */
+
+	struct event_builder *events;
+	struct event *expiry_timer;
+	__u64 targets_gone_at; /* or zero */
 	struct ending *ending; /* once it has begun to end */
 };
 
-/* The loop on which all of this module runs. */
-extern struct event_base *sandbox_loop;
+static inline const struct kernel_ops *kernel_of(const struct sandbox *sandbox)
+{
+	return sandbox->manager->kernel;
+}
 
-/* By id. */
-const struct table *sandboxes(void);
+static inline __u64 sandbox_now(const struct sandbox *sandbox)
+{
+	return sandbox->manager->now();
+}
 
-struct sandbox *sandbox_by_id(__u32 id);
+/* Takes a free slot for a sandbox that enforces nothing yet. `name` may be NULL. */
+int registry_add(struct sandbox_manager *manager, const char *name, struct sandbox **sandbox,
+                 struct error *error);
 
-/* By name or id, as a person would give it. */
-struct sandbox *sandbox_find(const char *name);
+/* Registers the sandbox that a slot holds already. */
+struct sandbox *registry_add_existing(struct sandbox_manager *manager, __u32 index,
+                                      const char *name);
 
-/* Registers a sandbox that enforces nothing yet. `name` may be NULL. */
-int sandbox_new(const char *name, struct sandbox **sandbox, struct error *error);
-
-/* Registers one that a slot holds already. */
-struct sandbox *sandbox_in_slot(__u32 index, const char *name);
-
-/* Forgets it, and leaves the kernel as it is. */
-void sandbox_free(struct sandbox *sandbox);
-
-/* Counts the sandboxes in the kernel, whether or not this daemon knows them. */
-size_t sandbox_slots_in_use(void);
-
-__u32 sandbox_next_epoch(void);
+/* Frees the sandbox with its bindings, and drops its rules. Its slot and hooks stay as they are. */
+void registry_remove(struct sandbox *sandbox);
 
 /* Visits the threads of all its cgroups, like cgroup_each_thread(). */
 int sandbox_each_thread(const struct sandbox *sandbox, int (*visit)(pid_t thread, void *context),

@@ -5,10 +5,7 @@
 #include <netinet/tcp.h>
 #include <string.h>
 
-#include "kernel/netns.h"
-#include "kernel/sockets.h"
 #include "sandbox/targets/netns_handles.h"
-#include "util/clock.h"
 #include "util/net.h"
 #include "util/text.h"
 
@@ -32,7 +29,7 @@ static bool is_list_of(const json_t *list, bool (*is_item)(const json_t *item))
 	return json_is_array(list);
 }
 
-int engine_vet(json_t *engine, struct error *error)
+int container_dns_check(json_t *engine, struct error *error)
 {
 	json_t *hosts = NULL, *search = NULL, *resolver = NULL, *addresses;
 	const char *name;
@@ -51,7 +48,7 @@ int engine_vet(json_t *engine, struct error *error)
 	return 0;
 }
 
-void engine_each_host(const struct sandbox *sandbox, dns_host_visitor *visit, void *context)
+void container_dns_each_host(const struct sandbox *sandbox, dns_host_visitor *visit, void *context)
 {
 	const json_t *addresses, *text;
 	struct address address;
@@ -69,20 +66,20 @@ void engine_each_host(const struct sandbox *sandbox, dns_host_visitor *visit, vo
 	}
 }
 
-const char *engine_search(__u32 id, size_t index)
+const char *container_dns_search(void *manager, __u32 id, size_t index)
 {
-	const struct sandbox *sandbox = sandbox_by_id(id);
+	const struct sandbox *sandbox = sandbox_by_id(manager, id);
 
 	return sandbox ? json_string_value(
 				 json_array_get(json_object_get(sandbox->engine, "search"), index))
 	               : NULL;
 }
 
-static bool is_sandboxed(__u64 cgroup)
+static bool is_sandboxed(const struct sandbox_manager *manager, __u64 cgroup)
 {
 	const struct sandbox *sandbox;
 
-	table_foreach(sandboxes(), sandbox)
+	table_foreach(&manager->by_id, sandbox)
 		if (sandbox_has_cgroup(sandbox, cgroup))
 			return true;
 	return false;
@@ -90,21 +87,22 @@ static bool is_sandboxed(__u64 cgroup)
 
 /* Docker listens on a random port of 127.0.0.11. The container could bind that address too, so only
  * a socket from outside every sandbox counts. */
-static int find_docker(struct site *site, void *context)
+static int find_docker(struct netns_handle *netns, void *context)
 {
 	const struct address docker = address_from_ipv4(BE32(IPV4(127, 0, 0, 11)));
 	struct sandbox *sandbox = context;
 	AUTO_FREE struct socket_entry *entries = NULL;
 	size_t count = 0;
 
-	if (site != site_home())
-		sockets_list(site->diag, IPPROTO_UDP, 1 << TCP_CLOSE, &entries, &count);
+	if (netns != netns_host(sandbox->manager))
+		kernel_of(sandbox)->sockets_list(netns->diag, IPPROTO_UDP, 1 << TCP_CLOSE, &entries,
+		                                 &count);
 	for (size_t i = 0; i < count; i++) {
 		if (!address_equal(&entries[i].id.local.address, &docker) ||
-		    is_sandboxed(entries[i].cgroup))
+		    is_sandboxed(sandbox->manager, entries[i].cgroup))
 			continue;
 		sandbox->resolver.upstream = (struct upstream){ docker, entries[i].id.local.port };
-		sandbox->resolver.site = site->cookie;
+		sandbox->resolver.netns = netns->cookie;
 		return true;
 	}
 	return false;
@@ -115,22 +113,24 @@ static void find_resolver(struct sandbox *sandbox)
 	struct engine_resolver *resolver = &sandbox->resolver;
 	const char *given = json_text(sandbox->engine, "resolver");
 
-	if (resolver->found && clock_now() - resolver->found < SECOND && resolver->upstream.port)
+	if (resolver->found_at && sandbox_now(sandbox) - resolver->found_at < SECOND &&
+	    resolver->upstream.port)
 		return;
-	*resolver = (struct engine_resolver){ .found = clock_now() };
+	*resolver = (struct engine_resolver){ .found_at = sandbox_now(sandbox) };
 	if (given && address_parse(given, &resolver->upstream.address))
 		resolver->upstream.port = DNS_PORT;
 	else if (sandbox->link_count)
-		sites_each(sandbox, find_docker, sandbox);
+		netns_each(sandbox, find_docker, sandbox);
 }
 
 /* Only UDP: the same port over TCP is free for the container to take. */
-static int open_socket(__u64 cookie, int type)
+static int open_socket(void *manager, __u64 cookie, int type)
 {
-	const struct site *site = site_by_cookie(cookie);
+	const struct netns_handle *netns = netns_by_cookie(manager, cookie);
 
-	return site && type == SOCK_DGRAM ? netns_socket(site->netns, AF_INET, type, 0)
-	                                  : -ENETUNREACH;
+	return netns && type == SOCK_DGRAM
+	               ? netns->manager->kernel->netns_socket(netns->fd, AF_INET, type, 0)
+	               : -ENETUNREACH;
 }
 
 /* An engine's names have private addresses, so no other name could use its answer. */
@@ -144,9 +144,9 @@ static bool may_be_private(const struct sandbox *sandbox, const char *name)
 	return may || !strchr(name, '.');
 }
 
-void engine_servers(__u32 id, const char *name, struct dns_servers *servers)
+void container_dns_servers(void *manager, __u32 id, const char *name, struct dns_servers *servers)
 {
-	struct sandbox *sandbox = sandbox_by_id(id);
+	struct sandbox *sandbox = sandbox_by_id(manager, id);
 
 	if (!sandbox || (!sandbox->link_count && !sandbox->engine) ||
 	    !may_be_private(sandbox, name))
@@ -156,6 +156,6 @@ void engine_servers(__u32 id, const char *name, struct dns_servers *servers)
 	const struct engine_resolver *resolver = &sandbox->resolver;
 
 	if (resolver->upstream.port)
-		*servers = (struct dns_servers){ &resolver->upstream, 1, resolver->site ?: id,
-			                         resolver->site ? open_socket : NULL };
+		*servers = (struct dns_servers){ &resolver->upstream, 1, resolver->netns ?: id,
+			                         resolver->netns ? open_socket : NULL, manager };
 }

@@ -6,10 +6,10 @@
 
 /* Checks what the API was told: { "hosts": { NAME: [ADDRESS] }, "search": [DOMAIN],
  * "resolver": ADDRESS }. */
-int engine_vet(json_t *engine, struct error *error);
+int container_dns_check(json_t *engine, struct error *error);
 
-void engine_each_host(const struct sandbox *sandbox, dns_host_visitor *visit, void *context);
+void container_dns_each_host(const struct sandbox *sandbox, dns_host_visitor *visit, void *context);
 
 /* For the DNS service's gate. */
-void engine_servers(__u32 id, const char *name, struct dns_servers *servers);
-const char *engine_search(__u32 id, size_t index);
+void container_dns_servers(void *manager, __u32 id, const char *name, struct dns_servers *servers);
+const char *container_dns_search(void *manager, __u32 id, size_t index);

@@ -2,41 +2,41 @@
 
 #include <errno.h>
 
-#include "kernel/own_addresses.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/core/commit.h"
 #include "sandbox/lookup/container_dns.h"
 #include "sandbox/lookup/quota.h"
-#include "sandbox/tables/bindings.h"
 #include "shared/address.h"
 #include "shared/gate.h"
-#include "util/clock.h"
 
 /* A binding lasts a little longer than it must, so that most answers need not renew it. */
 #define SLACK_SHARE 16
 
-static struct dns_service *service;
-static __u64 shortest_life;
+struct lookups {
+	const struct dns_backend *backend;
+	struct dns_service *service;
+	__u64 min_ttl;
+};
 
-static struct explanation evaluate_name(const struct sandbox *sandbox, const char *name)
+static struct explanation explain_name(const struct sandbox *sandbox, const char *name)
 {
 	struct explanation explanation = { 0 };
-	__u64 now = clock_now();
+	__u64 now = sandbox_now(sandbox);
 
 	if (gate_shut(sandbox->slot, sandbox->slot->word, now, &explanation.verdict))
 		return explanation;
 	return ruleset_explain_lookup(sandbox->rules->ruleset, name, now);
 }
 
-static struct dns_terms terms(__u32 id, const char *name)
+static struct dns_terms terms(void *manager, __u32 id, const char *name)
 {
-	const struct sandbox *sandbox = sandbox_by_id(id);
+	const struct sandbox *sandbox = sandbox_by_id(manager, id);
 
 	if (!sandbox)
 		return (struct dns_terms){ .access = DNS_GONE };
 
 	const struct policy *policy = sandbox->rules->policy;
-	struct verdict verdict = evaluate_name(sandbox, name).verdict;
+	struct verdict verdict = explain_name(sandbox, name).verdict;
 	enum dns_access refusal =
 		verdict_blocks(&verdict, sandbox->slot->word) ? DNS_DENIED : DNS_AUDITED;
 
@@ -46,20 +46,20 @@ static struct dns_terms terms(__u32 id, const char *name)
 		                   .upstream_count = policy->upstream_count };
 }
 
-static void denied(const struct dns_asker *asker, const char *name, bool noise)
+static void denied(void *manager, const struct dns_asker *asker, const char *name, bool noise)
 {
-	struct sandbox *sandbox = sandbox_by_id(asker->sandbox);
+	struct sandbox *sandbox = sandbox_by_id(manager, asker->sandbox);
 
 	if (!sandbox || asker->background)
 		return;
 
-	struct explanation explanation = evaluate_name(sandbox, name);
+	struct explanation explanation = explain_name(sandbox, name);
 
 	/* The report may have been held back across a reload. */
 	if (explanation.verdict.until)
 		explanation = (struct explanation){ .verdict.reason = REASON_NAME };
 	explanation.verdict.quiet |= noise;
-	ledger_lookup(sandbox, name, NULL, &explanation, &asker->process);
+	event_builder_lookup(sandbox, name, NULL, &explanation, &asker->process);
 }
 
 /* True unless some rule opens the guard for the address, on whichever port. */
@@ -68,12 +68,13 @@ static bool stays_guarded(const struct rules *rules, const char *name,
 {
 	struct destination to = { .name = name,
 		                  .address = address,
-		                  .own_address = own_addresses_have(address) };
+		                  .own_address =
+		                          rules->tables->kernel->own_addresses_have(address) };
 
 	if (!to.own_address && !guard_length(address))
 		return false;
 
-	struct verdict verdict = ruleset_explain(rules->ruleset, &to, clock_now()).verdict;
+	struct verdict verdict = ruleset_explain(rules->ruleset, &to, rules->tables->now()).verdict;
 
 	return !verdict.until && verdict.reason != REASON_PORT;
 }
@@ -82,8 +83,9 @@ static int open_address(struct sandbox *sandbox, const char *name, const struct 
                         __u64 life)
 {
 	struct bindings *bindings = sandbox->bindings;
-	struct binding *binding = bindings_find(bindings, address, kernel_name_hash(name));
-	__u64 now = clock_now();
+	struct binding *binding =
+		bindings_find(bindings, address, names_hash(&sandbox->manager->tables, name));
+	__u64 now = sandbox_now(sandbox);
 
 	if (binding && binding->expires >= now + life &&
 	    binding == LIST_FIRST(&binding->at->names)) {
@@ -94,22 +96,26 @@ static int open_address(struct sandbox *sandbox, const char *name, const struct 
 	               ?: bindings_add(bindings, name, address, now + life + life / SLACK_SHARE);
 }
 
-static int resolved(const struct dns_asker *asker, const char *name, struct address *addresses,
-                    size_t *count, __u32 ttl)
+static int resolved(void *manager, const struct dns_asker *asker, const char *name,
+                    struct address *addresses, size_t *count, __u32 ttl)
 {
 	static const struct explanation guarded = { .verdict.reason = REASON_PRIVATE };
-	struct sandbox *sandbox = sandbox_by_id(asker->sandbox);
-	__u64 life = ttl * SECOND > shortest_life ? ttl * SECOND : shortest_life;
+	struct sandbox *sandbox = sandbox_by_id(manager, asker->sandbox);
 	size_t kept = 0;
 
 	if (!sandbox)
 		return -ENOENT;
+
+	__u64 min_ttl = sandbox->manager->lookups->min_ttl;
+	__u64 life = ttl * SECOND > min_ttl ? ttl * SECOND : min_ttl;
+
 	for (size_t i = 0; i < *count; i++) {
 		struct address address = address_canonical(&addresses[i]);
 
 		if (stays_guarded(sandbox->rules, name, &address)) {
 			if (!asker->background)
-				ledger_lookup(sandbox, name, &address, &guarded, &asker->process);
+				event_builder_lookup(sandbox, name, &address, &guarded,
+				                     &asker->process);
 			if (!sandbox->rules->policy->audit)
 				continue;
 		}
@@ -124,9 +130,9 @@ static int resolved(const struct dns_asker *asker, const char *name, struct addr
 	return 0;
 }
 
-static void forwarded(__u32 id, size_t size)
+static void forwarded(void *manager, __u32 id, size_t size)
 {
-	const struct sandbox *sandbox = sandbox_by_id(id);
+	const struct sandbox *sandbox = sandbox_by_id(manager, id);
 
 	if (sandbox)
 		budget_charge(sandbox->slot, size);
@@ -144,7 +150,7 @@ static void add_host(const char *name, const struct address *addresses, size_t c
 	const struct rules *rules = import->rules;
 
 	if (!rules->policy->audit &&
-	    !ruleset_explain_lookup(rules->ruleset, name, clock_now()).verdict.until)
+	    !ruleset_explain_lookup(rules->ruleset, name, rules->tables->now()).verdict.until)
 		return;
 	for (size_t i = 0; i < count && import->left; i++) {
 		struct address address = address_canonical(&addresses[i]);
@@ -158,44 +164,69 @@ static void add_host(const char *name, const struct address *addresses, size_t c
 	}
 }
 
-void lookups_add_hosts(const struct sandbox *sandbox, const struct rules *rules,
-                       struct bindings *bindings)
+void lookups_bind_hosts(const struct sandbox *sandbox, const struct rules *rules,
+                        struct bindings *bindings)
 {
-	struct hosts_import import = { rules, bindings, QUOTA_BINDINGS / 2 };
+	const struct lookups *lookups = sandbox->manager->lookups;
+	struct hosts_import import = { rules, bindings, SANDBOX_MAX_BINDINGS / 2 };
 
-	engine_each_host(sandbox, add_host, &import);
-	dns_service_each_host(service, add_host, &import);
+	container_dns_each_host(sandbox, add_host, &import);
+	lookups->backend->each_host(lookups->service, add_host, &import);
 }
 
-static void hosts_changed(void)
+static void hosts_changed(void *context)
 {
+	struct sandbox_manager *manager = context;
 	struct sandbox *sandbox;
 	struct error error;
 
-	table_foreach(sandboxes(), sandbox)
-		if (sandbox_commit(sandbox, sandbox->rules, sandbox->source, &error))
+	table_foreach(&manager->by_id, sandbox)
+		if (sandbox_commit(sandbox, sandbox->rules, sandbox->source, lookups_bind_hosts,
+		                   &error))
 			complain("%s keeps the old hosts file: %s", sandbox->subject.name,
 			         error.text);
 }
 
-int lookups_start(__u64 least_life, struct error *error)
+int lookups_start(struct sandbox_manager *manager, const struct dns_backend *backend, __u64 min_ttl,
+                  struct error *error)
 {
-	static const struct dns_gate gate = { terms,        denied,        resolved,
-		                              forwarded,    hosts_changed, engine_servers,
-		                              engine_search };
 	static const struct dns_files files = { "/etc/resolv.conf", "/etc/hosts" };
+	struct lookups *lookups = manager->lookups = xalloc(sizeof(*lookups));
+	struct dns_gate gate = { .terms = terms,
+		                 .denied = denied,
+		                 .resolved = resolved,
+		                 .forwarded = forwarded,
+		                 .hosts_changed = hosts_changed,
+		                 .engine_servers = container_dns_servers,
+		                 .engine_search = container_dns_search,
+		                 .context = manager };
 
-	shortest_life = least_life;
-	return dns_service_start(sandbox_loop, &gate, &files, &service, error);
+	*lookups = (struct lookups){ .backend = backend, .min_ttl = min_ttl };
+	return backend->start(manager->loop, &gate, &files, &lookups->service, error);
 }
 
-void lookups_stop(void)
+void lookups_stop(struct sandbox_manager *manager)
 {
-	if (service)
-		dns_service_stop(TAKE(service));
+	if (manager->lookups && manager->lookups->service)
+		manager->lookups->backend->stop(manager->lookups->service);
+	free(TAKE(manager->lookups));
 }
 
-struct dns_service *lookups_service(void)
+void lookups_datagram(struct sandbox_manager *manager, const struct dns_asker *asker,
+                      const __u8 *query, size_t size, dns_reply *reply, void *context)
 {
-	return service;
+	manager->lookups->backend->datagram(manager->lookups->service, asker, query, size, reply,
+	                                    context);
+}
+
+void lookups_stream(struct sandbox_manager *manager, const struct dns_asker *asker, int fd)
+{
+	manager->lookups->backend->stream(manager->lookups->service, asker, fd);
+}
+
+void lookups_forget(const struct sandbox *sandbox)
+{
+	const struct lookups *lookups = sandbox->manager->lookups;
+
+	lookups->backend->forget(lookups->service, sandbox->subject.id);
 }

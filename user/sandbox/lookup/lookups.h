@@ -4,12 +4,17 @@
 #include "dns/service.h"
 #include "sandbox/core/registry.h"
 
-/* An address stays usable for its TTL, and for `least_life` at least. */
-int lookups_start(__u64 least_life, struct error *error);
-void lookups_stop(void);
+/* An address stays usable for its TTL, and for `min_ttl` at least. */
+int lookups_start(struct sandbox_manager *manager, const struct dns_backend *backend, __u64 min_ttl,
+                  struct error *error);
+void lookups_stop(struct sandbox_manager *manager);
 
-struct dns_service *lookups_service(void);
+/* These pass on to the DNS service's calls of the same names. */
+void lookups_datagram(struct sandbox_manager *manager, const struct dns_asker *asker,
+                      const __u8 *query, size_t size, dns_reply *reply, void *context);
+void lookups_stream(struct sandbox_manager *manager, const struct dns_asker *asker, int fd);
+void lookups_forget(const struct sandbox *sandbox);
 
-/* Adds the addresses that the hosts file, and a container engine's, give to allowed names. */
-void lookups_add_hosts(const struct sandbox *sandbox, const struct rules *rules,
-                       struct bindings *bindings);
+/* Binds the addresses that the hosts file, and a container engine's, give to allowed names. */
+void lookups_bind_hosts(const struct sandbox *sandbox, const struct rules *rules,
+                        struct bindings *bindings);

@@ -8,22 +8,22 @@
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/lookup/quota.h"
 #include "sandbox/targets/cut.h"
-#include "util/clock.h"
 
 /* More names would only evict each other. */
-#define MAX_NAMES (QUOTA_BINDINGS / 4)
+#define MAX_NAMES (SANDBOX_MAX_BINDINGS / 4)
 #define AT_ONCE 16
 
 /* With a dead resolver, old connections are not held for longer than this and one more time-out. */
-#define PATIENCE (5 * SECOND)
+#define TIME_LIMIT (5 * SECOND)
 
 struct prefetch {
+	struct sandbox_manager *manager;
 	__u32 sandbox;
 	const struct ruleset *old;
 	char **names;
 	size_t name_count;
 	size_t asked, answered; /* queries: each name has one for A and one for AAAA */
-	bool asking, settles;
+	bool asking, cuts_when_done;
 	__u64 deadline;
 };
 
@@ -33,15 +33,15 @@ static void list_name(const char *name, void *context)
 
 	if (prefetch->name_count < MAX_NAMES &&
 	    !(prefetch->old &&
-	      ruleset_explain_lookup(prefetch->old, name, clock_now()).verdict.until))
+	      ruleset_explain_lookup(prefetch->old, name, prefetch->manager->now()).verdict.until))
 		*APPEND(prefetch->names, prefetch->name_count) = xstrdup(name);
 }
 
-static void conclude(struct prefetch *prefetch)
+static void finish(struct prefetch *prefetch)
 {
-	struct sandbox *sandbox = sandbox_by_id(prefetch->sandbox);
+	struct sandbox *sandbox = sandbox_by_id(prefetch->manager, prefetch->sandbox);
 
-	if (sandbox && prefetch->settles && !sandbox->ending) {
+	if (sandbox && prefetch->cuts_when_done && !sandbox->ending) {
 		sandbox->notes->cut_pending = true;
 		sandbox_flag(sandbox, WORD_PREFETCHING, false);
 		cut_connections(sandbox);
@@ -52,7 +52,7 @@ static void conclude(struct prefetch *prefetch)
 	free(prefetch);
 }
 
-static void proceed(struct prefetch *prefetch);
+static void ask_more(struct prefetch *prefetch);
 
 static void on_answer(const __u8 *message, size_t size, void *context)
 {
@@ -60,10 +60,11 @@ static void on_answer(const __u8 *message, size_t size, void *context)
 
 	/* No answer at all means that the sandbox or the daemon is ending. */
 	if (!size)
-		prefetch->deadline = prefetch->settles = 0;
-	ledger_note_answer(sandbox_by_id(prefetch->sandbox), message, size);
+		prefetch->deadline = prefetch->cuts_when_done = 0;
+	event_builder_note_answer(sandbox_by_id(prefetch->manager, prefetch->sandbox), message,
+	                          size);
 	prefetch->answered++;
-	proceed(prefetch);
+	ask_more(prefetch);
 }
 
 static void ask(struct prefetch *prefetch, const char *name, ns_type type)
@@ -75,35 +76,38 @@ static void ask(struct prefetch *prefetch, const char *name, ns_type type)
 	end += strlen((char *)end) + 1;
 	NS_PUT16(type, end);
 	NS_PUT16(ns_c_in, end);
-	dns_service_datagram(lookups_service(), &asker, query, end - query, on_answer, prefetch);
+	lookups_datagram(prefetch->manager, &asker, query, end - query, on_answer, prefetch);
 }
 
 /* An answer may come before ask() returns. */
-static void proceed(struct prefetch *prefetch)
+static void ask_more(struct prefetch *prefetch)
 {
 	if (prefetch->asking)
 		return;
 	prefetch->asking = true;
 	while (prefetch->asked < 2 * prefetch->name_count &&
-	       prefetch->asked - prefetch->answered < AT_ONCE && clock_now() < prefetch->deadline) {
+	       prefetch->asked - prefetch->answered < AT_ONCE &&
+	       prefetch->manager->now() < prefetch->deadline) {
 		size_t query = prefetch->asked++;
 
 		ask(prefetch, prefetch->names[query / 2], query % 2 ? ns_t_aaaa : ns_t_a);
 	}
 	prefetch->asking = false;
 	if (prefetch->asked == prefetch->answered)
-		conclude(prefetch);
+		finish(prefetch);
 }
 
 void prefetch_start(struct sandbox *sandbox, const struct ruleset *old)
 {
 	struct prefetch *prefetch = xalloc(sizeof(*prefetch));
 
-	*prefetch = (struct prefetch){ .sandbox = sandbox->subject.id,
-		                       .old = old,
-		                       .settles = !old && sandbox->slot->word & WORD_PREFETCHING,
-		                       .deadline = clock_now() + PATIENCE };
+	*prefetch =
+		(struct prefetch){ .manager = sandbox->manager,
+		                   .sandbox = sandbox->subject.id,
+		                   .old = old,
+		                   .cuts_when_done = !old && sandbox->slot->word & WORD_PREFETCHING,
+		                   .deadline = sandbox_now(sandbox) + TIME_LIMIT };
 	if (sandbox_is_populated(sandbox))
 		ruleset_each_exact_name(sandbox->rules->ruleset, list_name, prefetch);
-	proceed(prefetch);
+	ask_more(prefetch);
 }

@@ -3,6 +3,6 @@
 
 #include "sandbox/core/registry.h"
 
-/* Takes the names that `old`, which may be NULL, did not allow. A sandbox that is settling has its
- * old connections judged when the answers are in. */
+/* Takes the names that `old`, which may be NULL, did not allow. If the sandbox has
+ * WORD_PREFETCHING, its preexisting connections are evaluated when the answers are in. */
 void prefetch_start(struct sandbox *sandbox, const struct ruleset *old);

@@ -4,11 +4,6 @@
 
 #include "sandbox/core/registry.h"
 
-#define QUOTA_BINDINGS 4096
-
-/* A binding takes up to two entries, and a reload needs room for a sandbox's twice. */
-#define QUOTA_ALL_BINDINGS (MAX_LEARNED / 2 - 2 * QUOTA_BINDINGS)
-
 /* Evicts the least recently used until one more binding fits. */
 int quota_make_room(struct sandbox *sandbox);
 

@@ -1,10 +1,6 @@
 #include "sandbox/tables/bindings.h"
 
-#include "kernel/kernel.h"
 #include "sandbox/tables/classes.h"
-#include "util/clock.h"
-
-static size_t total;
 
 static struct learned_key key_of(const struct bindings *bindings, const struct address *address,
                                  __u64 name)
@@ -12,22 +8,23 @@ static struct learned_key key_of(const struct bindings *bindings, const struct a
 	return (struct learned_key){ .address = *address, .name = name, .epoch = bindings->epoch };
 }
 
-static void drop_classes(const struct held_classes *classes)
+static void drop_classes(struct policy_tables *tables, const struct held_classes *classes)
 {
-	classes_drop(classes->all);
-	classes_drop(classes->private);
+	classes_drop(tables, classes->all);
+	classes_drop(tables, classes->private);
 }
 
 /* Takes over both classes. */
-static int hold_classes(struct name_classes fresh, struct held_classes *held)
+static int hold_classes(struct policy_tables *tables, struct name_classes fresh,
+                        struct held_classes *held)
 {
 	*held = (struct held_classes){ 0 };
 
-	int result =
-		classes_hold(fresh.all, &held->all) ?: classes_hold(fresh.private, &held->private);
+	int result = classes_hold(tables, fresh.all, &held->all)
+	                     ?: classes_hold(tables, fresh.private, &held->private);
 
 	if (result)
-		classes_drop(TAKE(held->all));
+		classes_drop(tables, TAKE(held->all));
 	free(fresh.all);
 	free(fresh.private);
 	return result;
@@ -41,8 +38,8 @@ static void widen(struct name_classes *sum, const struct held_classes *more)
 	sum->private = class_union(private, more->private);
 }
 
-static int put_entry(struct learned_key key, const struct held_classes *classes, __u64 expires,
-                     __u64 name)
+static int put_entry(const struct policy_tables *tables, struct learned_key key,
+                     const struct held_classes *classes, __u64 expires, __u64 name)
 {
 	struct learned entry = {
 		.class = class_id(classes->all),
@@ -53,28 +50,29 @@ static int put_entry(struct learned_key key, const struct held_classes *classes,
 		.private = classes->private && classes->private->allows,
 	};
 
-	return map_put(MAP_LEARNED, &key, &entry);
+	return tables->kernel->map_put(MAP_LEARNED, &key, &entry);
 }
 
 /* Takes over `sum`. The old classes are dropped only when the kernel no longer points at them. */
 static int put_union(struct bindings *bindings, struct bound_address *at, struct name_classes sum)
 {
 	struct held_classes held;
-	int result = hold_classes(sum, &held)
-	                     ?: put_entry(key_of(bindings, &at->address, 0), &held, at->expires,
-	                                  LIST_FIRST(&at->names)->name->hash);
+	int result = hold_classes(bindings->tables, sum, &held)
+	                     ?: put_entry(bindings->tables, key_of(bindings, &at->address, 0),
+	                                  &held, at->expires, LIST_FIRST(&at->names)->name->hash);
 
-	drop_classes(result ? &held : &at->classes);
+	drop_classes(bindings->tables, result ? &held : &at->classes);
 	if (!result)
 		at->classes = held;
 	return result;
 }
 
-struct bindings *bindings_new(__u32 epoch, const struct ruleset *ruleset)
+struct bindings *bindings_new(struct policy_tables *tables, const struct ruleset *ruleset)
 {
 	struct bindings *bindings = xalloc(sizeof(*bindings));
 
-	bindings->epoch = epoch;
+	bindings->tables = tables;
+	bindings->epoch = tables_next_epoch(tables);
 	bindings->ruleset = ruleset;
 	TAILQ_INIT(&bindings->by_age);
 	return bindings;
@@ -108,12 +106,13 @@ static int create(struct bindings *bindings, const char *name, const struct addr
                   struct binding **out)
 {
 	AUTO_FREE struct binding *binding = xalloc(sizeof(*binding));
-	int result = names_hold(name, &binding->name)
-	                     ?: hold_classes(ruleset_classify(bindings->ruleset, name),
-	                                     &binding->classes);
+	int result =
+		names_hold(bindings->tables, name, &binding->name)
+			?: hold_classes(bindings->tables, ruleset_classify(bindings->ruleset, name),
+	                                &binding->classes);
 
 	if (result) {
-		names_drop(binding->name);
+		names_drop(bindings->tables, binding->name);
 		return result;
 	}
 
@@ -128,7 +127,7 @@ static int create(struct bindings *bindings, const char *name, const struct addr
 	LIST_INSERT_HEAD(&binding->at->names, binding, by_address);
 	TAILQ_INSERT_TAIL(&bindings->by_age, binding, by_age);
 	table_put(&bindings->by_key, &key, sizeof(key), binding);
-	total++;
+	bindings->tables->binding_count++;
 	*out = TAKE(binding);
 	return 0;
 }
@@ -138,8 +137,8 @@ static int publish(struct bindings *bindings, struct binding *binding, __u64 exp
 	struct bound_address *at = binding->at;
 	struct name_classes sum = { 0 };
 	__u64 name = binding->name->hash;
-	int result =
-		put_entry(key_of(bindings, &at->address, name), &binding->classes, expires, name);
+	int result = put_entry(bindings->tables, key_of(bindings, &at->address, name),
+	                       &binding->classes, expires, name);
 
 	if (result)
 		return result;
@@ -154,7 +153,8 @@ static int publish(struct bindings *bindings, struct binding *binding, __u64 exp
 int bindings_add(struct bindings *bindings, const char *name, const struct address *address,
                  __u64 expires)
 {
-	struct binding *binding = bindings_find(bindings, address, kernel_name_hash(name));
+	struct binding *binding =
+		bindings_find(bindings, address, names_hash(bindings->tables, name));
 	bool fresh = !binding;
 	int result = fresh ? create(bindings, name, address, &binding) : 0;
 
@@ -164,7 +164,7 @@ int bindings_add(struct bindings *bindings, const char *name, const struct addre
 	result = publish(bindings, binding, expires);
 	if (!result) {
 		binding->expires = expires;
-		bindings_touch(bindings, binding, clock_now());
+		bindings_touch(bindings, binding, bindings->tables->now());
 	} else if (fresh) {
 		bindings_remove(bindings, binding);
 	}
@@ -174,7 +174,7 @@ int bindings_add(struct bindings *bindings, const char *name, const struct addre
 int bindings_copy(const struct bindings *from, struct bindings *to)
 {
 	const struct binding *binding;
-	__u64 now = clock_now();
+	__u64 now = to->tables->now();
 
 	TAILQ_FOREACH(binding, &from->by_age, by_age) {
 		int result = bindings_add(to, binding->name->text, &binding->at->address,
@@ -199,7 +199,8 @@ void bindings_refresh_use(const struct bindings *bindings, struct binding *bindi
 	struct learned_key key = key_of(bindings, &binding->at->address, 0);
 	struct learned entry;
 
-	if (binding == LIST_FIRST(&binding->at->names) && !map_get(MAP_LEARNED, &key, &entry) &&
+	if (binding == LIST_FIRST(&binding->at->names) &&
+	    !bindings->tables->kernel->map_get(MAP_LEARNED, &key, &entry) &&
 	    entry.used > binding->used)
 		binding->used = entry.used;
 }
@@ -209,25 +210,25 @@ void bindings_remove(struct bindings *bindings, struct binding *binding)
 	struct bound_address *at = binding->at;
 	struct learned_key key = key_of(bindings, &at->address, binding->name->hash);
 
-	map_delete(MAP_LEARNED, &key);
+	tables_delete(bindings->tables, MAP_LEARNED, &key);
 	table_remove(&bindings->by_key, &key, sizeof(key));
 	TAILQ_REMOVE(&bindings->by_age, binding, by_age);
 	LIST_REMOVE(binding, by_address);
-	drop_classes(&binding->classes);
-	names_drop(binding->name);
+	drop_classes(bindings->tables, &binding->classes);
+	names_drop(bindings->tables, binding->name);
 	free(binding);
-	total--;
+	bindings->tables->binding_count--;
 
 	at->stale = true;
 	if (!LIST_EMPTY(&at->names))
 		return;
 	key.name = 0;
-	map_delete(MAP_LEARNED, &key);
-	drop_classes(&at->classes);
+	tables_delete(bindings->tables, MAP_LEARNED, &key);
+	drop_classes(bindings->tables, &at->classes);
 	free(table_remove(&bindings->addresses, &key.address, sizeof(key.address)));
 }
 
-void bindings_settle(struct bindings *bindings)
+void bindings_rebuild_unions(struct bindings *bindings)
 {
 	struct bound_address *at;
 	const struct binding *binding;
@@ -245,9 +246,4 @@ void bindings_settle(struct bindings *bindings)
 		}
 		at->stale = put_union(bindings, at, sum) != 0;
 	}
-}
-
-size_t bindings_total(void)
-{
-	return total;
 }

@@ -1,4 +1,5 @@
-/* The addresses that a sandbox's names resolved to, under one epoch, here and in the kernel. */
+/* A binding is a name and an address that it resolved to. These are one sandbox's bindings under
+ * one epoch, in the daemon's memory and in the map `learned`. */
 #pragma once
 
 #include <sys/queue.h>
@@ -29,6 +30,7 @@ struct bound_address {
 };
 
 struct bindings {
+	struct policy_tables *tables;
 	__u32 epoch;
 	const struct ruleset *ruleset;
 	struct table by_key, addresses;
@@ -36,7 +38,8 @@ struct bindings {
 	__u64 next_eviction;          /* none is tried before this time */
 };
 
-struct bindings *bindings_new(__u32 epoch, const struct ruleset *ruleset);
+/* An empty set, under an epoch of its own. */
+struct bindings *bindings_new(struct policy_tables *tables, const struct ruleset *ruleset);
 
 /* Deletes them from the kernel too. */
 void bindings_free(struct bindings *bindings);
@@ -61,7 +64,4 @@ void bindings_refresh_use(const struct bindings *bindings, struct binding *bindi
 
 /* Removing takes two steps, so that each union is made again only once. */
 void bindings_remove(struct bindings *bindings, struct binding *binding);
-void bindings_settle(struct bindings *bindings);
-
-/* Of all sandboxes. */
-size_t bindings_total(void);
+void bindings_rebuild_unions(struct bindings *bindings);

@@ -2,14 +2,12 @@
 #pragma once
 
 #include "policy/class.h"
+#include "sandbox/tables/tables.h"
 
 /* Gives the stored class that equals `class`, which stays the caller's. NULL gives NULL. */
-int classes_hold(const struct class *class, const struct class **held);
-void classes_drop(const struct class *held);
+int classes_hold(struct policy_tables *tables, const struct class *class,
+                 const struct class **held);
+void classes_drop(struct policy_tables *tables, const struct class *held);
 
-/* Keeps an earlier daemon's pages until the sweep: sandboxes that are yet to be adopted use them.
- */
-void classes_inherit(void);
-
-/* Deletes the pages that an earlier daemon left. */
-void classes_sweep(void);
+/* Deletes the pages that an earlier daemon left and no class uses. */
+void classes_sweep(struct policy_tables *tables);

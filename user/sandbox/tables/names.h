@@ -1,9 +1,7 @@
-/* The names behind the hashes by which the kernel knows them. */
+/* The text of the names that the BPF programs know only by their hashes. */
 #pragma once
 
-#include <stddef.h>
-
-#include "shared/postern.h"
+#include "sandbox/tables/tables.h"
 
 struct known_name {
 	__u64 hash;
@@ -11,15 +9,13 @@ struct known_name {
 	char text[];
 };
 
-int names_hold(const char *text, struct known_name **held);
-void names_drop(struct known_name *held);
+__u64 names_hash(const struct policy_tables *tables, const char *text);
+
+int names_hold(struct policy_tables *tables, const char *text, struct known_name **held);
+void names_drop(struct policy_tables *tables, struct known_name *held);
 
 /* NULL if no sandbox holds it. */
-const char *names_text(__u64 hash);
+const char *names_text(const struct policy_tables *tables, __u64 hash);
 
-/* Keeps an earlier daemon's names until the sweep: sandboxes that are yet to be adopted use them.
- */
-void names_inherit(void);
-
-/* Deletes those that an earlier daemon left. */
-void names_sweep(void);
+/* Deletes the names that an earlier daemon left and no sandbox holds. */
+void names_sweep(struct policy_tables *tables);

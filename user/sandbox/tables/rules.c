@@ -1,20 +1,15 @@
 #include "sandbox/tables/rules.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "sandbox/core/registry.h"
 #include "sandbox/tables/classes.h"
 #include "sandbox/tables/store.h"
 #include "shared/address.h"
 #include "util/worker.h"
 
 #define ID_MASK 0xffffff
-
-static struct table by_digest, by_id;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static struct prefix_key key_of(const struct rules *rules, const struct ruleset_prefix *prefix)
 {
@@ -29,6 +24,7 @@ static struct prefix_key key_of(const struct rules *rules, const struct ruleset_
 
 static int put_prefixes(struct rules *rules)
 {
+	struct policy_tables *tables = rules->tables;
 	size_t count;
 	const struct ruleset_prefix *prefixes = ruleset_prefixes(rules->ruleset, &count);
 
@@ -36,11 +32,11 @@ static int put_prefixes(struct rules *rules)
 		const struct ruleset_prefix *prefix = &prefixes[rules->installed];
 		struct prefix_key key = key_of(rules, prefix);
 		const struct class *held;
-		int result = classes_hold(prefix->class, &held)
-		                     ?: map_put(MAP_PREFIXES, &key, &prefix->value);
+		int result = classes_hold(tables, prefix->class, &held)
+		                     ?: tables->kernel->map_put(MAP_PREFIXES, &key, &prefix->value);
 
 		if (result) {
-			classes_drop(held);
+			classes_drop(tables, held);
 			return result;
 		}
 	}
@@ -49,44 +45,46 @@ static int put_prefixes(struct rules *rules)
 
 static void destroy(struct rules *rules)
 {
+	struct policy_tables *tables = rules->tables;
 	size_t count;
 	const struct ruleset_prefix *prefixes = ruleset_prefixes(rules->ruleset, &count);
 
 	for (size_t i = 0; i < rules->installed; i++) {
 		struct prefix_key key = key_of(rules, &prefixes[i]);
 
-		map_delete(MAP_PREFIXES, &key);
-		classes_drop(prefixes[i].class);
+		tables_delete(tables, MAP_PREFIXES, &key);
+		classes_drop(tables, prefixes[i].class);
 	}
-	store_remove(STORE_POLICY, rules->id, 0);
+	store_remove(tables, STORE_POLICY, rules->id, 0);
 	ruleset_free(rules->ruleset);
 	policy_free(rules->policy);
 	free(rules);
 }
 
-static struct rules *find_equal(__u64 digest)
+static struct rules *find_equal(struct policy_tables *tables, __u64 digest)
 {
-	pthread_mutex_lock(&lock);
+	pthread_mutex_lock(&tables->rules_lock);
 
-	struct rules *rules = table_get(&by_digest, &digest, sizeof(digest));
+	struct rules *rules = table_get(&tables->rules_by_digest, &digest, sizeof(digest));
 
 	if (rules)
 		rules->users++;
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_unlock(&tables->rules_lock);
 	return rules;
 }
 
-static __u32 unused_id(void)
+static __u32 unused_id(struct policy_tables *tables)
 {
 	for (;;) {
-		__u32 id = sandbox_next_epoch() & ID_MASK;
+		__u32 id = tables_next_epoch(tables) & ID_MASK;
 
-		if (id && !store_has(STORE_POLICY, id, 0))
+		if (id && !store_has(tables, STORE_POLICY, id, 0))
 			return id;
 	}
 }
 
-int rules_install(struct policy *policy, struct rules **out, struct error *error)
+int rules_install(struct policy_tables *tables, struct policy *policy, struct rules **out,
+                  struct error *error)
 {
 	AUTO(policy_release) struct policy *owned = policy;
 	AUTO_FREE char *text = policy_to_text(policy);
@@ -95,19 +93,21 @@ int rules_install(struct policy *policy, struct rules **out, struct error *error
 		return fail(error, ENOMEM, "there is no memory for the policy");
 
 	__u64 digest = hash_bytes(text, strlen(text));
-	struct rules *rules = find_equal(digest);
+	struct rules *rules = find_equal(tables, digest);
 
 	if (rules) {
 		*out = rules;
 		return 0;
 	}
 	rules = xalloc(sizeof(*rules));
-	*rules = (struct rules){
-		.id = unused_id(), .ruleset = ruleset_compile(policy), .digest = digest, .users = 1
-	};
+	*rules = (struct rules){ .tables = tables,
+		                 .id = unused_id(tables),
+		                 .ruleset = ruleset_compile(policy),
+		                 .digest = digest,
+		                 .users = 1 };
 	rules->policy = TAKE(owned);
 
-	int result = store_write(STORE_POLICY, rules->id, 0, text, error);
+	int result = store_write(tables, STORE_POLICY, rules->id, 0, text, error);
 
 	if (!result && (result = put_prefixes(rules)))
 		result = fail(
@@ -117,27 +117,30 @@ int rules_install(struct policy *policy, struct rules **out, struct error *error
 		destroy(rules);
 		return result;
 	}
-	pthread_mutex_lock(&lock);
-	table_put(&by_digest, &digest, sizeof(digest), rules);
-	table_put(&by_id, &rules->id, sizeof(rules->id), rules);
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_lock(&tables->rules_lock);
+	table_put(&tables->rules_by_digest, &digest, sizeof(digest), rules);
+	table_put(&tables->rules_by_id, &rules->id, sizeof(rules->id), rules);
+	pthread_mutex_unlock(&tables->rules_lock);
 	*out = rules;
 	return 0;
 }
 
-int rules_read_stored(__u32 id, struct policy **policy, struct error *error)
+int rules_read_stored(struct policy_tables *tables, __u32 id, struct policy **policy,
+                      struct error *error)
 {
 	AUTO_JSON json_t *json = NULL;
 
-	return store_read(STORE_POLICY, id, 0, &json, error)
+	return store_read(tables, STORE_POLICY, id, 0, &json, error)
 	               ?: policy_from_json(json, policy, error);
 }
 
 struct rules *rules_hold(struct rules *rules)
 {
-	pthread_mutex_lock(&lock);
+	struct policy_tables *tables = rules->tables;
+
+	pthread_mutex_lock(&tables->rules_lock);
 	rules->users++;
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_unlock(&tables->rules_lock);
 	return rules;
 }
 
@@ -145,15 +148,18 @@ void rules_drop(struct rules *rules)
 {
 	if (!rules)
 		return;
-	pthread_mutex_lock(&lock);
+
+	struct policy_tables *tables = rules->tables;
+
+	pthread_mutex_lock(&tables->rules_lock);
 
 	bool last = !--rules->users;
 
 	if (last) {
-		table_remove(&by_digest, &rules->digest, sizeof(rules->digest));
-		table_remove(&by_id, &rules->id, sizeof(rules->id));
+		table_remove(&tables->rules_by_digest, &rules->digest, sizeof(rules->digest));
+		table_remove(&tables->rules_by_id, &rules->id, sizeof(rules->id));
 	}
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_unlock(&tables->rules_lock);
 	if (last)
 		destroy(rules);
 }
@@ -165,28 +171,32 @@ static void drop(void *rules)
 
 void rules_drop_later(struct rules *rules)
 {
-	worker_submit(drop, NULL, rules);
+	if (rules && rules->tables->closing)
+		rules_drop(rules);
+	else
+		worker_submit(drop, NULL, rules);
 }
 
-static bool is_live(__u32 id, __u32 epoch)
+static bool is_live(__u32 id, __u32 epoch, void *context)
 {
+	const struct policy_tables *tables = context;
+
 	(void)epoch;
-	return table_get(&by_id, &id, sizeof(id));
+	return table_get(&tables->rules_by_id, &id, sizeof(id));
 }
 
-static void sweep_prefix(const void *key, void *context)
+static void sweep_prefix(const void *key, void *tables)
 {
-	(void)context;
-	if (!is_live(((const struct prefix_key *)key)->table >> 1, 0))
-		map_delete(MAP_PREFIXES, key);
+	if (!is_live(((const struct prefix_key *)key)->table >> 1, 0, tables))
+		tables_delete(tables, MAP_PREFIXES, key);
 }
 
-void rules_sweep(void)
+void rules_sweep(struct policy_tables *tables)
 {
-	pthread_mutex_lock(&lock);
-	map_each(MAP_PREFIXES, sweep_prefix, NULL);
-	store_sweep(STORE_POLICY, is_live);
-	pthread_mutex_unlock(&lock);
+	pthread_mutex_lock(&tables->rules_lock);
+	tables->kernel->map_each(MAP_PREFIXES, sweep_prefix, tables);
+	store_sweep(tables, STORE_POLICY, is_live, tables);
+	pthread_mutex_unlock(&tables->rules_lock);
 }
 
 __u8 rules_flags(const struct rules *rules)

@@ -3,8 +3,10 @@
 #pragma once
 
 #include "policy/ruleset.h"
+#include "sandbox/tables/tables.h"
 
 struct rules {
+	struct policy_tables *tables;
 	__u32 id; /* in the word, in the prefixes' keys and in the file's name */
 	struct policy *policy;
 	struct ruleset *ruleset;
@@ -14,10 +16,12 @@ struct rules {
 };
 
 /* Takes over the policy. */
-int rules_install(struct policy *policy, struct rules **out, struct error *error);
+int rules_install(struct policy_tables *tables, struct policy *policy, struct rules **out,
+                  struct error *error);
 
 /* Reads the policy that an earlier daemon stored under that id. */
-int rules_read_stored(__u32 id, struct policy **policy, struct error *error);
+int rules_read_stored(struct policy_tables *tables, __u32 id, struct policy **policy,
+                      struct error *error);
 
 struct rules *rules_hold(struct rules *rules);
 void rules_drop(struct rules *rules);
@@ -26,7 +30,7 @@ void rules_drop(struct rules *rules);
 void rules_drop_later(struct rules *rules);
 
 /* Deletes the prefixes and files that an earlier daemon left. */
-void rules_sweep(void);
+void rules_sweep(struct policy_tables *tables);
 
 /* The flags that the policy gives a word. */
 __u8 rules_flags(const struct rules *rules);

@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include "util/file.h"
-#include "util/paths.h"
 #include "util/text.h"
 
 #define RECORD_VERSION 2
@@ -29,14 +28,16 @@ static void (*const upgrades[RECORD_VERSION + 1][STORE_KINDS])(json_t *content) 
 
 static const char *const prefixes[] = { [STORE_POLICY] = "policy-", [STORE_SANDBOX] = "sandbox-" };
 
-static char *path_of(enum store_kind kind, __u32 id, __u32 epoch)
+static char *path_of(const struct policy_tables *tables, enum store_kind kind, __u32 id,
+                     __u32 epoch)
 {
-	return xasprintf("%s/%s%08x-%08x.json", paths()->state, prefixes[kind], id, epoch);
+	return xasprintf("%s/%s%08x-%08x.json", tables->folder, prefixes[kind], id, epoch);
 }
 
-int store_write(enum store_kind kind, __u32 id, __u32 epoch, const char *text, struct error *error)
+int store_write(const struct policy_tables *tables, enum store_kind kind, __u32 id, __u32 epoch,
+                const char *text, struct error *error)
 {
-	AUTO_FREE char *path = path_of(kind, id, epoch);
+	AUTO_FREE char *path = path_of(tables, kind, id, epoch);
 	AUTO_FREE char *file =
 		text ? xasprintf("{\"layout\":%d,\"content\":%s}", RECORD_VERSION, text) : NULL;
 	int result = file ? file_replace(path, file, strlen(file)) : -ENOMEM;
@@ -44,9 +45,10 @@ int store_write(enum store_kind kind, __u32 id, __u32 epoch, const char *text, s
 	return result ? fail(error, -result, "cannot write %s: %m; nothing was changed", path) : 0;
 }
 
-int store_read(enum store_kind kind, __u32 id, __u32 epoch, json_t **object, struct error *error)
+int store_read(const struct policy_tables *tables, enum store_kind kind, __u32 id, __u32 epoch,
+               json_t **object, struct error *error)
 {
-	AUTO_FREE char *path = path_of(kind, id, epoch);
+	AUTO_FREE char *path = path_of(tables, kind, id, epoch);
 	json_error_t problem;
 	AUTO_JSON json_t *file = json_load_file(path, 0, &problem);
 	json_int_t layout = json_integer_value(json_object_get(file, "layout"));
@@ -68,23 +70,25 @@ int store_read(enum store_kind kind, __u32 id, __u32 epoch, json_t **object, str
 	return 0;
 }
 
-bool store_has(enum store_kind kind, __u32 id, __u32 epoch)
+bool store_has(const struct policy_tables *tables, enum store_kind kind, __u32 id, __u32 epoch)
 {
-	AUTO_FREE char *path = path_of(kind, id, epoch);
+	AUTO_FREE char *path = path_of(tables, kind, id, epoch);
 
 	return !access(path, F_OK);
 }
 
-void store_remove(enum store_kind kind, __u32 id, __u32 epoch)
+void store_remove(const struct policy_tables *tables, enum store_kind kind, __u32 id, __u32 epoch)
 {
-	AUTO_FREE char *path = path_of(kind, id, epoch);
+	AUTO_FREE char *path = path_of(tables, kind, id, epoch);
 
-	unlink(path);
+	if (!tables->closing)
+		unlink(path);
 }
 
-void store_sweep(enum store_kind kind, bool (*is_live)(__u32 id, __u32 epoch))
+void store_sweep(const struct policy_tables *tables, enum store_kind kind,
+                 bool (*is_live)(__u32 id, __u32 epoch, void *context), void *context)
 {
-	DIR *folder = opendir(paths()->state);
+	DIR *folder = opendir(tables->folder);
 
 	if (!folder)
 		return;
@@ -96,7 +100,8 @@ void store_sweep(enum store_kind kind, bool (*is_live)(__u32 id, __u32 epoch))
 		__u32 id = strtoul(entry->d_name + strlen(prefixes[kind]), &rest, 16);
 		__u32 epoch = *rest == '-' ? strtoul(rest + 1, &rest, 16) : 0;
 
-		if (!strcmp(rest, ".json.new") || (!strcmp(rest, ".json") && !is_live(id, epoch)))
+		if (!strcmp(rest, ".json.new") ||
+		    (!strcmp(rest, ".json") && !is_live(id, epoch, context)))
 			unlinkat(dirfd(folder), entry->d_name, 0);
 	}
 	closedir(folder);

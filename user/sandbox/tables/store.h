@@ -2,8 +2,7 @@
  * before the word that names it is stored, and is removed after the next word is. */
 #pragma once
 
-#include "shared/postern.h"
-#include "util/error.h"
+#include "sandbox/tables/tables.h"
 
 enum store_kind {
 	STORE_POLICY,  /* by the id of the rules; the epoch is zero */
@@ -12,12 +11,15 @@ enum store_kind {
 };
 
 /* `text` is a JSON object, or NULL if memory was short. */
-int store_write(enum store_kind kind, __u32 id, __u32 epoch, const char *text, struct error *error);
+int store_write(const struct policy_tables *tables, enum store_kind kind, __u32 id, __u32 epoch,
+                const char *text, struct error *error);
 
 /* Gives the content in the current version, whichever older one the file has. */
-int store_read(enum store_kind kind, __u32 id, __u32 epoch, json_t **object, struct error *error);
-bool store_has(enum store_kind kind, __u32 id, __u32 epoch);
-void store_remove(enum store_kind kind, __u32 id, __u32 epoch);
+int store_read(const struct policy_tables *tables, enum store_kind kind, __u32 id, __u32 epoch,
+               json_t **object, struct error *error);
+bool store_has(const struct policy_tables *tables, enum store_kind kind, __u32 id, __u32 epoch);
+void store_remove(const struct policy_tables *tables, enum store_kind kind, __u32 id, __u32 epoch);
 
 /* Removes the files that are not live, and any that was never finished. */
-void store_sweep(enum store_kind kind, bool (*is_live)(__u32 id, __u32 epoch));
+void store_sweep(const struct policy_tables *tables, enum store_kind kind,
+                 bool (*is_live)(__u32 id, __u32 epoch, void *context), void *context);

@@ -95,22 +95,23 @@ static void visit_entry(const struct survey *survey, int diag, const struct sock
 }
 
 /* A failure stops neither the other protocol's listing nor the other namespaces'. */
-static void list_sockets(struct survey *survey, const struct site *site, __u8 protocol,
+static void list_sockets(struct survey *survey, const struct netns_handle *netns, __u8 protocol,
                          __u32 states, struct socket_entry **entries, size_t *count)
 {
-	if (sockets_can_list(protocol))
-		survey->failure = sockets_list(site->diag, protocol, states, entries, count)
+	if (netns->manager->kernel->sockets_can_list(protocol))
+		survey->failure = netns->manager->kernel->sockets_list(netns->diag, protocol,
+		                                                       states, entries, count)
 		                          ?: survey->failure;
 }
 
-static int survey_site(struct site *site, void *context)
+static int survey_netns(struct netns_handle *netns, void *context)
 {
 	struct survey *survey = context;
 	AUTO_FREE struct socket_entry *entries = NULL;
 	size_t count = 0, kept = 0;
 
-	list_sockets(survey, site, IPPROTO_TCP, OPEN_STATES | STATE(LISTEN), &entries, &count);
-	list_sockets(survey, site, IPPROTO_UDP, STATE(ESTABLISHED), &entries, &count);
+	list_sockets(survey, netns, IPPROTO_TCP, OPEN_STATES | STATE(LISTEN), &entries, &count);
+	list_sockets(survey, netns, IPPROTO_UDP, STATE(ESTABLISHED), &entries, &count);
 	for (size_t i = 0; i < count; i++) {
 		struct end end = { entries[i].id.local, entries[i].id.remote };
 
@@ -123,21 +124,23 @@ static int survey_site(struct site *site, void *context)
 		table_put(&survey->ends, &end, sizeof(end), survey);
 	}
 	for (size_t i = 0; i < kept; i++)
-		visit_entry(survey, site->diag, &entries[i]);
+		visit_entry(survey, netns->diag, &entries[i]);
 	table_clear(&survey->ends, NULL);
 	return 0;
 }
 
-static bool can_list_all(void)
+static bool can_list_all(const struct kernel_ops *kernel)
 {
-	return sockets_can_list(IPPROTO_TCP) && sockets_can_list(IPPROTO_UDP);
+	return kernel->sockets_can_list(IPPROTO_TCP) && kernel->sockets_can_list(IPPROTO_UDP);
 }
 
 /* True if the file is a socket of a protocol that this kernel cannot list. */
-static bool read_unlisted(const struct process_file *file, struct socket_entry *entry)
+static bool read_unlisted(const struct kernel_ops *kernel, const struct process_file *file,
+                          struct socket_entry *entry)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(protocols); i++)
-		if (!sockets_can_list(protocols[i]) && sockets_read_file(file, protocols[i], entry))
+		if (!kernel->sockets_can_list(protocols[i]) &&
+		    kernel->sockets_read_file(file, protocols[i], entry))
 			return true;
 	return false;
 }
@@ -148,7 +151,7 @@ static void visit_unlisted(const struct process_file *file, void *context)
 	const struct survey *survey = context;
 	struct socket_entry entry;
 
-	if (!read_unlisted(file, &entry) || !entry.id.remote.port)
+	if (!read_unlisted(kernel_of(survey->sandbox), file, &entry) || !entry.id.remote.port)
 		return;
 
 	struct connection connection = connection_of(-1, &entry, ROLE_TENTATIVE);
@@ -191,8 +194,8 @@ int connections_each(const struct sandbox *sandbox,
 
 	note_cgroups(&survey);
 	if (sandbox->cgroup_count)
-		sites_each(sandbox, survey_site, &survey);
-	if (!can_list_all())
+		netns_each(sandbox, survey_netns, &survey);
+	if (!can_list_all(kernel_of(sandbox)))
 		sandbox_each_file(sandbox, visit_unlisted, &survey);
 	link_flows_each(sandbox, visit_link_flow, &survey);
 	table_clear(&survey.cgroups, NULL);
@@ -205,15 +208,15 @@ struct search {
 	size_t count;
 };
 
-static int count_foreign(struct site *site, void *context)
+static int count_foreign(struct netns_handle *netns, void *context)
 {
 	struct search *search = context;
 	AUTO_FREE struct socket_entry *entries = NULL;
 	size_t count = 0;
 
-	list_sockets(&search->survey, site, IPPROTO_TCP, OPEN_STATES | STATE(LISTEN) | STATE(CLOSE),
-	             &entries, &count);
-	list_sockets(&search->survey, site, IPPROTO_UDP, STATE(ESTABLISHED) | STATE(CLOSE),
+	list_sockets(&search->survey, netns, IPPROTO_TCP,
+	             OPEN_STATES | STATE(LISTEN) | STATE(CLOSE), &entries, &count);
+	list_sockets(&search->survey, netns, IPPROTO_UDP, STATE(ESTABLISHED) | STATE(CLOSE),
 	             &entries, &count);
 	for (size_t i = 0; i < count; i++)
 		search->count +=
@@ -228,7 +231,7 @@ int connections_count_foreign(const struct sandbox *sandbox, const struct table 
 	struct search search = { .survey.sandbox = sandbox, .inodes = inodes };
 
 	note_cgroups(&search.survey);
-	sites_each(sandbox, count_foreign, &search);
+	netns_each(sandbox, count_foreign, &search);
 	table_clear(&search.survey.cgroups, NULL);
 	*count = search.count;
 	return search.survey.failure;
@@ -238,28 +241,30 @@ bool connections_may_be_foreign(const struct sandbox *sandbox, const struct proc
 {
 	struct socket_entry entry;
 
-	return read_unlisted(file, &entry) && entry.flow.sandbox != sandbox->subject.id;
+	return read_unlisted(kernel_of(sandbox), file, &entry) &&
+	       entry.flow.sandbox != sandbox->subject.id;
 }
 
-static void restore_file(const struct process_file *file, void *id)
+static void restore_file(const struct process_file *file, void *context)
 {
-	sockets_restore_resolver(file, *(const __u32 *)id);
+	const struct sandbox *sandbox = context;
+
+	kernel_of(sandbox)->sockets_restore_resolver(file, sandbox->subject.id);
 }
 
 void connections_restore_resolvers(const struct sandbox *sandbox)
 {
-	__u32 id = sandbox->subject.id;
-
-	sandbox_each_file(sandbox, restore_file, &id);
+	sandbox_each_file(sandbox, restore_file, (void *)sandbox);
 }
 
-static int has_closing(struct site *site, void *context)
+static int has_closing(struct netns_handle *netns, void *context)
 {
 	const struct sandbox *sandbox = context;
 	AUTO_FREE struct socket_entry *entries = NULL;
 	size_t count = 0;
 
-	sockets_list(site->diag, IPPROTO_TCP, CLOSING_STATES, &entries, &count);
+	kernel_of(sandbox)->sockets_list(netns->diag, IPPROTO_TCP, CLOSING_STATES, &entries,
+	                                 &count);
 	for (size_t i = 0; i < count; i++)
 		if (entries[i].flow.sandbox == sandbox->subject.id &&
 		    !entries[i].flow.admission.refused)
@@ -269,5 +274,5 @@ static int has_closing(struct site *site, void *context)
 
 bool connections_are_closing(const struct sandbox *sandbox)
 {
-	return sandbox->cgroup_count && sites_each(sandbox, has_closing, (void *)sandbox);
+	return sandbox->cgroup_count && netns_each(sandbox, has_closing, (void *)sandbox);
 }

@@ -1,7 +1,6 @@
 /* A sandbox's open connections, on sockets and on links. */
 #pragma once
 
-#include "kernel/sockets.h"
 #include "sandbox/core/registry.h"
 
 struct connection {
@@ -30,7 +29,7 @@ int connections_count_foreign(const struct sandbox *sandbox, const struct table 
 bool connections_may_be_foreign(const struct sandbox *sandbox, const struct process_file *file);
 
 /* Without the hooks, a UDP socket that they connected for port 53 would hear only its own queries.
- * This connects each to its server. The sandbox must be dormant. */
+ * This connects each to its server. The sandbox must have WORD_BYPASS. */
 void connections_restore_resolvers(const struct sandbox *sandbox);
 
 /* Some socket has been closed with data, or its end, still to be sent. */

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "kernel/netns.h"
 #include "sandbox/targets/connections.h"
 #include "util/file.h"
 #include "util/process.h"
@@ -25,16 +24,16 @@ static const struct power {
 
 struct survey {
 	const struct sandbox *sandbox;
-	pid_t asker;
+	pid_t caller;
 	json_t *gaps;
 	bool found[ARRAY_SIZE(powers)];
-	struct table sockets; /* the inodes that its processes hold */
-	size_t unplaced;      /* those of them that may have been made anywhere */
+	struct table sockets;  /* the inodes that its processes hold */
+	size_t unknown_origin; /* those of them that may have been made anywhere */
 };
 
-static bool is_messenger(pid_t thread, pid_t asker)
+static bool is_attach_command(pid_t thread, pid_t caller)
 {
-	return thread == asker && process_runs_this_program(thread);
+	return thread == caller && process_runs_this_program(thread);
 }
 
 static void note_socket(const struct process_file *file, void *context)
@@ -45,7 +44,7 @@ static void note_socket(const struct process_file *file, void *context)
 	                      : 0;
 
 	if (inode && !table_put(&survey->sockets, &inode, sizeof(inode), survey))
-		survey->unplaced += connections_may_be_foreign(survey->sandbox, file);
+		survey->unknown_origin += connections_may_be_foreign(survey->sandbox, file);
 }
 
 static void add_socket_gaps(const struct survey *survey)
@@ -59,13 +58,13 @@ static void add_socket_gaps(const struct survey *survey)
 			json_sprintf("it holds %zu network sockets that were made outside its "
 		                     "cgroup, which the hooks do not see; restart it inside",
 		                     foreign));
-	if (survey->unplaced)
+	if (survey->unknown_origin)
 		json_array_append_new(
 			survey->gaps,
 			json_sprintf("it holds %zu network sockets that the hooks have not seen, "
 		                     "and this kernel cannot tell whether they were made outside "
 		                     "its cgroup; restart it inside, or see 'postern doctor'",
-		                     survey->unplaced));
+		                     survey->unknown_origin));
 	if (result)
 		json_array_append_new(
 			survey->gaps,
@@ -79,14 +78,14 @@ static int survey_thread(pid_t thread, void *context)
 	struct survey *survey = context;
 	struct credentials credentials;
 
-	if (is_messenger(thread, survey->asker) || !process_credentials(thread, &credentials) ||
-	    credentials.pid != thread)
+	if (is_attach_command(thread, survey->caller) ||
+	    !process_credentials(thread, &credentials) || credentials.pid != thread)
 		return 0;
 	process_each_file(thread, note_socket, survey);
 
 	ino_t netns = netns_inode_of(thread);
 
-	if (table_get(&survey->sandbox->sealed, &netns, sizeof(netns)))
+	if (table_get(&survey->sandbox->covered_netns, &netns, sizeof(netns)))
 		credentials.capabilities &= ~(BIT(CAP_NET_ADMIN) | BIT(CAP_NET_RAW));
 	for (size_t i = 0; i < ARRAY_SIZE(powers); i++) {
 		if (survey->found[i] || !(credentials.capabilities & powers[i].capabilities))
@@ -98,17 +97,17 @@ static int survey_thread(pid_t thread, void *context)
 	return 0;
 }
 
-json_t *coverage_gaps(struct sandbox *sandbox, pid_t asker)
+json_t *coverage_gaps(struct sandbox *sandbox, pid_t caller)
 {
-	struct survey survey = { .sandbox = sandbox, .asker = asker, .gaps = json_array() };
+	struct survey survey = { .sandbox = sandbox, .caller = caller, .gaps = json_array() };
 
 	/* `run` takes all of these away. */
 	if (!sandbox->runner.pid)
 		sandbox_each_thread(sandbox, survey_thread, &survey);
 	if (survey.sockets.count)
 		add_socket_gaps(&survey);
-	if (sandbox->unseen)
-		json_array_append_new(survey.gaps, text_json(sandbox->unseen));
+	if (sandbox->discovery_gap)
+		json_array_append_new(survey.gaps, text_json(sandbox->discovery_gap));
 	for (size_t i = 0; i < sandbox->link_count; i++)
 		if (sandbox->links[i].hooks.one_way)
 			json_array_append_new(
@@ -152,7 +151,7 @@ static bool can_change(const struct credentials *who, const char *path)
 
 struct file_survey {
 	const char *path;
-	pid_t asker;
+	pid_t caller;
 };
 
 static int thread_can_change(pid_t thread, void *context)
@@ -161,11 +160,11 @@ static int thread_can_change(pid_t thread, void *context)
 	AUTO_FREE char *inside = xasprintf("/proc/%d/root%s", thread, survey->path);
 	struct credentials credentials;
 
-	return !is_messenger(thread, survey->asker) && file_is_same(survey->path, inside) &&
+	return !is_attach_command(thread, survey->caller) && file_is_same(survey->path, inside) &&
 	       process_credentials(thread, &credentials) && can_change(&credentials, survey->path);
 }
 
-void coverage_check_files(const struct sandbox *sandbox, pid_t asker, json_t *warnings)
+void coverage_check_files(const struct sandbox *sandbox, pid_t caller, json_t *warnings)
 {
 	static const struct credentials anyone = { .uid = -1, .gid = -1 };
 	const struct policy *policy = sandbox->rules->policy;
@@ -175,7 +174,7 @@ void coverage_check_files(const struct sandbox *sandbox, pid_t asker, json_t *wa
 		                                    "and so change its own policy; put the "
 		                                    "file where only root outside it can write",
 		                                    policy->files[i]);
-		struct file_survey survey = { policy->files[i], asker };
+		struct file_survey survey = { policy->files[i], caller };
 
 		if (can_change(&anyone, survey.path) ||
 		    sandbox_each_thread(sandbox, thread_can_change, &survey))

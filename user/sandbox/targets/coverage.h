@@ -1,13 +1,13 @@
 /* The ways around the hooks that an attached workload holds.
  *
  * A service's own `postern attach` runs in the service's cgroup, as root, and is no part of the
- * workload. `asker` is the process that called the API, or zero. */
+ * workload. `caller` is the process that called the API, or zero. */
 #pragma once
 
 #include "sandbox/core/registry.h"
 
 /* A sentence for each. This also sets `partial`. */
-json_t *coverage_gaps(struct sandbox *sandbox, pid_t asker);
+json_t *coverage_gaps(struct sandbox *sandbox, pid_t caller);
 
 /* Adds a sentence for each policy file that the workload could change. */
-void coverage_check_files(const struct sandbox *sandbox, pid_t asker, json_t *warnings);
+void coverage_check_files(const struct sandbox *sandbox, pid_t caller, json_t *warnings);

@@ -7,7 +7,6 @@
 #include "sandbox/targets/connections.h"
 #include "sandbox/targets/link_flows.h"
 #include "shared/gate.h"
-#include "util/clock.h"
 
 struct udp_socket {
 	struct socket_entry entry;
@@ -31,8 +30,8 @@ static bool is_blocked(const struct sandbox *sandbox, const struct connection *c
 		return false;
 	if (connection->role == ROLE_INBOUND) {
 		decision->question.word = slot->word;
-		gate_inbound(slot, slot->word, clock_now(), &decision->verdict);
-	} else if (kernel_evaluate(decision)) {
+		gate_inbound(slot, slot->word, sandbox_now(sandbox), &decision->verdict);
+	} else if (kernel_of(sandbox)->evaluate(decision)) {
 		return false;
 	}
 	return verdict_blocks(&decision->verdict, slot->word);
@@ -45,11 +44,11 @@ static void cut_socket(struct cut *cut, const struct connection *connection)
 	struct decision decision;
 
 	if ((!is_blocked(cut->sandbox, connection, &decision) && !refused) ||
-	    sockets_abort(connection->diag, &connection->socket->id))
+	    kernel_of(cut->sandbox)->sockets_abort(connection->diag, &connection->socket->id))
 		return;
 	cut->count++;
 	if (!refused)
-		ledger_decision(cut->sandbox, &decision, &flow->process);
+		event_builder_decision(cut->sandbox, &decision, &flow->process);
 }
 
 static void cut_udp_client(const struct process_file *file, void *context)
@@ -58,7 +57,7 @@ static void cut_udp_client(const struct process_file *file, void *context)
 	struct flow flow;
 	__u64 inode;
 
-	if (!sockets_read_udp_client(file, &inode, &flow) ||
+	if (!kernel_of(cut->sandbox)->sockets_read_udp_client(file, &inode, &flow) ||
 	    flow.sandbox != cut->sandbox->subject.id)
 		return;
 
@@ -89,7 +88,7 @@ static void cut_if_blocked(const struct connection *connection, void *context)
 	} else if (connection->key->protocol == IPPROTO_TCP &&
 	           is_blocked(cut->sandbox, connection, &decision)) {
 		link_flow_cut(cut->sandbox, connection->key, connection->flow);
-		ledger_decision(cut->sandbox, &decision, &(struct process){ 0 });
+		event_builder_decision(cut->sandbox, &decision, &(struct process){ 0 });
 		cut->count++;
 	}
 }

@@ -3,8 +3,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "kernel/netns.h"
-#include "kernel/taps.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/core/record.h"
 #include "sandbox/targets/links.h"
@@ -12,16 +10,15 @@
 #include "util/file.h"
 
 struct survey {
+	struct sandbox_manager *manager;
 	struct sandbox *sandbox;
 	bool running;
 	struct table threads; /* its own */
-	struct site **sites;
-	size_t site_count;
+	struct netns_handle **namespaces;
+	size_t netns_count;
 	int result;
 	struct error *error;
 };
-
-static struct event *due; /* some sandbox's `rescan_due` is set */
 
 static __u32 flags_for(const struct survey *survey, const struct device *device)
 {
@@ -32,16 +29,17 @@ static __u32 flags_for(const struct survey *survey, const struct device *device)
 
 static int add_tap(struct survey *survey, const struct tap *tap)
 {
-	const struct site *site = site_of_netns(tap->netns);
+	const struct netns_handle *netns = netns_by_fd(survey->manager, tap->netns);
 	struct device device;
 
-	if (!site || device_find(tap->netns, tap->name, 0, &device))
+	if (!netns || survey->manager->kernel->device_find(tap->netns, tap->name, 0, &device))
 		return 0;
 	/* A VPN inside a container carries nothing out by itself. */
-	if (!device.ethernet && site != site_home())
+	if (!device.ethernet && netns != netns_host(survey->manager))
 		return 0;
-	return links_add(survey->sandbox, site, &device, NULL, true,
-	                 flags_for(survey, &device) | (site == site_home() ? 0 : LINK_INNER),
+	return links_add(survey->sandbox, netns, &device, NULL, true,
+	                 flags_for(survey, &device) |
+	                         (netns == netns_host(survey->manager) ? 0 : LINK_INNER),
 	                 survey->error);
 }
 
@@ -49,7 +47,7 @@ static void survey_file(const struct process_file *file, void *context)
 {
 	struct survey *survey = context;
 	struct tap tap = { .netns = -1 };
-	int result = tap_of_file(file, &tap);
+	int result = survey->manager->kernel->tap_of_file(file, &tap);
 
 	if (!result)
 		result = add_tap(survey, &tap);
@@ -104,22 +102,23 @@ static int note_resident(pid_t pid, void *context)
 }
 
 /* A namespace belongs to the oldest process in it. Guarding another's would cut that one off. */
-static bool is_own(const struct survey *survey, const struct site *site)
+static bool is_own(const struct survey *survey, const struct netns_handle *netns)
 {
-	struct residents residents = { survey, site->inode, { FOREVER, FOREVER } };
+	struct residents residents = { survey, netns->inode, { FOREVER, FOREVER } };
 
 	process_each(note_resident, &residents);
 	return residents.oldest[true] <= residents.oldest[false];
 }
 
-static bool leads_to(const struct site *site, const struct device *device, const struct site *other)
+static bool leads_to(const struct netns_handle *netns, const struct device *device,
+                     const struct netns_handle *other)
 {
 	return device->peer_nsid != NO_NSID &&
-	       devices_nsid(site->netns, other->netns) == device->peer_nsid;
+	       netns->manager->kernel->devices_nsid(netns->fd, other->fd) == device->peer_nsid;
 }
 
 /* True if nothing leaves by the device unseen. */
-static bool cover_device(struct survey *survey, const struct site *site,
+static bool cover_device(struct survey *survey, const struct netns_handle *netns,
                          const struct device *device)
 {
 	struct device peer;
@@ -127,23 +126,24 @@ static bool cover_device(struct survey *survey, const struct site *site,
 	if (strcmp(device->kind, "veth") != 0)
 		return device->loopback || !strcmp(device->kind, "bridge") ||
 		       !strcmp(device->kind, "dummy") ||
-		       link_holder(site, device->index) == survey->sandbox ||
+		       link_holder(netns, device->index) == survey->sandbox ||
 		       (!device->up && device->peer_nsid == NO_NSID);
-	for (size_t i = 0; i < survey->site_count; i++)
-		if (device->peer_nsid == NO_NSID || leads_to(site, device, survey->sites[i]))
+	for (size_t i = 0; i < survey->netns_count; i++)
+		if (device->peer_nsid == NO_NSID || leads_to(netns, device, survey->namespaces[i]))
 			return true;
-	if (!leads_to(site, device, site_home()) ||
-	    device_find(site_home()->netns, NULL, device->peer, &peer))
+	if (!leads_to(netns, device, netns_host(survey->manager)) ||
+	    survey->manager->kernel->device_find(netns_host(survey->manager)->fd, NULL,
+	                                         device->peer, &peer))
 		return false;
 
-	const struct sandbox *holder = link_holder(site_home(), peer.index);
+	const struct sandbox *holder = link_holder(netns_host(survey->manager), peer.index);
 
 	if (holder && targets_remain(holder))
 		return holder == survey->sandbox;
-	if (!is_own(survey, site))
+	if (!is_own(survey, netns))
 		return false;
 
-	int result = links_add(survey->sandbox, site_home(), &peer, NULL, true,
+	int result = links_add(survey->sandbox, netns_host(survey->manager), &peer, NULL, true,
 	                       flags_for(survey, &peer), survey->error);
 
 	survey->result = result ?: survey->result;
@@ -151,28 +151,28 @@ static bool cover_device(struct survey *survey, const struct site *site,
 }
 
 /* The list has a heading, and a line for each. */
-static bool has_packet_sockets(const struct site *site)
+static bool has_packet_sockets(const struct netns_handle *netns)
 {
-	AUTO_FREE char *path = xasprintf("/proc/%d/net/packet", site->witness), *list = NULL;
+	AUTO_FREE char *path = xasprintf("/proc/%d/net/packet", netns->last_tid), *list = NULL;
 
 	return !file_read(path, 1 << 20, &list, NULL) && strchr(list, '\n') != strrchr(list, '\n');
 }
 
-static void survey_site(struct survey *survey, const struct site *site)
+static void survey_netns(struct survey *survey, const struct netns_handle *netns)
 {
 	AUTO_FREE struct device *devices = NULL;
 	const struct device *exposed = NULL;
 	size_t count = 0;
 
-	if (devices_list(site->netns, &devices, &count))
+	if (survey->manager->kernel->devices_list(netns->fd, &devices, &count))
 		return;
 	for (size_t i = 0; i < count; i++)
-		if (!cover_device(survey, site, &devices[i]))
+		if (!cover_device(survey, netns, &devices[i]))
 			exposed = &devices[i];
 	if (!exposed)
-		table_put(&survey->sandbox->sealed, &site->inode, sizeof(site->inode),
+		table_put(&survey->sandbox->covered_netns, &netns->inode, sizeof(netns->inode),
 		          survey->sandbox);
-	else if (has_packet_sockets(site) && is_own(survey, site))
+	else if (has_packet_sockets(netns) && is_own(survey, netns))
 		survey->result =
 			fail(survey->error, EINVAL,
 		             "the workload has packet sockets, as gVisor does, and Postern would "
@@ -180,29 +180,31 @@ static void survey_site(struct survey *survey, const struct site *site)
 		             exposed->name);
 }
 
-static int list_site(struct site *site, void *context)
+static int list_netns(struct netns_handle *netns, void *context)
 {
 	struct survey *survey = context;
 
-	if (site != site_home())
-		*APPEND(survey->sites, survey->site_count) = site;
+	if (netns != netns_host(survey->manager))
+		*APPEND(survey->namespaces, survey->netns_count) = netns;
 	return 0;
 }
 
 int discovery_survey(struct sandbox *sandbox, bool running, struct error *error)
 {
-	struct survey survey = { .sandbox = sandbox, .running = running, .error = error };
+	struct survey survey = {
+		.manager = sandbox->manager, .sandbox = sandbox, .running = running, .error = error
+	};
 
 	if (sandbox->runner.pid)
 		return 0;
-	table_clear(&sandbox->sealed, NULL);
+	table_clear(&sandbox->covered_netns, NULL);
 	sandbox_each_thread(sandbox, survey_thread, &survey);
-	sites_each(sandbox, list_site, &survey);
-	for (size_t i = 0; i < survey.site_count; i++)
-		survey_site(&survey, survey.sites[i]);
+	netns_each(sandbox, list_netns, &survey);
+	for (size_t i = 0; i < survey.netns_count; i++)
+		survey_netns(&survey, survey.namespaces[i]);
 	sandbox->rescan_due = false;
 	table_clear(&survey.threads, NULL);
-	free(survey.sites);
+	free(survey.namespaces);
 	return survey.result;
 }
 
@@ -221,51 +223,56 @@ int discovery_rescan(struct sandbox *sandbox, struct error *error)
 	result = links_hook(sandbox, error) ?: result;
 	links_prune(sandbox);
 	for (size_t i = known; i < sandbox->link_count; i++)
-		ledger_notice(sandbox, "link", NULL, "now guarding %s too", sandbox->links[i].name);
+		sandbox_notice(sandbox, "link", NULL, "now guarding %s too",
+		               sandbox->links[i].name);
 	return result;
 }
 
 void discovery_revisit(struct sandbox *sandbox)
 {
-	AUTO_FREE char *before = TAKE(sandbox->unseen);
+	AUTO_FREE char *before = TAKE(sandbox->discovery_gap);
 	struct error error;
 
 	if (sandbox->ending || !discovery_rescan(sandbox, &error))
 		return;
-	sandbox->unseen = xstrdup(error.text);
+	sandbox->discovery_gap = xstrdup(error.text);
 	sandbox->partial = true;
 	if (!before || strcmp(before, error.text) != 0)
-		ledger_notice(sandbox, "gap", NULL, "%s", error.text);
+		sandbox_notice(sandbox, "gap", NULL, "%s", error.text);
 }
 
-static void revisit_due(int fd, short what, void *unused)
+static void revisit_due(int fd, short what, void *context)
 {
+	struct sandbox_manager *manager = context;
 	struct sandbox *sandbox;
 
-	(void)fd, (void)what, (void)unused;
-	table_foreach(sandboxes(), sandbox)
+	(void)fd, (void)what;
+	table_foreach(&manager->by_id, sandbox)
 		if (sandbox->rescan_due)
 			discovery_revisit(sandbox);
 }
 
-void discovery_on_news(const struct site *site, const struct device *device)
+void discovery_on_link_change(const struct netns_handle *netns, const struct device *device)
 {
-	struct sandbox *sandbox = sandbox_by_id(site->sandbox);
+	struct sandbox_manager *manager = netns->manager;
+	struct sandbox *sandbox = sandbox_by_id(manager, netns->sandbox);
 
 	if (sandbox) {
 		sandbox->rescan_due = !sandbox->runner.pid;
-	} else if (!device || (!strcmp(device->kind, "tun") && !link_holder(site, device->index))) {
-		table_foreach(sandboxes(), sandbox)
+	} else if (!device ||
+	           (!strcmp(device->kind, "tun") && !link_holder(netns, device->index))) {
+		table_foreach(&manager->by_id, sandbox)
 			sandbox->rescan_due |= !sandbox->runner.pid && sandbox->cgroup_count;
 	} else {
 		return;
 	}
-	due = due ?: evtimer_new(sandbox_loop, revisit_due, NULL);
-	event_active(due, EV_TIMEOUT, 0);
+	manager->rescan_event =
+		manager->rescan_event ?: evtimer_new(manager->loop, revisit_due, manager);
+	event_active(manager->rescan_event, EV_TIMEOUT, 0);
 }
 
-void discovery_stop(void)
+void discovery_stop(struct sandbox_manager *manager)
 {
-	if (due)
-		event_free(TAKE(due));
+	if (manager->rescan_event)
+		event_free(TAKE(manager->rescan_event));
 }

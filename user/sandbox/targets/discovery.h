@@ -14,7 +14,7 @@ int discovery_rescan(struct sandbox *sandbox, struct error *error);
 /* A rescan that nobody waits for, and that logs what goes wrong. */
 void discovery_revisit(struct sandbox *sandbox);
 
-/* A site's devices have changed, or the site is new to its sandbox. `device` may be NULL. */
-void discovery_on_news(const struct site *site, const struct device *device);
+/* For `struct netns_callbacks`: schedules a rescan of each sandbox that the change may concern. */
+void discovery_on_link_change(const struct netns_handle *netns, const struct device *device);
 
-void discovery_stop(void);
+void discovery_stop(struct sandbox_manager *manager);

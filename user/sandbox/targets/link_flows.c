@@ -2,14 +2,13 @@
 
 #include <netinet/in.h>
 
-#include "sandbox/manager.h"
 #include "sandbox/targets/links.h"
 #include "util/wire.h"
 
 #define MINUTE (60 * SECOND)
 #define DAY (24 * 60 * MINUTE)
 
-struct tour {
+struct flow_visit {
 	const struct sandbox *sandbox;
 	void (*visit)(const struct link_key *key, const struct link_flow *flow, void *context);
 	void *context;
@@ -23,13 +22,14 @@ static bool has_flows(const struct sandbox *sandbox)
 static void visit_own(const void *found, void *context)
 {
 	const struct link_key *key = found;
-	const struct tour *tour = context;
+	const struct flow_visit *each = context;
 	struct link_flow flow;
 
 	if ((key->protocol == IPPROTO_TCP || key->protocol == IPPROTO_UDP) &&
-	    link_by_id(tour->sandbox, key->link) && !map_get(MAP_LINK_FLOWS, key, &flow) &&
+	    link_by_id(each->sandbox, key->link) &&
+	    !kernel_of(each->sandbox)->map_get(MAP_LINK_FLOWS, key, &flow) &&
 	    !flow.admission.refused)
-		tour->visit(key, &flow, tour->context);
+		each->visit(key, &flow, each->context);
 }
 
 void link_flows_each(const struct sandbox *sandbox,
@@ -38,7 +38,8 @@ void link_flows_each(const struct sandbox *sandbox,
                      void *context)
 {
 	if (has_flows(sandbox))
-		map_each(MAP_LINK_FLOWS, visit_own, &(struct tour){ sandbox, visit, context });
+		kernel_of(sandbox)->map_each(MAP_LINK_FLOWS, visit_own,
+		                             &(struct flow_visit){ sandbox, visit, context });
 }
 
 /* The guest takes the reset if it is idle. If it is not, the hook resets its next segment. */
@@ -52,8 +53,8 @@ void link_flow_cut(const struct sandbox *sandbox, const struct link_key *key,
 
 	refused.admission.refused = true;
 	refused.admission.word = 0;
-	refused.seen = kernel_settings()->window;
-	map_replace(MAP_LINK_FLOWS, key, &refused);
+	refused.seen = kernel_of(sandbox)->settings()->window;
+	kernel_of(sandbox)->map_replace(MAP_LINK_FLOWS, key, &refused);
 	link_inject(sandbox, key->link, &flow->ethernet, packet,
 	            wire_reset(packet, &remote, &guest, flow->acknowledged));
 }
@@ -71,60 +72,61 @@ static __u64 idle_limit(const struct link_key *key, const struct link_flow *flow
 	return 5 * DAY;
 }
 
-static void remove_flow(const struct link_key *key)
+static void remove_flow(const struct kernel_ops *kernel, const struct link_key *key)
 {
 	struct link_flow flow;
 
-	map_delete(MAP_LINK_INSPECTIONS, key);
-	if (map_take(MAP_LINK_FLOWS, key, &flow))
+	kernel->map_delete(MAP_LINK_INSPECTIONS, key);
+	if (kernel->map_take(MAP_LINK_FLOWS, key, &flow))
 		return;
 
-	struct slot *slot = kernel_slot(flow.slot % MAX_SANDBOXES);
+	struct slot *slot = kernel->slot(flow.slot % MAX_SANDBOXES);
 
 	if (slot->sandbox == flow.sandbox)
 		__atomic_sub_fetch(&slot->link_flows[key->protocol == IPPROTO_TCP], 1,
 		                   __ATOMIC_RELAXED);
-	__atomic_sub_fetch(&kernel_settings()->link_flows, 1, __ATOMIC_RELAXED);
+	__atomic_sub_fetch(&kernel->settings()->link_flows, 1, __ATOMIC_RELAXED);
 }
 
-static void remove_if_stale(const void *found, void *unused)
+static void remove_if_stale(const void *found, void *context)
 {
+	const struct sandbox_manager *manager = context;
+	const struct kernel_ops *kernel = manager->kernel;
 	const struct link_key *key = found;
 	struct link_flow flow;
 
-	(void)unused;
-	if (map_get(MAP_LINK_FLOWS, key, &flow)) {
-		map_delete(MAP_LINK_INSPECTIONS, key);
+	if (kernel->map_get(MAP_LINK_FLOWS, key, &flow)) {
+		kernel->map_delete(MAP_LINK_INSPECTIONS, key);
 		return;
 	}
 
-	const struct sandbox *sandbox = sandbox_by_id(flow.sandbox);
-	__u64 idle = (__u32)(kernel_settings()->window - flow.seen) * UPKEEP_TICK;
+	const struct sandbox *sandbox = sandbox_by_id(manager, flow.sandbox);
+	__u64 idle = (__u32)(kernel->settings()->window - flow.seen) * SANDBOX_TICK;
 
 	if (idle > idle_limit(key, &flow) || (sandbox && !link_by_id(sandbox, key->link)) ||
-	    kernel_slot(flow.slot % MAX_SANDBOXES)->sandbox != flow.sandbox)
-		remove_flow(key);
+	    kernel->slot(flow.slot % MAX_SANDBOXES)->sandbox != flow.sandbox)
+		remove_flow(kernel, key);
 }
 
-void link_flows_clean(void)
+void link_flows_clean(struct sandbox_manager *manager)
 {
-	if (!kernel_settings()->link_flows)
+	if (!manager->kernel->settings()->link_flows)
 		return;
-	map_each(MAP_LINK_FLOWS, remove_if_stale, NULL);
-	map_each(MAP_LINK_INSPECTIONS, remove_if_stale, NULL);
+	manager->kernel->map_each(MAP_LINK_FLOWS, remove_if_stale, manager);
+	manager->kernel->map_each(MAP_LINK_INSPECTIONS, remove_if_stale, manager);
 }
 
 static void remove_if_own(const void *key, void *sandbox)
 {
 	struct link_flow flow;
 
-	if (!map_get(MAP_LINK_FLOWS, key, &flow) &&
+	if (!kernel_of(sandbox)->map_get(MAP_LINK_FLOWS, key, &flow) &&
 	    flow.sandbox == ((struct sandbox *)sandbox)->subject.id)
-		remove_flow(key);
+		remove_flow(kernel_of(sandbox), key);
 }
 
 void link_flows_forget(const struct sandbox *sandbox)
 {
 	if (has_flows(sandbox))
-		map_each(MAP_LINK_FLOWS, remove_if_own, (void *)sandbox);
+		kernel_of(sandbox)->map_each(MAP_LINK_FLOWS, remove_if_own, (void *)sandbox);
 }

@@ -14,7 +14,7 @@ void link_flow_cut(const struct sandbox *sandbox, const struct link_key *key,
                    const struct link_flow *flow);
 
 /* Removes what has been idle for too long, and what belongs to no link any more. */
-void link_flows_clean(void);
+void link_flows_clean(struct sandbox_manager *manager);
 
 /* Removes all of a sandbox's. */
 void link_flows_forget(const struct sandbox *sandbox);

@@ -7,8 +7,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "kernel/netns.h"
-#include "kernel/taps.h"
 #include "util/net.h"
 
 struct link_target *link_by_id(const struct sandbox *sandbox, __u32 id)
@@ -19,51 +17,53 @@ struct link_target *link_by_id(const struct sandbox *sandbox, __u32 id)
 	return NULL;
 }
 
-static bool holds(const struct sandbox *sandbox, const struct site *site, int index)
+static bool holds(const struct sandbox *sandbox, const struct netns_handle *netns, int index)
 {
 	for (const struct link_target *link = sandbox->links;
 	     link < sandbox->links + sandbox->link_count; link++)
-		if (link->cookie == site->cookie && link->index == index &&
-		    link_hooks_exist(&link->hooks))
+		if (link->cookie == netns->cookie && link->index == index &&
+		    kernel_of(sandbox)->link_hooks_exist(&link->hooks))
 			return true;
 	return false;
 }
 
-struct sandbox *link_holder(const struct site *site, int index)
+struct sandbox *link_holder(const struct netns_handle *netns, int index)
 {
 	struct sandbox *sandbox;
 
-	table_foreach(sandboxes(), sandbox)
-		if (holds(sandbox, site, index))
+	table_foreach(&netns->manager->by_id, sandbox)
+		if (holds(sandbox, netns, index))
 			return sandbox;
 	return NULL;
 }
 
-int links_add(struct sandbox *sandbox, const struct site *site, const struct device *device,
-              const char *path, bool found, __u32 flags, struct error *error)
+int links_add(struct sandbox *sandbox, const struct netns_handle *netns,
+              const struct device *device, const char *path, bool found, __u32 flags,
+              struct error *error)
 {
 	struct link_target link = { .index = device->index,
 		                    .tap = !strcmp(device->kind, "tun"),
 		                    .found = found,
 		                    .preexisting = flags & LINK_PREEXISTING,
-		                    .cookie = site->cookie,
-		                    .inode = site->inode };
+		                    .cookie = netns->cookie,
+		                    .inode = netns->inode };
 
-	if (holds(sandbox, site, device->index))
+	if (holds(sandbox, netns, device->index))
 		return 0;
 	if (!device->ethernet || (!link.tap && strcmp(device->kind, "veth") != 0))
 		return fail(error, EINVAL,
 		            "%s is neither a tap nor a veth, so Postern would not see the guest's "
 		            "frames on it; connect the guest through one of those",
 		            device->name);
-	link.id = sandbox_next_epoch();
+	link.id = tables_next_epoch(&sandbox->manager->tables);
 
 	__u32 constants[] = { [LINK_SLOT] = sandbox->index,
 		              [LINK_SANDBOX] = sandbox->subject.id,
 		              [LINK_ID] = link.id,
 		              [LINK_FLAGS] = flags };
-	int result = link_hooks_prepare(site->netns, link.index, constants, &link.hooks);
-	const struct sandbox *holder = result == -EEXIST ? link_holder(site, link.index) : NULL;
+	int result = kernel_of(sandbox)->link_hooks_prepare(netns->fd, link.index, constants,
+	                                                    &link.hooks);
+	const struct sandbox *holder = result == -EEXIST ? link_holder(netns, link.index) : NULL;
 
 	if (result == -EEXIST)
 		return fail(error, EEXIST,
@@ -80,24 +80,27 @@ int links_add(struct sandbox *sandbox, const struct site *site, const struct dev
 /* Finding a link's namespace again: no descriptor is kept, since that would keep it alive. */
 
 struct search {
+	struct sandbox_manager *manager;
 	const struct link_target *link;
-	struct site *site;
+	struct netns_handle *netns;
 };
 
 /* Takes over the descriptor. */
-static void consider(struct search *search, int netns)
+static void consider(struct search *search, int owned)
 {
-	AUTO_CLOSE int fd = netns;
+	AUTO_CLOSE int fd = owned;
 
-	if (!search->site && fd >= 0 && netns_inode(fd) == search->link->inode && site_of_netns(fd))
-		search->site = site_by_cookie(search->link->cookie);
+	if (!search->netns && fd >= 0 && netns_inode(fd) == search->link->inode &&
+	    netns_by_fd(search->manager, fd))
+		search->netns = netns_by_cookie(search->manager, search->link->cookie);
 }
 
-static void consider_tap(const struct process_file *file, void *search)
+static void consider_tap(const struct process_file *file, void *context)
 {
+	struct search *search = context;
 	struct tap tap;
 
-	if (!tap_of_file(file, &tap))
+	if (!search->manager->kernel->tap_of_file(file, &tap))
 		consider(search, tap.netns);
 }
 
@@ -106,25 +109,27 @@ static int consider_process(pid_t pid, void *context)
 	struct search *search = context;
 
 	consider(search, netns_open_of(pid));
-	return search->site != NULL;
+	return search->netns != NULL;
 }
 
 static int consider_holder(pid_t thread, void *search)
 {
 	if (!consider_process(thread, search))
 		process_each_file(thread, consider_tap, search);
-	return ((struct search *)search)->site != NULL;
+	return ((struct search *)search)->netns != NULL;
 }
 
-static struct site *site_of_link(const struct sandbox *sandbox, const struct link_target *link)
+static struct netns_handle *netns_of_link(const struct sandbox *sandbox,
+                                          const struct link_target *link)
 {
-	struct search search = { link, site_by_cookie(link->cookie) };
+	struct search search = { sandbox->manager, link,
+		                 netns_by_cookie(sandbox->manager, link->cookie) };
 
-	if (!search.site && link->path)
+	if (!search.netns && link->path)
 		consider(&search, open(link->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-	if (!search.site && !sandbox_each_thread(sandbox, consider_holder, &search))
+	if (!search.netns && !sandbox_each_thread(sandbox, consider_holder, &search))
 		process_each(consider_process, &search);
-	return search.site;
+	return search.netns;
 }
 
 int links_hook(struct sandbox *sandbox, struct error *error)
@@ -136,11 +141,13 @@ int links_hook(struct sandbox *sandbox, struct error *error)
 		if (link->hooks.fds[FROM_GUEST] < 0)
 			continue;
 
-		const struct site *site = site_of_link(sandbox, link);
-		int failure = link_hooks_attach(site ? site->netns : -1, link->index, &link->hooks);
+		const struct netns_handle *netns = netns_of_link(sandbox, link);
+		int failure = kernel_of(sandbox)->link_hooks_attach(netns ? netns->fd : -1,
+		                                                    link->index, &link->hooks);
 
 		if (failure) {
-			link_hooks_detach(site ? site->netns : -1, link->index, &link->hooks);
+			kernel_of(sandbox)->link_hooks_detach(netns ? netns->fd : -1, link->index,
+			                                      &link->hooks);
 			result = fail(error, -failure,
 			              "cannot attach to %s: %m; without tcx, Postern needs tc "
 			              "priority 1 to be free or to hold BPF filters",
@@ -152,10 +159,11 @@ int links_hook(struct sandbox *sandbox, struct error *error)
 
 static void unhook(const struct sandbox *sandbox, struct link_target *link)
 {
-	const struct site *site =
-		link_hooks_linger(&link->hooks) ? site_of_link(sandbox, link) : NULL;
+	const struct netns_handle *netns = kernel_of(sandbox)->link_hooks_linger(&link->hooks)
+	                                           ? netns_of_link(sandbox, link)
+	                                           : NULL;
 
-	link_hooks_detach(site ? site->netns : -1, link->index, &link->hooks);
+	kernel_of(sandbox)->link_hooks_detach(netns ? netns->fd : -1, link->index, &link->hooks);
 }
 
 void links_unhook(struct sandbox *sandbox)
@@ -169,7 +177,7 @@ void links_prune(struct sandbox *sandbox)
 	size_t kept = 0;
 
 	for (size_t i = 0; i < sandbox->link_count; i++) {
-		if (link_hooks_exist(&sandbox->links[i].hooks)) {
+		if (kernel_of(sandbox)->link_hooks_exist(&sandbox->links[i].hooks)) {
 			sandbox->links[kept++] = sandbox->links[i];
 		} else {
 			unhook(sandbox, &sandbox->links[i]);
@@ -183,9 +191,9 @@ void link_inject(const struct sandbox *sandbox, __u32 id, const struct ethernet_
                  const __u8 *packet, size_t size)
 {
 	const struct link_target *link = link_by_id(sandbox, id);
-	struct site *site = link ? site_of_link(sandbox, link) : NULL;
+	struct netns_handle *netns = link ? netns_of_link(sandbox, link) : NULL;
 
-	if (!site)
+	if (!netns)
 		return;
 
 	struct ethhdr header = { .h_proto = htons(packet[0] >> 4 == 4 ? ETH_P_IP : ETH_P_IPV6) };
@@ -196,11 +204,12 @@ void link_inject(const struct sandbox *sandbox, __u32 id, const struct ethernet_
 
 	memcpy(header.h_dest, ethernet->guest, ETH_ALEN);
 	memcpy(header.h_source, ethernet->gateway, ETH_ALEN);
-	if (site->frames < 0) {
-		site->frames = netns_socket(site->netns, AF_PACKET, SOCK_RAW, 0);
-		setsockopt(site->frames, SOL_PACKET, PACKET_QDISC_BYPASS, &(int){ 1 }, sizeof(int));
+	if (netns->frames < 0) {
+		netns->frames = kernel_of(sandbox)->netns_socket(netns->fd, AF_PACKET, SOCK_RAW, 0);
+		setsockopt(netns->frames, SOL_PACKET, PACKET_QDISC_BYPASS, &(int){ 1 },
+		           sizeof(int));
 	}
-	sendmsg(site->frames,
+	sendmsg(netns->frames,
 	        &(struct msghdr){ .msg_name = &device,
 	                          .msg_namelen = sizeof(device),
 	                          .msg_iov = parts,

@@ -1,13 +1,13 @@
 /* A sandbox's links: the taps and veths whose host's side it guards. */
 #pragma once
 
-#include "kernel/devices.h"
 #include "sandbox/targets/netns_handles.h"
 
 /* Adds a device, without hooking it yet. `path` is that of its namespace, or NULL. Adding one that
  * the sandbox has already changes nothing. */
-int links_add(struct sandbox *sandbox, const struct site *site, const struct device *device,
-              const char *path, bool found, __u32 flags, struct error *error);
+int links_add(struct sandbox *sandbox, const struct netns_handle *netns,
+              const struct device *device, const char *path, bool found, __u32 flags,
+              struct error *error);
 
 /* Hooks the links that have been added, once the record has them. */
 int links_hook(struct sandbox *sandbox, struct error *error);
@@ -19,7 +19,7 @@ void links_prune(struct sandbox *sandbox);
 struct link_target *link_by_id(const struct sandbox *sandbox, __u32 id);
 
 /* The sandbox that guards a device, or NULL. */
-struct sandbox *link_holder(const struct site *site, int index);
+struct sandbox *link_holder(const struct netns_handle *netns, int index);
 
 /* Sends an IP packet to the guest, past the hooks. */
 void link_inject(const struct sandbox *sandbox, __u32 id, const struct ethernet_addresses *ethernet,

@@ -5,9 +5,6 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
-#include "kernel/netns.h"
-#include "kernel/sockets.h"
-#include "util/clock.h"
 #include "util/net.h"
 
 /* Above the ephemeral ports. */
@@ -15,43 +12,36 @@
 #define PORT_COUNT 4536
 #define PORT_ATTEMPTS 64
 
-/* A sandbox's searches get one part in so many of the loop's time, and may save up for so long. */
-#define SEARCH_SHARE 20
-#define SEARCH_SAVINGS (2 * SECOND)
+/* Token bucket: a sandbox's searches get 5% of the loop's time, over a 2 s window. */
+#define SEARCH_COST_FACTOR 20
+#define SEARCH_WINDOW (2 * SECOND)
 
-static struct table by_cookie, by_inode;
-static struct site *home;
-static struct site_handlers handlers;
+struct netns_table {
+	struct table by_cookie, by_inode;
+	struct netns_handle *host;
+	struct netns_callbacks callbacks;
+};
 
-static void on_connection(int listener, short what, void *site)
+static void on_connection(int listener, short what, void *context)
 {
+	const struct netns_handle *netns = context;
 	int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
 	(void)what;
 	if (fd >= 0)
-		handlers.accepted(site, fd);
+		netns->manager->namespaces->callbacks.accepted(netns, fd);
 }
 
-/* The mark tells the hooks that this listener is the daemon's, and no impostor's. */
-static int listen_on_loopback(struct site *site, bool ipv6)
+static int listen_on_loopback(struct netns_handle *netns, bool ipv6)
 {
-	struct address loopback = ipv6 ? (struct address){ .words[3] = BE32(1) }
-	                               : address_from_ipv4(BE32(IPV4(127, 0, 0, 1)));
-	union socket_address local;
-	socklen_t length = address_to_socket(&loopback, kernel_settings()->resolver_port, &local);
-	AUTO_CLOSE int fd = netns_socket(site->netns, local.any.sa_family, SOCK_STREAM, 0);
-	struct flow mark = { .admission.role = ROLE_RESOLVER };
-	int on = 1;
+	const struct kernel_ops *kernel = netns->manager->kernel;
+	int fd = kernel->sockets_listen_for_dns(netns->fd, ipv6, kernel->settings()->resolver_port);
 
 	if (fd < 0)
 		return fd;
-	if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ||
-	    setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &on, sizeof(on)) ||
-	    bind(fd, &local.any, length) || map_put(MAP_FLOWS, &fd, &mark) || listen(fd, SOMAXCONN))
-		return -errno;
-	site->listeners[ipv6] =
-		event_new(sandbox_loop, take_fd(&fd), EV_READ | EV_PERSIST, on_connection, site);
-	return event_add(site->listeners[ipv6], NULL);
+	netns->listeners[ipv6] =
+		event_new(netns->manager->loop, fd, EV_READ | EV_PERSIST, on_connection, netns);
+	return event_add(netns->listeners[ipv6], NULL);
 }
 
 static void close_event(struct event *event)
@@ -64,270 +54,292 @@ static void close_event(struct event *event)
 	event_free(event);
 }
 
-static void site_close(struct site *site)
+static void close_handle(struct netns_handle *netns)
 {
-	table_remove(&by_cookie, &site->cookie, sizeof(site->cookie));
-	table_remove(&by_inode, &site->inode, sizeof(site->inode));
+	struct netns_table *all = netns->manager->namespaces;
+
+	table_remove(&all->by_cookie, &netns->cookie, sizeof(netns->cookie));
+	table_remove(&all->by_inode, &netns->inode, sizeof(netns->inode));
 	for (int ipv6 = 0; ipv6 < 2; ipv6++) {
-		release_fd(&site->raw[ipv6]);
-		close_event(site->listeners[ipv6]);
+		release_fd(&netns->raw[ipv6]);
+		close_event(netns->listeners[ipv6]);
 	}
-	close_event(site->monitor);
-	release_fd(&site->frames);
-	release_fd(&site->diag);
-	release_fd(&site->netns);
-	free(site);
+	close_event(netns->monitor);
+	release_fd(&netns->frames);
+	release_fd(&netns->diag);
+	release_fd(&netns->fd);
+	free(netns);
 }
 
-static int open_diag(void *unused)
+static struct netns_handle *by_inode(const struct sandbox_manager *manager, ino_t inode)
 {
-	(void)unused;
-	return sockets_open();
+	return table_get(&manager->namespaces->by_inode, &inode, sizeof(inode));
 }
 
-struct site *site_of_netns(int netns)
+struct netns_handle *netns_by_fd(struct sandbox_manager *manager, int fd)
 {
-	ino_t inode = netns_inode(netns);
-	struct site *site = table_get(&by_inode, &inode, sizeof(inode));
+	ino_t inode = netns_inode(fd);
+	struct netns_handle *netns = by_inode(manager, inode);
 
-	if (site)
-		return site;
+	if (netns)
+		return netns;
 
-	AUTO_CLOSE int copy = fcntl(netns, F_DUPFD_CLOEXEC, 0);
-	int diag = copy < 0 ? copy : netns_within(copy, open_diag, NULL);
+	AUTO_CLOSE int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+	int diag = copy < 0 ? copy : manager->kernel->sockets_open_in(copy);
 
 	if (diag < 0)
 		return NULL;
-	site = xalloc(sizeof(*site));
-	*site = (struct site){ .cookie = netns_cookie(diag),
-		               .inode = inode,
-		               .netns = take_fd(&copy),
-		               .diag = diag,
-		               .raw = { -1, -1 },
-		               .frames = -1 };
-	table_put(&by_cookie, &site->cookie, sizeof(site->cookie), site);
-	table_put(&by_inode, &site->inode, sizeof(site->inode), site);
-	return site;
+	netns = xalloc(sizeof(*netns));
+	*netns = (struct netns_handle){ .manager = manager,
+		                        .cookie = netns_cookie(diag),
+		                        .inode = inode,
+		                        .fd = take_fd(&copy),
+		                        .diag = diag,
+		                        .raw = { -1, -1 },
+		                        .frames = -1 };
+	table_put(&manager->namespaces->by_cookie, &netns->cookie, sizeof(netns->cookie), netns);
+	table_put(&manager->namespaces->by_inode, &netns->inode, sizeof(netns->inode), netns);
+	return netns;
 }
 
-static struct site *site_open(pid_t thread)
+static struct netns_handle *open_handle_of(struct sandbox_manager *manager, pid_t thread)
 {
-	AUTO_CLOSE int netns = netns_open_of(thread);
+	AUTO_CLOSE int fd = netns_open_of(thread);
 
-	return netns < 0 ? NULL : site_of_netns(netns);
+	return fd < 0 ? NULL : netns_by_fd(manager, fd);
 }
 
-static void on_device(const struct device *device, void *site)
+static void report_link_change(const struct device *device, void *context)
 {
-	handlers.news(site, device);
+	const struct netns_handle *netns = context;
+
+	netns->manager->namespaces->callbacks.link_changed(netns, device);
 }
 
-static void on_news(int monitor, short what, void *site)
+static void on_link_message(int monitor, short what, void *context)
 {
+	struct netns_handle *netns = context;
+
 	(void)what;
-	if (!devices_read_news(monitor, on_device, site))
-		handlers.news(site, NULL);
+	if (!netns->manager->kernel->devices_read_news(monitor, report_link_change, netns))
+		report_link_change(NULL, netns);
 }
 
-static void site_monitor(struct site *site)
+static void start_monitor(struct netns_handle *netns)
 {
-	int fd = site->monitor ? -1 : devices_monitor(site->netns);
+	int fd = netns->monitor ? -1 : netns->manager->kernel->devices_monitor(netns->fd);
 
 	if (fd < 0)
 		return;
-	site->monitor = event_new(sandbox_loop, fd, EV_READ | EV_PERSIST, on_news, site);
-	event_add(site->monitor, NULL);
+	netns->monitor =
+		event_new(netns->manager->loop, fd, EV_READ | EV_PERSIST, on_link_message, netns);
+	event_add(netns->monitor, NULL);
 }
 
-/* Without a listener, only DNS over TCP fails, so each use of the site just tries again. */
-static void site_listen(struct site *site)
+/* Without a listener only DNS over TCP fails, so each use of the handle just tries again. */
+static void start_listeners(struct netns_handle *netns)
 {
 	for (int ipv6 = 0; ipv6 < 2; ipv6++)
-		if (!site->listeners[ipv6])
-			listen_on_loopback(site, ipv6);
+		if (!netns->listeners[ipv6])
+			listen_on_loopback(netns, ipv6);
 }
 
-static struct site *site_of_thread(const struct sandbox *sandbox, pid_t thread)
+static struct netns_handle *netns_of_thread(const struct sandbox *sandbox, pid_t thread)
 {
-	ino_t inode = netns_inode_of(thread);
-	struct site *site = table_get(&by_inode, &inode, sizeof(inode)) ?: site_open(thread);
+	struct sandbox_manager *manager = sandbox->manager;
+	struct netns_handle *netns =
+		by_inode(manager, netns_inode_of(thread)) ?: open_handle_of(manager, thread);
 
-	if (!site || site == home)
-		return site;
+	if (!netns || netns == netns_host(manager))
+		return netns;
 
-	bool fresh = !site->sandbox;
+	bool fresh = !netns->sandbox;
 
-	site->sandbox = sandbox->subject.id;
-	site->witness = thread;
-	site_listen(site);
-	site_monitor(site);
+	netns->sandbox = sandbox->subject.id;
+	netns->last_tid = thread;
+	start_listeners(netns);
+	start_monitor(netns);
 	if (fresh)
-		handlers.news(site, NULL);
-	return site;
+		report_link_change(NULL, netns);
+	return netns;
 }
 
-int sites_start(const struct site_handlers *given, struct error *error)
+int netns_handles_start(struct sandbox_manager *manager, const struct netns_callbacks *callbacks,
+                        struct error *error)
 {
-	__u16 *port = &kernel_settings()->resolver_port;
+	struct netns_table *all = manager->namespaces = xalloc(sizeof(*all));
+	__u16 *port = &manager->kernel->settings()->resolver_port;
 	int result = -EADDRINUSE;
 
-	handlers = *given;
-	home = site_open(getpid());
-	if (!home)
+	all->callbacks = *callbacks;
+	all->host = open_handle_of(manager, getpid());
+	if (!all->host)
 		return fail(error, errno, "cannot open the daemon's network namespace: %m");
 	for (int attempt = 0; result == -EADDRINUSE && attempt < PORT_ATTEMPTS; attempt++) {
 		if (attempt || !*port)
 			*port = FIRST_PORT + hash_bytes(&attempt, sizeof(attempt)) % PORT_COUNT;
-		result = listen_on_loopback(home, false);
+		result = listen_on_loopback(all->host, false);
 	}
 	if (result)
 		return fail(error, -result, "cannot listen on 127.0.0.1 for DNS over TCP: %m");
-	site_listen(home);
-	site_monitor(home);
+	start_listeners(all->host);
+	start_monitor(all->host);
 	return 0;
 }
 
-void sites_stop(void)
+void netns_handles_stop(struct sandbox_manager *manager)
 {
-	struct site *site;
+	struct netns_table *all = manager->namespaces;
+	struct netns_handle *netns;
 
-	table_foreach(&by_cookie, site)
-		site_close(site);
-	home = NULL;
+	if (!all)
+		return;
+	table_foreach(&all->by_cookie, netns)
+		close_handle(netns);
+	table_clear(&all->by_cookie, NULL);
+	table_clear(&all->by_inode, NULL);
+	free(TAKE(manager->namespaces));
 }
 
-struct site *site_home(void)
+struct netns_handle *netns_host(const struct sandbox_manager *manager)
 {
-	return home;
+	return manager->namespaces->host;
 }
 
-struct site *site_by_cookie(__u64 cookie)
+struct netns_handle *netns_by_cookie(const struct sandbox_manager *manager, __u64 cookie)
 {
-	return table_get(&by_cookie, &cookie, sizeof(cookie));
+	return table_get(&manager->namespaces->by_cookie, &cookie, sizeof(cookie));
 }
 
-struct tour {
+struct netns_visit {
 	const struct sandbox *sandbox;
 	struct table seen;
-	int (*visit)(struct site *site, void *context);
+	int (*visit)(struct netns_handle *netns, void *context);
 	void *context;
 };
 
 static int visit_thread(pid_t thread, void *context)
 {
-	struct tour *tour = context;
-	struct site *site = site_of_thread(tour->sandbox, thread);
+	struct netns_visit *each = context;
+	struct netns_handle *netns = netns_of_thread(each->sandbox, thread);
 
-	if (!site || site == home ||
-	    table_put(&tour->seen, &site->cookie, sizeof(site->cookie), site))
+	if (!netns || netns == netns_host(netns->manager) ||
+	    table_put(&each->seen, &netns->cookie, sizeof(netns->cookie), netns))
 		return 0;
-	return tour->visit(site, tour->context);
+	return each->visit(netns, each->context);
 }
 
-int sites_each(const struct sandbox *sandbox, int (*visit)(struct site *site, void *context),
-               void *context)
+int netns_each(const struct sandbox *sandbox,
+               int (*visit)(struct netns_handle *netns, void *context), void *context)
 {
-	struct tour tour = { .sandbox = sandbox, .visit = visit, .context = context };
-	int result = sandbox_each_thread(sandbox, visit_thread, &tour) ?: visit(home, context);
+	struct netns_visit each = { .sandbox = sandbox, .visit = visit, .context = context };
+	int result = sandbox_each_thread(sandbox, visit_thread, &each)
+	                     ?: visit(netns_host(sandbox->manager), context);
 
-	table_clear(&tour.seen, NULL);
+	table_clear(&each.seen, NULL);
 	return result;
 }
 
 struct search {
 	const struct request *request;
-	struct site *found;
+	struct netns_handle *found;
 };
 
-/* A socket that is older than the hooks never told them its namespace. */
-static int holds_socket(struct site *site, void *context)
+/* For a socket that is older than the hooks, the request does not name the namespace. */
+static int holds_socket(struct netns_handle *netns, void *context)
 {
 	struct search *search = context;
 	const struct request *request = search->request;
 	AUTO_FREE struct socket_entry *entries = NULL;
 	size_t count = 0;
 
-	if (site->cookie == request->netns)
-		search->found = site;
+	if (netns->cookie == request->netns)
+		search->found = netns;
 	if (!request->netns)
-		sockets_list(site->diag, request->kind == REQUEST_QUERY ? IPPROTO_UDP : IPPROTO_TCP,
-		             ~(1U << TCP_TIME_WAIT), &entries, &count);
+		netns->manager->kernel->sockets_list(
+			netns->diag, request->kind == REQUEST_QUERY ? IPPROTO_UDP : IPPROTO_TCP,
+			~(1U << TCP_TIME_WAIT), &entries, &count);
 	for (size_t i = 0; i < count; i++)
 		if (entries[i].id.cookie == request->socket)
-			search->found = site;
+			search->found = netns;
 	return search->found != NULL;
 }
 
-/* A search visits every thread, and perhaps every socket. A request that comes too soon for one is
+/* A search visits every thread, and perhaps every socket. A request that is over the rate limit is
  * dropped, and its sender repeats it. */
-static struct site *search_for(struct sandbox *sandbox, const struct request *request)
+static struct netns_handle *search_for(struct sandbox *sandbox, const struct request *request)
 {
-	struct site_searches *searches = &sandbox->searches;
+	struct netns_searches *searches = &sandbox->searches;
 	struct search search = { .request = request };
-	__u64 start = clock_now();
+	__u64 start = sandbox_now(sandbox);
 
-	if (start < searches->next)
+	if (start < searches->not_before)
 		return NULL;
-	sites_each(sandbox, holds_socket, &search);
-	if (searches->next + SEARCH_SAVINGS < start)
-		searches->next = start - SEARCH_SAVINGS;
-	searches->next += (clock_now() - start) * SEARCH_SHARE;
+	netns_each(sandbox, holds_socket, &search);
+	if (searches->not_before + SEARCH_WINDOW < start)
+		searches->not_before = start - SEARCH_WINDOW;
+	searches->not_before += (sandbox_now(sandbox) - start) * SEARCH_COST_FACTOR;
 	if (search.found) {
 		searches->socket = request->socket;
-		searches->site = search.found->cookie;
+		searches->netns = search.found->cookie;
 	}
 	return search.found;
 }
 
-struct site *site_of_request(struct sandbox *sandbox, const struct request *request)
+struct netns_handle *netns_of_request(struct sandbox *sandbox, const struct request *request)
 {
+	struct sandbox_manager *manager = sandbox->manager;
 	bool remembered = request->socket == sandbox->searches.socket;
-	struct site *site = site_by_cookie(remembered ? sandbox->searches.site : request->netns);
+	struct netns_handle *netns =
+		netns_by_cookie(manager, remembered ? sandbox->searches.netns : request->netns);
 
-	if (site && site != home && !site->listeners[0])
-		site_listen(site);
-	if (!site && request->process.tid && site_of_thread(sandbox, request->process.tid))
-		site = site_by_cookie(request->netns);
-	return site ?: search_for(sandbox, request);
+	if (netns && netns != netns_host(manager) && !netns->listeners[0])
+		start_listeners(netns);
+	if (!netns && request->process.tid && netns_of_thread(sandbox, request->process.tid))
+		netns = netns_by_cookie(manager, request->netns);
+	return netns ?: search_for(sandbox, request);
 }
 
-void site_inject(struct site *site, const struct address *to, const __u8 *packet, size_t size)
+void netns_inject(struct netns_handle *netns, const struct address *to, const __u8 *packet,
+                  size_t size)
 {
 	union socket_address local;
 	socklen_t length = address_to_socket(to, 0, &local);
-	int *raw = &site->raw[local.any.sa_family == AF_INET6];
+	int *raw = &netns->raw[local.any.sa_family == AF_INET6];
 
 	if (*raw < 0)
-		*raw = netns_socket(site->netns, local.any.sa_family, SOCK_RAW, IPPROTO_RAW);
+		*raw = netns->manager->kernel->netns_socket(netns->fd, local.any.sa_family,
+		                                            SOCK_RAW, IPPROTO_RAW);
 	sendto(*raw, packet, size, 0, &local.any, length);
 }
 
 static int is_inside(pid_t thread, void *context)
 {
-	struct site *site = context;
+	struct netns_handle *netns = context;
 
-	site->witness = thread;
-	return netns_inode_of(thread) == site->inode;
+	netns->last_tid = thread;
+	return netns_inode_of(thread) == netns->inode;
 }
 
-void sites_close_deserted(void)
+void netns_close_unused(struct sandbox_manager *manager)
 {
-	struct site *site;
+	struct netns_handle *netns;
 
-	table_foreach(&by_cookie, site) {
-		const struct sandbox *sandbox = sandbox_by_id(site->sandbox);
+	table_foreach(&manager->namespaces->by_cookie, netns) {
+		const struct sandbox *sandbox = sandbox_by_id(manager, netns->sandbox);
 
-		if (site != home && !(sandbox && (is_inside(site->witness, site) ||
-		                                  sandbox_each_thread(sandbox, is_inside, site))))
-			site_close(site);
+		if (netns != netns_host(manager) &&
+		    !(sandbox && (is_inside(netns->last_tid, netns) ||
+		                  sandbox_each_thread(sandbox, is_inside, netns))))
+			close_handle(netns);
 	}
 }
 
-void sites_close_of(const struct sandbox *sandbox)
+void netns_close_of(const struct sandbox *sandbox)
 {
-	struct site *site;
+	struct netns_handle *netns;
 
-	table_foreach(&by_cookie, site)
-		if (site->sandbox == sandbox->subject.id)
-			site_close(site);
+	table_foreach(&sandbox->manager->namespaces->by_cookie, netns)
+		if (netns->sandbox == sandbox->subject.id)
+			close_handle(netns);
 }

@@ -4,7 +4,6 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "kernel/cgroup_hooks.h"
 #include "sandbox/targets/links.h"
 #include "util/cgroup.h"
 #include "util/text.h"
@@ -33,17 +32,18 @@ static int find_cgroup(const char *given, char **path, struct error *error)
 	return 0;
 }
 
-static int is_covered(const char *path, void *unused)
+static int is_covered(const char *path, void *context)
 {
-	(void)unused;
-	return cgroup_hooks_cover(path);
+	const struct sandbox_manager *manager = context;
+
+	return manager->kernel->cgroup_hooks_cover(path);
 }
 
-static const char *sandbox_near(const char *path)
+static const char *sandbox_near(const struct sandbox_manager *manager, const char *path)
 {
 	const struct sandbox *sandbox;
 
-	table_foreach(sandboxes(), sandbox)
+	table_foreach(&manager->by_id, sandbox)
 		for (size_t i = 0; i < sandbox->cgroup_count; i++)
 			if (cgroup_encloses(sandbox->cgroups[i].path, path) ||
 			    cgroup_encloses(path, sandbox->cgroups[i].path))
@@ -51,7 +51,7 @@ static const char *sandbox_near(const char *path)
 	return "of another Postern";
 }
 
-static int vet_cgroup(const char *path, struct error *error)
+static int check_cgroup(struct sandbox_manager *manager, const char *path, struct error *error)
 {
 	AUTO_FREE char *own = NULL, *type = xasprintf("%s/cgroup.type", path);
 	__u64 own_id = cgroup_of_process(getpid(), &own, error) ? 0 : cgroup_id(own);
@@ -66,11 +66,11 @@ static int vet_cgroup(const char *path, struct error *error)
 		            "the cgroup %s holds Postern's daemon too; move the workload into a "
 		            "cgroup of its own, or start 'postern daemon' outside it",
 		            path);
-	if (cgroup_each(path, is_covered, NULL))
+	if (cgroup_each(path, is_covered, manager))
 		return fail(error, EEXIST,
 		            "the cgroup %s overlaps the sandbox %s, and one sandbox cannot be "
 		            "inside another; reload or detach that one",
-		            path, sandbox_near(path));
+		            path, sandbox_near(manager, path));
 	return 0;
 }
 
@@ -96,17 +96,18 @@ static void add_cgroup(struct sandbox *sandbox, const char *path)
 static int add_link(struct sandbox *sandbox, const char *name, const char *path, bool running,
                     struct error *error)
 {
-	AUTO_CLOSE int netns = path ? open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
-	const struct site *site = path ? site_of_netns(netns) : site_home();
+	AUTO_CLOSE int fd = path ? open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
+	const struct netns_handle *netns =
+		path ? netns_by_fd(sandbox->manager, fd) : netns_host(sandbox->manager);
 	struct device device;
 
-	if (!site)
+	if (!netns)
 		return fail(error, ESRCH,
 		            "%s is no network namespace; give one such as /run/netns/NAME", path);
-	if (device_find(site->netns, name, 0, &device))
+	if (kernel_of(sandbox)->device_find(netns->fd, name, 0, &device))
 		return fail(error, ESRCH, "there is no device %s%s%s", name, path ? " in " : "",
 		            path ?: "");
-	return links_add(sandbox, site, &device, path, false,
+	return links_add(sandbox, netns, &device, path, false,
 	                 running && device.carrier ? LINK_PREEXISTING : 0, error);
 }
 
@@ -129,7 +130,7 @@ int targets_add_given(struct sandbox *sandbox, const json_t *target, bool runnin
 	int result =
 		cgroup ? find_cgroup(cgroup, &path, error) : cgroup_of_process(pid, &path, error);
 
-	result = result ?: vet_cgroup(path, error);
+	result = result ?: check_cgroup(sandbox->manager, path, error);
 	if (!result)
 		add_cgroup(sandbox, path);
 	return result;
@@ -143,7 +144,7 @@ int targets_add_own_cgroup(struct sandbox *sandbox, pid_t caller, struct error *
 
 	if (result)
 		return result;
-	if (cgroup_hooks_cover(parent))
+	if (kernel_of(sandbox)->cgroup_hooks_cover(parent))
 		return fail(
 			error, EEXIST,
 			"this process is in a sandbox already, and one cannot be inside another; "
@@ -162,7 +163,7 @@ int targets_hook(struct sandbox *sandbox, struct error *error)
 
 		cgroup->id = cgroup->id ?: cgroup_id(cgroup->path);
 		if (exists(cgroup))
-			result = cgroup_hooks_attach(
+			result = kernel_of(sandbox)->cgroup_hooks_attach(
 				cgroup->path,
 				&(struct owner){ cgroup->id, sandbox->index, sandbox->subject.id },
 				error);
@@ -175,7 +176,7 @@ void targets_unhook(struct sandbox *sandbox)
 	links_unhook(sandbox);
 	for (size_t i = 0; i < sandbox->cgroup_count; i++)
 		if (exists(&sandbox->cgroups[i]))
-			cgroup_hooks_detach(sandbox->cgroups[i].path);
+			kernel_of(sandbox)->cgroup_hooks_detach(sandbox->cgroups[i].path);
 }
 
 bool targets_remain(const struct sandbox *sandbox)
@@ -184,7 +185,8 @@ bool targets_remain(const struct sandbox *sandbox)
 		if (exists(&sandbox->cgroups[i]))
 			return true;
 	for (size_t i = 0; i < sandbox->link_count; i++)
-		if (!sandbox->links[i].found && link_hooks_exist(&sandbox->links[i].hooks))
+		if (!sandbox->links[i].found &&
+		    kernel_of(sandbox)->link_hooks_exist(&sandbox->links[i].hooks))
 			return true;
 	return false;
 }
@@ -201,7 +203,7 @@ json_t *targets_describe(const struct sandbox *sandbox)
 	for (size_t i = 0; i < sandbox->link_count; i++) {
 		const struct link_target *link = &sandbox->links[i];
 
-		if (link_hooks_exist(&link->hooks))
+		if (kernel_of(sandbox)->link_hooks_exist(&link->hooks))
 			json_array_append_new(targets,
 			                      json_pack("{s:o, s:s, s:s*, s:b}", "link",
 			                                text_json(link->name), "kind",

@@ -1,4 +1,4 @@
-/* Finding and vetting what a sandbox is to guard. */
+/* Finding and checking the cgroups and links that a sandbox is to guard. */
 #pragma once
 
 #include "sandbox/core/registry.h"

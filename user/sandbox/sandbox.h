@@ -1,0 +1,165 @@
+/* The sandboxes of one daemon. This is the only header of user/sandbox/ that other folders include,
+ * and only user/sandbox/ changes what the kernel enforces.
+ *
+ * All calls are for the event loop's thread. A `struct sandbox *` is valid until the loop next
+ * runs, or until the sandbox is ended; to find a sandbox again later, keep its id. */
+#pragma once
+
+#include <event2/event.h>
+#include <sys/types.h>
+
+#include "events/event.h"
+#include "policy/query.h"
+
+struct sandbox_manager;
+struct sandbox;
+
+/* The manager */
+
+/* What the manager is given to work with. */
+struct sandbox_environment {
+	struct event_base *loop;
+	const struct kernel_ops *kernel;
+	const struct dns_backend *dns;
+	__u64 (*now)(void); /* the clock of the BPF programs */
+	const char *state_folder;
+	__u64 min_ttl; /* a learned address stays usable at least this long */
+};
+
+/* Adopts the sandboxes that an earlier daemon left. After a failure there is nothing to stop. */
+int sandbox_manager_start(const struct sandbox_environment *environment,
+                          struct sandbox_manager **manager, struct error *error);
+
+/* The sandboxes stay guarded, for the next daemon to adopt. */
+void sandbox_manager_stop(struct sandbox_manager *manager);
+
+/* The periodic work, to be called every SANDBOX_TICK. A repeated event is logged within two. */
+#define SANDBOX_TICK (SECOND * 2 / 5)
+void sandbox_manager_tick(struct sandbox_manager *manager);
+
+size_t sandbox_count(const struct sandbox_manager *manager);
+
+/* Counts the sandboxes that are guarded but could not be adopted. The second counts only those
+ * that wait for room in the state folder. */
+size_t sandbox_count_unadopted(const struct sandbox_manager *manager);
+size_t sandbox_count_postponed(const struct sandbox_manager *manager);
+
+/* What is wrong with the daemon as a whole, in sentences. */
+json_t *sandbox_manager_problems(const struct sandbox_manager *manager);
+
+/* Looking at sandboxes */
+
+struct sandbox *sandbox_by_id(const struct sandbox_manager *manager, __u32 id);
+
+/* By name or id, as a person would give it. */
+struct sandbox *sandbox_find(const struct sandbox_manager *manager, const char *name);
+
+const struct subject *sandbox_subject(const struct sandbox *sandbox);
+const json_t *sandbox_attach_event(const struct sandbox *sandbox);
+
+/* As the API shows them. The list has each one's summary, oldest first. The status adds the rules,
+ * learned addresses, gaps and problems to the summary. */
+json_t *sandbox_list(const struct sandbox_manager *manager);
+json_t *sandbox_summary(const struct sandbox *sandbox);
+json_t *sandbox_status(struct sandbox *sandbox);
+json_t *sandbox_explain(const struct sandbox *sandbox, struct query *query);
+
+/* Making, changing and ending them */
+
+/* The process at the other end of an API connection. */
+struct api_peer {
+	pid_t pid;
+	uid_t uid;
+};
+
+/* Receives the outcome of a request, and takes over the reply, which is NULL after a failure. */
+typedef void sandbox_done(int result, json_t *reply, const struct error *error, void *context);
+
+/* What it points to must last until `done` is called. */
+struct sandbox_spec {
+	json_t *targets;  /* NULL: make a cgroup below the caller's, for it to start a command in */
+	json_t *source;   /* of the policy; NULL for an empty one */
+	const char *like; /* instead: the sandbox whose policy and learned addresses it gets */
+	const char *name; /* or NULL */
+	json_t *labels;   /* or NULL */
+	json_t *engine;   /* what a container engine says of names, or NULL */
+	bool watch;       /* reload when a policy file changes */
+	bool fresh;       /* the workload has not started yet */
+	__u64 timeout;    /* or zero */
+	struct api_peer caller;
+};
+
+/* The kernel enforces before `done` gets the summary. After a failure nothing is left. */
+void sandbox_create(struct sandbox_manager *manager, const struct sandbox_spec *spec,
+                    sandbox_done *done, void *context);
+
+enum change_kind {
+	CHANGE_RELOAD,
+	CHANGE_GRANT,
+	CHANGE_REVOKE,
+};
+
+struct change_request {
+	enum change_kind kind;
+	json_t *files;     /* of a reload: a source whose files replace the sandbox's; or NULL */
+	struct rule grant; /* of a grant or revoke */
+	__u64 duration;    /* of a grant */
+	const struct api_peer *caller; /* NULL if the daemon changes it by itself */
+	bool quiet_if_unchanged;
+	sandbox_done *done; /* gets a report of what changed; may be NULL */
+	void *context;
+};
+
+/* Takes over the files and the grant. A sandbox's changes are applied in the order given. */
+void sandbox_change(struct sandbox *sandbox, const struct change_request *request);
+void sandbox_reload_all(struct sandbox_manager *manager);
+
+/* Returns a report. Lifting a lockdown also clears a deadline that has passed. */
+json_t *sandbox_lockdown(struct sandbox *sandbox, bool on, const struct api_peer *caller);
+
+/* Looks for new taps and veths now, and gives the summary with its gaps as warnings. */
+int sandbox_scan(struct sandbox *sandbox, const struct api_peer *caller, json_t **summary,
+                 struct error *error);
+
+/* Takes the hooks off. `done` is called once all the sandbox's events are published, or with
+ * -ECANCELED if the manager stops first. */
+void sandbox_detach(struct sandbox *sandbox, const struct api_peer *caller, sandbox_done *done,
+                    void *context);
+
+/* Metrics */
+
+#define SANDBOX_MAX_BINDINGS 4096
+
+/* A binding takes up to two entries, and a reload needs room for one sandbox's bindings twice. */
+#define SANDBOX_MAX_ALL_BINDINGS (MAX_LEARNED / 2 - 2 * SANDBOX_MAX_BINDINGS)
+
+#define LATENCY_BUCKETS 8
+
+/* The upper bound of a bucket: 100 µs, and then each five times the one before. */
+static inline __u64 latency_bound(int bucket)
+{
+	__u64 bound = SECOND / 10000;
+
+	while (bucket--)
+		bound *= 5;
+	return bound;
+}
+
+/* Counts since the manager started. */
+struct sandbox_statistics {
+	__u64 verdicts[OUTCOME_COUNT][REASON_COUNT];
+	__u64 lost, lookups_dropped, lookups_failed, evicted;
+	__u64 reloads[2]; /* that worked, and that failed */
+	__u64 latencies[LATENCY_BUCKETS + 1], latency_sum;
+};
+
+const struct sandbox_statistics *sandbox_statistics(const struct sandbox_manager *manager);
+
+struct sandbox_usage {
+	const struct subject *subject;
+	size_t bindings; /* pairs of a name and an address that it has learned */
+	__u64 sent;
+};
+
+/* One for each of sandbox_count(). The caller frees the array. */
+struct sandbox_usage *sandbox_usages(const struct sandbox_manager *manager);
