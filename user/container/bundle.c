@@ -7,8 +7,8 @@
 #include <string.h>
 
 #include "container/container.h"
+#include "container/podman_db.h"
 #include "dns/files.h"
-#include "launch/podman_db.h"
 #include "util/file.h"
 #include "util/net.h"
 #include "util/text.h"

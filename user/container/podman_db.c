@@ -1,4 +1,4 @@
-#include "launch/podman_db.h"
+#include "container/podman_db.h"
 
 #include <errno.h>
 #include <sqlite3.h>
