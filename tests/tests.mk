@@ -133,17 +133,9 @@ TIDY_STAMPS := $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
 lint: lint-format lint-scripts lint-modules $(TIDY_STAMPS)
 
-# The boundaries of docs/architecture.md. A line that is printed crosses one.
 lint-modules:
-	! grep -rnE '#include "[a-z]+/' user/util | grep -vE '"util/'
-	! grep -rnE '#include "[a-z]+/' user/policy | grep -vE '"(policy|util)/'
-	! grep -rnE '#include (<bpf/|.*skel)' user --exclude-dir=kernel
-	! grep -rnE '#include "(sandbox|kernel|daemon)/' user/dns
-	! grep -rnE '\b(map_(put|delete|take)|slot_store_word)\(' user \
-		--exclude-dir=kernel --exclude-dir=sandbox
+	$(PYTHON) tools/check_layers.py
 
-# Versions of clang-format disagree, so every release uses this one, which they all package.
-CLANG_FORMAT ?= clang-format-19
 lint-format:
 	$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
 
