@@ -9,6 +9,7 @@
 
 #include "client/ondemand.h"
 #include "util/paths.h"
+#include "util/state_dir.h"
 #include "util/text.h"
 
 #define PATIENCE_SECONDS 120
@@ -46,7 +47,7 @@ static int connect_to_daemon(bool start, struct error *error)
 		return result;
 
 	/* Held until the connection is made, so that the daemon cannot find itself idle first. */
-	AUTO_CLOSE int lock = ondemand_lock(error);
+	AUTO_CLOSE int lock = state_dir_make(error) ?: state_dir_lock_start(true, error);
 
 	if (lock < 0)
 		return lock;

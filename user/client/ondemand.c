@@ -4,36 +4,15 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "util/file.h"
+#include "util/alloc.h"
 #include "util/paths.h"
 
 #define READY_FD 3
 #define READY_FD_TEXT "3"
-
-int ondemand_lock(struct error *error)
-{
-	const char *const directories[] = { paths()->state, paths()->logs };
-
-	for (size_t i = 0; i < ARRAY_SIZE(directories); i++) {
-		int result = directory_make(directories[i], 0700);
-
-		if (result)
-			return fail(error, -result,
-			            "cannot make %s: %m; set POSTERN_DIR to a writable directory",
-			            directories[i]);
-	}
-
-	AUTO_CLOSE int lock = open(paths()->lock, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
-
-	if (lock < 0 || TEMP_FAILURE_RETRY(flock(lock, LOCK_EX)) < 0)
-		return fail(error, errno, "cannot lock %s: %m", paths()->lock);
-	return take_fd(&lock);
-}
 
 static void reset_signals(void)
 {

@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "daemon/api.h"
-#include "daemon/lock.h"
 #include "daemon/metrics.h"
 #include "daemon/routes.h"
 #include "dns/service.h"
@@ -17,8 +16,8 @@
 #include "kernel/ops.h"
 #include "kernel/probe.h"
 #include "util/clock.h"
-#include "util/file.h"
 #include "util/paths.h"
+#include "util/state_dir.h"
 #include "util/worker.h"
 
 #define IDLE_CHECK_US 100000
@@ -38,26 +37,15 @@ struct daemon {
 static bool on_demand;
 static json_t *warnings; /* of what the kernel lacks */
 
-static int prepare_folders(struct error *error)
+/*
+ * A service daemon takes the start lock first. Otherwise a `run` whose on-demand daemon it stops
+ * could start another one. The client that starts an on-demand daemon holds that lock for it.
+ */
+static int take_locks(struct daemon *daemon, struct error *error)
 {
-	const char *folders[] = { paths()->state, paths()->logs };
-
-	for (size_t i = 0; i < ARRAY_SIZE(folders); i++) {
-		int result = directory_make(folders[i], i ? 0750 : 0700);
-
-		if (result)
-			return fail(error, -result, "cannot make %s: %m; the daemon needs root",
-			            folders[i]);
-	}
-	return 0;
-}
-
-/* Without the start lock, a `run` that loses its daemon could start another first. */
-static int become_the_only_one(struct daemon *daemon, struct error *error)
-{
-	if (!on_demand)
-		daemon->start_lock = lock_starting(true);
-	daemon->own_lock = lock_serving(on_demand, error);
+	if (!on_demand && (daemon->start_lock = state_dir_lock_start(true, error)) < 0)
+		return daemon->start_lock;
+	daemon->own_lock = state_dir_lock_daemon(on_demand, error);
 	return daemon->own_lock < 0 ? daemon->own_lock : 0;
 }
 
@@ -75,13 +63,14 @@ static void on_signal(int number, short what, void *context)
 static void exit_if_idle(int fd, short what, void *context)
 {
 	struct daemon *daemon = context;
+	struct error ignored;
 
 	(void)fd, (void)what;
 	if (sandbox_count(daemon->manager) || worker_is_busy())
 		daemon->last_busy = clock_now();
 	if (clock_now() - daemon->last_busy < IDLE_TIME)
 		return;
-	daemon->start_lock = lock_starting(false);
+	daemon->start_lock = state_dir_lock_start(false, &ignored);
 	if (daemon->start_lock != -EWOULDBLOCK)
 		event_base_loopbreak(daemon->loop);
 }
@@ -157,8 +146,7 @@ static int start(struct daemon *daemon, const struct daemon_options *options, st
 	on_demand = options->on_demand;
 	prepare_process(daemon);
 
-	int result =
-		clock_init(error) ?: prepare_folders(error) ?: become_the_only_one(daemon, error);
+	int result = clock_init(error) ?: state_dir_make(error) ?: take_locks(daemon, error);
 
 	result = result ?: log_open(paths()->log, error);
 	result = result ?: kernel_open(paths()->pins, error);
