@@ -106,7 +106,7 @@ INLINE bool admission_present(struct admission *admission, const struct inspecti
 	admission_evaluate(admission, decision, true);
 	if (!admission_was_logged(admission, decision))
 		report(decision, process,
-		       inspection->reading.complete ? &inspection->reading.name : NULL);
+		       inspection->output.complete ? &inspection->output.name : NULL);
 	if (verdict_blocks(&decision->verdict, decision->question.word))
 		return false;
 	admission_grant(admission, decision);
@@ -117,16 +117,17 @@ INLINE bool admission_present(struct admission *admission, const struct inspecti
 
 /* Acts on what inspect_outgoing() found. Takes a decision that has been started. */
 INLINE enum action admission_check_name(struct admission *admission,
-                                        const struct inspection *inspection, enum finding finding,
-                                        struct decision *decision, const struct process *process)
+                                        const struct inspection *inspection,
+                                        enum inspect_result result, struct decision *decision,
+                                        const struct process *process)
 {
-	if (finding == FINDING_CLEAN)
+	if (result == INSPECT_OK)
 		return ACTION_PASS;
-	if (finding == FINDING_GAP)
+	if (result == INSPECT_GAP)
 		return ACTION_DROP;
-	if (finding == FINDING_DONE)
+	if (result == INSPECT_DONE)
 		admission->checks = 0;
-	else if (!admission_present(admission, inspection, finding == FINDING_NAME, decision,
+	else if (!admission_present(admission, inspection, result == INSPECT_NAME, decision,
 	                            process))
 		return ACTION_REFUSE;
 	return admission->checks ? ACTION_INSPECT_AGAIN : ACTION_PASS;

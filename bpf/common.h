@@ -14,7 +14,8 @@ int report(const struct decision *decision, const struct process *process, const
 /* Describes the calling process. Only for hooks that run inside its system call. */
 int process_identify(struct process *process);
 
-/* The name check of a segment from the sandbox, which gives an `enum finding`, and of one to it. */
+/* The name check of a segment from the sandbox, which gives an `enum inspect_result`, and of one to
+ * it. */
 int inspect_outgoing(struct __sk_buff *skb, struct inspection *inspection,
                      const struct segment *segment);
 int inspect_incoming(struct __sk_buff *skb, struct inspection *inspection,

@@ -159,10 +159,11 @@ OUTLINE int review_connection(struct review *review)
 
 INLINE enum action inspect_segment(struct review *review, struct inspection *inspection)
 {
-	enum finding finding = inspect_outgoing(review->skb, inspection, &review->packet.segment);
+	enum inspect_result result =
+		inspect_outgoing(review->skb, inspection, &review->packet.segment);
 	struct flow *flow = review->hook.flow;
 
-	return admission_check_name(&flow->admission, inspection, finding, &review->decision,
+	return admission_check_name(&flow->admission, inspection, result, &review->decision,
 	                            &flow->process);
 }
 

@@ -75,7 +75,7 @@ INLINE enum step hello_extension(struct hello *hello, __u32 type, __u32 length)
 	return hello_go_to(hello, HELLO_NAMES_LENGTH, 0);
 }
 
-INLINE enum step hello_field_done(struct hello *hello, struct reading *reading, __u32 value)
+INLINE enum step hello_field_done(struct hello *hello, struct parser_output *output, __u32 value)
 {
 	switch (hello->field) {
 	case HELLO_TYPE:
@@ -104,36 +104,36 @@ INLINE enum step hello_field_done(struct hello *hello, struct reading *reading, 
 		hello->names_left -= 3;
 		if (value >> 16 != TLS_HOST_NAME || !value || value != hello->names_left)
 			return STEP_INVALID;
-		name_start(reading);
+		name_start(output);
 		return hello_go_to(hello, HELLO_NAME, 0);
 	case HELLO_NAME:
-		if (!name_add(reading, value))
+		if (!name_add(output, value))
 			return STEP_INVALID;
 		if (--hello->names_left)
 			return STEP_MORE;
 		hello->named = true;
 		hello->field = HELLO_EXTENSION;
-		return name_finish(reading) ? STEP_NAME : STEP_INVALID;
+		return name_finish(output) ? STEP_NAME : STEP_INVALID;
 	default:
 		return STEP_INVALID;
 	}
 }
 
 /* Skips all but the last of the opaque bytes in this record, so that each end is seen. */
-INLINE void hello_skip(struct hello *hello, struct reading *reading)
+INLINE void hello_skip(struct hello *hello, struct parser_output *output)
 {
 	__u32 run =
 		hello->opaque_left < hello->record_left ? hello->opaque_left : hello->record_left;
 
 	if (run < 2)
 		return;
-	reading->skip = --run;
+	output->skip = --run;
 	hello->opaque_left -= run;
 	hello->record_left -= run;
 	hello->message_left -= run;
 }
 
-INLINE enum step hello_message_byte(struct hello *hello, struct reading *reading, __u8 byte)
+INLINE enum step hello_message_byte(struct hello *hello, struct parser_output *output, __u8 byte)
 {
 	enum step step = STEP_MORE;
 
@@ -144,13 +144,13 @@ INLINE enum step hello_message_byte(struct hello *hello, struct reading *reading
 		hello->value = hello->field_read ? hello->value << 8 | byte : byte;
 		if (++hello->field_read == hello_field_size(hello->field)) {
 			hello->field_read = 0;
-			step = hello_field_done(hello, reading, hello->value);
+			step = hello_field_done(hello, output, hello->value);
 		}
 	}
 	if (step == STEP_INVALID)
 		return step;
 	if (hello->message_left) {
-		hello_skip(hello, reading);
+		hello_skip(hello, output);
 		return step;
 	}
 	/* The rest of the record could only be a second message. */
@@ -174,11 +174,11 @@ INLINE enum step hello_header_byte(struct hello *hello, __u8 byte)
 	return STEP_MORE;
 }
 
-INLINE enum step hello_step(struct hello *hello, struct reading *reading, __u8 byte)
+INLINE enum step hello_step(struct hello *hello, struct parser_output *output, __u8 byte)
 {
 	if (hello->header_read < TLS_RECORD_HEADER)
 		return hello_header_byte(hello, byte);
 	if (!--hello->record_left)
 		hello->header_read = 0;
-	return hello_message_byte(hello, reading, byte);
+	return hello_message_byte(hello, output, byte);
 }

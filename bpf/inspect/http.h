@@ -139,15 +139,15 @@ INLINE enum step http_end_line(struct http *http, __u8 byte, enum http_state nex
 
 /* The request line */
 
-INLINE enum step http_end_authority(struct http *http, struct reading *reading, __u8 byte)
+INLINE enum step http_end_authority(struct http *http, struct parser_output *output, __u8 byte)
 {
 	if (byte != '/' && byte != '?' && byte != ' ')
 		return STEP_INVALID;
 	http_go_to(http, byte == ' ' ? HTTP_VERSION : HTTP_PATH);
-	return name_finish(reading) ? STEP_NAME : STEP_INVALID;
+	return name_finish(output) ? STEP_NAME : STEP_INVALID;
 }
 
-INLINE enum step http_target_byte(struct http *http, struct reading *reading, __u8 byte)
+INLINE enum step http_target_byte(struct http *http, struct parser_output *output, __u8 byte)
 {
 	switch (http->state) {
 	case HTTP_ASTERISK:
@@ -161,7 +161,7 @@ INLINE enum step http_target_byte(struct http *http, struct reading *reading, __
 		http_add(http, byte);
 		if (http->word_length < sizeof("http://") - 1)
 			return STEP_MORE;
-		name_start(reading);
+		name_start(output);
 		http->seen |= 1 << TOKEN_SCHEME;
 		return http_word_is(http, TOKEN_SCHEME) ? http_go_to(http, HTTP_URI_HOST)
 		                                        : STEP_INVALID;
@@ -169,10 +169,10 @@ INLINE enum step http_target_byte(struct http *http, struct reading *reading, __
 		if (byte == ':')
 			return http_go_to(http, HTTP_URI_PORT);
 		if (!http_is_token(byte))
-			return http_end_authority(http, reading, byte);
-		return name_add(reading, byte) ? STEP_MORE : STEP_INVALID;
+			return http_end_authority(http, output, byte);
+		return name_add(output, byte) ? STEP_MORE : STEP_INVALID;
 	case HTTP_URI_PORT:
-		return http_is_digit(byte) ? STEP_MORE : http_end_authority(http, reading, byte);
+		return http_is_digit(byte) ? STEP_MORE : http_end_authority(http, output, byte);
 	default:
 		if (byte == ' ')
 			return http_go_to(http, HTTP_VERSION);
@@ -180,7 +180,7 @@ INLINE enum step http_target_byte(struct http *http, struct reading *reading, __
 	}
 }
 
-INLINE enum step http_request_line_byte(struct http *http, struct reading *reading, __u8 byte)
+INLINE enum step http_request_line_byte(struct http *http, struct parser_output *output, __u8 byte)
 {
 	switch (http->state) {
 	case HTTP_IDLE:
@@ -203,7 +203,7 @@ INLINE enum step http_request_line_byte(struct http *http, struct reading *readi
 			return STEP_INVALID;
 		return http_end_line(http, byte, HTTP_LINE);
 	default:
-		return http_target_byte(http, reading, byte);
+		return http_target_byte(http, output, byte);
 	}
 }
 
@@ -227,17 +227,17 @@ INLINE enum step http_end_value(struct http *http, __u8 byte)
 	                           : http_end_line(http, byte, HTTP_LINE);
 }
 
-INLINE enum step http_host_byte(struct http *http, struct reading *reading, __u8 byte)
+INLINE enum step http_host_byte(struct http *http, struct parser_output *output, __u8 byte)
 {
-	bool literal = reading->name.text[0] == '[';
+	bool literal = output->name.text[0] == '[';
 
 	if (http->state == HTTP_HOST_PORT && http_is_digit(byte))
 		return STEP_MORE;
 	if (http->state == HTTP_HOST && byte == ':' && !literal)
 		return http_go_to(http, HTTP_HOST_PORT);
 	if (http->state == HTTP_HOST && byte > ' ')
-		return name_add(reading, byte) ? STEP_MORE : STEP_INVALID;
-	if (http_end_value(http, byte) == STEP_INVALID || !name_finish(reading))
+		return name_add(output, byte) ? STEP_MORE : STEP_INVALID;
+	if (http_end_value(http, byte) == STEP_INVALID || !name_finish(output))
 		return STEP_INVALID;
 	return SEEN(http, TOKEN_SCHEME) ? STEP_SAME_NAME : STEP_NAME;
 }
@@ -250,10 +250,10 @@ INLINE enum step http_add_digit(struct http *http, __u32 base, __u32 digit)
 	return http->number < HTTP_MAX_NUMBER ? STEP_MORE : STEP_INVALID;
 }
 
-INLINE void http_start_value(struct http *http, struct reading *reading)
+INLINE void http_start_value(struct http *http, struct parser_output *output)
 {
 	if (http->field == TOKEN_HOST) {
-		name_start(reading);
+		name_start(output);
 		http->state = HTTP_HOST;
 	} else if (http->field == TOKEN_CONTENT_LENGTH) {
 		http->state = HTTP_LENGTH;
@@ -262,12 +262,12 @@ INLINE void http_start_value(struct http *http, struct reading *reading)
 	}
 }
 
-INLINE enum step http_value_byte(struct http *http, struct reading *reading, __u8 byte)
+INLINE enum step http_value_byte(struct http *http, struct parser_output *output, __u8 byte)
 {
 	if (http->state == HTTP_BEFORE_VALUE) {
 		if (http_is_space(byte))
 			return STEP_MORE;
-		http_start_value(http, reading);
+		http_start_value(http, output);
 	}
 	switch (http->state) {
 	case HTTP_ANY_VALUE:
@@ -284,11 +284,11 @@ INLINE enum step http_value_byte(struct http *http, struct reading *reading, __u
 	case HTTP_AFTER_VALUE:
 		return http_end_value(http, byte);
 	default:
-		return http_host_byte(http, reading, byte);
+		return http_host_byte(http, output, byte);
 	}
 }
 
-INLINE enum step http_end_head(struct http *http, struct reading *reading)
+INLINE enum step http_end_head(struct http *http, struct parser_output *output)
 {
 	bool chunked = SEEN(http, TOKEN_TRANSFER_ENCODING);
 
@@ -298,12 +298,12 @@ INLINE enum step http_end_head(struct http *http, struct reading *reading)
 		return STEP_INVALID;
 	if (chunked && (SEEN(http, TOKEN_CONTENT_LENGTH) || !SEEN(http, TOKEN_HTTP_1_1)))
 		return STEP_INVALID;
-	reading->skip = http->number;
+	output->skip = http->number;
 	http_go_to(http, chunked ? HTTP_CHUNK_SIZE : HTTP_IDLE);
 	return SEEN(http, TOKEN_UPGRADE) ? STEP_UPGRADE : STEP_MORE;
 }
 
-INLINE enum step http_head_byte(struct http *http, struct reading *reading, __u8 byte)
+INLINE enum step http_head_byte(struct http *http, struct parser_output *output, __u8 byte)
 {
 	switch (http->state) {
 	case HTTP_LINE:
@@ -316,9 +316,9 @@ INLINE enum step http_head_byte(struct http *http, struct reading *reading, __u8
 			return http_add(http, byte);
 		return byte == ':' ? http_field_named(http) : STEP_INVALID;
 	case HTTP_BLANK_LINE:
-		return byte == '\n' ? http_end_head(http, reading) : STEP_INVALID;
+		return byte == '\n' ? http_end_head(http, output) : STEP_INVALID;
 	default:
-		return http_value_byte(http, reading, byte);
+		return http_value_byte(http, output, byte);
 	}
 }
 
@@ -355,7 +355,7 @@ INLINE enum step http_chunk_extension_byte(struct http *http, __u8 byte)
 	return STEP_MORE;
 }
 
-INLINE enum step http_chunk_byte(struct http *http, struct reading *reading, __u8 byte)
+INLINE enum step http_chunk_byte(struct http *http, struct parser_output *output, __u8 byte)
 {
 	switch (http->state) {
 	case HTTP_CHUNK_SIZE:
@@ -365,7 +365,7 @@ INLINE enum step http_chunk_byte(struct http *http, struct reading *reading, __u
 	case HTTP_CHUNK_ESCAPED:
 		return http_chunk_extension_byte(http, byte);
 	case HTTP_CHUNK_START:
-		reading->skip = http->number;
+		output->skip = http->number;
 		http->in_trailer = !http->number;
 		http->number = 0;
 		return byte == '\n'
@@ -376,13 +376,13 @@ INLINE enum step http_chunk_byte(struct http *http, struct reading *reading, __u
 	}
 }
 
-INLINE enum step http_step(struct http *http, struct reading *reading, __u8 byte)
+INLINE enum step http_step(struct http *http, struct parser_output *output, __u8 byte)
 {
 	if (http->state == HTTP_LINE_FEED)
 		return byte == '\n' ? http_go_to(http, http->after_line) : STEP_INVALID;
 	if (http->state < HTTP_LINE)
-		return http_request_line_byte(http, reading, byte);
+		return http_request_line_byte(http, output, byte);
 	if (http->state < HTTP_CHUNK_SIZE)
-		return http_head_byte(http, reading, byte);
-	return http_chunk_byte(http, reading, byte);
+		return http_head_byte(http, output, byte);
+	return http_chunk_byte(http, output, byte);
 }

@@ -13,7 +13,7 @@ GLOBAL int inspect_outgoing(struct __sk_buff *skb, struct inspection *inspection
 	const struct settings *shared = settings_get();
 
 	if (!inspection || !segment || !shared)
-		return FINDING_INVALID;
+		return INSPECT_INVALID;
 	return inspect(inspection, (const struct source *)skb, segment, shared->name_key);
 }
 

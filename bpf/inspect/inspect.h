@@ -28,9 +28,9 @@ INLINE bool window_fill(struct inspection *inspection, const struct source *sour
 INLINE void scan_skip(struct inspection *inspection)
 {
 	__u32 left = inspection->end - inspection->at;
-	__u32 run = inspection->reading.skip < left ? inspection->reading.skip : left;
+	__u32 run = inspection->output.skip < left ? inspection->output.skip : left;
 
-	inspection->reading.skip -= run;
+	inspection->output.skip -= run;
 	inspection->at += run;
 	inspection->window_at = run < WINDOW_SIZE ? inspection->window_at + run : WINDOW_SIZE;
 }
@@ -49,7 +49,7 @@ INLINE enum step scan_byte(struct inspection *inspection)
 	if (!inspection->check)
 		inspection->check = byte == TLS_HANDSHAKE ? CHECK_TLS : CHECK_HTTP;
 	if (inspection->check == CHECK_TLS)
-		return hello_step(&inspection->hello, &inspection->reading, byte);
+		return hello_step(&inspection->hello, &inspection->output, byte);
 
 	if (inspection->http.state == HTTP_IDLE) {
 		if (inspection->agreed == AGREEMENT_SIZE && opens_frame(byte))
@@ -57,13 +57,13 @@ INLINE enum step scan_byte(struct inspection *inspection)
 		/* Another request means that the upgrade did not happen. */
 		inspection->awaiting = inspection->agreed = 0;
 	}
-	return http_step(&inspection->http, &inspection->reading, byte);
+	return http_step(&inspection->http, &inspection->output, byte);
 }
 
-INLINE void inspection_end(struct inspection *inspection, enum finding finding)
+INLINE void inspection_end(struct inspection *inspection, enum inspect_result result)
 {
 	inspection->over = true;
-	inspection->finding = finding;
+	inspection->result = result;
 }
 
 /* A name that equals the one before needs no second verdict. */
@@ -71,11 +71,11 @@ INLINE void scan_name(struct inspection *inspection, const __u64 key[2], bool mu
 {
 	__u64 before = inspection->name;
 
-	inspection->name = siphash_name(key, &inspection->reading.name);
+	inspection->name = siphash_name(key, &inspection->output.name);
 	if (inspection->name != before && must_repeat)
-		inspection_end(inspection, FINDING_INVALID);
+		inspection_end(inspection, INSPECT_INVALID);
 	else if (inspection->name != before)
-		inspection->finding = FINDING_NAME;
+		inspection->result = INSPECT_NAME;
 }
 
 static long scan_on(__u32 turn, void *context)
@@ -85,7 +85,7 @@ static long scan_on(__u32 turn, void *context)
 	enum step step = STEP_INVALID;
 
 	(void)turn;
-	if (inspection->reading.skip)
+	if (inspection->output.skip)
 		scan_skip(inspection);
 	if (inspection->at == inspection->end)
 		return REPEAT_STOP;
@@ -99,9 +99,9 @@ static long scan_on(__u32 turn, void *context)
 		inspection->agreed = 0;
 		inspection->awaiting = true;
 	} else if (step != STEP_MORE) {
-		inspection_end(inspection, step == STEP_DONE ? FINDING_DONE : FINDING_INVALID);
+		inspection_end(inspection, step == STEP_DONE ? INSPECT_DONE : INSPECT_INVALID);
 	}
-	return inspection->finding == FINDING_CLEAN ? REPEAT_AGAIN : REPEAT_STOP;
+	return inspection->result == INSPECT_OK ? REPEAT_AGAIN : REPEAT_STOP;
 }
 
 /* Responses are not followed, so after the first request, what looks like an agreement may be part
@@ -122,16 +122,16 @@ INLINE __u32 segment_first(const struct segment *segment)
 /* Bytes that the parser would not read, such as a body's, may come in any order. */
 INLINE bool inspection_leap(struct inspection *inspection, __u32 gap)
 {
-	if (gap > inspection->reading.skip)
+	if (gap > inspection->output.skip)
 		return false;
-	inspection->reading.skip -= gap;
+	inspection->output.skip -= gap;
 	inspection->next += gap;
 	return true;
 }
 
-/* Inspects a segment from the sandbox. Only FINDING_CLEAN and FINDING_DONE let it leave. */
-INLINE enum finding inspect(struct inspection *inspection, const struct source *source,
-                            const struct segment *segment, const __u64 key[2])
+/* Inspects a segment from the sandbox. Only INSPECT_OK and INSPECT_DONE let it leave. */
+INLINE enum inspect_result inspect(struct inspection *inspection, const struct source *source,
+                                   const struct segment *segment, const __u64 key[2])
 {
 	__u32 first = segment_first(segment);
 
@@ -140,34 +140,34 @@ INLINE enum finding inspect(struct inspection *inspection, const struct source *
 		inspection->next = first;
 	}
 	if (!inspection->over && inspection_is_done(inspection))
-		inspection_end(inspection, FINDING_DONE);
+		inspection_end(inspection, INSPECT_DONE);
 	/* The server would take an urgent byte out of the stream that was inspected. */
 	if (!inspection->over && (!inspection->started || segment->flags & TCP_URG))
-		inspection_end(inspection, FINDING_INVALID);
+		inspection_end(inspection, INSPECT_INVALID);
 	if (inspection->over)
-		return inspection->finding;
+		return inspection->result;
 
 	if (!segment->size)
-		return FINDING_CLEAN;
+		return INSPECT_OK;
 	if ((__s32)(inspection->next - first) < 0 &&
 	    !inspection_leap(inspection, first - inspection->next))
-		return FINDING_GAP;
+		return INSPECT_GAP;
 
 	struct scan scan = { inspection, source, segment, key };
 	__u32 seen = inspection->next - first;
 
 	if (seen >= segment->size)
-		return FINDING_CLEAN;
+		return INSPECT_OK;
 
 	inspection->at = segment->offset + seen;
 	inspection->end = segment->offset + segment->size;
 	inspection->window_at = inspection->window_end = 0;
-	inspection->finding = FINDING_CLEAN;
+	inspection->result = INSPECT_OK;
 	repeat(segment->size - seen, scan_on, &scan);
 	inspection->next = first + (inspection->at - segment->offset);
-	if (inspection->finding == FINDING_CLEAN && inspection->at != inspection->end)
-		inspection_end(inspection, FINDING_INVALID);
-	return inspection->finding;
+	if (inspection->result == INSPECT_OK && inspection->at != inspection->end)
+		inspection_end(inspection, INSPECT_INVALID);
+	return inspection->result;
 }
 
 /* Looks at a segment from the server, for its agreement to an upgrade. That has to be the very next

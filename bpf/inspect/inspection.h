@@ -19,19 +19,19 @@ struct segment {
 	__u8 pad[3];
 };
 
-enum finding {
-	FINDING_INVALID, /* for good */
-	FINDING_GAP,   /* earlier bytes have not been seen: drop it, and TCP will send them first */
-	FINDING_CLEAN, /* all of it has been inspected */
-	FINDING_NAME,  /* judge the name, then inspect the same segment again */
-	FINDING_DONE,  /* nothing more needs inspecting */
+enum inspect_result {
+	INSPECT_INVALID, /* for good */
+	INSPECT_GAP,  /* earlier bytes have not been seen: drop it, and TCP will send them first */
+	INSPECT_OK,   /* all of it has been inspected */
+	INSPECT_NAME, /* judge the name, then inspect the same segment again */
+	INSPECT_DONE, /* nothing more needs inspecting */
 };
 
 #define WINDOW_SIZE 64
 
 /* All zeros until the SYN. */
 struct inspection {
-	struct reading reading;
+	struct parser_output output;
 	__u64 name; /* the hash of the last complete one */
 	union {
 		struct hello hello;
@@ -41,7 +41,7 @@ struct inspection {
 	__u32 reply; /* where the server's answer to an upgrade is expected */
 	__u8 started;
 	__u8 check;    /* told by the first byte */
-	__u8 finding;  /* of the segment at hand */
+	__u8 result;   /* of the segment at hand */
 	__u8 over;     /* the finding is final */
 	__u8 awaiting; /* an upgrade has been asked for */
 	__u8 agreed;   /* bytes of the server's agreement that have come */

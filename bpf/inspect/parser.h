@@ -15,7 +15,7 @@ enum step {
 };
 
 /* What a parser gives back. */
-struct reading {
+struct parser_output {
 	union name name;
 	__u64 skip; /* the parser need not see this many of the next bytes */
 	__u32 length;
@@ -27,27 +27,27 @@ INLINE __u8 lower_case(__u8 byte)
 	return byte >= 'A' && byte <= 'Z' ? byte + ('a' - 'A') : byte;
 }
 
-INLINE void name_start(struct reading *reading)
+INLINE void name_start(struct parser_output *output)
 {
-	__builtin_memset(&reading->name, 0, sizeof(reading->name));
-	reading->length = reading->complete = 0;
+	__builtin_memset(&output->name, 0, sizeof(output->name));
+	output->length = output->complete = 0;
 }
 
 /* Odd bytes are kept: they match no rule, and the event shows them. */
-INLINE bool name_add(struct reading *reading, __u8 byte)
+INLINE bool name_add(struct parser_output *output, __u8 byte)
 {
-	if (!byte || reading->length > NAME_MAX_LENGTH)
+	if (!byte || output->length > NAME_MAX_LENGTH)
 		return false;
-	reading->name.text[bounded(reading->length++, NAME_SIZE)] = lower_case(byte);
+	output->name.text[bounded(output->length++, NAME_SIZE)] = lower_case(byte);
 	return true;
 }
 
-INLINE bool name_finish(struct reading *reading)
+INLINE bool name_finish(struct parser_output *output)
 {
-	char *last = &reading->name.text[bounded(reading->length - 1, NAME_SIZE)];
+	char *last = &output->name.text[bounded(output->length - 1, NAME_SIZE)];
 
 	if (*last == '.')
 		*last = '\0';
-	reading->complete = true;
-	return reading->name.text[0];
+	output->complete = true;
+	return output->name.text[0];
 }

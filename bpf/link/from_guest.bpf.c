@@ -2,7 +2,7 @@
 #include "cgroup/cgroup.h"
 #include "link/midstream.h"
 
-#define MAX_PREPAID (16 << 20) /* more than can be queued between two links */
+#define MAX_PRECHARGED (16 << 20) /* more than can be queued between two links */
 
 OUTLINE void start_decision(struct frame *frame)
 {
@@ -64,13 +64,13 @@ INLINE bool flow_has_verdict(const struct frame *frame)
 }
 
 /* A forged stamp can spend only what an inner link has charged already. */
-INLINE bool was_prepaid(const struct frame *frame, __s32 size)
+INLINE bool was_precharged(const struct frame *frame, __s32 size)
 {
 	if (frame->skb->tc_index != frame_stamp(frame))
 		return false;
-	if (__sync_fetch_and_add(&frame->slot->prepaid, -size) >= size)
+	if (__sync_fetch_and_add(&frame->slot->precharged, -size) >= size)
 		return true;
-	__sync_fetch_and_add(&frame->slot->prepaid, size);
+	__sync_fetch_and_add(&frame->slot->precharged, size);
 	return false;
 }
 
@@ -80,13 +80,13 @@ OUTLINE bool charge_budget(struct frame *frame)
 	bool inner = frame->skb->cb[LINK_FLAGS] & LINK_INNER;
 	__s32 size = frame->skb->len - ETH_HLEN;
 
-	if (!inner && was_prepaid(frame, size))
+	if (!inner && was_precharged(frame, size))
 		return true;
 	if (!admission_charge(frame->flow ? &frame->flow->admission : &unrecorded, frame->slot,
 	                      size, &frame->decision, NULL))
 		return false;
-	if (inner && frame->slot->prepaid < MAX_PREPAID)
-		__sync_fetch_and_add(&frame->slot->prepaid, size);
+	if (inner && frame->slot->precharged < MAX_PRECHARGED)
+		__sync_fetch_and_add(&frame->slot->precharged, size);
 	return true;
 }
 
@@ -96,7 +96,7 @@ OUTLINE int refuse(struct frame *frame)
 {
 	struct __sk_buff *skb = frame->skb;
 	struct link_flow *flow = frame->flow;
-	bool tell_server = flow && flow->spoken[TO_GUEST] && !flow->admission.refused;
+	bool tell_server = flow && flow->has_sent[TO_GUEST] && !flow->admission.refused;
 
 	if (flow) {
 		flow->admission.refused = true;
@@ -134,9 +134,10 @@ OUTLINE struct link_inspection *inspection_lock(struct frame *frame)
 INLINE enum action inspect_segment(struct frame *frame, struct link_flow *flow,
                                    struct inspection *inspection)
 {
-	enum finding finding = inspect_outgoing(frame->skb, inspection, &frame->packet.segment);
+	enum inspect_result result =
+		inspect_outgoing(frame->skb, inspection, &frame->packet.segment);
 
-	return admission_check_name(&flow->admission, inspection, finding, &frame->decision, NULL);
+	return admission_check_name(&flow->admission, inspection, result, &frame->decision, NULL);
 }
 
 OUTLINE enum action check_name(struct frame *frame, struct link_flow *flow)
@@ -209,9 +210,9 @@ OUTLINE enum action admit_connection(struct frame *frame, bool opening)
 /* Resets are free and the flow stays, so only the first may tell the server. */
 INLINE int pass_last_reset(struct link_flow *flow)
 {
-	bool first = flow->spoken[FROM_GUEST];
+	bool first = flow->has_sent[FROM_GUEST];
 
-	flow->spoken[FROM_GUEST] = false;
+	flow->has_sent[FROM_GUEST] = false;
 	return first ? CONTINUE : DISCARD;
 }
 

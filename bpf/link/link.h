@@ -150,8 +150,8 @@ INLINE void flow_touch(struct link_flow *flow, enum direction direction)
 
 	if (shared && flow->seen != shared->window)
 		flow->seen = shared->window;
-	if (!flow->spoken[direction])
-		flow->spoken[direction] = true;
+	if (!flow->has_sent[direction])
+		flow->has_sent[direction] = true;
 }
 
 /* Follows a TCP connection to its end, so that the table stays small with no daemon to clean it. A

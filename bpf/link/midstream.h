@@ -37,8 +37,8 @@ INLINE const struct tcp_header *midstream_read(const struct __sk_buff *skb, stru
 
 INLINE bool flow_is_steady(const struct link_flow *flow)
 {
-	return flow->spoken[FROM_GUEST] && flow->spoken[TO_GUEST] && !flow->ending[FROM_GUEST] &&
-	       !flow->ending[TO_GUEST] && !flow->admission.checks;
+	return flow->has_sent[FROM_GUEST] && flow->has_sent[TO_GUEST] &&
+	       !flow->ending[FROM_GUEST] && !flow->ending[TO_GUEST] && !flow->admission.checks;
 }
 
 /* True if the frame has been charged and may leave. */
@@ -47,7 +47,7 @@ OUTLINE bool midstream_leaves(struct __sk_buff *skb, struct slot *slot, __u64 wo
 	struct link_key key = { .link = skb->cb[LINK_ID], .protocol = IPPROTO_TCP };
 	const struct tcp_header *tcp = midstream_read(skb, &key.guest, &key.remote);
 
-	if (!tcp || slot->prepaid || skb->cb[LINK_FLAGS] & LINK_INNER)
+	if (!tcp || slot->precharged || skb->cb[LINK_FLAGS] & LINK_INNER)
 		return false;
 	key.guest_port = BE16(tcp->source);
 	key.remote_port = BE16(tcp->destination);

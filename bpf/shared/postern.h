@@ -240,7 +240,8 @@ struct slot {
 	__u64 exhausted; /* the largest budget that a packet has not fitted into */
 	__u32 sandbox;   /* its id */
 	__u32 pad[3];
-	__s32 prepaid; /* bytes that an inner link has charged, and that the next link need not */
+	__s32 precharged; /* bytes that an inner link has charged, and that the next link need not
+	                   */
 	__u32 flows_refused; /* for want of room */
 	__s32 link_flows[2]; /* those that are not TCP, and those that are */
 
@@ -376,7 +377,7 @@ struct link_flow {
 	__u32 ends[DIRECTIONS]; /* the sequence number after each side's FIN */
 	struct ethernet_addresses ethernet;
 	__u8 ending[DIRECTIONS]; /* an `enum ending_state` */
-	__u8 spoken[DIRECTIONS];
+	__u8 has_sent[DIRECTIONS];
 	__u8 inspected; /* it has an entry in `link_inspections` */
 	__u8 pad[3];
 };

@@ -10,7 +10,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	inspect_both_ways(&whole, data, size);
 
 	/* A hello passes only after a verdict on its one name. */
-	if (whole.latest == FINDING_DONE)
-		assert(whole.names_length == strlen(whole.inspection.reading.name.text) + 1);
+	if (whole.latest == INSPECT_DONE)
+		assert(whole.names_length == strlen(whole.inspection.output.name.text) + 1);
 	return 0;
 }

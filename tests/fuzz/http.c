@@ -10,7 +10,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	inspect_both_ways(&whole, data, size);
 
 	/* Only the server can end the inspection, and no request ends without a verdict. */
-	assert(whole.latest == FINDING_CLEAN || whole.latest == FINDING_INVALID);
+	assert(whole.latest == INSPECT_OK || whole.latest == INSPECT_INVALID);
 	if (whole.inspection.http.reused)
 		assert(whole.names_length);
 	return 0;

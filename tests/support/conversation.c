@@ -34,7 +34,7 @@ void conversation_start(struct conversation *conversation, const void *stream, _
 
 static void note_name(struct conversation *conversation)
 {
-	const char *name = conversation->inspection.reading.name.text;
+	const char *name = conversation->inspection.output.name.text;
 	size_t length = strnlen(name, NAME_SIZE);
 
 	if (!length || length == NAME_SIZE)
@@ -46,8 +46,8 @@ static void note_name(struct conversation *conversation)
 	conversation->names[conversation->names_length++] = ' ';
 }
 
-enum finding conversation_send(struct conversation *conversation, size_t from, size_t to,
-                               __u8 flags)
+enum inspect_result conversation_send(struct conversation *conversation, size_t from, size_t to,
+                                      __u8 flags)
 {
 	static const __u64 key[2] = { 1, 2 };
 	const struct source source = { conversation->stream + from, to - from };
@@ -61,7 +61,7 @@ enum finding conversation_send(struct conversation *conversation, size_t from, s
 
 	for (;;) {
 		conversation->latest = inspect(&conversation->inspection, &source, &segment, key);
-		if (conversation->latest != FINDING_NAME)
+		if (conversation->latest != INSPECT_NAME)
 			return conversation->latest;
 		note_name(conversation);
 	}
@@ -104,9 +104,9 @@ static bool send_early(struct conversation *conversation, size_t from, size_t si
 
 	if (from == size || inspection->over)
 		return true;
-	if (from <= inspected + inspection->reading.skip)
-		return conversation_send(conversation, from, from + 1, TCP_ACK) != FINDING_GAP;
-	return conversation_send(conversation, from, size, TCP_ACK) == FINDING_GAP;
+	if (from <= inspected + inspection->output.skip)
+		return conversation_send(conversation, from, from + 1, TCP_ACK) != INSPECT_GAP;
+	return conversation_send(conversation, from, size, TCP_ACK) == INSPECT_GAP;
 }
 
 bool conversation_scattered(struct conversation *conversation, const void *stream, size_t size,

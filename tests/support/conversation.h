@@ -5,10 +5,10 @@
 
 struct conversation {
 	struct inspection inspection;
-	const __u8 *stream;  /* all that the client will send */
-	__u32 syn;           /* its first sequence number */
-	__u32 heard;         /* how many of the server's bytes it acknowledges */
-	enum finding latest; /* of its latest segment */
+	const __u8 *stream;         /* all that the client will send */
+	__u32 syn;                  /* its first sequence number */
+	__u32 heard;                /* how many of the server's bytes it acknowledges */
+	enum inspect_result latest; /* of its latest segment */
 	size_t names_length;
 	char names[8192]; /* those that were up for a verdict, each followed by a space */
 };
@@ -17,8 +17,8 @@ struct conversation {
 void conversation_start(struct conversation *conversation, const void *stream, __u32 syn);
 
 /* Sends the stream's bytes from `from` up to `to`, and allows every name in them. */
-enum finding conversation_send(struct conversation *conversation, size_t from, size_t to,
-                               __u8 flags);
+enum inspect_result conversation_send(struct conversation *conversation, size_t from, size_t to,
+                                      __u8 flags);
 
 /* The server sends `text`, which starts at `offset` in its stream. */
 void conversation_reply(struct conversation *conversation, size_t offset, const char *text,

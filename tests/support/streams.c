@@ -32,15 +32,15 @@ static void assert_splits(const struct conversation *whole, size_t size, const c
 }
 
 void assert_stream(const char *label, const void *stream, size_t size, const char *names,
-                   enum finding finding)
+                   enum inspect_result result)
 {
 	struct conversation whole, cut;
 
 	conversation_whole(&whole, stream, size);
-	if (whole.latest != finding || strcmp(whole.names, names) != 0)
+	if (whole.latest != result || strcmp(whole.names, names) != 0)
 		print_error("%s\n", label);
 	assert_string_equal(whole.names, names);
-	assert_int_equal(whole.latest, finding);
+	assert_int_equal(whole.latest, result);
 	assert_splits(&whole, size, label);
 
 	conversation_start(&cut, stream, 0);

@@ -4,7 +4,7 @@
 #include "support/conversation.h"
 #include "support/policies.h"
 
-/* The stream presents `names`, each followed by a space, and ends in `finding`: whole, split at
+/* The stream presents `names`, each followed by a space, and ends in `result`: whole, split at
  * every offset, with any part of it in the SYN, byte by byte, and over bad networks. */
 void assert_stream(const char *label, const void *stream, size_t size, const char *names,
-                   enum finding finding);
+                   enum inspect_result result);

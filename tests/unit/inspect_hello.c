@@ -39,7 +39,7 @@ struct extension {
 
 struct recipe {
 	const char *label, *names;
-	enum finding finding;
+	enum inspect_result result;
 	struct extension extensions[5];
 	size_t record_size; /* or zero for the largest */
 };
@@ -126,38 +126,38 @@ static struct bytes build_for(const char *name)
 static void hellos(void **state)
 {
 	static const struct recipe recipes[] = {
-		{ "only a name", "a.test ", FINDING_DONE, { A }, 0 },
-		{ "name first", "a.test ", FINDING_DONE, { A, OTHER(KEY_SHARE, 38) }, 0 },
-		{ "empty one last", "a.test ", FINDING_DONE, { A, OTHER(MASTER_SECRET, 0) }, 0 },
-		{ "4 KB, name last", "a.test ", FINDING_DONE, { OTHER(KEY_SHARE, 4200), A }, 0 },
-		{ "two records", "a.test ", FINDING_DONE, { OTHER(PADDING, 17000), A }, 0 },
-		{ "GREASE", "a.test ", FINDING_DONE, { OTHER(GREASE, 1), OTHER(ECH, 218), A }, 0 },
-		{ "records of 1", "a.test ", FINDING_DONE, { A, OTHER(PADDING, 9) }, 1 },
-		{ "records of 2", "a.test ", FINDING_DONE, { OTHER(PADDING, 9), A }, 2 },
-		{ "records of 91", "a.test ", FINDING_DONE, { A, OTHER(PADDING, 300) }, 91 },
-		{ "case and dot", "a.test ", FINDING_DONE, { { .name = "A.Test." } }, 0 },
-		{ "two dots", "a.test. ", FINDING_DONE, { { .name = "a.test.." } }, 0 },
-		{ "odd bytes", "a\n\xff ", FINDING_DONE, { { .name = "a\n\xff" } }, 0 },
+		{ "only a name", "a.test ", INSPECT_DONE, { A }, 0 },
+		{ "name first", "a.test ", INSPECT_DONE, { A, OTHER(KEY_SHARE, 38) }, 0 },
+		{ "empty one last", "a.test ", INSPECT_DONE, { A, OTHER(MASTER_SECRET, 0) }, 0 },
+		{ "4 KB, name last", "a.test ", INSPECT_DONE, { OTHER(KEY_SHARE, 4200), A }, 0 },
+		{ "two records", "a.test ", INSPECT_DONE, { OTHER(PADDING, 17000), A }, 0 },
+		{ "GREASE", "a.test ", INSPECT_DONE, { OTHER(GREASE, 1), OTHER(ECH, 218), A }, 0 },
+		{ "records of 1", "a.test ", INSPECT_DONE, { A, OTHER(PADDING, 9) }, 1 },
+		{ "records of 2", "a.test ", INSPECT_DONE, { OTHER(PADDING, 9), A }, 2 },
+		{ "records of 91", "a.test ", INSPECT_DONE, { A, OTHER(PADDING, 300) }, 91 },
+		{ "case and dot", "a.test ", INSPECT_DONE, { { .name = "A.Test." } }, 0 },
+		{ "two dots", "a.test. ", INSPECT_DONE, { { .name = "a.test.." } }, 0 },
+		{ "odd bytes", "a\n\xff ", INSPECT_DONE, { { .name = "a\n\xff" } }, 0 },
 
-		{ "no extensions", "", FINDING_INVALID, { { 0 } }, 0 },
-		{ "no name", "", FINDING_INVALID, { OTHER(ECH, 218) }, 0 },
-		{ "empty name", "", FINDING_INVALID, { { .name = "" }, OTHER(PADDING, 9) }, 0 },
-		{ "the root", "", FINDING_INVALID, { { .name = "." } }, 0 },
-		{ "list of two", "", FINDING_INVALID, { { .name = "a.test", .more = "b" } }, 0 },
-		{ "name twice", "a.test ", FINDING_INVALID, { A, A }, 0 },
+		{ "no extensions", "", INSPECT_INVALID, { { 0 } }, 0 },
+		{ "no name", "", INSPECT_INVALID, { OTHER(ECH, 218) }, 0 },
+		{ "empty name", "", INSPECT_INVALID, { { .name = "" }, OTHER(PADDING, 9) }, 0 },
+		{ "the root", "", INSPECT_INVALID, { { .name = "." } }, 0 },
+		{ "list of two", "", INSPECT_INVALID, { { .name = "a.test", .more = "b" } }, 0 },
+		{ "name twice", "a.test ", INSPECT_INVALID, { A, A }, 0 },
 		{ "late name",
 		  "a.test ",
-		  FINDING_INVALID,
+		  INSPECT_INVALID,
 		  { A, OTHER(ECH, 4200), { .name = "b" } },
 		  512 },
-		{ "huge record", "", FINDING_INVALID, { A, OTHER(PADDING, 16400) }, 16385 },
+		{ "huge record", "", INSPECT_INVALID, { A, OTHER(PADDING, 16400) }, 16385 },
 	};
 
 	(void)state;
 	for (const struct recipe *each = recipes; each < recipes + ARRAY_SIZE(recipes); each++) {
 		struct bytes wire = build(each);
 
-		assert_stream(each->label, wire.data, wire.size, each->names, each->finding);
+		assert_stream(each->label, wire.data, wire.size, each->names, each->result);
 	}
 }
 
@@ -194,7 +194,7 @@ static void damaged_fields(void **state)
 
 		assert_memory_equal(wire.data + AT_NAME, "a.test", 6);
 		wire.data[rows[i].at] += rows[i].change;
-		assert_stream(rows[i].label, wire.data, wire.size, "", FINDING_INVALID);
+		assert_stream(rows[i].label, wire.data, wire.size, "", INSPECT_INVALID);
 	}
 }
 
@@ -210,10 +210,10 @@ static void longest_name(void **state)
 
 	struct bytes wire = build_for(name);
 
-	assert_stream("longest", wire.data, wire.size, found, FINDING_DONE);
+	assert_stream("longest", wire.data, wire.size, found, INSPECT_DONE);
 	name[NAME_MAX_LENGTH + 1] = 'a';
 	wire = build_for(name);
-	assert_stream("too long", wire.data, wire.size, "", FINDING_INVALID);
+	assert_stream("too long", wire.data, wire.size, "", INSPECT_INVALID);
 }
 
 static void records(void **state)
@@ -222,15 +222,15 @@ static void records(void **state)
 	struct bytes wire = build_for("a.test");
 
 	(void)state;
-	assert_stream("unfinished", wire.data, wire.size - 1, "", FINDING_CLEAN);
+	assert_stream("unfinished", wire.data, wire.size - 1, "", INSPECT_OK);
 	put(&wire, early_data, sizeof(early_data) - 1);
-	assert_stream("early data", wire.data, wire.size, "a.test ", FINDING_DONE);
-	assert_stream("empty record", "\x16\x03\x01\0\0", 5, "", FINDING_INVALID);
-	assert_stream("SSL 2", "\x80\x2e\x01\x03\x01", 5, "", FINDING_INVALID);
+	assert_stream("early data", wire.data, wire.size, "a.test ", INSPECT_DONE);
+	assert_stream("empty record", "\x16\x03\x01\0\0", 5, "", INSPECT_INVALID);
+	assert_stream("SSL 2", "\x80\x2e\x01\x03\x01", 5, "", INSPECT_INVALID);
 
 	wire = build(&(struct recipe){ .extensions = { A }, .record_size = 50 });
 	wire.data[TLS_RECORD_HEADER + 50] = TLS_HANDSHAKE + 1;
-	assert_stream("other record inside", wire.data, wire.size, "", FINDING_INVALID);
+	assert_stream("other record inside", wire.data, wire.size, "", INSPECT_INVALID);
 }
 
 static void chromium(void **state)
@@ -240,7 +240,7 @@ static void chromium(void **state)
 
 	(void)state;
 	assert_int_equal(file_read("tests/fixtures/chromium-hello.bin", 1 << 16, &hello, &size), 0);
-	assert_stream("Chromium", hello, size, "allowed.test ", FINDING_DONE);
+	assert_stream("Chromium", hello, size, "allowed.test ", INSPECT_DONE);
 }
 
 int main(void)

@@ -8,10 +8,10 @@
 #define DECOY "GET / HTTP/1.1\r\nHost: x.test\r\n\r\n" /* 32 bytes */
 
 static void assert_each(const char *const *streams, size_t count, const char *names,
-                        enum finding finding)
+                        enum inspect_result result)
 {
 	for (size_t i = 0; i < count; i++)
-		assert_stream(streams[i], streams[i], strlen(streams[i]), names, finding);
+		assert_stream(streams[i], streams[i], strlen(streams[i]), names, result);
 }
 
 /* Finding the next request's host shows that the parser knew where this one ends. */
@@ -46,7 +46,7 @@ static void valid_requests(void **state)
 	};
 
 	(void)state;
-	assert_each(streams, ARRAY_SIZE(streams), "a.test b.test ", FINDING_CLEAN);
+	assert_each(streams, ARRAY_SIZE(streams), "a.test b.test ", INSPECT_OK);
 }
 
 static void invalid_before_a_host(void **state)
@@ -86,7 +86,7 @@ static void invalid_before_a_host(void **state)
 	};
 
 	(void)state;
-	assert_each(streams, ARRAY_SIZE(streams), "", FINDING_INVALID);
+	assert_each(streams, ARRAY_SIZE(streams), "", INSPECT_INVALID);
 }
 
 static void invalid_after_a_host(void **state)
@@ -143,7 +143,7 @@ static void invalid_after_a_host(void **state)
 	};
 
 	(void)state;
-	assert_each(streams, ARRAY_SIZE(streams), "a.test ", FINDING_INVALID);
+	assert_each(streams, ARRAY_SIZE(streams), "a.test ", INSPECT_INVALID);
 }
 
 /* Whatever a server might read as another name must not come out as a.test. */
@@ -154,9 +154,9 @@ static void odd_hosts(void **state)
 	static const char zero[] = LINE "Host: a.test\0.x.test\r\n\r\n";
 
 	(void)state;
-	assert_stream("list", list, sizeof(list) - 1, "a.test,x.test ", FINDING_CLEAN);
-	assert_stream("user", user, sizeof(user) - 1, "a.test@x.test ", FINDING_CLEAN);
-	assert_stream("zero", zero, sizeof(zero) - 1, "", FINDING_INVALID);
+	assert_stream("list", list, sizeof(list) - 1, "a.test,x.test ", INSPECT_OK);
+	assert_stream("user", user, sizeof(user) - 1, "a.test@x.test ", INSPECT_OK);
+	assert_stream("zero", zero, sizeof(zero) - 1, "", INSPECT_INVALID);
 }
 
 static void no_fixed_window(void **state)
@@ -168,9 +168,9 @@ static void no_fixed_window(void **state)
 	struct conversation conversation;
 
 	(void)state;
-	assert_stream("long", stream, strlen(stream), "a.test b.test ", FINDING_CLEAN);
+	assert_stream("long", stream, strlen(stream), "a.test b.test ", INSPECT_OK);
 	conversation_whole(&conversation, huge, strlen(huge));
-	assert_int_equal(conversation.latest, FINDING_CLEAN);
+	assert_int_equal(conversation.latest, INSPECT_OK);
 	assert_string_equal(conversation.names, "a.test ");
 }
 

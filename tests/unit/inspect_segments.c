@@ -12,10 +12,10 @@
 static void open_with(struct conversation *talk, const char *stream, size_t sent)
 {
 	conversation_whole(talk, stream, sent);
-	assert_int_equal(talk->latest, FINDING_CLEAN);
+	assert_int_equal(talk->latest, INSPECT_OK);
 }
 
-static enum finding send_rest(struct conversation *talk)
+static enum inspect_result send_rest(struct conversation *talk)
 {
 	return conversation_send(talk, 0, strlen((const char *)talk->stream), TCP_ACK);
 }
@@ -26,10 +26,10 @@ static void gaps(void **state)
 
 	(void)state;
 	open_with(&talk, PLAIN, 5);
-	assert_int_equal(conversation_send(&talk, 6, strlen(PLAIN), TCP_ACK), FINDING_GAP);
-	assert_int_equal(conversation_send(&talk, 9, 9, TCP_ACK), FINDING_CLEAN);
+	assert_int_equal(conversation_send(&talk, 6, strlen(PLAIN), TCP_ACK), INSPECT_GAP);
+	assert_int_equal(conversation_send(&talk, 9, 9, TCP_ACK), INSPECT_OK);
 	assert_string_equal(talk.names, "");
-	assert_int_equal(send_rest(&talk), FINDING_CLEAN);
+	assert_int_equal(send_rest(&talk), INSPECT_OK);
 	assert_string_equal(talk.names, "a.test ");
 }
 
@@ -41,10 +41,10 @@ static void a_body_may_come_in_any_order(void **state)
 
 	(void)state;
 	open_with(&talk, stream, body);
-	assert_int_equal(conversation_send(&talk, body + 4, body + 6, TCP_ACK), FINDING_CLEAN);
-	assert_int_equal(conversation_send(&talk, next + 1, end, TCP_ACK), FINDING_GAP);
-	assert_int_equal(conversation_send(&talk, next, end, TCP_ACK), FINDING_CLEAN);
-	assert_int_equal(conversation_send(&talk, body, next, TCP_ACK), FINDING_CLEAN);
+	assert_int_equal(conversation_send(&talk, body + 4, body + 6, TCP_ACK), INSPECT_OK);
+	assert_int_equal(conversation_send(&talk, next + 1, end, TCP_ACK), INSPECT_GAP);
+	assert_int_equal(conversation_send(&talk, next, end, TCP_ACK), INSPECT_OK);
+	assert_int_equal(conversation_send(&talk, body, next, TCP_ACK), INSPECT_OK);
 	assert_string_equal(talk.names, "a.test b.test ");
 }
 
@@ -54,7 +54,7 @@ static void missed_handshake(void **state)
 
 	(void)state;
 	conversation_start(&talk, PLAIN, 0);
-	assert_int_equal(send_rest(&talk), FINDING_INVALID);
+	assert_int_equal(send_rest(&talk), INSPECT_INVALID);
 }
 
 static void urgent_data(void **state)
@@ -63,13 +63,13 @@ static void urgent_data(void **state)
 
 	(void)state;
 	open_with(&talk, PLAIN, 5);
-	assert_int_equal(conversation_send(&talk, 5, 6, TCP_ACK | TCP_URG), FINDING_INVALID);
-	assert_int_equal(send_rest(&talk), FINDING_INVALID);
+	assert_int_equal(conversation_send(&talk, 5, 6, TCP_ACK | TCP_URG), INSPECT_INVALID);
+	assert_int_equal(send_rest(&talk), INSPECT_INVALID);
 
 	open_with(&talk, UPGRADE FRAME, strlen(UPGRADE));
 	conversation_reply(&talk, 0, SWITCHING, TCP_ACK);
 	assert_int_equal(conversation_send(&talk, 0, strlen(UPGRADE FRAME), TCP_ACK | TCP_URG),
-	                 FINDING_DONE);
+	                 INSPECT_DONE);
 }
 
 static void body_longer_than_the_sequence_space(void **state)
@@ -83,11 +83,11 @@ static void body_longer_than_the_sequence_space(void **state)
 	talk.syn += strlen(head);
 	/* A body is never read, so it need not exist. */
 	for (int i = 0; i < 5; i++) {
-		assert_int_equal(conversation_send(&talk, 0, gibibyte, TCP_ACK), FINDING_CLEAN);
+		assert_int_equal(conversation_send(&talk, 0, gibibyte, TCP_ACK), INSPECT_OK);
 		talk.syn += gibibyte;
 	}
 	talk.stream = (const __u8 *)NEXT;
-	assert_int_equal(send_rest(&talk), FINDING_CLEAN);
+	assert_int_equal(send_rest(&talk), INSPECT_OK);
 	assert_string_equal(talk.names, "a.test b.test ");
 }
 
@@ -95,18 +95,18 @@ static void upgrades(void **state)
 {
 	static const struct {
 		const char *before, *reply, *after;
-		enum finding finding;
+		enum inspect_result result;
 	} rows[] = {
-		{ UPGRADE, SWITCHING, FRAME, FINDING_DONE },
-		{ UPGRADE, "HTTP/1.1 101\r\n\r\n", "any protocol\n", FINDING_DONE },
-		{ UPGRADE, "", FRAME, FINDING_INVALID },
-		{ UPGRADE, "HTTP/1.1 10", FRAME, FINDING_INVALID },
-		{ UPGRADE, "HTTP/1.1 200 OK\r\n\r\n" SWITCHING, FRAME, FINDING_INVALID },
-		{ UPGRADE, "HTTP/1.1 400 No\r\n\r\n", NEXT, FINDING_CLEAN },
-		{ PLAIN, SWITCHING, FRAME, FINDING_INVALID },
-		{ UPGRADE PLAIN, SWITCHING, FRAME, FINDING_INVALID },
+		{ UPGRADE, SWITCHING, FRAME, INSPECT_DONE },
+		{ UPGRADE, "HTTP/1.1 101\r\n\r\n", "any protocol\n", INSPECT_DONE },
+		{ UPGRADE, "", FRAME, INSPECT_INVALID },
+		{ UPGRADE, "HTTP/1.1 10", FRAME, INSPECT_INVALID },
+		{ UPGRADE, "HTTP/1.1 200 OK\r\n\r\n" SWITCHING, FRAME, INSPECT_INVALID },
+		{ UPGRADE, "HTTP/1.1 400 No\r\n\r\n", NEXT, INSPECT_OK },
+		{ PLAIN, SWITCHING, FRAME, INSPECT_INVALID },
+		{ UPGRADE PLAIN, SWITCHING, FRAME, INSPECT_INVALID },
 		{ HEAD "Transfer-Encoding: chunked\r\n\r\n0\r\nUpgrade: x\r\n\r\n", SWITCHING,
-		  FRAME, FINDING_INVALID },
+		  FRAME, INSPECT_INVALID },
 	};
 
 	(void)state;
@@ -123,7 +123,7 @@ static void upgrades(void **state)
 			conversation_reply(&talk, 0, start, TCP_ACK);
 			conversation_reply(&talk, 0, start, TCP_ACK);
 			conversation_reply(&talk, cut, rows[i].reply + cut, TCP_ACK);
-			assert_int_equal(send_rest(&talk), rows[i].finding);
+			assert_int_equal(send_rest(&talk), rows[i].result);
 		}
 	}
 }
@@ -134,10 +134,10 @@ static void upgrade_in_the_syn(void **state)
 
 	(void)state;
 	conversation_start(&talk, UPGRADE FRAME, 0);
-	assert_int_equal(conversation_send(&talk, 0, strlen(UPGRADE), TCP_SYN), FINDING_CLEAN);
+	assert_int_equal(conversation_send(&talk, 0, strlen(UPGRADE), TCP_SYN), INSPECT_OK);
 	conversation_reply(&talk, 0, "", TCP_SYN | TCP_ACK);
 	conversation_reply(&talk, 0, SWITCHING, TCP_ACK);
-	assert_int_equal(send_rest(&talk), FINDING_DONE);
+	assert_int_equal(send_rest(&talk), INSPECT_DONE);
 }
 
 /* The client has heard 100 bytes. What comes next may be an agreement, or the first response's
@@ -156,17 +156,17 @@ static void upgrade_of_a_reused_connection(void **state)
 
 	(void)state;
 	upgrade_second(&talk, PLAIN UPGRADE FRAME, 100);
-	assert_int_equal(send_rest(&talk), FINDING_DONE);
+	assert_int_equal(send_rest(&talk), INSPECT_DONE);
 
 	upgrade_second(&talk, PLAIN UPGRADE FRAME, 0);
-	assert_int_equal(send_rest(&talk), FINDING_INVALID);
+	assert_int_equal(send_rest(&talk), INSPECT_INVALID);
 
 	upgrade_second(&talk, PLAIN UPGRADE NEXT, 100);
-	assert_int_equal(send_rest(&talk), FINDING_CLEAN);
+	assert_int_equal(send_rest(&talk), INSPECT_OK);
 	assert_string_equal(talk.names, "a.test b.test ");
 
 	upgrade_second(&talk, PLAIN UPGRADE NEXT FRAME, 100);
-	assert_int_equal(send_rest(&talk), FINDING_INVALID);
+	assert_int_equal(send_rest(&talk), INSPECT_INVALID);
 }
 
 int main(void)

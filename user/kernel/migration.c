@@ -131,7 +131,7 @@ struct handover {
 static void add_counts(struct slot *live, const struct slot *before, const struct slot *now)
 {
 	ADD_DIFFERENCE(sent);
-	ADD_DIFFERENCE(prepaid);
+	ADD_DIFFERENCE(precharged);
 	ADD_DIFFERENCE(flows_refused);
 	ADD_DIFFERENCE(link_flows[false]);
 	ADD_DIFFERENCE(link_flows[true]);

@@ -65,7 +65,7 @@ static __u64 idle_limit(const struct link_key *key, const struct link_flow *flow
 		return 5 * DAY;
 	if (key->protocol != IPPROTO_TCP)
 		return key->protocol == LINK_FRAGMENT ? MINUTE : 3 * MINUTE;
-	if (!flow->spoken[FROM_GUEST] || !flow->spoken[TO_GUEST])
+	if (!flow->has_sent[FROM_GUEST] || !flow->has_sent[TO_GUEST])
 		return 2 * MINUTE;
 	if (flow->admission.refused || (flow->ending[FROM_GUEST] && flow->ending[TO_GUEST]))
 		return 10 * MINUTE;
