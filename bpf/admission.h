@@ -1,4 +1,5 @@
-/* A connection's course through the hooks: its verdict, its name check and its bytes. */
+/* The per-connection steps that the cgroup hooks and the link hooks share: caching a verdict in a
+ * `struct admission`, acting on the name check, and charging the byte budget. */
 #pragma once
 
 #include "common.h"
@@ -6,12 +7,13 @@
 #define HTTPS_SERVICE SERVICE(PROTO_TCP, 443)
 #define HTTP_SERVICE SERVICE(PROTO_TCP, 80)
 
-/* A segment with more changes of name is dropped. Its retransmission goes on from there. */
+/* A segment in which the name changes more often than this is dropped. Inspection resumes at the
+ * same place in its retransmission. */
 #define NAMES_PER_SEGMENT 4
 
 enum action {
-	ACTION_REFUSE, /* end the connection */
-	ACTION_DROP,   /* just this packet */
+	ACTION_ABORT, /* end the connection */
+	ACTION_DROP,  /* drop only this packet */
 	ACTION_PASS,
 	ACTION_INSPECT_AGAIN, /* a name has passed, and the segment may hold another */
 };
@@ -19,10 +21,11 @@ enum action {
 INLINE bool admission_is_current(const struct admission *admission, const struct slot *slot,
                                  __u64 word)
 {
-	return admission->word == word && not_yet(admission->until) && not_yet(slot->deadline);
+	return admission->word == word && in_future(admission->until) && in_future(slot->deadline);
 }
 
-/* Takes a decision that has been started. */
+/* Evaluates a destination with the name that the connection presented, if any. The caller has set
+ * up `decision`, as with decision_start(). */
 INLINE void admission_evaluate(const struct admission *admission, struct decision *decision,
                                bool open)
 {
@@ -32,7 +35,9 @@ INLINE void admission_evaluate(const struct admission *admission, struct decisio
 	evaluate(decision);
 }
 
-/* In audit mode a web connection is inspected even so, to log the very name that it is for. */
+/* Returns the name checks to run on a new connection. Audit mode also inspects a denied connection
+ * to port 80 or 443 of a learned address, so that the event has the name that the client asked
+ * for. */
 INLINE __u8 checks_of(const struct decision *decision)
 {
 	const struct verdict *verdict = &decision->verdict;
@@ -45,7 +50,8 @@ INLINE __u8 checks_of(const struct decision *decision)
 	               : 0;
 }
 
-/* Caches a decision that does not block. A name check starts with a connection or never. */
+/* Caches a decision that does not block. Only a new connection can start a name check, because the
+ * parsers need the stream from its first byte. */
 INLINE void admission_grant(struct admission *admission, const struct decision *decision)
 {
 	if (admission->role == ROLE_TENTATIVE) {
@@ -61,7 +67,8 @@ INLINE void admission_grant(struct admission *admission, const struct decision *
 	admission->word = decision->question.word;
 }
 
-/* False if the packet is over the budget, and blocked for that. The decision says where it goes. */
+/* Charges a packet to the budget, and returns false if the budget blocks it. `decision` supplies
+ * the destination for the event. */
 INLINE bool admission_charge(struct admission *admission, struct slot *slot, __u32 size,
                              struct decision *decision, const struct process *process)
 {
@@ -82,7 +89,8 @@ OUTLINE void inspection_clear(struct inspection *inspection)
 	__builtin_memset(inspection, 0, sizeof(*inspection));
 }
 
-/* Whether the connection's first event said all that the decision on its name does. */
+/* Whether an event for the decision on the presented name would only repeat the connection's first
+ * event. */
 OUTLINE bool admission_was_logged(const struct admission *admission,
                                   const struct decision *decision)
 {
@@ -96,10 +104,11 @@ OUTLINE bool admission_was_logged(const struct admission *admission,
 	       (!readable || admission->name == admission->logged_name);
 }
 
-/* False if the name blocks. An unreadable name ends the name check. */
-INLINE bool admission_present(struct admission *admission, const struct inspection *inspection,
-                              bool readable, struct decision *decision,
-                              const struct process *process)
+/* Evaluates the name that the connection presented, and returns false if it is blocked. An
+ * unreadable name ends the name check. */
+INLINE bool admission_apply_name(struct admission *admission, const struct inspection *inspection,
+                                 bool readable, struct decision *decision,
+                                 const struct process *process)
 {
 	admission->name = readable ? inspection->name : NAME_UNREADABLE;
 	admission->check = inspection->check;
@@ -115,7 +124,7 @@ INLINE bool admission_present(struct admission *admission, const struct inspecti
 	return true;
 }
 
-/* Acts on what inspect_outgoing() found. Takes a decision that has been started. */
+/* Turns the result of inspect_outgoing() into an action. The caller has set up `decision`. */
 INLINE enum action admission_check_name(struct admission *admission,
                                         const struct inspection *inspection,
                                         enum inspect_result result, struct decision *decision,
@@ -127,8 +136,8 @@ INLINE enum action admission_check_name(struct admission *admission,
 		return ACTION_DROP;
 	if (result == INSPECT_DONE)
 		admission->checks = 0;
-	else if (!admission_present(admission, inspection, result == INSPECT_NAME, decision,
-	                            process))
-		return ACTION_REFUSE;
+	else if (!admission_apply_name(admission, inspection, result == INSPECT_NAME, decision,
+	                               process))
+		return ACTION_ABORT;
 	return admission->checks ? ACTION_INSPECT_AGAIN : ACTION_PASS;
 }

@@ -1,4 +1,5 @@
-/* The functions that all hooks call. They are GLOBAL, as portable.h describes. */
+/* Declarations and small helpers that the cgroup hooks and the link hooks share. The functions that
+ * are only declared here are GLOBAL: see shared/portable.h. */
 #pragma once
 
 #include "maps.h"
@@ -11,17 +12,18 @@ int evaluate(struct decision *decision);
 /* Logs a decision, and returns whether it blocks. The process and the name may be NULL. */
 int report(const struct decision *decision, const struct process *process, const union name *name);
 
-/* Describes the calling process. Only for hooks that run inside its system call. */
+/* Fills in the current process. Only hooks that run inside its system call may use this. */
 int process_identify(struct process *process);
 
-/* The name check of a segment from the sandbox, which gives an `enum inspect_result`, and of one to
- * it. */
+/* inspect_outgoing() runs the name check on a segment from the sandbox, and returns an `enum
+ * inspect_result`. inspect_incoming() looks for an upgrade reply in a segment to it. */
 int inspect_outgoing(struct __sk_buff *skb, struct inspection *inspection,
                      const struct segment *segment);
 int inspect_incoming(struct __sk_buff *skb, struct inspection *inspection,
                      const struct segment *segment);
 
-/* Reserves a request, unless the sandbox has its share of them waiting. */
+/* Reserves a request in the ring. Returns NULL if the ring is full, or the sandbox has reached its
+ * quota of unread requests. */
 #define MAX_REQUESTS 256
 #define MAX_REQUESTS_CROWDED 4
 #define MAX_REJECTS 32 /* so that denied packets leave room for queries */
@@ -50,8 +52,8 @@ INLINE bool daemon_is_alive(void)
 	return shared && bpf_ktime_get_boot_ns() < shared->alive_until;
 }
 
-/* True until a time that is nearly always FOREVER, which spares reading the clock. */
-INLINE bool not_yet(__u64 time)
+/* Whether `time` is still to come. It is nearly always FOREVER, which saves reading the clock. */
+INLINE bool in_future(__u64 time)
 {
 	return time == FOREVER || bpf_ktime_get_boot_ns() < time;
 }

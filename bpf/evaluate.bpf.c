@@ -1,10 +1,11 @@
-/* The decision function over the maps. */
+/* evaluate(): runs the gate and the decision function over the BPF maps. */
 #include "common.h"
 #include "shared/decide.h"
 
 #define UNUSED __attribute__((unused))
 
-/* The tables are the maps. The verifier only wants a size for what a global function points to. */
+/* The look-ups use the maps directly. This struct has a member only because the verifier needs a
+ * size for what a global function's argument points to. */
 struct tables {
 	char unused;
 };
@@ -36,7 +37,7 @@ static bool tables_own_address(UNUSED const struct tables *tables, const struct 
 	return bpf_map_lookup_elem(&own_addresses, address);
 }
 
-/* False if the word changed meanwhile. */
+/* Returns false if the sandbox's word changed during the evaluation. */
 INLINE bool evaluate_once(struct decision *decision, const struct slot *slot)
 {
 	struct question *question = &decision->question;
@@ -49,9 +50,9 @@ INLINE bool evaluate_once(struct decision *decision, const struct slot *slot)
 	return question->word == READ_ONCE(slot->word);
 }
 
-/* The daemon deletes a policy's entries as soon as it has stored the next word, so a verdict counts
- * only if the word is the same after it as before. */
-#define JUDGE_ATTEMPTS 4
+/* The daemon deletes a policy's entries as soon as it has stored the next word. So, as with a
+ * seqlock, a verdict counts only if the word is the same before and after the evaluation. */
+#define EVALUATE_ATTEMPTS 4
 GLOBAL int evaluate(struct decision *decision)
 {
 	if (!decision)
@@ -59,15 +60,15 @@ GLOBAL int evaluate(struct decision *decision)
 
 	const struct slot *slot = slot_get(decision->slot);
 
-	for (int attempt = 0; slot && attempt < JUDGE_ATTEMPTS; attempt++)
+	for (int attempt = 0; slot && attempt < EVALUATE_ATTEMPTS; attempt++)
 		if (evaluate_once(decision, slot))
 			return 0;
 	decision->verdict = (struct verdict){ 0 };
 	return 0;
 }
 
-/* Lets the daemon ask what the hooks would say. It is never attached: the "packet" is a decision.
- */
+/* Lets the daemon ask for the verdict that the hooks would give. This program is never attached:
+ * the daemon runs it with BPF_PROG_TEST_RUN, and the packet data is a `struct decision`. */
 SEC("tc")
 int postern_decide(struct __sk_buff *skb)
 {

@@ -1,5 +1,6 @@
-/* The maps. Each is pinned under its name, and the layout that last changed it if there was one.
- * They are weak so that every file may define them. */
+/* The definitions of all maps. Each is pinned under its name, followed by the number of the last
+ * layout that changed it, if any did. The symbols are weak so that every object file may define
+ * them. shared/postern.h describes most keys and values. */
 #pragma once
 
 #include "inspect/inspection.h"
@@ -61,7 +62,7 @@ struct {
 	__type(value, struct learned);
 } MAP(learned);
 
-/* The text behind the hashes in `learned`. No program reads it; the next daemon does. */
+/* The text of each name hash in `learned`. No program reads it; the daemon does after a restart. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
@@ -78,7 +79,7 @@ struct {
 	__type(value, __u8);
 } MAP(own_addresses);
 
-/* An accepted socket starts with a copy of its listener's. */
+/* BPF_F_CLONE gives an accepted socket a copy of its listener's flow. */
 struct {
 	__uint(type, BPF_MAP_TYPE_SK_STORAGE);
 	__uint(map_flags, BPF_F_NO_PREALLOC | BPF_F_CLONE);
@@ -93,24 +94,26 @@ struct {
 	__type(value, struct inspection);
 } MAP(inspections);
 
-/* Who has sent datagrams to a socket, and so may be answered. */
-#define CALLER_SETS 60 /* socket storage has to fit into a page */
-#define CALLER_WAYS 4
-struct callers {
+/* The remote endpoints that recently sent datagrams to a socket, and that it may reply to. This is
+ * a set-associative cache, and the map `callers` has one for each such socket. */
+#define UDP_PEER_SETS 60 /* socket storage has to fit into a page */
+#define UDP_PEER_WAYS 4
+struct udp_peers {
 	struct udp_peer {
-		__u64 endpoint; /* its hash */
+		__u64 endpoint; /* hash of the address and port */
 		__u64 until;
-	} sets[CALLER_SETS][CALLER_WAYS];
+	} sets[UDP_PEER_SETS][UDP_PEER_WAYS];
 };
 
 struct {
 	__uint(type, BPF_MAP_TYPE_SK_STORAGE);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
 	__type(key, int);
-	__type(value, struct callers);
+	__type(value, struct udp_peers);
 } MAP(callers);
 
-/* Where the links' stubs jump to. Should it be lost, they drop everything. */
+/* The tail-call targets of each link's stub programs. If an entry is missing, the stubs drop
+ * everything. */
 struct {
 	__uint(type, BPF_MAP_TYPE_PROG_ARRAY);
 	__uint(max_entries, DIRECTIONS);
@@ -118,7 +121,7 @@ struct {
 	__type(value, __u32);
 } MAP(link_hooks);
 
-/* Not an LRU either: each sandbox has a quota. */
+/* The link hooks' conntrack table. It is not an LRU, because each sandbox has a quota instead. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
@@ -129,7 +132,8 @@ struct {
 
 struct link_inspection {
 	struct inspection inspection;
-	__u64 busy; /* a link has no socket lock, and segments may come on several CPUs */
+	/* A try-lock: a tc hook holds no socket lock, and segments may arrive on several CPUs. */
+	__u64 busy;
 };
 
 struct {
@@ -168,7 +172,7 @@ struct {
 	__uint(max_entries, REQUESTS_SIZE);
 } MAP(requests);
 
-/* For new entries, which are too large to build on the stack. */
+/* The zeroed initial value for entries that are too large to build on the stack. */
 static const union {
 	struct tally tally;
 	struct link_inspection link_inspection;

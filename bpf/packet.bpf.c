@@ -1,4 +1,4 @@
-/* Reads a packet's headers, whatever a guest has put there. */
+/* Parses a packet's IP and transport headers. A guest controls every byte of them. */
 #include "packet.h"
 
 #define IPV6_OFFSET 0xfff8
@@ -23,8 +23,8 @@ INLINE enum fragment fragment_kind(bool has_offset, bool more)
 	return more ? FRAGMENT_FIRST : FRAGMENT_NONE;
 }
 
-/* These return the offset of the next header, or zero. The first two leave the packet's end in its
- * segment's size, since a frame may be padded. */
+/* Each read_*() returns the offset of the next header, or zero on error. Because a frame may be
+ * padded, read_ipv4() and read_ipv6() leave the offset of the IP packet's end in `segment.size`. */
 
 INLINE __u32 read_ipv4(struct __sk_buff *skb, __u32 at, struct packet *packet)
 {
@@ -37,7 +37,7 @@ INLINE __u32 read_ipv4(struct __sk_buff *skb, __u32 at, struct packet *packet)
 	packet->protocol = ip.protocol;
 	packet->hop_limit = ip.ttl;
 	packet->options = ip.ihl > 5;
-	packet->datagram = ip.id;
+	packet->fragment_id = ip.id;
 	packet->fragment =
 		fragment_kind(BE16(ip.frag_off) & IPV4_OFFSET, BE16(ip.frag_off) & IPV4_MORE);
 	packet->segment.size = at + BE16(ip.tot_len);
@@ -55,7 +55,7 @@ INLINE __u32 read_fragment_header(struct __sk_buff *skb, __u32 at, struct packet
 	if (bpf_skb_load_bytes(skb, at, &header, sizeof(header)))
 		return 0;
 	packet->protocol = header.next;
-	packet->datagram = header.id;
+	packet->fragment_id = header.id;
 	packet->fragment =
 		fragment_kind(BE16(header.offset) & IPV6_OFFSET, BE16(header.offset) & IPV6_MORE);
 	return at + sizeof(header);
@@ -80,7 +80,8 @@ INLINE __u32 read_ipv6(struct __sk_buff *skb, __u32 at, struct packet *packet)
 	if (ip.nexthdr == IPPROTO_FRAGMENT)
 		at = read_fragment_header(skb, at, packet);
 
-	/* A mapped address on the wire would be judged as what it is not. */
+	/* An IPv4-mapped destination in an IPv6 header would be evaluated as IPv4, so it is treated
+	 * like an extension header. */
 	packet->options =
 		packet->protocol == IPPROTO_HOPOPTS || packet->protocol == IPPROTO_ROUTING ||
 		packet->protocol == IPPROTO_FRAGMENT || packet->protocol == IPPROTO_DSTOPTS ||
@@ -125,7 +126,7 @@ GLOBAL int packet_parse(struct __sk_buff *skb, __u32 at, struct packet *packet)
 	if (at && packet->fragment <= FRAGMENT_FIRST)
 		at = read_transport(skb, at, packet);
 
-	/* What is yet to be segmented goes out whole, whatever its header says. */
+	/* A GSO packet is sent in full, whatever length its IP header gives. */
 	__u32 end = skb->gso_size ? READ_ONCE(skb->len) : packet->segment.size;
 
 	if (!at || at > end || end > skb->len)

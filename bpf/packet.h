@@ -1,4 +1,5 @@
-/* An IP packet's headers, read into plain fields. */
+/* `struct packet`, the parsed headers of an IP packet, and helpers that classify a packet or copy
+ * from it. */
 #pragma once
 
 #include <linux/icmpv6.h>
@@ -19,7 +20,7 @@
 struct tcp_header {
 	__be16 source, destination;
 	__be32 sequence, acknowledged;
-	__u8 length; /* in words, in the upper half */
+	__u8 length; /* the data offset, in 32-bit words, in the high nibble */
 	__u8 flags;
 	__be16 window, checksum, urgent;
 };
@@ -33,8 +34,8 @@ enum fragment {
 
 struct packet {
 	struct endpoint from, to;
-	struct segment segment; /* of other protocols, only the payload's place is set */
-	__u32 datagram;         /* the id that its fragments share */
+	struct segment segment; /* outside TCP, only `offset` and `size` are set */
+	__u32 fragment_id;      /* the IP identification */
 	__u8 protocol;
 	__u8 icmp_type;
 	__u8 options; /* has IP options or extension headers, which can reroute it */
@@ -55,8 +56,9 @@ INLINE bool packet_is_echo_reply(const struct packet *packet)
 	return packet->icmp_type == (packet->ipv6 ? ICMPV6_ECHO_REPLY : ICMP_ECHO_REPLY);
 }
 
-/* An MLD report, which is ICMPv6 behind a router alert, to a group of the link. */
-INLINE bool packet_is_listener_report(const struct __sk_buff *skb, const struct packet *packet)
+/* Whether the packet is an MLD report: ICMPv6 behind a hop-by-hop header, to a link-local multicast
+ * group. */
+INLINE bool packet_is_mld_report(const struct __sk_buff *skb, const struct packet *packet)
 {
 	__u8 header[9] = { 0 };
 
@@ -79,7 +81,8 @@ INLINE __u32 packet_service(const struct packet *packet)
 	return SERVICE(PROTO_OTHER, packet->protocol);
 }
 
-/* Reads the packet whose IP header is at `at`. False if it is cut short. */
+/* Parses the packet whose IP header is at offset `at`. Returns false if it is truncated or
+ * malformed. */
 int packet_parse(struct __sk_buff *skb, __u32 at, struct packet *packet);
 
 INLINE bool packet_is_bare_reset(const struct packet *packet)
@@ -94,7 +97,8 @@ INLINE bool skb_copy(const struct __sk_buff *skb, __u32 offset, void *out, __u32
 	if (__builtin_constant_p(size))
 		return !bpf_skb_load_bytes(skb, offset, out, size);
 
-	/* Linux 6.1 learns nothing from a test for zero, so the bound is on the last index. */
+	/* The verifier of Linux 6.1 derives no range from a test for zero, so this bounds the last
+	 * index instead of the size. */
 	__u64 last = opaque((__u64)size - 1);
 
 	return last < limit && !bpf_skb_load_bytes(skb, offset, out, bounded(last, limit) + 1);

@@ -1,7 +1,9 @@
-/* Events: the first of a kind goes into a ring, and its repeats are only counted. */
+/* report(): records an event for the daemon. The first event with a given key creates a tally and
+ * goes into a ring buffer. Its repeats only increment the tally. */
 #include "common.h"
 
-/* A sandbox's rate limit: the tallies of one outcome that it may have waiting. */
+/* The rate limit: how many uncollected tallies of one outcome a sandbox may have. The lower limit
+ * applies while the ring is more than half full. */
 #define MAX_TALLIES 512
 #define MAX_TALLIES_CROWDED 4
 

@@ -1,4 +1,5 @@
-/* What the cgroup hooks have in common: finding the sandbox, a socket's flow, and its peer. */
+/* What all cgroup hooks share: finding the sandbox, a socket's flow and addresses, and the local
+ * socket that would receive a packet. */
 #pragma once
 
 #include <linux/in.h>
@@ -18,10 +19,11 @@ enum {
 	DROP_AS_CONGESTION, /* on egress; most senders see no error */
 };
 
-/* The verifier wants a program's result to be below these. */
+/* The verifier requires a program's return value to be below these limits. */
 #define HOOK_RESULTS 2
 #define EGRESS_RESULTS 4
 
+/* The sandbox and the socket of one run of a hook. `word` is read from the slot once, on entry. */
 struct hook {
 	const struct owner *owner;
 	struct slot *slot;
@@ -29,7 +31,8 @@ struct hook {
 	__u64 word;
 };
 
-/* False if the hook is done already, and then `hook_idle` is its result. */
+/* Finds the sandbox through the cgroup. Returns false if there is none or it is bypassed; the hook
+ * then returns hook_early_result(). */
 INLINE bool hook_enter(struct hook *hook)
 {
 	hook->owner = bpf_get_local_storage(&owners, 0);
@@ -41,13 +44,13 @@ INLINE bool hook_enter(struct hook *hook)
 	return hook->word && !(hook->word & WORD_BYPASS);
 }
 
-INLINE int hook_idle(const struct hook *hook)
+INLINE int hook_early_result(const struct hook *hook)
 {
 	return hook->word & WORD_BYPASS ? PASS : DROP;
 }
 
-/* The verifier wants each field of a socket or a context read by itself, at a constant offset. Left
- * alone, the compiler would merge the reads of two branches. */
+/* The verifier requires each field of a socket or a context to be read by itself, at a constant
+ * offset. Without this barrier, the compiler would merge the reads of two branches. */
 #define FIELD(place) ((__u32)opaque(READ_ONCE(place)))
 #define ADDRESS_OF(field)                                                                          \
 	((struct address){ .words = { FIELD((field)[0]), FIELD((field)[1]), FIELD((field)[2]),     \
@@ -75,9 +78,10 @@ INLINE void flow_claim(struct flow *flow, const struct owner *owner, const struc
 	flow->sandbox = owner->sandbox;
 }
 
-/* The steady path finds the sandbox through the socket, which spares a look at the cgroup. That is
- * safe because the word that it goes on to compare is the sandbox's alone. */
-INLINE bool hook_resume(struct hook *hook, struct bpf_sock *sk)
+/* The fast path finds the sandbox through the socket's flow, which saves the cgroup storage
+ * look-up. That is safe because the caller then compares the word, and no other sandbox ever has
+ * the same word. */
+INLINE bool hook_enter_by_socket(struct hook *hook, struct bpf_sock *sk)
 {
 	hook->flow = bpf_sk_storage_get(&flows, sk, NULL, 0);
 	hook->slot = hook->flow ? slot_get(hook->flow->slot) : NULL;
@@ -85,7 +89,8 @@ INLINE bool hook_resume(struct hook *hook, struct bpf_sock *sk)
 	return hook->word;
 }
 
-/* False if memory is short. What an earlier sandbox left on the socket is forgotten. */
+/* Finds or creates the socket's flow, and resets one that an earlier sandbox left. Returns false if
+ * the allocation fails. */
 OUTLINE bool hook_find_flow(struct hook *hook, struct bpf_sock *sk)
 {
 	hook->flow = bpf_sk_storage_get(&flows, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
@@ -99,7 +104,7 @@ OUTLINE bool hook_find_flow(struct hook *hook, struct bpf_sock *sk)
 	return true;
 }
 
-/* Makes way for another connection on the same socket. */
+/* Resets the flow for a new connection on the same socket. */
 INLINE void flow_restart(struct flow *flow, enum role role)
 {
 	flow->admission = (struct admission){ .role = role };
@@ -111,7 +116,7 @@ INLINE bool flow_is_current(const struct hook *hook)
 	return admission_is_current(&hook->flow->admission, hook->slot, hook->word);
 }
 
-/* The local socket that would receive a packet. The caller releases it. */
+/* Looks up the local socket that would receive a packet. The caller releases it. */
 INLINE struct bpf_sock *socket_find(void *context, bool tcp, const struct endpoint *from,
                                     const struct endpoint *to)
 {
@@ -135,12 +140,14 @@ INLINE struct bpf_sock *socket_find(void *context, bool tcp, const struct endpoi
 	           : bpf_sk_lookup_udp(context, &tuple, sizeof(tuple.ipv6), BPF_F_CURRENT_NETNS, 0);
 }
 
+/* Who owns the local socket that would receive a packet: nobody, this sandbox, the daemon's
+ * resolver or someone else. */
 enum receiver {
 	RECEIVER_NONE,
 	RECEIVER_OWN,
 	RECEIVER_RESOLVER,
 	RECEIVER_FOREIGN,
-	RECEIVER_UNMARKED, /* foreign, or older than the hooks */
+	RECEIVER_UNMARKED, /* has no flow of this sandbox: foreign, or older than the hooks */
 };
 
 INLINE enum receiver receiver_by_mark(struct bpf_sock *sk, __u32 sandbox)
@@ -152,11 +159,12 @@ INLINE enum receiver receiver_by_mark(struct bpf_sock *sk, __u32 sandbox)
 	return flow && flow->sandbox == sandbox ? RECEIVER_OWN : RECEIVER_UNMARKED;
 }
 
-/* Notes a caller, or asks whether it is still noted. */
-int callers_add(struct callers *noted, const struct endpoint *caller);
-int callers_have(const struct callers *noted, const struct endpoint *caller);
+/* udp_peers_add() records a peer that sent to the socket, and udp_peers_have() says whether the
+ * record is still valid. */
+int udp_peers_add(struct udp_peers *peers, const struct endpoint *peer);
+int udp_peers_have(const struct udp_peers *peers, const struct endpoint *peer);
 
-/* Overturns the denial of a datagram that answers one from outside. */
+/* Whether a denied datagram may pass as the reply to an inbound one. */
 INLINE bool allow_as_reply(struct bpf_sock *sk, const struct endpoint *to,
                            struct decision *decision)
 {
@@ -165,5 +173,5 @@ INLINE bool allow_as_reply(struct bpf_sock *sk, const struct endpoint *to,
 	if (decision->verdict.until || decision->question.word & WORD_NO_INBOUND ||
 	    reason == REASON_LOCKDOWN || reason == REASON_DEADLINE || reason == REASON_BUDGET)
 		return false;
-	return callers_have(bpf_sk_storage_get(&callers, sk, NULL, 0), to);
+	return udp_peers_have(bpf_sk_storage_get(&callers, sk, NULL, 0), to);
 }

@@ -1,8 +1,10 @@
-/* Every packet that a sandbox's socket sends. It runs after NAT and before segmentation. */
+/* The cgroup egress hook, which sees every packet that a sandbox's socket sends, after NAT and
+ * before segmentation. The fast path, at the end of this file, passes a packet on its socket's
+ * cached verdict. Every other packet takes the slow path, which parses and evaluates it. */
 #include "cgroup/local.h"
 
-/* A packet that is off the steady path. */
-struct review {
+/* The state of one packet on the slow path. */
+struct egress {
 	struct decision decision; /* first, so that its address takes no register of its own */
 	struct __sk_buff *skb;
 	struct bpf_sock *sk;
@@ -10,86 +12,91 @@ struct review {
 	struct packet packet;
 };
 
-INLINE struct request *request_for(struct review *review, enum request_kind kind)
+INLINE struct request *request_for(struct egress *egress, enum request_kind kind)
 {
-	const struct hook *hook = &review->hook;
+	const struct hook *hook = &egress->hook;
 	struct request *request = request_reserve(hook->owner->slot, hook->slot, kind);
 
 	if (!request)
 		return NULL;
 	request->netns = hook->flow->netns;
-	request->socket = bpf_get_socket_cookie(review->skb);
+	request->socket = bpf_get_socket_cookie(egress->skb);
 	request->process = hook->flow->process;
-	request->device = review->sk->bound_dev_if;
+	request->device = egress->sk->bound_dev_if;
 	return request;
 }
 
-OUTLINE enum receiver receiver_of(struct review *review)
+OUTLINE enum receiver receiver_of(struct egress *egress)
 {
-	const struct packet *packet = &review->packet;
+	const struct packet *packet = &egress->packet;
 
-	if (!on_loopback(review->skb))
+	if (!on_loopback(egress->skb))
 		return RECEIVER_FOREIGN;
-	return local_receiver(review->skb, packet->protocol == IPPROTO_TCP, &packet->from,
+	return local_receiver(egress->skb, packet->protocol == IPPROTO_TCP, &packet->from,
 	                      &packet->to);
 }
 
-INLINE void evaluate_endpoint(struct review *review, enum proto proto, const struct endpoint *to,
+INLINE void evaluate_endpoint(struct egress *egress, enum proto proto, const struct endpoint *to,
                               bool open)
 {
-	decision_start(&review->decision, review->hook.owner->slot, proto, to);
-	admission_evaluate(&review->hook.flow->admission, &review->decision, open);
+	decision_start(&egress->decision, egress->hook.owner->slot, proto, to);
+	admission_evaluate(&egress->hook.flow->admission, &egress->decision, open);
 }
 
-INLINE bool blocked(struct review *review)
+/* Reports the decision, and returns whether it blocks the packet. */
+INLINE bool report_blocks(struct egress *egress)
 {
-	return report(&review->decision, &review->hook.flow->process, NULL);
+	return report(&egress->decision, &egress->hook.flow->process, NULL);
 }
 
-/* The last step for a packet that may leave. */
-OUTLINE bool charge_budget(struct review *review)
+/* Charges an allowed packet to the budget, and returns false if that blocks it. Loopback traffic is
+ * free. */
+OUTLINE bool charge_budget(struct egress *egress)
 {
-	struct hook *hook = &review->hook;
+	struct hook *hook = &egress->hook;
 
-	review->decision.question.word = hook->word;
-	return on_loopback(review->skb) ||
-	       admission_charge(&hook->flow->admission, hook->slot, review->skb->len,
-	                        &review->decision, &hook->flow->process);
+	egress->decision.question.word = hook->word;
+	return on_loopback(egress->skb) ||
+	       admission_charge(&hook->flow->admission, hook->slot, egress->skb->len,
+	                        &egress->decision, &hook->flow->process);
 }
 
 /* TCP */
 
-/* A dropped segment only stalls its sender, so the daemon has to end the connection. Should the
- * request be lost, the next retransmission repeats it. */
-OUTLINE int refuse(struct review *review)
+/* Drops the segment and asks the daemon to abort the socket, since a drop alone only stalls the
+ * sender. If the request is lost, the next retransmission repeats it. */
+OUTLINE int abort_connection(struct egress *egress)
 {
-	struct request *request = request_for(review, REQUEST_ABORT);
+	struct request *request = request_for(egress, REQUEST_ABORT);
 
-	review->hook.flow->admission.refused = true;
-	review->hook.flow->admission.word = 0;
+	egress->hook.flow->admission.refused = true;
+	egress->hook.flow->admission.word = 0;
 	if (request) {
-		socket_peer(review->sk, &request->remote);
-		socket_local(review->sk, address_is_ipv4(&request->remote.address),
+		socket_peer(egress->sk, &request->remote);
+		socket_local(egress->sk, address_is_ipv4(&request->remote.address),
 		             &request->local);
 		bpf_ringbuf_submit(request, 0);
 	}
 	return DROP;
 }
 
-OUTLINE int reach_resolver(struct review *review, enum receiver receiver)
+/* Handles the SYN of a DNS connection, which connect() redirected to the daemon's port on
+ * loopback. */
+OUTLINE int admit_dns_syn(struct egress *egress, enum receiver receiver)
 {
-	struct flow *flow = review->hook.flow;
+	struct flow *flow = egress->hook.flow;
 
 	if (receiver != RECEIVER_RESOLVER) {
-		/* By the time that the SYN is sent again, the daemon listens. */
-		struct request *request = request_for(review, REQUEST_LISTEN);
+		/* The daemon has no listener in this network namespace. Ask for one, which the
+		 * retransmitted SYN will reach. */
+		struct request *request = request_for(egress, REQUEST_LISTEN);
 
 		if (request)
 			bpf_ringbuf_submit(request, 0);
 		return DROP;
 	}
 
-	struct dns_client_key key = { review->packet.from, flow->netns };
+	struct dns_client_key key = { egress->packet.from, flow->netns };
 	struct dns_client client = { flow->process, flow->sandbox };
 
 	bpf_map_update_elem(&dns_clients, &key, &client, BPF_ANY);
@@ -97,48 +104,50 @@ OUTLINE int reach_resolver(struct review *review, enum receiver receiver)
 	return PASS;
 }
 
-/* The route of a connection to an own listener has changed, and no rule was ever asked. It ends in
- * audit mode too, since neither a lockdown nor the budget would see it. */
-OUTLINE int refuse_stray(struct review *review)
+/* Aborts a connection to the sandbox's own listener whose route no longer uses loopback. No rule
+ * ever allowed it. It is aborted in audit mode too, because it would escape both lockdown and the
+ * budget. */
+OUTLINE int abort_rerouted(struct egress *egress)
 {
-	decision_start(&review->decision, review->hook.owner->slot, PROTO_TCP, &review->packet.to);
-	review->decision.question.word = review->hook.word & ~(__u64)WORD_AUDIT;
-	review->decision.verdict.reason = REASON_PRIVATE;
-	report(&review->decision, &review->hook.flow->process, NULL);
-	return refuse(review);
+	decision_start(&egress->decision, egress->hook.owner->slot, PROTO_TCP, &egress->packet.to);
+	egress->decision.question.word = egress->hook.word & ~(__u64)WORD_AUDIT;
+	egress->decision.verdict.reason = REASON_PRIVATE;
+	report(&egress->decision, &egress->hook.flow->process, NULL);
+	return abort_connection(egress);
 }
 
 /* A connection that is older than the hooks is inbound if the sandbox listens on its port. */
-OUTLINE bool was_accepted(struct review *review)
+OUTLINE bool was_accepted(struct egress *egress)
 {
-	struct endpoint anyone = { .address = review->packet.to.address };
+	struct endpoint anyone = { .address = egress->packet.to.address };
 
-	return local_receiver(review->skb, true, &anyone, &review->packet.from) == RECEIVER_OWN;
+	return local_receiver(egress->skb, true, &anyone, &egress->packet.from) == RECEIVER_OWN;
 }
 
-/* Judges a connection that has no verdict under the present word. */
-OUTLINE int review_connection(struct review *review)
+/* Evaluates a connection that has no cached verdict for the current word. */
+OUTLINE int admit_connection(struct egress *egress)
 {
-	struct flow *flow = review->hook.flow;
-	struct decision *decision = &review->decision;
-	enum receiver receiver = receiver_of(review);
+	struct flow *flow = egress->hook.flow;
+	struct decision *decision = &egress->decision;
+	enum receiver receiver = receiver_of(egress);
 
 	if (flow->admission.role == ROLE_TENTATIVE && flow->peer.port == DNS_PORT)
-		return reach_resolver(review, receiver);
+		return admit_dns_syn(egress, receiver);
 	if (receiver == RECEIVER_OWN) {
 		flow->admission.role = ROLE_OWN;
 		return PASS;
 	}
-	if (flow->admission.role == ROLE_UNKNOWN && was_accepted(review))
+	if (flow->admission.role == ROLE_UNKNOWN && was_accepted(egress))
 		flow->admission.role = ROLE_INBOUND;
 
 	if (flow->admission.role == ROLE_INBOUND) {
-		socket_peer(review->sk, &flow->peer);
-		flow->peer.port = review->packet.from.port; /* the one that was called */
-		decision_start(decision, review->hook.owner->slot, PROTO_TCP, &flow->peer);
-		evaluate_inbound(&review->hook, decision);
+		socket_peer(egress->sk, &flow->peer);
+		/* An inbound event has the local port. */
+		flow->peer.port = egress->packet.from.port;
+		decision_start(decision, egress->hook.owner->slot, PROTO_TCP, &flow->peer);
+		evaluate_inbound(&egress->hook, decision);
 	} else {
-		evaluate_endpoint(review, PROTO_TCP, &flow->peer,
+		evaluate_endpoint(egress, PROTO_TCP, &flow->peer,
 		                  flow->admission.role != ROLE_TENTATIVE);
 		if (flow->peer.port == DNS_PORT)
 			decision->verdict =
@@ -150,28 +159,28 @@ OUTLINE int review_connection(struct review *review)
 		    decision->question.word & WORD_PREFETCHING)
 			return verdict_blocks(&decision->verdict, decision->question.word) ? DROP
 			                                                                   : PASS;
-		if (blocked(review))
-			return refuse(review);
+		if (report_blocks(egress))
+			return abort_connection(egress);
 	}
 	admission_grant(&flow->admission, decision);
 	return PASS;
 }
 
-INLINE enum action inspect_segment(struct review *review, struct inspection *inspection)
+INLINE enum action inspect_segment(struct egress *egress, struct inspection *inspection)
 {
 	enum inspect_result result =
-		inspect_outgoing(review->skb, inspection, &review->packet.segment);
-	struct flow *flow = review->hook.flow;
+		inspect_outgoing(egress->skb, inspection, &egress->packet.segment);
+	struct flow *flow = egress->hook.flow;
 
-	return admission_check_name(&flow->admission, inspection, result, &review->decision,
+	return admission_check_name(&flow->admission, inspection, result, &egress->decision,
 	                            &flow->process);
 }
 
-OUTLINE enum action check_name(struct review *review)
+OUTLINE enum action check_name(struct egress *egress)
 {
-	struct flow *flow = review->hook.flow;
+	struct flow *flow = egress->hook.flow;
 	struct inspection *inspection =
-		bpf_sk_storage_get(&inspections, review->sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
+		bpf_sk_storage_get(&inspections, egress->sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
 
 	if (!inspection)
 		return ACTION_DROP;
@@ -179,7 +188,7 @@ OUTLINE enum action check_name(struct review *review)
 		inspection_clear(inspection);
 	flow->inspected = true;
 	for (int names = 0; names < NAMES_PER_SEGMENT; names++) {
-		enum action action = inspect_segment(review, inspection);
+		enum action action = inspect_segment(egress, inspection);
 
 		if (action != ACTION_INSPECT_AGAIN)
 			return action;
@@ -187,124 +196,124 @@ OUTLINE enum action check_name(struct review *review)
 	return ACTION_DROP;
 }
 
-INLINE int review_tcp(struct review *review)
+INLINE int handle_tcp(struct egress *egress)
 {
-	struct hook *hook = &review->hook;
+	struct hook *hook = &egress->hook;
 	struct flow *flow = hook->flow;
 
-	/* The handshakes of a listener were judged on their way in. */
-	if (review->sk->state == BPF_TCP_LISTEN || packet_is_bare_reset(&review->packet))
+	/* A listener's SYN-ACK passes, because the ingress hook has admitted the SYN. */
+	if (egress->sk->state == BPF_TCP_LISTEN || packet_is_bare_reset(&egress->packet))
 		return PASS;
 	if (flow->admission.refused)
-		return refuse(review);
-	/* By the time that a SYN is sent again, the port may be another's. */
-	if (flow->admission.role == ROLE_OWN && review->sk->state == BPF_TCP_SYN_SENT)
+		return abort_connection(egress);
+	/* Evaluate a retransmitted SYN again: another process may have bound the port since. */
+	if (flow->admission.role == ROLE_OWN && egress->sk->state == BPF_TCP_SYN_SENT)
 		flow_restart(flow, ROLE_TENTATIVE);
 	if (flow->admission.role == ROLE_OWN)
-		return on_loopback(review->skb) ? PASS : refuse_stray(review);
-	if (!flow_is_current(hook) && review_connection(review) == DROP)
+		return on_loopback(egress->skb) ? PASS : abort_rerouted(egress);
+	if (!flow_is_current(hook) && admit_connection(egress) == DROP)
 		return DROP;
-	decision_start(&review->decision, hook->owner->slot, PROTO_TCP, &flow->peer);
+	decision_start(&egress->decision, hook->owner->slot, PROTO_TCP, &flow->peer);
 
-	enum action action = flow->admission.checks ? check_name(review) : ACTION_PASS;
+	enum action action = flow->admission.checks ? check_name(egress) : ACTION_PASS;
 
 	if (action == ACTION_DROP)
 		return DROP;
-	return action == ACTION_PASS && charge_budget(review) ? PASS : refuse(review);
+	return action == ACTION_PASS && charge_budget(egress) ? PASS : abort_connection(egress);
 }
 
 /* UDP */
 
-OUTLINE bool hand_over_query(struct review *review, const struct endpoint *client,
+OUTLINE bool queue_dns_query(struct egress *egress, const struct endpoint *client,
                              const struct endpoint *server)
 {
-	struct request *request = daemon_is_alive() ? request_for(review, REQUEST_QUERY) : NULL;
+	struct request *request = daemon_is_alive() ? request_for(egress, REQUEST_QUERY) : NULL;
 
 	if (!request) {
-		__sync_fetch_and_add(&review->hook.slot->lookups_lost, 1);
+		__sync_fetch_and_add(&egress->hook.slot->lookups_lost, 1);
 		return false;
 	}
 	request->local = *client;
 	request->remote = *server;
-	request_copy_query(request, review->skb, &review->packet);
+	request_copy_query(request, egress->skb, &egress->packet);
 	bpf_ringbuf_submit(request, 0);
 	return true;
 }
 
-/* Where the sandbox asked to send the datagram, which NAT may have changed since. */
-OUTLINE void datagram_destination(struct review *review, struct endpoint *asked)
+/* Finds the datagram's original destination, before any NAT. */
+OUTLINE void datagram_destination(struct egress *egress, struct endpoint *original)
 {
-	const struct flow *flow = review->hook.flow;
+	const struct flow *flow = egress->hook.flow;
 
-	*asked = review->packet.to;
-	if (review->sk->state == BPF_TCP_ESTABLISHED) {
-		if (!endpoint_equal(asked, &flow->sent_to))
-			socket_peer(review->sk, asked);
+	*original = egress->packet.to;
+	if (egress->sk->state == BPF_TCP_ESTABLISHED) {
+		if (!endpoint_equal(original, &flow->sent_to))
+			socket_peer(egress->sk, original);
 	} else if (!flow->recheck_each_packet && !flow->peer.port && flow->sent_to.port) {
-		*asked = flow->sent_to;
+		*original = flow->sent_to;
 	}
 }
 
-/* False if the datagram is blocked. */
-OUTLINE bool admit_datagram(struct review *review)
+/* Evaluates and reports a datagram. Returns false if it is blocked. */
+OUTLINE bool admit_datagram(struct egress *egress)
 {
-	struct flow *flow = review->hook.flow;
-	struct decision *decision = &review->decision;
-	bool connected = review->sk->state == BPF_TCP_ESTABLISHED;
-	struct endpoint asked;
+	struct flow *flow = egress->hook.flow;
+	struct decision *decision = &egress->decision;
+	bool connected = egress->sk->state == BPF_TCP_ESTABLISHED;
+	struct endpoint original;
 
-	/* Corked data goes to where the socket was connected before, which may be denied by now. */
-	flow->recheck_each_packet |= flow->reconnected && flow->first_word != review->hook.word;
-	datagram_destination(review, &asked);
-	evaluate_endpoint(review, PROTO_UDP, &asked,
+	/* Corked data keeps the destination of an earlier connect(), which may be denied by now. */
+	flow->recheck_each_packet |= flow->reconnected && flow->first_word != egress->hook.word;
+	datagram_destination(egress, &original);
+	evaluate_endpoint(egress, PROTO_UDP, &original,
 	                  connected && flow->admission.role != ROLE_TENTATIVE);
-	if (allow_as_reply(review->sk, &asked, decision) &&
-	    endpoint_equal(&asked, &review->packet.to))
+	if (allow_as_reply(egress->sk, &original, decision) &&
+	    endpoint_equal(&original, &egress->packet.to))
 		return true;
 	if (decision->verdict.until && flow->recheck_each_packet &&
-	    !endpoint_equal(&asked, &review->packet.to))
-		evaluate_endpoint(review, PROTO_UDP, &review->packet.to, false);
-	if (blocked(review))
+	    !endpoint_equal(&original, &egress->packet.to))
+		evaluate_endpoint(egress, PROTO_UDP, &egress->packet.to, false);
+	if (report_blocks(egress))
 		return false;
-	if (decision->verdict.until && connected && endpoint_equal(&asked, &flow->peer))
+	if (decision->verdict.until && connected && endpoint_equal(&original, &flow->peer))
 		admission_grant(&flow->admission, decision);
 	return true;
 }
 
-INLINE int review_udp(struct review *review)
+INLINE int handle_udp(struct egress *egress)
 {
-	struct packet *packet = &review->packet;
-	const struct flow *flow = review->hook.flow;
-	bool connected = review->sk->state == BPF_TCP_ESTABLISHED;
-	enum receiver receiver = receiver_of(review);
+	struct packet *packet = &egress->packet;
+	const struct flow *flow = egress->hook.flow;
+	bool connected = egress->sk->state == BPF_TCP_ESTABLISHED;
+	enum receiver receiver = receiver_of(egress);
 
 	if (flow->resolving && receiver == RECEIVER_OWN &&
 	    endpoint_equal(&packet->from, &packet->to))
-		return hand_over_query(review, &packet->from,
+		return queue_dns_query(egress, &packet->from,
 		                       connected ? &packet->to : &flow->sent_to);
 
-	/* The socket was connected to its resolver before the hooks came. The answer goes to its
-	 * own address, since a packet may claim any. */
+	/* The socket was connected to its DNS server before the hooks were attached. The answer
+	 * goes to the socket's own address, because the packet's source can be forged. */
 	if (connected && flow->admission.role == ROLE_UNKNOWN && flow->peer.port == DNS_PORT) {
-		socket_local(review->sk, address_is_ipv4(&flow->peer.address), &packet->from);
-		hand_over_query(review, &packet->from, &flow->peer);
+		socket_local(egress->sk, address_is_ipv4(&flow->peer.address), &packet->from);
+		queue_dns_query(egress, &packet->from, &flow->peer);
 		return DROP_AS_CONGESTION;
 	}
 	if (receiver == RECEIVER_OWN ||
 	    (receiver == RECEIVER_NONE && address_is_loopback(&packet->to.address)))
 		return PASS;
-	return admit_datagram(review) && charge_budget(review) ? PASS : DROP;
+	return admit_datagram(egress) && charge_budget(egress) ? PASS : DROP;
 }
 
 /* Everything else */
 
-/* A network namespace's own sockets belong to the cgroup of whoever made it. They send resets,
- * errors, echo replies, neighbour discovery and multicast reports. */
-OUTLINE bool is_housekeeping(struct review *review)
+/* A network namespace's kernel control sockets belong to the cgroup of the process that created it.
+ * They send resets, ICMP errors, echo replies, neighbour discovery and MLD reports. */
+OUTLINE bool is_kernel_control_packet(struct egress *egress)
 {
-	const struct packet *packet = &review->packet;
+	const struct packet *packet = &egress->packet;
 
-	if (review->hook.flow->created_under_hooks || review->sk->type != SOCK_RAW)
+	if (egress->hook.flow->created_under_hooks || egress->sk->type != SOCK_RAW)
 		return false;
 	switch (packet->protocol) {
 	case IPPROTO_TCP:
@@ -313,20 +322,21 @@ OUTLINE bool is_housekeeping(struct review *review)
 	case IPPROTO_ICMPV6:
 		return !packet_is_echo(packet);
 	case IPPROTO_HOPOPTS:
-		return packet_is_listener_report(review->skb, packet);
+		return packet_is_mld_report(egress->skb, packet);
 	default:
 		return false;
 	}
 }
 
-/* Linux does not pass on the error of an ICMPv6 send. */
-OUTLINE void reject(struct review *review)
+/* Asks the daemon to send an ICMPv6 error, because Linux does not return a dropped ICMPv6 send's
+ * error to the sender. */
+OUTLINE void request_icmp_error(struct egress *egress)
 {
-	struct request *request = request_for(review, REQUEST_REJECT);
+	struct request *request = request_for(egress, REQUEST_REJECT);
 
 	if (!request)
 		return;
-	request_quote(request, review->skb, 0, true);
+	request_quote(request, egress->skb, 0, true);
 	bpf_ringbuf_submit(request, 0);
 }
 
@@ -335,35 +345,37 @@ INLINE bool is_plain_echo(const struct packet *packet)
 	return packet_is_echo(packet) && !packet->options;
 }
 
-/* False if the packet is blocked. */
-OUTLINE bool admit_other(struct review *review)
+/* Evaluates and reports a packet that is not plain TCP or UDP. Returns false if it is blocked. */
+OUTLINE bool admit_other(struct egress *egress)
 {
-	const struct packet *packet = &review->packet;
+	const struct packet *packet = &egress->packet;
 	bool echo = is_plain_echo(packet);
 	struct endpoint to = { .address = packet->to.address, .port = echo ? 0 : packet->protocol };
 
-	evaluate_endpoint(review, echo ? PROTO_ICMP : PROTO_OTHER, &to, false);
-	return !blocked(review);
+	evaluate_endpoint(egress, echo ? PROTO_ICMP : PROTO_OTHER, &to, false);
+	return !report_blocks(egress);
 }
 
-INLINE int review_other(struct review *review)
+INLINE int handle_other(struct egress *egress)
 {
-	const struct packet *packet = &review->packet;
+	const struct packet *packet = &egress->packet;
 
-	if (is_housekeeping(review) || (is_plain_echo(packet) && on_loopback(review->skb) &&
-	                                address_is_loopback(&packet->to.address)))
+	if (is_kernel_control_packet(egress) ||
+	    (is_plain_echo(packet) && on_loopback(egress->skb) &&
+	     address_is_loopback(&packet->to.address)))
 		return PASS;
-	if (review->hook.flow->admission.refused)
-		return refuse(review);
-	if (admit_other(review))
-		return charge_budget(review);
+	if (egress->hook.flow->admission.refused)
+		return abort_connection(egress);
+	if (admit_other(egress))
+		return charge_budget(egress);
 	if (packet->protocol == IPPROTO_ICMPV6)
-		reject(review);
-	return review->sk->protocol == IPPROTO_TCP ? refuse(review) : DROP;
+		request_icmp_error(egress);
+	return egress->sk->protocol == IPPROTO_TCP ? abort_connection(egress) : DROP;
 }
 
-/* Any process can send IPv6 from an address that is not the host's. A packet to itself from such a
- * source would have the kernel, or its own server, answer to anywhere. So it counts as rerouted. */
+/* Parses the packet. Any process can send IPv6 from a non-local address, and a loopback packet with
+ * such a source would make the kernel, or the sandbox's own server, reply to any host. So that
+ * packet is treated like one with a routing header. */
 OUTLINE bool read_packet(struct __sk_buff *skb, struct packet *packet)
 {
 	const struct address *source = &packet->from.address;
@@ -377,23 +389,23 @@ OUTLINE bool read_packet(struct __sk_buff *skb, struct packet *packet)
 	return true;
 }
 
-GLOBAL int egress_review(struct __sk_buff *skb)
+GLOBAL int egress_slow_path(struct __sk_buff *skb)
 {
-	struct review review = { .skb = skb, .sk = local_socket(skb) };
+	struct egress egress = { .skb = skb, .sk = local_socket(skb) };
 
-	if (!hook_enter(&review.hook))
-		return hook_idle(&review.hook);
-	if (!review.sk || !hook_find_flow(&review.hook, review.sk) ||
-	    !read_packet(skb, &review.packet))
+	if (!hook_enter(&egress.hook))
+		return hook_early_result(&egress.hook);
+	if (!egress.sk || !hook_find_flow(&egress.hook, egress.sk) ||
+	    !read_packet(skb, &egress.packet))
 		return DROP;
-	if (review.packet.options || review.sk->type == SOCK_RAW)
-		return review_other(&review);
-	if (review.sk->protocol == IPPROTO_TCP)
-		return review_tcp(&review);
-	return review.sk->protocol == IPPROTO_UDP ? review_udp(&review) : review_other(&review);
+	if (egress.packet.options || egress.sk->type == SOCK_RAW)
+		return handle_other(&egress);
+	if (egress.sk->protocol == IPPROTO_TCP)
+		return handle_tcp(&egress);
+	return egress.sk->protocol == IPPROTO_UDP ? handle_udp(&egress) : handle_other(&egress);
 }
 
-/* The steady path */
+/* The fast path */
 
 INLINE bool has_plain_header(const struct __sk_buff *skb)
 {
@@ -411,8 +423,8 @@ INLINE bool has_plain_header(const struct __sk_buff *skb)
 	       address_equal((const void *)&ipv6->saddr, (const void *)&ipv6->daddr);
 }
 
-INLINE bool is_vouched_for(const struct __sk_buff *skb, const struct hook *hook,
-                           const struct bpf_sock *sk)
+INLINE bool has_cached_verdict(const struct __sk_buff *skb, const struct hook *hook,
+                               const struct bpf_sock *sk)
 {
 	const struct flow *flow = hook->flow;
 
@@ -424,7 +436,7 @@ INLINE bool is_vouched_for(const struct __sk_buff *skb, const struct hook *hook,
 		return false;
 	if (sk->state == BPF_TCP_ESTABLISHED)
 		return flow_is_current(hook);
-	return flow->sent_word == hook->word && !flow->peer.port && not_yet(hook->slot->deadline);
+	return flow->sent_word == hook->word && !flow->peer.port && in_future(hook->slot->deadline);
 }
 
 SEC("cgroup_skb/egress")
@@ -433,8 +445,8 @@ int postern_egress(struct __sk_buff *skb)
 	struct bpf_sock *sk = skb->sk;
 	struct hook hook;
 
-	if (sk && hook_resume(&hook, sk) && is_vouched_for(skb, &hook, sk) &&
+	if (sk && hook_enter_by_socket(&hook, sk) && has_cached_verdict(skb, &hook, sk) &&
 	    has_plain_header(skb) && (on_loopback(skb) || budget_charge(hook.slot, skb->len)))
 		return PASS;
-	return bounded(egress_review(skb), EGRESS_RESULTS);
+	return bounded(egress_slow_path(skb), EGRESS_RESULTS);
 }

@@ -1,4 +1,5 @@
-/* Every packet for a sandbox's socket: who may connect from outside, and so be answered. */
+/* The cgroup ingress hook, which sees every packet for a sandbox's socket. It admits inbound
+ * connections and datagrams, and records them so that the egress hook lets the replies out. */
 #include "cgroup/local.h"
 
 INLINE bool from_inside(struct __sk_buff *skb, const struct packet *packet)
@@ -7,13 +8,13 @@ INLINE bool from_inside(struct __sk_buff *skb, const struct packet *packet)
 	                                          &packet->from) == RECEIVER_OWN;
 }
 
-/* An inbound event has the caller's address, and the port that was called. */
-INLINE int admit_caller(const struct hook *hook, enum proto proto, const struct packet *packet)
+/* Applies the inbound verdict. The event has the remote address and the local port. */
+INLINE int admit_inbound(const struct hook *hook, enum proto proto, const struct packet *packet)
 {
-	struct endpoint caller = { .address = packet->from.address, .port = packet->to.port };
+	struct endpoint inbound = { .address = packet->from.address, .port = packet->to.port };
 	struct decision decision;
 
-	decision_start(&decision, hook->owner->slot, proto, &caller);
+	decision_start(&decision, hook->owner->slot, proto, &inbound);
 	evaluate_inbound(hook, &decision);
 	if (decision.verdict.until)
 		return PASS;
@@ -22,8 +23,9 @@ INLINE int admit_caller(const struct hook *hook, enum proto proto, const struct 
 	return !report(&decision, &hook->flow->process, NULL);
 }
 
-/* Noting these would let a peer keep itself open after its rule has gone. */
-INLINE bool answers_us(const struct hook *hook, const struct packet *packet)
+/* Whether the datagram comes from where the socket last sent or connected. Such a sender is not
+ * recorded as a peer, or it could stay reachable after its rule was removed. */
+INLINE bool is_reply(const struct hook *hook, const struct packet *packet)
 {
 	const struct flow *flow = hook->flow;
 
@@ -44,32 +46,34 @@ INLINE bool may_be_sent_to(const struct hook *hook, const struct packet *packet)
 INLINE int receive_datagram(struct __sk_buff *skb, struct bpf_sock *sk, const struct hook *hook,
                             const struct packet *packet)
 {
-	/* A query has done its job by now. */
+	/* The egress hook has copied the redirected query to the daemon, so drop it here. Only the
+	 * daemon's answer passes. */
 	if (hook->flow->resolving && endpoint_equal(&packet->from, &packet->to))
 		return packet->hop_limit == ANSWER_HOP_LIMIT;
-	if (answers_us(hook, packet) || (on_loopback(skb) && packet->from.port == DNS_PORT) ||
+	if (is_reply(hook, packet) || (on_loopback(skb) && packet->from.port == DNS_PORT) ||
 	    from_inside(skb, packet))
 		return PASS;
-	/* A connected socket hears only its peer, which is a caller only if it called first. */
+	/* A connected socket receives only from its peer. That traffic counts as inbound only if
+	 * the peer sent first, and so is already recorded. */
 	if ((sk->state == BPF_TCP_ESTABLISHED &&
-	     !callers_have(bpf_sk_storage_get(&callers, sk, NULL, 0), &packet->from)) ||
+	     !udp_peers_have(bpf_sk_storage_get(&callers, sk, NULL, 0), &packet->from)) ||
 	    may_be_sent_to(hook, packet))
 		return PASS;
-	if (!admit_caller(hook, PROTO_UDP, packet))
+	if (!admit_inbound(hook, PROTO_UDP, packet))
 		return DROP;
-	callers_add(bpf_sk_storage_get(&callers, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE),
-	            &packet->from);
+	udp_peers_add(bpf_sk_storage_get(&callers, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE),
+	              &packet->from);
 	return PASS;
 }
 
-GLOBAL int ingress_review(struct __sk_buff *skb)
+GLOBAL int ingress_slow_path(struct __sk_buff *skb)
 {
 	struct bpf_sock *sk = local_socket(skb);
 	struct packet packet = { 0 };
 	struct hook hook;
 
 	if (!hook_enter(&hook))
-		return hook_idle(&hook);
+		return hook_early_result(&hook);
 	if (!sk || !hook_find_flow(&hook, sk) || !packet_parse(skb, 0, &packet))
 		return DROP;
 	if (sk->protocol == IPPROTO_UDP)
@@ -77,15 +81,15 @@ GLOBAL int ingress_review(struct __sk_buff *skb)
 
 	/* Accepted sockets inherit the role. */
 	flow_restart(hook.flow, ROLE_INBOUND);
-	return from_inside(skb, &packet) || admit_caller(&hook, PROTO_TCP, &packet);
+	return from_inside(skb, &packet) || admit_inbound(&hook, PROTO_TCP, &packet);
 }
 
-/* For the name check, which ends when the server agrees to an upgrade. */
-OUTLINE void watch_reply(struct __sk_buff *skb, struct bpf_sock *sk)
+/* Shows a segment to the name check, which ends when the server accepts an HTTP upgrade. */
+OUTLINE void inspect_upgrade_reply(struct __sk_buff *skb, struct bpf_sock *sk)
 {
 	struct inspection *inspection = bpf_sk_storage_get(&inspections, sk, NULL, 0);
 
-	if (!inspection || !inspection->awaiting)
+	if (!inspection || !inspection->awaiting_reply)
 		return;
 
 	struct packet packet = { 0 };
@@ -102,7 +106,7 @@ int postern_ingress(struct __sk_buff *skb)
 	if (!sk || sk->type == SOCK_RAW)
 		return PASS;
 	if (sk->protocol == IPPROTO_UDP || sk->state == BPF_TCP_LISTEN)
-		return bounded(ingress_review(skb), HOOK_RESULTS);
-	watch_reply(skb, sk);
+		return bounded(ingress_slow_path(skb), HOOK_RESULTS);
+	inspect_upgrade_reply(skb, sk);
 	return PASS;
 }

@@ -1,3 +1,4 @@
+/* Finds out whether the local socket that would receive a packet belongs to the sandbox. */
 #include "cgroup/local.h"
 
 #define MAX_CGROUP_DEPTH 32

@@ -1,10 +1,12 @@
-/* For the cgroup packet hooks: finding the local socket that a packet is for. */
+/* What the cgroup ingress and egress hooks share, chiefly to recognise traffic that stays inside
+ * the sandbox. */
 #pragma once
 
 #include "cgroup/cgroup.h"
 #include "packet.h"
 
-/* By device, not by address: a socket that is bound to a device sends 127.x onto the wire. */
+/* Loopback traffic is recognised by its device, not its address: a socket that is bound to another
+ * device sends packets for 127.0.0.0/8 onto the wire. */
 #define LOOPBACK_INDEX 1
 
 /* Returns an `enum receiver`, never RECEIVER_UNMARKED. */

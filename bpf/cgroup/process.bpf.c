@@ -1,9 +1,10 @@
-/* Who is calling, with the ids that the daemon's PID namespace knows the process by. */
+/* Identifies the current process, by its ids in the daemon's PID namespace. */
 #include "common.h"
 
 #include <bpf/bpf_core_read.h>
 
-/* Only these fields are read. libbpf finds where the running kernel has them. */
+/* CO-RE definitions with only the fields that are read. libbpf relocates them to the running
+ * kernel's offsets. */
 #define RELOCATED __attribute__((preserve_access_index))
 
 struct upid {
@@ -26,8 +27,9 @@ struct task_struct {
  * verifier accepts a call to it only in code that a constant makes unreachable. */
 const volatile bool can_read_kernel;
 
-/* A process has one number for each namespace from the first down to its own. Zero if unknown. */
-static __u32 number_at(const struct pid *pid, __u32 level, __u64 *namespace)
+/* Returns the id in the PID namespace at `level`, or zero if it is unknown, and stores that
+ * namespace. A process has an id at each level from the initial namespace down to its own. */
+static __u32 pid_nr_at_level(const struct pid *pid, __u32 level, __u64 *namespace)
 {
 	struct {
 		int nr;
@@ -57,16 +59,17 @@ GLOBAL int process_identify(struct process *process)
 	if (!shared->pid_level)
 		return 0;
 
-	process->pid = process->tid = number_at(task->thread_pid, shared->pid_level, &namespace);
+	process->pid = process->tid =
+		pid_nr_at_level(task->thread_pid, shared->pid_level, &namespace);
 	if (namespace != shared->pid_namespace)
 		process->pid = process->tid = 0;
 	else if (task->pid != task->tgid)
-		process->pid =
-			number_at(task->group_leader->thread_pid, shared->pid_level, &namespace);
+		process->pid = pid_nr_at_level(task->group_leader->thread_pid, shared->pid_level,
+		                               &namespace);
 	return 0;
 }
 
-/* The daemon runs this once, to say which namespace is its own. */
+/* The daemon runs this program once, to record its own PID namespace in `settings`. */
 SEC("syscall")
 int postern_locate(void *nothing __attribute__((unused)))
 {
@@ -76,6 +79,6 @@ int postern_locate(void *nothing __attribute__((unused)))
 	if (!shared)
 		return 1;
 	shared->pid_level = task->thread_pid->level;
-	number_at(task->thread_pid, shared->pid_level, &shared->pid_namespace);
+	pid_nr_at_level(task->thread_pid, shared->pid_level, &shared->pid_namespace);
 	return 0;
 }

@@ -1,5 +1,6 @@
-/* The system call hooks. They know the process and the address before NAT, and can deny with an
- * error. What they cannot settle, they leave to the packet hooks. */
+/* The cgroup hooks on socket(), connect(), sendmsg(), recvmsg() and getpeername(). They see the
+ * calling process and the address before NAT, and can fail the call with an errno. They redirect
+ * DNS to the daemon, and leave what they cannot decide to the packet hooks. */
 #include <asm/errno.h>
 
 #include "cgroup/cgroup.h"
@@ -40,15 +41,15 @@ INLINE struct address loopback_like(const struct address *address)
 	return (struct address){ .words[3] = BE32(1) };
 }
 
-INLINE void note_caller(struct bpf_sock_addr *call, struct flow *flow)
+INLINE void record_process(struct bpf_sock_addr *call, struct flow *flow)
 {
 	process_identify(&flow->process);
 	flow->netns = bpf_get_netns_cookie(call);
 }
 
-/* Port 53 */
+/* DNS: port 53 */
 
-INLINE __u16 bind_somewhere(struct bpf_sock_addr *call, bool ipv6)
+INLINE __u16 bind_ephemeral(struct bpf_sock_addr *call, bool ipv6)
 {
 	for (int attempt = 0; attempt < BIND_ATTEMPTS; attempt++) {
 		__u16 port = EPHEMERAL_FIRST + bpf_get_prandom_u32() % EPHEMERAL_COUNT;
@@ -61,9 +62,9 @@ INLINE __u16 bind_somewhere(struct bpf_sock_addr *call, bool ipv6)
 	return 0;
 }
 
-/* A UDP query is addressed to the socket that sends it. The packet hooks copy it to the daemon and
- * swallow it, and the daemon injects the answer. So no listener has to be there beforehand, in
- * whichever network namespace the socket is, and nobody can take the daemon's place. */
+/* Redirects a UDP query to the socket that sends it. The egress hook copies the query to the
+ * daemon, the ingress hook drops it, and the daemon injects the answer. So the socket's network
+ * namespace needs no listener, and no other process can bind the daemon's port in its place. */
 INLINE int send_to_self(struct bpf_sock_addr *call, bool ipv6, const struct endpoint *server,
                         __u16 port)
 {
@@ -84,7 +85,7 @@ INLINE int connect_to_resolver(struct bpf_sock_addr *call, bool ipv6, struct flo
 	flow->resolving = true;
 	if (call->protocol == IPPROTO_UDP)
 		return send_to_self(call, ipv6, &flow->peer,
-		                    call->sk->src_port ?: bind_somewhere(call, ipv6));
+		                    call->sk->src_port ?: bind_ephemeral(call, ipv6));
 	if (!shared || !daemon_is_alive())
 		return fail_with(ECONNREFUSED);
 
@@ -95,8 +96,9 @@ INLINE int connect_to_resolver(struct bpf_sock_addr *call, bool ipv6, struct flo
 	return PASS;
 }
 
-/* The caller sees the server that it asked for. */
-INLINE int show_resolver(struct bpf_sock_addr *call, bool ipv6)
+/* Undoes the redirection in recvmsg() and getpeername(), so that the process sees the DNS server
+ * that it addressed. */
+INLINE int restore_dns_server(struct bpf_sock_addr *call, bool ipv6)
 {
 	const struct flow *flow = bpf_sk_storage_get(&flows, call->sk, NULL, 0);
 
@@ -107,8 +109,8 @@ INLINE int show_resolver(struct bpf_sock_addr *call, bool ipv6)
 
 /* Other ports */
 
-/* Whose socket would get the packet if the address were local? Only a packet hook can tell whether
- * it is, and whose an unmarked socket is. */
+/* Guesses whose socket would receive the packet if the address were local. Only a packet hook knows
+ * whether it is local, and who owns a socket that has no flow. */
 OUTLINE enum receiver likely_receiver(struct bpf_sock_addr *call, const struct hook *hook,
                                       const struct endpoint *to)
 {
@@ -161,7 +163,7 @@ INLINE int on_connect(struct bpf_sock_addr *call, bool ipv6)
 	struct hook hook;
 
 	if (!hook_enter(&hook))
-		return hook_idle(&hook);
+		return hook_early_result(&hook);
 	if (!hook_find_flow(&hook, call->sk))
 		return fail_with(ENOMEM);
 
@@ -170,7 +172,7 @@ INLINE int on_connect(struct bpf_sock_addr *call, bool ipv6)
 	flow->reconnected |= flow->peer.port != 0;
 	flow->first_word = flow->first_word ?: flow->reconnected ? ~0ULL : hook.word;
 	flow_restart(flow, ROLE_TENTATIVE);
-	note_caller(call, flow);
+	record_process(call, flow);
 	address_read(call, ipv6, &flow->peer);
 	if (!tcp && call->protocol != IPPROTO_UDP)
 		return PASS;
@@ -182,15 +184,16 @@ INLINE int on_connect(struct bpf_sock_addr *call, bool ipv6)
 	if (tcp)
 		return connect_stream(call, &hook, &decision);
 
-	/* Programs connect UDP sockets just to learn a route, so only sending is denied. */
+	/* Applications connect UDP sockets just to look up a route, so connect() succeeds and only
+	 * sending is denied. */
 	flow->recheck_each_packet |= !decision.verdict.until;
 	if (decision.verdict.until != FOREVER)
 		flow->first_word = ~0ULL;
 	return PASS;
 }
 
-INLINE int send_elsewhere(struct bpf_sock_addr *call, const struct hook *hook,
-                          const struct endpoint *to)
+INLINE int admit_sendmsg(struct bpf_sock_addr *call, const struct hook *hook,
+                         const struct endpoint *to)
 {
 	struct flow *flow = hook->flow;
 	struct decision decision;
@@ -208,52 +211,54 @@ INLINE int send_elsewhere(struct bpf_sock_addr *call, const struct hook *hook,
 	return PASS;
 }
 
-INLINE int review_sendmsg(struct bpf_sock_addr *call, bool ipv6)
+INLINE int sendmsg_slow_path(struct bpf_sock_addr *call, bool ipv6)
 {
 	struct endpoint to;
 	struct hook hook;
 
 	if (!hook_enter(&hook))
-		return hook_idle(&hook);
+		return hook_early_result(&hook);
 	if (!hook_find_flow(&hook, call->sk))
 		return fail_with(ENOMEM);
 
 	struct flow *flow = hook.flow;
 
 	address_read(call, ipv6, &to);
-	/* A connected socket comes here with no address when it sends a control message. */
+	/* A connected socket reaches this hook with no address when sendmsg() has ancillary
+	 * data. */
 	if (!to.port)
 		return PASS;
-	note_caller(call, flow);
+	record_process(call, flow);
 	if (to.port != DNS_PORT)
-		return send_elsewhere(call, &hook, &to);
-	flow->recheck_each_packet = true; /* its own address need not be a local one */
+		return admit_sendmsg(call, &hook, &to);
+	flow->recheck_each_packet = true; /* the socket may be bound to a non-local address */
 	flow->resolving = true;
 	flow->sent_word = 0;
 	flow->sent_to = to;
 	return send_to_self(call, ipv6, &to, call->sk->src_port);
 }
 
-/* Out of line, to keep the steady path's frame small. */
-OUTLINE int review_sendmsg4(struct bpf_sock_addr *call)
+/* These are not inlined, to keep the fast path's stack frame small. */
+OUTLINE int sendmsg4_slow_path(struct bpf_sock_addr *call)
 {
-	return review_sendmsg(call, false);
+	return sendmsg_slow_path(call, false);
 }
 
-OUTLINE int review_sendmsg6(struct bpf_sock_addr *call)
+OUTLINE int sendmsg6_slow_path(struct bpf_sock_addr *call)
 {
-	return review_sendmsg(call, true);
+	return sendmsg_slow_path(call, true);
 }
 
-INLINE bool sends_as_before(struct bpf_sock_addr *call, bool ipv6)
+/* Whether the destination equals the previous one, and its cached verdict still allows it. */
+INLINE bool sendmsg_fast_path(struct bpf_sock_addr *call, bool ipv6)
 {
 	struct endpoint to;
 	struct hook hook;
 
-	if (!hook_resume(&hook, call->sk) || hook.flow->sent_word != hook.word)
+	if (!hook_enter_by_socket(&hook, call->sk) || hook.flow->sent_word != hook.word)
 		return false;
 	address_read(call, ipv6, &to);
-	return endpoint_equal(&to, &hook.flow->sent_to) && not_yet(hook.flow->sent_until);
+	return endpoint_equal(&to, &hook.flow->sent_to) && in_future(hook.flow->sent_until);
 }
 
 INLINE bool is_supported_protocol(__u32 type, __u32 protocol)
@@ -272,7 +277,7 @@ int postern_create(struct bpf_sock *sk)
 	struct hook hook;
 
 	if (!hook_enter(&hook))
-		return hook_idle(&hook);
+		return hook_early_result(&hook);
 
 	struct flow *flow = bpf_sk_storage_get(&flows, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE);
 
@@ -313,38 +318,39 @@ int postern_conn6(struct bpf_sock_addr *call)
 SEC("cgroup/sendmsg4")
 int postern_send4(struct bpf_sock_addr *call)
 {
-	return sends_as_before(call, false) ? PASS : review_sendmsg4(call);
+	return sendmsg_fast_path(call, false) ? PASS : sendmsg4_slow_path(call);
 }
 
 SEC("cgroup/sendmsg6")
 int postern_send6(struct bpf_sock_addr *call)
 {
-	return sends_as_before(call, true) ? PASS : review_sendmsg6(call);
+	return sendmsg_fast_path(call, true) ? PASS : sendmsg6_slow_path(call);
 }
 
 SEC("cgroup/recvmsg4")
 int postern_recv4(struct bpf_sock_addr *call)
 {
-	return BE16(call->user_port) == call->sk->src_port ? show_resolver(call, false) : PASS;
+	return BE16(call->user_port) == call->sk->src_port ? restore_dns_server(call, false) : PASS;
 }
 
 SEC("cgroup/recvmsg6")
 int postern_recv6(struct bpf_sock_addr *call)
 {
-	return BE16(call->user_port) == call->sk->src_port ? show_resolver(call, true) : PASS;
+	return BE16(call->user_port) == call->sk->src_port ? restore_dns_server(call, true) : PASS;
 }
 
-/* This one denies nothing and uses `owners`, so attaching it first makes the cgroup's entry. */
+/* This program denies nothing and uses `owners`. The daemon attaches it first, so that the kernel
+ * creates the cgroup's entry in that map. */
 SEC("cgroup/getpeername4")
 int postern_peer4(struct bpf_sock_addr *call)
 {
 	struct hook hook;
 
-	return hook_enter(&hook) ? show_resolver(call, false) : PASS;
+	return hook_enter(&hook) ? restore_dns_server(call, false) : PASS;
 }
 
 SEC("cgroup/getpeername6")
 int postern_peer6(struct bpf_sock_addr *call)
 {
-	return show_resolver(call, true);
+	return restore_dns_server(call, true);
 }

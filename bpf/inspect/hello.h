@@ -1,5 +1,6 @@
-/* Finds the server name in a TLS ClientHello, which may span any number of records. It reads on to
- * the hello's end, since a second name must not slip by. */
+/* Parses the SNI from a TLS ClientHello, which may span any number of records. The parser reads to
+ * the end of the message, so that it can reject a second name. This header also compiles for the
+ * host. */
 #pragma once
 
 #include "inspect/parser.h"
@@ -29,10 +30,10 @@ enum hello_field {
 };
 
 struct hello {
-	__u32 message_left; /* once the length is known */
+	__u32 message_left; /* bytes left in the ClientHello, once its length is known */
 	__u32 opaque_left;  /* bytes of no interest before the next field */
-	__u32 names_left;   /* of the server name extension */
-	__u32 value;        /* of the field so far */
+	__u32 names_left;   /* bytes left in the server_name extension */
+	__u32 value;        /* the current field's value so far */
 	__u16 record_left;
 	__u8 header_read; /* bytes of a record's header */
 	__u8 field;
@@ -119,7 +120,8 @@ INLINE enum step hello_field_done(struct hello *hello, struct parser_output *out
 	}
 }
 
-/* Skips all but the last of the opaque bytes in this record, so that each end is seen. */
+/* Skips the uninteresting bytes in this record except the last, so that the parser still sees the
+ * end of each field and record. */
 INLINE void hello_skip(struct hello *hello, struct parser_output *output)
 {
 	__u32 run =

@@ -1,5 +1,6 @@
-/* Finds the host of every request in an HTTP/1 stream, by following each body to its end. Whatever
- * two servers might frame differently is invalid. */
+/* Parses the host of every request in an HTTP/1 stream, and follows each body to its end to find
+ * the next request. Anything that two servers might frame differently, as in request smuggling, is
+ * invalid. This header also compiles for the host. */
 #pragma once
 
 #include "inspect/parser.h"
@@ -33,7 +34,7 @@ enum http_state {
 	HTTP_LINE_FEED,
 };
 
-/* The words that matter, in lower case. */
+/* The strings that the parser recognises. It compares them in lower case. */
 enum http_token {
 	TOKEN_HOST,
 	TOKEN_CONTENT_LENGTH,
@@ -44,12 +45,12 @@ enum http_token {
 	TOKEN_SCHEME,
 	TOKEN_HTTP_1_0,
 	TOKEN_HTTP_1_1,
-	TOKEN_AGREEMENT,
+	TOKEN_UPGRADE_REPLY,
 	TOKEN_OTHER,
 };
 
-#define AGREEMENT "http/1.1 101"
-#define AGREEMENT_SIZE (sizeof(AGREEMENT) - 1)
+#define UPGRADE_REPLY "http/1.1 101"
+#define UPGRADE_REPLY_SIZE (sizeof(UPGRADE_REPLY) - 1)
 
 #define HTTP_WORD_SIZE 32
 static const __u8 http_words[TOKEN_OTHER][HTTP_WORD_SIZE] = {
@@ -62,7 +63,7 @@ static const __u8 http_words[TOKEN_OTHER][HTTP_WORD_SIZE] = {
 	[TOKEN_SCHEME] = "http://",
 	[TOKEN_HTTP_1_0] = "http/1.0",
 	[TOKEN_HTTP_1_1] = "http/1.1",
-	[TOKEN_AGREEMENT] = AGREEMENT,
+	[TOKEN_UPGRADE_REPLY] = UPGRADE_REPLY,
 };
 
 #define HTTP_MAX_NUMBER (1ULL << 56)
@@ -73,7 +74,7 @@ struct http {
 		char text[HTTP_WORD_SIZE];
 		__u64 parts[HTTP_WORD_SIZE / 8];
 	} word;
-	__u16 seen; /* 1 << word, for those that this request has had */
+	__u16 seen; /* 1 << TOKEN_*, for each token seen in this request */
 	__u8 word_length;
 	__u8 state;
 	__u8 after_line; /* the state that follows the line feed */
@@ -113,7 +114,8 @@ INLINE enum step http_go_to(struct http *http, enum http_state state)
 	return STEP_MORE;
 }
 
-/* A word that is too long fills the buffer, and then equals none. */
+/* Appends a byte to the current token. A token that is too long fills the buffer, and then matches
+ * no known one. */
 INLINE enum step http_add(struct http *http, __u8 byte)
 {
 	if (http->word_length < HTTP_WORD_SIZE)
@@ -242,7 +244,7 @@ INLINE enum step http_host_byte(struct http *http, struct parser_output *output,
 	return SEEN(http, TOKEN_SCHEME) ? STEP_SAME_NAME : STEP_NAME;
 }
 
-/* The word's length tells whether there has been a digit. */
+/* Appends a digit to `number`. A non-zero `word_length` records that there has been one. */
 INLINE enum step http_add_digit(struct http *http, __u32 base, __u32 digit)
 {
 	http->number = http->number * base + digit;

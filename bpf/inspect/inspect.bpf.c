@@ -1,4 +1,4 @@
-/* The name check over a packet's bytes. */
+/* The BPF entry points of the name check: inspect.h, with an skb as its source of bytes. */
 #include "inspect/inspect.h"
 #include "packet.h"
 

@@ -1,11 +1,12 @@
-/* Feeds a connection's bytes to a parser exactly once and in order, however they are segmented,
- * retransmitted or dropped. For the kernel and the host. */
+/* The name check: finds the TLS SNI or the HTTP Host in a TCP stream. It feeds the bytes to a
+ * parser exactly once and in order, however they are segmented, retransmitted or dropped. This
+ * header also compiles for the host. */
 #pragma once
 
 #include "inspect/inspection.h"
 #include "shared/siphash.h"
 
-/* Whoever includes this file defines where bytes come from. `size` is 1 to WINDOW_SIZE. */
+/* The file that includes this header defines the source of bytes. `size` is 1 to WINDOW_SIZE. */
 struct source;
 static bool source_read(const struct source *source, __u32 offset, __u8 *out, __u32 size);
 
@@ -35,8 +36,8 @@ INLINE void scan_skip(struct inspection *inspection)
 	inspection->window_at = run < WINDOW_SIZE ? inspection->window_at + run : WINDOW_SIZE;
 }
 
-/* Of the bytes that can open a WebSocket frame, those that cannot open a request. */
-INLINE bool opens_frame(__u8 byte)
+/* Whether the byte can start a WebSocket frame but not an HTTP request. */
+INLINE bool starts_websocket_frame(__u8 byte)
 {
 	return byte == 0x01 || byte == 0x02 || byte > 0x80;
 }
@@ -52,10 +53,10 @@ INLINE enum step scan_byte(struct inspection *inspection)
 		return hello_step(&inspection->hello, &inspection->output, byte);
 
 	if (inspection->http.state == HTTP_IDLE) {
-		if (inspection->agreed == AGREEMENT_SIZE && opens_frame(byte))
+		if (inspection->reply_matched == UPGRADE_REPLY_SIZE && starts_websocket_frame(byte))
 			return STEP_DONE;
 		/* Another request means that the upgrade did not happen. */
-		inspection->awaiting = inspection->agreed = 0;
+		inspection->awaiting_reply = inspection->reply_matched = 0;
 	}
 	return http_step(&inspection->http, &inspection->output, byte);
 }
@@ -66,7 +67,7 @@ INLINE void inspection_end(struct inspection *inspection, enum inspect_result re
 	inspection->result = result;
 }
 
-/* A name that equals the one before needs no second verdict. */
+/* Hashes a complete name. One that equals the previous name needs no second verdict. */
 INLINE void scan_name(struct inspection *inspection, const __u64 key[2], bool must_repeat)
 {
 	__u64 before = inspection->name;
@@ -78,7 +79,7 @@ INLINE void scan_name(struct inspection *inspection, const __u64 key[2], bool mu
 		inspection->result = INSPECT_NAME;
 }
 
-static long scan_on(__u32 turn, void *context)
+static long scan_step(__u32 turn, void *context)
 {
 	const struct scan *scan = context;
 	struct inspection *inspection = scan->inspection;
@@ -96,21 +97,22 @@ static long scan_on(__u32 turn, void *context)
 		scan_name(inspection, scan->key, step == STEP_SAME_NAME);
 	} else if (step == STEP_UPGRADE) {
 		inspection->reply = scan->segment->acknowledged;
-		inspection->agreed = 0;
-		inspection->awaiting = true;
+		inspection->reply_matched = 0;
+		inspection->awaiting_reply = true;
 	} else if (step != STEP_MORE) {
 		inspection_end(inspection, step == STEP_DONE ? INSPECT_DONE : INSPECT_INVALID);
 	}
 	return inspection->result == INSPECT_OK ? REPEAT_AGAIN : REPEAT_STOP;
 }
 
-/* Responses are not followed, so after the first request, what looks like an agreement may be part
- * of an earlier body. Then scan_byte() waits for a frame, which would end an HTTP connection. */
+/* Whether the name check is over. Responses are not parsed, so after the first request an apparent
+ * "HTTP/1.1 101" may be part of an earlier response's body. In that case scan_byte() also waits for
+ * a WebSocket frame, on which an HTTP server would close the connection. */
 INLINE bool inspection_is_done(const struct inspection *inspection)
 {
 	if (inspection->check == CHECK_TLS)
 		return inspection->hello.field == HELLO_END;
-	return inspection->agreed == AGREEMENT_SIZE && !inspection->http.reused;
+	return inspection->reply_matched == UPGRADE_REPLY_SIZE && !inspection->http.reused;
 }
 
 /* The sequence number of the payload's first byte. */
@@ -119,8 +121,9 @@ INLINE __u32 segment_first(const struct segment *segment)
 	return segment->sequence + !!(segment->flags & TCP_SYN);
 }
 
-/* Bytes that the parser would not read, such as a body's, may come in any order. */
-INLINE bool inspection_leap(struct inspection *inspection, __u32 gap)
+/* Steps over a gap in the sequence numbers if the parser would skip those bytes anyway, as in a
+ * body. They may then arrive in any order. */
+INLINE bool inspection_skip_gap(struct inspection *inspection, __u32 gap)
 {
 	if (gap > inspection->output.skip)
 		return false;
@@ -150,7 +153,7 @@ INLINE enum inspect_result inspect(struct inspection *inspection, const struct s
 	if (!segment->size)
 		return INSPECT_OK;
 	if ((__s32)(inspection->next - first) < 0 &&
-	    !inspection_leap(inspection, first - inspection->next))
+	    !inspection_skip_gap(inspection, first - inspection->next))
 		return INSPECT_GAP;
 
 	struct scan scan = { inspection, source, segment, key };
@@ -163,36 +166,36 @@ INLINE enum inspect_result inspect(struct inspection *inspection, const struct s
 	inspection->end = segment->offset + segment->size;
 	inspection->window_at = inspection->window_end = 0;
 	inspection->result = INSPECT_OK;
-	repeat(segment->size - seen, scan_on, &scan);
+	repeat(segment->size - seen, scan_step, &scan);
 	inspection->next = first + (inspection->at - segment->offset);
 	if (inspection->result == INSPECT_OK && inspection->at != inspection->end)
 		inspection_end(inspection, INSPECT_INVALID);
 	return inspection->result;
 }
 
-/* Looks at a segment from the server, for its agreement to an upgrade. That has to be the very next
- * thing that it says after the request. */
+/* Looks in a segment from the server for the "HTTP/1.1 101" that accepts an upgrade. It must be the
+ * first thing that the server sends after the request. */
 INLINE void inspect_reply(struct inspection *inspection, const struct source *source,
                           const struct segment *segment)
 {
 	__u32 first = segment_first(segment);
 
-	/* A request that was sent with the SYN acknowledged nothing. */
+	/* A request sent with the SYN (TCP Fast Open) had no ACK number to locate the reply. */
 	if (segment->flags & TCP_SYN && !inspection->http.reused)
 		inspection->reply = first;
 
-	__u32 known = inspection->reply + inspection->agreed - first;
+	__u32 known = inspection->reply + inspection->reply_matched - first;
 
-	if (!inspection->awaiting || known >= segment->size)
+	if (!inspection->awaiting_reply || known >= segment->size)
 		return;
-	for (__u32 i = 0; i < AGREEMENT_SIZE && known + i < segment->size; i++) {
+	for (__u32 i = 0; i < UPGRADE_REPLY_SIZE && known + i < segment->size; i++) {
 		__u8 byte = 0;
 
 		if (!source_read(source, segment->offset + known + i, &byte, 1) ||
-		    lower_case(byte) != http_words[TOKEN_AGREEMENT]
-		                                  [bounded(inspection->agreed, HTTP_WORD_SIZE)] ||
-		    ++inspection->agreed == AGREEMENT_SIZE) {
-			inspection->awaiting = false;
+		    lower_case(byte) != http_words[TOKEN_UPGRADE_REPLY][bounded(
+						inspection->reply_matched, HTTP_WORD_SIZE)] ||
+		    ++inspection->reply_matched == UPGRADE_REPLY_SIZE) {
+			inspection->awaiting_reply = false;
 			return;
 		}
 	}

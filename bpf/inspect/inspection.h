@@ -1,4 +1,5 @@
-/* The state of one connection's name check, and what inspecting a TCP segment can find. */
+/* The state of one connection's name check, and the results of inspecting a TCP segment. This
+ * header also compiles for the host. */
 #pragma once
 
 #include "inspect/hello.h"
@@ -20,11 +21,11 @@ struct segment {
 };
 
 enum inspect_result {
-	INSPECT_INVALID, /* for good */
-	INSPECT_GAP,  /* earlier bytes have not been seen: drop it, and TCP will send them first */
-	INSPECT_OK,   /* all of it has been inspected */
-	INSPECT_NAME, /* judge the name, then inspect the same segment again */
-	INSPECT_DONE, /* nothing more needs inspecting */
+	INSPECT_INVALID, /* the stream has no valid name; this result is final */
+	INSPECT_GAP,     /* earlier bytes are missing: drop the segment, and TCP retransmits */
+	INSPECT_OK,      /* the whole segment has been inspected */
+	INSPECT_NAME,    /* evaluate the name, then inspect the same segment again */
+	INSPECT_DONE,    /* nothing more needs inspecting */
 };
 
 #define WINDOW_SIZE 64
@@ -32,22 +33,22 @@ enum inspect_result {
 /* All zeros until the SYN. */
 struct inspection {
 	struct parser_output output;
-	__u64 name; /* the hash of the last complete one */
+	__u64 name; /* hash of the last complete name */
 	union {
 		struct hello hello;
 		struct http http;
 	};
 	__u32 next;  /* the sequence number of the first byte that has not been inspected */
-	__u32 reply; /* where the server's answer to an upgrade is expected */
+	__u32 reply; /* the sequence number at which the upgrade reply is expected */
 	__u8 started;
-	__u8 check;    /* told by the first byte */
-	__u8 result;   /* of the segment at hand */
-	__u8 over;     /* the finding is final */
-	__u8 awaiting; /* an upgrade has been asked for */
-	__u8 agreed;   /* bytes of the server's agreement that have come */
+	__u8 check;          /* TLS or HTTP, by the stream's first byte */
+	__u8 result;         /* for the current segment */
+	__u8 over;           /* `result` is final */
+	__u8 awaiting_reply; /* the client has requested an upgrade */
+	__u8 reply_matched;  /* bytes of UPGRADE_REPLY received so far */
 
-	/* The segment at hand. These are here, not on the stack, to keep the verifier from
-	 * following each value that they can take. */
+	/* The position in the current segment, and a buffer of its bytes. These are not on the
+	 * stack, where the verifier would track each value that they can take. */
 	__u8 window_at, window_end;
 	__u32 at, end;
 	__u8 window[WINDOW_SIZE];

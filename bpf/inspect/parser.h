@@ -1,25 +1,26 @@
-/* What the TLS and HTTP parsers have in common. Each takes one byte at a time and keeps all that it
- * knows in a few fields, so a stream may be cut anywhere and be of any length. */
+/* What the TLS and HTTP parsers share. Each is a state machine that takes one byte at a time, so a
+ * stream may be split anywhere and have any length. This header also compiles for the host. */
 #pragma once
 
 #include "shared/portable.h"
 #include "shared/postern.h"
 
+/* What a parser returns for each byte. */
 enum step {
 	STEP_MORE,
 	STEP_NAME,      /* the name is complete */
-	STEP_SAME_NAME, /* so it is, and it has to equal the one before */
+	STEP_SAME_NAME, /* the name is complete, and must equal the previous one */
 	STEP_UPGRADE,   /* the server may now switch protocols */
 	STEP_DONE,
 	STEP_INVALID,
 };
 
-/* What a parser gives back. */
+/* The name that a parser has read so far, and how far its caller may skip ahead. */
 struct parser_output {
 	union name name;
 	__u64 skip; /* the parser need not see this many of the next bytes */
 	__u32 length;
-	__u32 complete; /* the name is */
+	__u32 complete; /* the whole name has been read */
 };
 
 INLINE __u8 lower_case(__u8 byte)
@@ -33,7 +34,8 @@ INLINE void name_start(struct parser_output *output)
 	output->length = output->complete = 0;
 }
 
-/* Odd bytes are kept: they match no rule, and the event shows them. */
+/* Appends a byte. Bytes that are invalid in a host name are kept: they match no rule, and the event
+ * shows them. */
 INLINE bool name_add(struct parser_output *output, __u8 byte)
 {
 	if (!byte || output->length > NAME_MAX_LENGTH)

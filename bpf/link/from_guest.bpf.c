@@ -1,6 +1,8 @@
-/* Every frame that a guest sends over its link. */
+/* The link hook for every frame that a guest sends. It enforces the policy, passes DNS queries to
+ * the daemon, and lets through the ARP, NDP, MLD and DHCP that the guest needs to join its
+ * network. */
 #include "cgroup/cgroup.h"
-#include "link/midstream.h"
+#include "link/fast_path.h"
 
 #define MAX_PRECHARGED (16 << 20) /* more than can be queued between two links */
 
@@ -14,7 +16,8 @@ OUTLINE void start_decision(struct frame *frame)
 	};
 }
 
-/* Inline, because Linux 6.1 takes a second test of a reservation for NULL as a leak. */
+/* This must be inlined: Linux 6.1 reports a leaked ring buffer reservation if the pointer is tested
+ * for NULL twice. */
 INLINE struct request *request_for(struct frame *frame, enum request_kind kind)
 {
 	struct request *request = request_reserve(frame->skb->cb[LINK_SLOT], frame->slot, kind);
@@ -28,7 +31,7 @@ INLINE struct request *request_for(struct frame *frame, enum request_kind kind)
 	return request;
 }
 
-/* What is neither allowed nor an answer. Audit mode lets it pass. */
+/* Denies and reports a frame of a protocol that no rule can allow. Audit mode lets it pass. */
 OUTLINE int deny_protocol(struct frame *frame, __u16 number, bool quiet)
 {
 	start_decision(frame);
@@ -38,7 +41,7 @@ OUTLINE int deny_protocol(struct frame *frame, __u16 number, bool quiet)
 	return report(&frame->decision, NULL, NULL) ? DISCARD : CONTINUE;
 }
 
-/* Judges a flow that has no verdict under the present word. */
+/* Evaluates a flow that has no cached verdict for the current word. */
 INLINE void evaluate_flow(struct frame *frame, bool open)
 {
 	const struct link_flow *flow = frame->flow;
@@ -63,10 +66,11 @@ INLINE bool flow_has_verdict(const struct frame *frame)
 	       admission_is_current(&frame->flow->admission, frame->slot, frame->word);
 }
 
-/* A forged stamp can spend only what an inner link has charged already. */
+/* Whether an inner link has already charged this packet to the budget. A guest that forges the tag
+ * can only use up bytes that were charged there. */
 INLINE bool was_precharged(const struct frame *frame, __s32 size)
 {
-	if (frame->skb->tc_index != frame_stamp(frame))
+	if (frame->skb->tc_index != sandbox_tag(frame))
 		return false;
 	if (__sync_fetch_and_add(&frame->slot->precharged, -size) >= size)
 		return true;
@@ -92,7 +96,9 @@ OUTLINE bool charge_budget(struct frame *frame)
 
 /* TCP */
 
-OUTLINE int refuse(struct frame *frame)
+/* Marks the flow as refused and sends the guest a reset. The first time, a server that has replied
+ * gets a reset too. */
+OUTLINE int reset_connection(struct frame *frame)
 {
 	struct __sk_buff *skb = frame->skb;
 	struct link_flow *flow = frame->flow;
@@ -108,6 +114,8 @@ OUTLINE int refuse(struct frame *frame)
 	return tell_server && reset_write(skb, &frame->packet, FROM_GUEST) ? CONTINUE : DISCARD;
 }
 
+/* Finds or creates the flow's inspection, and takes its lock. Returns NULL if another CPU holds the
+ * lock or there is no entry. */
 OUTLINE struct link_inspection *inspection_lock(struct frame *frame)
 {
 	struct link_flow *flow = frame->flow;
@@ -175,40 +183,42 @@ OUTLINE enum action admit_connection(struct frame *frame, bool opening)
 {
 	const struct segment *segment = &frame->packet.segment;
 	struct verdict *verdict = &frame->decision.verdict;
-	bool known = frame->flow, old = !known && !opening;
+	bool known = frame->flow, untracked = !known && !opening;
 
 	evaluate_flow(frame, !opening || known);
-	/* Postern answers port 53, and on a link it can do so over UDP alone. */
+	/* The daemon answers all DNS itself, and on a link it supports only UDP. */
 	if (frame->packet.to.port == DNS_PORT && !known) {
 		*verdict = (struct verdict){ .reason = REASON_PORT, .quiet = true };
 		report(&frame->decision, NULL, NULL);
-		return ACTION_REFUSE;
+		return ACTION_ABORT;
 	}
-	if (old && verdict->checks && segment->size &&
+	if (untracked && verdict->checks && segment->size &&
 	    !(frame->skb->cb[LINK_FLAGS] & LINK_PREEXISTING))
 		*verdict =
 			(struct verdict){ .reason = REASON_NAME_MISMATCH, .name = verdict->name };
 
-	if (old && !verdict->until && frame->word & WORD_PREFETCHING)
+	if (untracked && !verdict->until && frame->word & WORD_PREFETCHING)
 		return verdict_blocks(verdict, frame->word) ? ACTION_DROP : ACTION_PASS;
-	/* The last words of a connection that has been forgotten, or a reset for a caller. */
-	if (old && !segment->size && (verdict->until || segment->flags & TCP_RST)) {
+	/* With no entry and no payload, this is a late ACK or FIN of a connection whose entry is
+	 * gone, or a reset in reply to an inbound packet. It creates no entry. */
+	if (untracked && !segment->size && (verdict->until || segment->flags & TCP_RST)) {
 		verdict->quiet = true;
 		return verdict->until || !report(&frame->decision, NULL, NULL) ? ACTION_PASS
 		                                                               : ACTION_DROP;
 	}
 	if ((!verdict->until || !known) && report(&frame->decision, NULL, NULL))
-		return ACTION_REFUSE;
+		return ACTION_ABORT;
 	if (!known)
 		open_connection(frame, opening ? ROLE_TENTATIVE : ROLE_UNKNOWN);
 	if (!frame->flow)
-		return ACTION_REFUSE;
+		return ACTION_ABORT;
 	admission_grant(&frame->flow->admission, &frame->decision);
 	return ACTION_PASS;
 }
 
-/* Resets are free and the flow stays, so only the first may tell the server. */
-INLINE int pass_last_reset(struct link_flow *flow)
+/* Passes only the guest's first reset on a refused flow. Resets are not charged and the entry
+ * stays, so the guest could otherwise send the server any number of them. */
+INLINE int pass_first_reset(struct link_flow *flow)
 {
 	bool first = flow->has_sent[FROM_GUEST];
 
@@ -216,7 +226,7 @@ INLINE int pass_last_reset(struct link_flow *flow)
 	return first ? CONTINUE : DISCARD;
 }
 
-INLINE int pass_segment(struct frame *frame)
+INLINE int handle_segment(struct frame *frame)
 {
 	const struct segment *segment = &frame->packet.segment;
 	bool opening = (segment->flags & (TCP_SYN | TCP_ACK)) == TCP_SYN;
@@ -226,27 +236,27 @@ INLINE int pass_segment(struct frame *frame)
 		flow_close(frame);
 	if (!frame->flow || !packet_is_bare_reset(&frame->packet)) {
 		if (frame->flow && frame->flow->admission.refused)
-			action = ACTION_REFUSE;
+			action = ACTION_ABORT;
 		else if (!flow_has_verdict(frame))
 			action = admit_connection(frame, opening);
 		if (action == ACTION_PASS && frame->flow)
 			action = check_name(frame, frame->flow);
 		if (action == ACTION_PASS && !charge_budget(frame))
-			action = ACTION_REFUSE;
+			action = ACTION_ABORT;
 	} else if (frame->flow->admission.refused) {
-		return pass_last_reset(frame->flow);
+		return pass_first_reset(frame->flow);
 	}
 	if (action == ACTION_DROP)
 		return DISCARD;
-	if (action == ACTION_REFUSE)
-		return refuse(frame);
-	flow_follow(frame, FROM_GUEST);
+	if (action == ACTION_ABORT)
+		return reset_connection(frame);
+	flow_track_tcp(frame, FROM_GUEST);
 	return CONTINUE;
 }
 
 /* UDP and ping */
 
-OUTLINE int hand_over_query(struct frame *frame)
+OUTLINE int queue_dns_query(struct frame *frame)
 {
 	struct request *request = daemon_is_alive() ? request_for(frame, REQUEST_QUERY) : NULL;
 
@@ -259,7 +269,7 @@ OUTLINE int hand_over_query(struct frame *frame)
 	return DISCARD;
 }
 
-OUTLINE int reject(struct frame *frame)
+OUTLINE int request_icmp_error(struct frame *frame)
 {
 	struct request *request = request_for(frame, REQUEST_REJECT);
 
@@ -270,16 +280,18 @@ OUTLINE int reject(struct frame *frame)
 	return DISCARD;
 }
 
-OUTLINE void find_fragments(struct frame *frame)
+/* Turns the flow's key into the LINK_FRAGMENT key of the current datagram, and looks that up. */
+OUTLINE void find_fragment_entry(struct frame *frame)
 {
-	frame->key.guest_port = frame->packet.datagram >> 16;
-	frame->key.remote_port = frame->packet.datagram;
+	frame->key.guest_port = frame->packet.fragment_id >> 16;
+	frame->key.remote_port = frame->packet.fragment_id;
 	frame->key.fragmented = frame->packet.protocol;
 	frame->key.protocol = LINK_FRAGMENT;
 	frame->flow = bpf_map_lookup_elem(&link_flows, &frame->key);
 }
 
-/* A datagram needs no entry in the table: without one it is just judged each time. */
+/* Evaluates a datagram, and returns false if it is blocked. The entry is only a cache: with the
+ * quota used up, each datagram is evaluated. */
 OUTLINE bool admit_datagram(struct frame *frame)
 {
 	bool inbound = frame->flow && frame->flow->admission.role == ROLE_INBOUND;
@@ -294,16 +306,16 @@ OUTLINE bool admit_datagram(struct frame *frame)
 	return true;
 }
 
-INLINE int pass_datagram(struct frame *frame)
+INLINE int handle_datagram(struct frame *frame)
 {
 	if ((!flow_has_verdict(frame) && !admit_datagram(frame)) || !charge_budget(frame))
-		return reject(frame);
+		return request_icmp_error(frame);
 	if (frame->flow)
 		flow_touch(frame->flow, FROM_GUEST);
 	if (frame->packet.fragment) {
 		__u64 until = frame->flow ? frame->flow->admission.until : FOREVER;
 
-		find_fragments(frame);
+		find_fragment_entry(frame);
 		flow_open(frame, ROLE_OWN);
 		if (frame->flow) {
 			until = frame->decision.verdict.until ?: until;
@@ -314,9 +326,9 @@ INLINE int pass_datagram(struct frame *frame)
 	return CONTINUE;
 }
 
-INLINE int pass_later_fragment(struct frame *frame)
+INLINE int handle_later_fragment(struct frame *frame)
 {
-	find_fragments(frame);
+	find_fragment_entry(frame);
 	if (!flow_has_verdict(frame))
 		return deny_protocol(frame, IPPROTO_FRAGMENT, true);
 	if (frame->packet.fragment == FRAGMENT_LAST)
@@ -324,20 +336,21 @@ INLINE int pass_later_fragment(struct frame *frame)
 	return charge_budget(frame) ? CONTINUE : DISCARD;
 }
 
-/* What a guest needs to be on a network at all. None of it can be routed off the link. */
+/* Link control: DHCP, NDP and MLD. None of it can be routed off the link. */
 
 INLINE bool is_link_local(const struct address *address)
 {
 	return address->words[0] == BE32(0xfe800000);
 }
 
-INLINE bool is_link_group(const struct address *address)
+INLINE bool is_link_multicast(const struct address *address)
 {
 	return address->words[0] == BE32(0xff020000) ||
 	       (address_is_ipv4(address) && address->words[3] == ~0U);
 }
 
-/* An ICMPv6 error quotes a packet to whatever source it claims. These cannot be remote. */
+/* Whether the source is link-local or unspecified. An ICMPv6 error quotes a packet back to its
+ * source address, so a forged remote source would leak data. */
 INLINE bool has_local_source(const struct packet *packet)
 {
 	const struct address *from = &packet->from.address;
@@ -346,33 +359,33 @@ INLINE bool has_local_source(const struct packet *packet)
 	       !(from->words[0] | from->words[1] | from->words[2] | from->words[3]);
 }
 
-OUTLINE bool is_housekeeping(struct frame *frame)
+OUTLINE bool is_link_control(struct frame *frame)
 {
 	const struct packet *packet = &frame->packet;
 	bool dhcp =
 		packet->protocol == IPPROTO_UDP &&
 		(packet->ipv6 ? packet->from.port == DHCP6_CLIENT && packet->to.port == DHCP6_SERVER
 	                      : packet->from.port == DHCP_CLIENT && packet->to.port == DHCP_SERVER);
-	bool discovery =
-		packet_is_discovery(packet) &&
-		(packet->icmp_type == ND_ROUTER_SOLICITATION ||
-	         packet->icmp_type == ND_SOLICITATION || packet->icmp_type == ND_ADVERTISEMENT);
+	bool discovery = packet_is_ndisc(packet) && (packet->icmp_type == ND_ROUTER_SOLICITATION ||
+	                                             packet->icmp_type == ND_SOLICITATION ||
+	                                             packet->icmp_type == ND_ADVERTISEMENT);
 	bool local = has_local_source(packet);
 
 	if (packet->fragment || (packet->ipv6 && !local && (!discovery || packet->options)))
 		return false;
 	if (packet->options)
-		return packet_is_listener_report(frame->skb, packet);
+		return packet_is_mld_report(frame->skb, packet);
 	if (!dhcp && !discovery)
 		return false;
-	if (is_link_group(&packet->to.address) || (local && is_link_local(&packet->to.address)))
+	if (is_link_multicast(&packet->to.address) || (local && is_link_local(&packet->to.address)))
 		return true;
 	frame_find_neighbour(frame, &packet->to.address);
 	return frame->flow;
 }
 
-/* Where a cgroup hook has seen the packet, it alone inspects, counts and reports it. */
-OUTLINE bool socket_vouches(const struct frame *frame)
+/* Whether the sandbox's cgroup egress hook has already seen the packet. If so, only that hook
+ * inspects, charges and reports it. */
+OUTLINE bool passed_cgroup_hook(const struct frame *frame)
 {
 	const struct packet *packet = &frame->packet;
 	struct bpf_sock *sk = frame->skb->sk;
@@ -392,19 +405,19 @@ OUTLINE bool socket_vouches(const struct frame *frame)
 	return endpoint_equal(&packet->to, &peer) || endpoint_equal(&packet->to, &flow->sent_to);
 }
 
-INLINE int pass_packet(struct frame *frame)
+INLINE int handle_packet(struct frame *frame)
 {
 	struct packet *packet = &frame->packet;
 	bool tcp = packet->protocol == IPPROTO_TCP;
 
-	if (socket_vouches(frame)) {
+	if (passed_cgroup_hook(frame)) {
 		if (tcp) {
 			frame_find_flow(frame, &packet->from, &packet->to);
-			flow_follow(frame, FROM_GUEST);
+			flow_track_tcp(frame, FROM_GUEST);
 		}
 		return CONTINUE;
 	}
-	if (!tcp && is_housekeeping(frame))
+	if (!tcp && is_link_control(frame))
 		return CONTINUE;
 	if (packet->options || (tcp && packet->fragment))
 		return deny_protocol(frame, packet->protocol, packet->protocol == IPPROTO_IGMP);
@@ -412,22 +425,23 @@ INLINE int pass_packet(struct frame *frame)
 	start_decision(frame);
 	frame_find_flow(frame, &packet->from, &packet->to);
 	if (tcp)
-		return pass_segment(frame);
+		return handle_segment(frame);
 	if (packet->fragment > FRAGMENT_FIRST)
-		return pass_later_fragment(frame);
+		return handle_later_fragment(frame);
 	if (packet->protocol == IPPROTO_UDP && packet->to.port == DNS_PORT)
-		return hand_over_query(frame);
+		return queue_dns_query(frame);
 
 	bool icmp = packet->protocol == (packet->ipv6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP);
-	bool answer = icmp && packet_is_echo_reply(packet) && frame->flow;
+	bool echo_reply = icmp && packet_is_echo_reply(packet) && frame->flow;
 
-	if (answer)
+	if (echo_reply)
 		frame->decision.question.service = SERVICE(PROTO_ICMP, 0);
 	else if (icmp && frame->flow && frame->flow->admission.role == ROLE_INBOUND)
-		frame->flow = NULL; /* having been pinged is no leave to ping */
-	if (packet->protocol == IPPROTO_UDP || (icmp && packet_is_echo(packet)) || answer)
-		return pass_datagram(frame);
-	/* The guest's ICMP errors are expected, and could carry anything anywhere. */
+		frame->flow = NULL; /* an inbound ping does not allow an outbound one */
+	if (packet->protocol == IPPROTO_UDP || (icmp && packet_is_echo(packet)) || echo_reply)
+		return handle_datagram(frame);
+	/* The guest's ICMP errors could carry any data to any host, so they are denied. They are
+	 * normal traffic, so the denial is quiet. */
 	return deny_protocol(frame, packet->protocol, icmp);
 }
 
@@ -437,8 +451,8 @@ int postern_from(struct __sk_buff *skb)
 	struct frame frame;
 
 	if (!frame_enter(&frame, skb))
-		return frame_idle(&frame);
-	if (midstream_leaves(skb, frame.slot, frame.word))
+		return frame_early_result(&frame);
+	if (fast_path_from_guest(skb, frame.slot, frame.word))
 		return CONTINUE;
 	frame_clear(&frame);
 	if (skb->protocol == BE16(ETH_P_ARP) && !skb->vlan_present)
@@ -447,8 +461,8 @@ int postern_from(struct __sk_buff *skb)
 		return deny_protocol(&frame, skb->vlan_present ? ETH_P_8021Q : BE16(skb->protocol),
 		                     false);
 
-	int result = pass_packet(&frame);
+	int result = handle_packet(&frame);
 
-	skb->tc_index = frame_stamp(&frame);
+	skb->tc_index = sandbox_tag(&frame);
 	return result;
 }

@@ -1,5 +1,6 @@
-/* What the two link hooks have in common: the frame at hand, and the table of flows. They sit on
- * the host's side of a tap or a veth, and trust nothing that the guest sends. */
+/* What the two link hooks share: the state of the current frame, and the conntrack table
+ * `link_flows`. The hooks are tc programs on the host's side of a tap or a veth, and trust nothing
+ * that the guest sends. */
 #pragma once
 
 #include <linux/pkt_cls.h>
@@ -19,19 +20,20 @@
 #define ND_SOLICITATION 135
 #define ND_ADVERTISEMENT 136
 #define ND_REDIRECT 137
-#define ND_HOP_LIMIT 255 /* no router has forwarded it */
+#define ND_HOP_LIMIT 255 /* proves that no router has forwarded the packet */
 
 struct frame {
 	struct decision decision; /* first, so that its address takes no register of its own */
 	struct __sk_buff *skb;
 	struct slot *slot;
-	struct link_flow *flow; /* of `key`, or NULL */
+	struct link_flow *flow; /* the entry for `key`, or NULL */
 	__u64 word;
 	struct link_key key;
 	struct packet packet;
 };
 
-/* False if the hook is done already, and then `frame_idle` is its result. */
+/* Finds the sandbox through skb->cb. Returns false if there is none or it is bypassed; the hook
+ * then returns frame_early_result(). */
 INLINE bool frame_enter(struct frame *frame, struct __sk_buff *skb)
 {
 	frame->skb = skb;
@@ -43,13 +45,14 @@ INLINE bool frame_enter(struct frame *frame, struct __sk_buff *skb)
 	return frame->word && !(frame->word & WORD_BYPASS);
 }
 
-/* Put off until the frame turns out to need it. */
+/* Zeroes the rest of the state. This is separate from frame_enter() so that the fast path can skip
+ * it. */
 INLINE void frame_clear(struct frame *frame)
 {
 	*frame = (struct frame){ .skb = frame->skb, .slot = frame->slot, .word = frame->word };
 }
 
-INLINE int frame_idle(const struct frame *frame)
+INLINE int frame_early_result(const struct frame *frame)
 {
 	return frame->word & WORD_BYPASS ? CONTINUE : DISCARD;
 }
@@ -60,14 +63,14 @@ INLINE bool frame_is_ip(const struct __sk_buff *skb)
 	       (skb->protocol == BE16(ETH_P_IP) || skb->protocol == BE16(ETH_P_IPV6));
 }
 
-/* What a sandbox sends carries this in tc_index, through routing and bridging. A guest can set the
- * field too, so it never stands in for a verdict. */
-INLINE __u32 frame_stamp(const struct frame *frame)
+/* The tag that the slow path puts into tc_index of a sandbox's packets, where it survives routing
+ * and bridging. A guest can set the field too, so the tag never replaces a verdict. */
+INLINE __u32 sandbox_tag(const struct frame *frame)
 {
 	return 0x8000 | frame->skb->cb[LINK_SLOT];
 }
 
-INLINE bool packet_is_discovery(const struct packet *packet)
+INLINE bool packet_is_ndisc(const struct packet *packet)
 {
 	return packet->protocol == IPPROTO_ICMPV6 && packet->hop_limit == ND_HOP_LIMIT &&
 	       packet->icmp_type >= ND_ROUTER_SOLICITATION && packet->icmp_type <= ND_REDIRECT;
@@ -99,7 +102,8 @@ INLINE void flows_count(const struct frame *frame, struct settings *shared, int 
 	__sync_fetch_and_add(&shared->link_flows, change);
 }
 
-/* The last quarter is the guest's, so that a flood of callers cannot stop its own connections. */
+/* The last quarter of the quota is reserved for outbound flows, so that an inbound flood cannot
+ * stop the guest's own connections. */
 INLINE int flow_quota(const struct settings *shared, enum role role)
 {
 	int quota =
@@ -108,7 +112,8 @@ INLINE int flow_quota(const struct settings *shared, enum role role)
 	return role == ROLE_INBOUND ? quota - quota / 4 : quota;
 }
 
-/* Leaves `flow` NULL if the sandbox has used up its quota. */
+/* Creates the entry for `frame->key`. Leaves `frame->flow` NULL if the sandbox has used up its
+ * quota. */
 OUTLINE void flow_open(struct frame *frame, enum role role)
 {
 	struct settings *shared = settings_get();
@@ -154,9 +159,10 @@ INLINE void flow_touch(struct link_flow *flow, enum direction direction)
 		flow->has_sent[direction] = true;
 }
 
-/* Follows a TCP connection to its end, so that the table stays small with no daemon to clean it. A
- * refused one is kept, or a guest that ignores the reset could pass it off as an old connection. */
-OUTLINE void flow_follow(struct frame *frame, enum direction direction)
+/* Tracks FINs and resets, and deletes the entry of a closed connection, so that the table stays
+ * small while no daemon runs. A refused connection keeps its entry. Otherwise a guest could ignore
+ * the reset, and the connection would look older than the hook. */
+OUTLINE void flow_track_tcp(struct frame *frame, enum direction direction)
 {
 	const struct segment *segment = &frame->packet.segment;
 	struct link_flow *flow = frame->flow;
@@ -183,5 +189,6 @@ OUTLINE void flow_follow(struct frame *frame, enum direction direction)
 		flow_close(frame);
 }
 
-/* Turns the frame into a reset for one end of the connection that `packet` is of. */
+/* Rewrites the frame into a TCP reset for the connection of `packet`, to be sent in `direction`.
+ * Returns false on failure. */
 int reset_write(struct __sk_buff *skb, const struct packet *packet, enum direction direction);

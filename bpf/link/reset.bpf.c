@@ -35,9 +35,9 @@ INLINE long write_ipv6(struct __sk_buff *skb, const struct address *from, const 
 	return bpf_skb_store_bytes(skb, ETH_HLEN, &ip, sizeof(ip), 0);
 }
 
-/* The frame may have left its checksum to the device, and then the field must hold the sum of the
- * pseudo-header alone. Adding the two parts separately has the kernel do the right thing in either
- * case. The ffff of a mapped address adds nothing to the sum. */
+/* Writes the TCP header and its checksum. With checksum offload (CHECKSUM_PARTIAL), the field must
+ * hold only the pseudo-header's sum. bpf_l4_csum_replace() handles both cases if the pseudo-header
+ * and the header are added separately. The ffff of a mapped address does not change the sum. */
 INLINE long write_tcp(struct __sk_buff *skb, __u32 at, struct tcp_header *tcp,
                       const struct packet *packet)
 {
@@ -63,7 +63,8 @@ INLINE long swap_ethernet(struct __sk_buff *skb)
 	       bpf_skb_store_bytes(skb, ETH_ALEN, old.gateway, ETH_ALEN, 0);
 }
 
-/* Each call turns the Ethernet header round, so the reset for the guest has to be written first. */
+/* Each call swaps the MAC addresses, so the reset for the guest must be written before the one for
+ * the server. */
 GLOBAL int reset_write(struct __sk_buff *skb, const struct packet *packet, enum direction direction)
 {
 	if (!packet)

@@ -1,19 +1,21 @@
-/* Every frame for a guest: who calls it from outside, and so may be answered. */
-#include "link/midstream.h"
+/* The link hook for every frame that goes to a guest. It admits inbound connections and datagrams,
+ * and creates the conntrack entries that let the guest reply. */
+#include "link/fast_path.h"
 
-/* A packet that the sandbox sent itself may claim any source, so it opens no way back. */
+/* Whether the sandbox itself sent this packet. Its source may be forged, so it must not create a
+ * conntrack entry. */
 INLINE bool is_reflected(const struct frame *frame)
 {
-	return frame->skb->tc_index == frame_stamp(frame);
+	return frame->skb->tc_index == sandbox_tag(frame);
 }
 
-INLINE int admit_caller(struct frame *frame, enum proto proto)
+INLINE int admit_inbound(struct frame *frame, enum proto proto)
 {
 	const struct packet *packet = &frame->packet;
-	struct endpoint caller = { .address = packet->from.address, .port = packet->to.port };
+	struct endpoint inbound = { .address = packet->from.address, .port = packet->to.port };
 	struct decision *decision = &frame->decision;
 
-	decision_start(decision, frame->skb->cb[LINK_SLOT], proto, &caller);
+	decision_start(decision, frame->skb->cb[LINK_SLOT], proto, &inbound);
 	decision->question.word = frame->word;
 	gate_inbound(frame->slot, frame->word, bpf_ktime_get_boot_ns(), &decision->verdict);
 	if (!decision->verdict.until && report(decision, NULL, NULL))
@@ -32,7 +34,7 @@ INLINE int admit_caller(struct frame *frame, enum proto proto)
 	return CONTINUE;
 }
 
-INLINE int pass_segment(struct frame *frame)
+INLINE int handle_segment(struct frame *frame)
 {
 	const struct segment *segment = &frame->packet.segment;
 	const struct link_flow *flow = frame->flow;
@@ -43,35 +45,37 @@ INLINE int pass_segment(struct frame *frame)
 			return CONTINUE;
 		if (flow)
 			flow_close(frame);
-		return admit_caller(frame, PROTO_TCP);
+		return admit_inbound(frame, PROTO_TCP);
 	}
 	if (flow && flow->inspected && segment->size) {
 		struct link_inspection *held = bpf_map_lookup_elem(&link_inspections, &frame->key);
 
-		if (held && held->inspection.awaiting)
+		if (held && held->inspection.awaiting_reply)
 			inspect_incoming(frame->skb, &held->inspection, segment);
 	}
-	flow_follow(frame, TO_GUEST);
+	flow_track_tcp(frame, TO_GUEST);
 	return CONTINUE;
 }
 
-INLINE int pass_datagram(struct frame *frame, enum proto proto)
+INLINE int handle_datagram(struct frame *frame, enum proto proto)
 {
 	if (frame->flow) {
 		flow_touch(frame->flow, TO_GUEST);
 		return CONTINUE;
 	}
 
-	/* An answer to what a cgroup hook let out. */
+	/* A reply to a datagram that a cgroup hook allowed has no entry. It is not inbound if the
+	 * policy allows its sender. */
 	decision_start(&frame->decision, frame->skb->cb[LINK_SLOT], proto, &frame->packet.from);
 	frame->decision.question.open = true;
 	evaluate(&frame->decision);
 	return frame->decision.verdict.until && proto == PROTO_UDP ? CONTINUE
-	                                                           : admit_caller(frame, proto);
+	                                                           : admit_inbound(frame, proto);
 }
 
-/* A DHCP reply could come from anywhere, so only a private server counts as a neighbour. */
-INLINE int pass_housekeeping(struct frame *frame, bool dhcp)
+/* Records the sender of NDP or DHCP as an on-link neighbour. A DHCP reply could come from anywhere,
+ * so its sender counts only if the address is private. */
+INLINE int learn_neighbour(struct frame *frame, bool dhcp)
 {
 	const struct address *from = &frame->packet.from.address;
 
@@ -92,8 +96,8 @@ int postern_to(struct __sk_buff *skb)
 	const struct packet *packet = &frame.packet;
 
 	if (!frame_enter(&frame, skb))
-		return frame_idle(&frame);
-	if (midstream_arrives(skb))
+		return frame_early_result(&frame);
+	if (fast_path_to_guest(skb))
 		return CONTINUE;
 	frame_clear(&frame);
 	if (!frame_is_ip(skb) || !packet_parse(skb, ETH_HLEN, &frame.packet) ||
@@ -104,12 +108,12 @@ int postern_to(struct __sk_buff *skb)
 	            packet->from.port == (packet->ipv6 ? DHCP6_SERVER : DHCP_SERVER) &&
 	            packet->to.port == (packet->ipv6 ? DHCP6_CLIENT : DHCP_CLIENT);
 
-	if (dhcp || packet_is_discovery(packet))
-		return pass_housekeeping(&frame, dhcp);
+	if (dhcp || packet_is_ndisc(packet))
+		return learn_neighbour(&frame, dhcp);
 	frame_find_flow(&frame, &packet->to, &packet->from);
 	if (packet->protocol == IPPROTO_TCP)
-		return pass_segment(&frame);
+		return handle_segment(&frame);
 	if (packet->protocol == IPPROTO_UDP)
-		return pass_datagram(&frame, PROTO_UDP);
-	return packet_is_echo(packet) ? pass_datagram(&frame, PROTO_ICMP) : CONTINUE;
+		return handle_datagram(&frame, PROTO_UDP);
+	return packet_is_echo(packet) ? handle_datagram(&frame, PROTO_ICMP) : CONTINUE;
 }

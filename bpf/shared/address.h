@@ -1,5 +1,10 @@
-/* Addresses: their families, the one form in which they are judged, and the private guard. For the
- * kernel and the host. */
+/* IP addresses: their families, the canonical form in which rules match them, and the private
+ * guard. This header also compiles for the host.
+ *
+ * The private guard keeps broad rules away from private, loopback, link-local, multicast and cloud
+ * metadata addresses. A prefix rule allows such an address only if the rule lies wholly inside the
+ * guarded range, and a name rule only with `private: true`. No name rule allows a metadata
+ * address. */
 #pragma once
 
 #include "shared/portable.h"
@@ -35,7 +40,7 @@ INLINE bool address_is_loopback(const struct address *address)
 	return !address->halves[0] && !address->words[2] && address->words[3] == BE32(1);
 }
 
-/* NAT64 and 6to4 addresses are judged by the IPv4 address inside. */
+/* The canonical form of a NAT64 or 6to4 address is the IPv4 address inside it. */
 INLINE struct address address_canonical(const struct address *address)
 {
 	__u32 head = BE32(address->words[0]);
@@ -47,7 +52,7 @@ INLINE struct address address_canonical(const struct address *address)
 	return *address;
 }
 
-/* The rest take canonical addresses. */
+/* The functions below take canonical addresses. */
 
 INLINE bool address_is_metadata(const struct address *address)
 {
@@ -60,7 +65,8 @@ INLINE bool address_is_metadata(const struct address *address)
 	       last == 0x254;
 }
 
-/* Returns, where or-ing the lengths would have the verifier follow every combination of ranges. */
+/* Returns early, because or-ing the lengths would make the verifier follow every combination of
+ * ranges. */
 #define RETURN_LENGTH_IF_WITHIN(word, base, length)                                                \
 	do {                                                                                       \
 		if (!(((word) ^ (base)) >> (32 - (length))))                                       \
@@ -99,8 +105,9 @@ INLINE __u32 guard_length_ipv6(const struct address *address)
 	return 0;
 }
 
-/* The length of the guarded range that holds the address, or zero if it is public. A rule that
- * covers the address lies wholly inside that range exactly when it is at least as long. */
+/* Returns the prefix length of the guarded range that holds the address, or zero if the address is
+ * public. A rule that covers the address lies wholly inside that range exactly when its prefix is
+ * at least as long. */
 INLINE __u32 guard_length(const struct address *address)
 {
 	if (address_is_metadata(address))

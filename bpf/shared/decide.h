@@ -1,11 +1,13 @@
-/* The one decision function. The hooks compile it over the BPF maps and the host over a compiled
- * policy, so `explain` and the kernel cannot disagree. */
+/* The decision function, which gives the verdict on a destination. This header also compiles for
+ * the host: the hooks run it over the BPF maps and `explain` over a compiled policy, so the two
+ * cannot disagree. */
 #pragma once
 
 #include "shared/address.h"
 #include "shared/portable.h"
 
-/* Whoever includes this file defines the tables. The kernel passes NULL. */
+/* The file that includes this header defines the table look-ups. The BPF programs pass NULL for
+ * `tables`. */
 struct tables;
 static const struct prefix *tables_prefix(const struct tables *tables,
                                           const struct prefix_key *key);
@@ -35,30 +37,33 @@ INLINE const struct span *class_find(const struct tables *tables, __u64 page, __
 
 INLINE void deny_by_rule(struct verdict *verdict, const struct span *span)
 {
-	/* One loud rule outweighs any quiet ones. */
+	/* The denial is quiet only if every matching deny rule is quiet. */
 	verdict->quiet = span->denial == DENIAL_QUIET &&
 	                 (verdict->quiet || verdict->reason != REASON_DENY_RULE);
 	verdict->reason = REASON_DENY_RULE;
 }
 
-/* A rule covers the destination on some service, so the denial has a nearer cause. */
-INLINE void blame(struct verdict *verdict, enum reason reason)
+/* Records a more specific reason for a denial, unless a deny rule or an expiry already explains
+ * it. */
+INLINE void refine_reason(struct verdict *verdict, enum reason reason)
 {
 	if (verdict->reason != REASON_DENY_RULE && verdict->reason != REASON_EXPIRED)
 		verdict->reason = reason;
 }
 
+/* Whether `until` is in the future. If it has passed, the reason becomes REASON_EXPIRED. */
 INLINE bool still_live(struct decision *decision, __u64 until)
 {
 	if (until && until <= decision->question.now)
-		blame(&decision->verdict, REASON_EXPIRED);
+		refine_reason(&decision->verdict, REASON_EXPIRED);
 	return until > decision->question.now;
 }
 
 /* Each step below is a global function. Otherwise the verifier would check each step again for
  * every length that the guard can have, and for every path through the steps before it. */
 
-/* The length of the guarded range that holds the destination, or zero. */
+/* Returns the prefix length of the guarded range that holds the destination, or zero. The host's
+ * own addresses are guarded too. */
 GLOBAL int find_guard(const struct tables *tables, const struct decision *decision)
 {
 	if (!decision)
@@ -100,7 +105,7 @@ GLOBAL int apply_prefix(const struct tables *tables, struct decision *decision, 
 	if (span && span->denial) {
 		deny_by_rule(verdict, span);
 	} else if (prefix->allows && prefix->length >= guard) {
-		blame(verdict, REASON_PORT);
+		refine_reason(verdict, REASON_PORT);
 		if (span && still_live(decision, span->until[CHECK_NONE]) &&
 		    span->until[CHECK_NONE] > verdict->until)
 			verdict->until = span->until[CHECK_NONE];
@@ -127,7 +132,8 @@ INLINE void apply_checks(struct decision *decision, const struct span *span, boo
 	}
 }
 
-/* Applies what was learned of the address under one name, or under all if `name` is zero. */
+/* Applies the address's entry in `learned` for one name, or the union of its entries if `name` is
+ * zero. */
 GLOBAL int apply_learned(const struct tables *tables, struct decision *decision, __u32 guard,
                          __u64 name)
 {
@@ -151,7 +157,7 @@ GLOBAL int apply_learned(const struct tables *tables, struct decision *decision,
 		learned->used = question->now;
 	}
 	if (guard ? learned->private : learned->allows)
-		blame(verdict, REASON_PORT);
+		refine_reason(verdict, REASON_PORT);
 	else if (verdict->reason == REASON_ADDRESS)
 		verdict->reason = REASON_NAME;
 
@@ -167,7 +173,8 @@ GLOBAL int apply_learned(const struct tables *tables, struct decision *decision,
 	return 0;
 }
 
-/* With a presented name, only that name's entry counts, unless some rule needs no name at all. */
+/* Applies the name rules. Once the connection has presented a name, only that name's entry counts,
+ * unless a rule allows the destination with no name check. */
 INLINE void apply_names(const struct tables *tables, struct decision *decision, __u32 guard)
 {
 	struct verdict *verdict = &decision->verdict;
@@ -202,13 +209,13 @@ INLINE void decide_from_maps(const struct tables *tables, struct decision *decis
 		verdict->until = 0;
 	apply_names(tables, decision, guard);
 
-	/* Clients try QUIC beside TCP, and fall back. */
+	/* Clients try QUIC alongside TCP and fall back to TCP, so this denial is quiet. */
 	if (!verdict->until && verdict->reason == REASON_PORT &&
 	    decision->question.service == SERVICE(PROTO_UDP, 443))
 		verdict->quiet = true;
 }
 
-/* The same, for a caller that has no decision. */
+/* A wrapper for callers that have a separate question and verdict. */
 INLINE void decide(const struct tables *tables, const struct question *question,
                    struct verdict *verdict)
 {

@@ -1,11 +1,12 @@
-/* What comes before the decision function and after it: lockdown, deadline and budget, then audit
- * mode. For the kernel and the host. */
+/* The steps around the decision function. Before it comes the gate: the sandbox-wide checks of
+ * lockdown, deadline and byte budget, which no rule overrides. After it, audit mode turns a verdict
+ * into an outcome. This header also compiles for the host. */
 #pragma once
 
 #include "shared/portable.h"
 #include "shared/postern.h"
 
-/* Denies, and says so, if the sandbox may send nothing at all. */
+/* If the sandbox may send nothing at all, writes a denial to `verdict` and returns true. */
 INLINE bool gate_shut(const struct slot *slot, __u64 word, __u64 now, struct verdict *verdict)
 {
 	__u8 reason;
@@ -22,7 +23,8 @@ INLINE bool gate_shut(const struct slot *slot, __u64 word, __u64 now, struct ver
 	return true;
 }
 
-/* No rule decides about a caller from outside: only the gate and `inbound`. */
+/* Gives the verdict on inbound traffic. Rules do not apply to it: only the gate and the policy's
+ * `inbound` setting do. */
 INLINE void gate_inbound(const struct slot *slot, __u64 word, __u64 now, struct verdict *verdict)
 {
 	if (!gate_shut(slot, word, now, verdict))
@@ -30,6 +32,7 @@ INLINE void gate_inbound(const struct slot *slot, __u64 word, __u64 now, struct 
 			                     .reason = REASON_INBOUND };
 }
 
+/* Whether a verdict is enforced. Audit mode lets every denial pass except lockdown and deadline. */
 INLINE bool verdict_blocks(const struct verdict *verdict, __u64 word)
 {
 	return !verdict->until && (!(word & WORD_AUDIT) || verdict->reason == REASON_LOCKDOWN ||
@@ -45,7 +48,8 @@ INLINE enum outcome verdict_outcome(const struct verdict *verdict, __u64 word)
 	return verdict_blocks(verdict, word) ? OUTCOME_DENY : OUTCOME_WOULD_DENY;
 }
 
-/* What makes events equal, but for their sandbox and window. */
+/* Builds the key under which equal events are counted. The caller adds the sandbox and the
+ * window. */
 INLINE struct tally_key tally_key_of(const struct decision *decision, const struct process *process)
 {
 	const struct question *question = &decision->question;
@@ -65,7 +69,8 @@ INLINE struct tally_key tally_key_of(const struct decision *decision, const stru
 	};
 }
 
-/* Counts bytes against the budget. False if they do not fit, and from then on. */
+/* Charges bytes to the budget. Returns false if they do not fit, and for every later packet until
+ * the budget is raised. */
 INLINE bool budget_charge(struct slot *slot, __u64 size)
 {
 	__u64 budget = slot->budget;

@@ -1,4 +1,5 @@
-/* The little that differs when a header is compiled for the kernel or for the host. */
+/* Macros and helpers that let one source compile for BPF and for the host, and pass the verifier
+ * with any supported clang. docs/verifier.md says when to use each. */
 #pragma once
 
 #include <linux/types.h>
@@ -6,15 +7,15 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
-/* A program has 512 bytes of stack along its deepest chain of calls. A function that is kept out of
- * line gives its share back when it returns. Linux 6.1 rounds each share up to 32 bytes. */
+/* A program has 512 bytes of stack along its deepest call chain. A function that is not inlined
+ * frees its stack frame when it returns. Linux 6.1 rounds each frame up to 32 bytes. */
 #define OUTLINE static __attribute__((noinline, unused))
 
-/* The verifier checks a global function once, by itself, and any other again for each path that
- * leads to it. In return, a global function must expect NULL for any pointer, cannot follow
- * pointers that it finds in memory, and returns a number of which its caller knows nothing.
- * `weak` keeps the optimiser as ignorant: else it leaves out an argument that the function does not
- * use, or a test of the result that the function's body makes redundant. */
+/* The verifier checks a global function once, by itself, and a static one again for each path that
+ * calls it. In return, a global function must expect NULL for any pointer and cannot follow
+ * pointers that it finds in memory, and the verifier assumes nothing about its return value. `weak`
+ * stops the optimiser from assuming more than the verifier: otherwise it omits an unused argument,
+ * or a test of the result that the function's body makes redundant. */
 #ifdef __bpf__
 #define GLOBAL __attribute__((weak, noinline))
 #else
@@ -29,11 +30,11 @@
 #define BE32(value) ((__u32)(value))
 #endif
 
-/* For memory that others change meanwhile. */
+/* For memory that another CPU or the daemon may write concurrently. */
 #define READ_ONCE(place) (*(const volatile __typeof__(place) *)&(place))
 
-/* Returns `value`, but the optimiser forgets all that it knew of it. So it cannot drop the next
- * test or mask as redundant, nor apply it to a copy in another register. */
+/* An optimisation barrier that returns `value`. The optimiser cannot drop the next test or mask as
+ * redundant, nor apply it to a copy in another register. */
 INLINE __u64 opaque(__u64 value)
 {
 #ifdef __bpf__
@@ -42,8 +43,8 @@ INLINE __u64 opaque(__u64 value)
 	return value;
 }
 
-/* Returns `value` modulo `limit`, a power of two, in a way that the verifier always sees. For an
- * array's index, and for a program's result if a global function gave it. */
+/* Returns `value` modulo `limit`, a power of two, with a mask that the verifier always sees. Use it
+ * for an array index, and for a program's return value that comes from a global function. */
 INLINE __u64 bounded(__u64 value, __u64 limit)
 {
 	return opaque(opaque(value) & (limit - 1));

@@ -1,9 +1,12 @@
-/* What the kernel programs and user space share: the keys and values of every map.
+/* The keys and values of every map, shared by the BPF programs and user space. This header also
+ * compiles for the host.
  *
- * Addresses are in network byte order. Everything else, ports included, is in host byte order.
- * The maps are pinned and outlive the daemon, so any change here needs a new LAYOUT_VERSION and a
- * migration: see docs/upgrading.md.
- */
+ * Two sets of programs enforce a policy. The cgroup hooks see a sandbox's sockets. The link hooks
+ * are tc programs on the host's side of a tap or veth, and see the frames of the "guest" behind it.
+ *
+ * Addresses are in network byte order. Everything else, ports included, is in host byte order. The
+ * maps are pinned and outlive the daemon, so any change here needs a new LAYOUT_VERSION and a
+ * migration: see docs/upgrading.md. */
 #pragma once
 
 #include <linux/types.h>
@@ -38,7 +41,8 @@ struct address {
 #define IPV4_PREFIX 96
 #define ADDRESS_BITS 128
 
-/* A service is a protocol and a port in one number, so that rules are ranges on one line. */
+/* A service packs a protocol and a port into one number, so that a rule's ports are a numeric
+ * range. */
 enum proto {
 	PROTO_TCP,
 	PROTO_UDP,
@@ -58,12 +62,14 @@ ASSERT_SIZE(struct endpoint, 24);
 
 #define DNS_PORT 53
 
-/* Tells an answer that the daemon injects from the query that a socket sent to itself. */
+/* A socket's DNS query is redirected to its own address: see send_to_self() in cgroup/socket.bpf.c.
+ * The daemon injects the answer with this TTL, so that the ingress hook can tell the two apart. */
 #define ANSWER_HOP_LIMIT 251
 
 /* Verdicts */
 
-/* How a connection must prove its name. */
+/* The name check that a connection must pass: TLS SNI, or the Host of each HTTP request. The name
+ * found there is the one that the connection "presents". */
 enum check {
 	CHECK_NONE,
 	CHECK_TLS,
@@ -72,14 +78,14 @@ enum check {
 };
 
 enum reason {
-	REASON_ADDRESS, /* zero, like a verdict that nobody filled in */
+	REASON_ADDRESS, /* zero, so a zeroed verdict denies for this reason */
 	REASON_NAME,
 	REASON_PORT,
 	REASON_PRIVATE,
 	REASON_DENY_RULE,
 	REASON_NAME_MISMATCH,
 	REASON_PROTOCOL,
-	REASON_EXPIRED, /* a grant or a learned address */
+	REASON_EXPIRED, /* a grant or a learned address has expired */
 	REASON_BUDGET,
 	REASON_LOCKDOWN,
 	REASON_DEADLINE,
@@ -87,10 +93,10 @@ enum reason {
 	REASON_COUNT,
 };
 
-/* What the decision function is asked. */
+/* The input of the decision function in decide.h. */
 struct question {
 	struct address address;
-	__u64 word; /* the sandbox's, which selects the policy and the learned addresses */
+	__u64 word; /* the sandbox's word, which selects the policy and the learned addresses */
 	__u64 now;
 	__u64 name; /* hash of the name that the connection presented, or zero */
 	__u32 service;
@@ -100,19 +106,20 @@ struct question {
 };
 ASSERT_SIZE(struct question, 48);
 
-/* What it answers. All zeros is a denial. */
+/* The output of the decision function. All zeros is a denial. */
 struct verdict {
 	__u64 until; /* allowed until then; zero if denied */
 	__u64 name;  /* hash of the name that was last resolved to the address, or zero */
-	__u8 checks; /* 1 << CHECK_TLS, 1 << CHECK_HTTP: one must pass. Zero: held by address */
+	__u8 checks; /* bits of 1 << CHECK_*, of which one must pass; zero if none is needed */
 	__u8 reason;
-	__u8 quiet;
+	__u8 quiet; /* a denial that is expected: its outcome is OUTCOME_QUIET */
 	__u8 pad[5];
 };
 ASSERT_SIZE(struct verdict, 24);
 
 /* Policy tables */
 
+/* Whether a deny rule covers a span, and whether its denials are quiet. */
 enum denial {
 	DENIAL_NONE,
 	DENIAL_QUIET,
@@ -129,9 +136,9 @@ struct span {
 };
 ASSERT_SIZE(struct span, 48);
 
-/* A class is all that the rules say of one prefix or name: sorted, disjoint spans. It is stored
- * as a tree of immutable pages, named by a hash of their content. Nearly every class is one page.
- * Class zero is empty. */
+/* A class is everything that the rules say about one prefix or name, as sorted, disjoint spans. It
+ * is stored as a tree of immutable pages, each keyed by a hash of its content, and the root's key
+ * identifies the class. Nearly every class is one page. Class zero is empty. */
 #define PAGE_SPANS 8
 #define PAGE_DEPTH 6
 struct class_page {
@@ -141,7 +148,8 @@ struct class_page {
 };
 ASSERT_SIZE(struct class_page, 392);
 
-/* A longest-prefix key. The families have a table each, so that ::/0 does not cover IPv4. */
+/* An LPM trie key. Each policy has one table for each address family, so that ::/0 does not cover
+ * IPv4. */
 struct prefix_key {
 	__u32 length; /* PREFIX_KEY_BITS and the length of the prefix */
 	__u32 table;
@@ -160,7 +168,8 @@ struct prefix {
 };
 ASSERT_SIZE(struct prefix, 16);
 
-/* An address that Postern resolved. Each name has an entry, and name zero holds their union. */
+/* A learned address is one that Postern's resolver returned to the sandbox. It has an entry for
+ * each name that resolved to it, and an entry under name zero with the union of their classes. */
 #define MAX_LEARNED (1 << 18)
 struct learned_key {
 	struct address address;
@@ -174,18 +183,22 @@ struct learned {
 	__u64 class;
 	__u64 private_class; /* from the rules with `private: true` alone */
 	__u64 expires;
-	__u64 used;   /* set by the kernel, for eviction */
-	__u64 name;   /* the latest name */
+	__u64 used;   /* when a program last used the entry, for eviction */
+	__u64 name;   /* hash of the name that was last resolved to the address */
 	__u8 allows;  /* `class` allows some service */
-	__u8 private; /* `private_class` does */
+	__u8 private; /* `private_class` allows some service */
 	__u8 pad[6];
 };
 ASSERT_SIZE(struct learned, 48);
 
 /* Sandboxes */
 
-/* One word holds all that a verdict depends on, so storing it is the commit point of any change,
- * and comparing it revalidates a cached verdict. No two sandboxes ever share an epoch. */
+/* A sandbox's "word" is a 64-bit value that packs its epoch, the id of its policy and its flags.
+ * The daemon commits any change with one atomic store of the word. A cached verdict keeps the word
+ * that it was made under, so one comparison revalidates it.
+ *
+ * The epoch is a generation number that keys the sandbox's learned addresses. No two sandboxes ever
+ * share an epoch, and so they never share a word. */
 #define WORD(epoch, policy, flags) ((__u64)(epoch) << 32 | (__u64)(policy) << 8 | (flags))
 #define WORD_EPOCH(word) ((__u32)((word) >> 32))
 #define WORD_POLICY(word) ((__u32)(word) >> 8)
@@ -195,12 +208,14 @@ enum word_flag {
 	WORD_LOCKDOWN = 1 << 1,
 	WORD_NO_INBOUND = 1 << 2,
 	WORD_PREEXISTING = 1 << 3, /* the workload may hold sockets that are older than the hooks */
-	WORD_PREFETCHING =
-		1 << 4,       /* its names are being resolved: hold old connections, cut none */
+	/* The policy's names are being resolved. A denied connection that is older than the hooks
+	 * has its packets dropped, but is not aborted yet. */
+	WORD_PREFETCHING = 1 << 4,
 	WORD_BYPASS = 1 << 5, /* hooks are being attached or detached, and all act as if absent */
 };
 
-/* Who made a socket or used it last. The ids are those of the daemon's PID namespace. */
+/* The process that created a socket or used it last. The ids are those of the daemon's PID
+ * namespace. */
 struct process {
 	__u32 pid; /* zero if unknown */
 	__u32 tid;
@@ -218,39 +233,42 @@ enum outcome {
 	OUTCOME_COUNT,
 };
 
-/* What the daemon keeps for each slot, so that the next daemon has it too. No program reads it. */
+/* The daemon's own state for each slot. It is in a map so that it survives a restart. No program
+ * reads it. */
 struct notes {
-	__u64 counts[OUTCOME_COUNT]; /* of the events that it has logged */
-	__u64 lost_logged;           /* how many losses it has logged */
-	__u64 expiry_logged_until;   /* it has dealt with what ended up to this time */
+	__u64 counts[OUTCOME_COUNT]; /* events that the daemon has logged */
+	__u64 lost_logged;           /* lost events that it has reported */
+	__u64 expiry_logged_until;   /* expiries up to this time are handled */
 	__u64 files_signature;       /* the signature of the watched files */
 	__u32 lookups_lost_logged;
 	__u8 budget_logged;
-	__u8 cut_pending; /* open connections have yet to be judged after a change */
+	__u8 cut_pending; /* open connections have yet to be evaluated after a change */
 	__u8 pad[2];
 };
 ASSERT_SIZE(struct notes, 64);
 
-/* A slot of the array that the daemon maps into its memory. All zeros denies everything. */
+/* A slot is one sandbox's entry in the array `slots`, which the daemon mmaps. It holds the
+ * sandbox's word, limits and counters. All zeros denies everything. */
 #define MAX_SANDBOXES 16384
 struct slot {
 	__u64 word;
 	__u64 deadline;  /* or FOREVER */
 	__u64 budget;    /* in bytes, or FOREVER */
 	__u64 exhausted; /* the largest budget that a packet has not fitted into */
-	__u32 sandbox;   /* its id */
+	__u32 sandbox;   /* the sandbox's id */
 	__u32 pad[3];
-	__s32 precharged; /* bytes that an inner link has charged, and that the next link need not
-	                   */
-	__u32 flows_refused; /* for want of room */
-	__s32 link_flows[2]; /* those that are not TCP, and those that are */
+	/* Bytes that a LINK_INNER link has charged to the budget, and that the next link must not
+	 * charge again. */
+	__s32 precharged;
+	__u32 flows_refused; /* link flows that exceeded the quota */
+	__s32 link_flows[2]; /* entries in `link_flows`: [0] not TCP, [1] TCP */
 
-	/* What changes with traffic has a cache line of its own. */
+	/* The counters that traffic updates have a cache line of their own. */
 	__u64 sent;
 	__u64 lost[OUTCOME_COUNT];    /* events beyond the rate limit */
-	__s32 tallies[OUTCOME_COUNT]; /* those that the daemon has yet to collect */
-	__s32 requests;               /* those that it has yet to take */
-	__u32 lookups_lost;           /* queries that could not be handed over */
+	__s32 tallies[OUTCOME_COUNT]; /* tallies that the daemon has yet to collect */
+	__s32 requests;               /* requests that the daemon has yet to read */
+	__u32 lookups_lost;           /* DNS queries not passed to the daemon */
 };
 ASSERT_SIZE(struct slot, 128);
 
@@ -262,11 +280,12 @@ struct owner {
 };
 ASSERT_SIZE(struct owner, 16);
 
+/* The global state: the only entry of the map `settings`. */
 struct settings {
 	__u32 layout; /* LAYOUT_VERSION. First, in every version */
-	__u32 window; /* repeats are tallied until the daemon moves this on */
+	__u32 window; /* the number of the current tally window, which the daemon advances */
 	__u64 name_key[2];
-	__u64 alive_until; /* the daemon's heartbeat: past this, look-ups fail at once */
+	__u64 alive_until; /* the daemon's heartbeat: after it, DNS queries fail at once */
 	__u64 pid_namespace;
 	__u32 pid_level;
 	__u32 last_epoch;
@@ -279,24 +298,27 @@ ASSERT_SIZE(struct settings, 64);
 
 /* Flows */
 
+/* Which side opened a connection, as far as the hooks know. */
 enum role {
-	ROLE_UNKNOWN,   /* new, or older than the hooks */
-	ROLE_TENTATIVE, /* may go on only if its packets reach one of the sandbox's own sockets */
+	ROLE_UNKNOWN, /* new, or older than the hooks */
+	/* Being opened, and not yet allowed out; it may still reach the sandbox's own sockets. */
+	ROLE_TENTATIVE,
 	ROLE_OUTBOUND,
 	ROLE_INBOUND,
 	ROLE_OWN,      /* both ends are the sandbox's */
-	ROLE_RESOLVER, /* a listener of the daemon's */
+	ROLE_RESOLVER, /* the daemon's listener for DNS over TCP */
 };
 
-/* The verdict on a connection. It holds while its word is the sandbox's. */
+/* An admission is the cached verdict on one connection, with the progress of its name check. It is
+ * valid until `until`, while `word` equals the sandbox's word. */
 struct admission {
 	__u64 word, until;
-	__u64 name;        /* that the connection presented */
-	__u64 logged_name; /* the name that its event had when it was opened */
+	__u64 name;        /* hash of the name that the connection presented */
+	__u64 logged_name; /* hash of the name in the connection's first event */
 	__u8 role;
 	__u8 checks;             /* as in the verdict, until the name check is over */
 	__u8 check;              /* how `name` was presented */
-	__u8 refused;            /* for good: the connection only waits to be aborted */
+	__u8 refused;            /* permanently denied, and waiting to be aborted */
 	__u8 audit_passed;       /* audit mode let it through */
 	__u8 over_budget_logged; /* audit mode has logged that it is over the budget */
 	__u8 pad[2];
@@ -306,31 +328,33 @@ ASSERT_SIZE(struct admission, 40);
 /* The hash of a name that could not be read. */
 #define NAME_UNREADABLE (~0ULL)
 
-/* What the hooks keep with a socket. */
+/* A flow is the state that the cgroup hooks keep for one socket, in socket storage. */
 struct flow {
 	struct admission admission; /* for `peer` */
 	__u32 sandbox;
 	__u8 recheck_each_packet; /* a UDP socket that may hold data for a denied destination */
-	__u8 resolving;           /* has asked port 53 */
-	__u8 created_under_hooks; /* made under the hooks, by a process */
-	__u8 inspected;           /* its entry in `inspections` is that of the present connection */
+	__u8 resolving;           /* has sent or connected to port 53 */
+	__u8 created_under_hooks; /* a process created it while the hooks were attached */
+	__u8 inspected;           /* its entry in `inspections` is for the current connection */
 	__u8 reconnected;
 	__u8 tcp;
 	__u8 pad[2];
 	__u32 slot;
-	__u64 first_word; /* under which it first connected; all ones if that was not for good */
-	__u64 sent_word, sent_until; /* for `sent_to` */
+	/* The word at the first connect(); all ones unless that verdict was a permanent allow. */
+	__u64 first_word;
+	__u64 sent_word, sent_until; /* the cached verdict for `sent_to` */
 	struct endpoint sent_to;     /* the last explicit destination of a datagram */
 	struct endpoint peer;        /* as the sandbox asked for it, before any NAT */
-	__u64 netns;                 /* its cookie, or zero */
+	__u64 netns;                 /* the netns cookie, or zero */
 	struct process process;
 };
 ASSERT_SIZE(struct flow, 168);
 
 /* Links */
 
-/* A link's two stub programs put these constants into skb->cb, then jump to the shared hooks. An
- * interface's index would not do, since it repeats across network namespaces. */
+/* Each link has a stub program for each direction, which puts these constants into skb->cb and
+ * tail-calls the shared hook. An ifindex could not identify the link, since it repeats across
+ * network namespaces. */
 enum link_constant {
 	LINK_SLOT,
 	LINK_SANDBOX,
@@ -354,49 +378,53 @@ struct link_key {
 	struct address guest, remote;
 	__u16 guest_port, remote_port;
 	__u32 link;
-	__u8 protocol;   /* or one of the next two */
+	__u8 protocol;   /* an IP protocol, LINK_NEIGHBOUR or LINK_FRAGMENT */
 	__u8 fragmented; /* the protocol of a LINK_FRAGMENT */
 	__u8 pad[6];
 };
 ASSERT_SIZE(struct link_key, 48);
 
-#define LINK_NEIGHBOUR 0 /* `remote` is on the link, and has spoken ND or DHCP to the guest */
+#define LINK_NEIGHBOUR 0 /* `remote` is on-link: it has sent the guest NDP or DHCP */
 #define LINK_FRAGMENT 44 /* the ports hold the id of a datagram whose first fragment has passed */
 
-/* As in a frame from the guest. */
+/* The destination and source MAC addresses of a frame from the guest. */
 struct ethernet_addresses {
 	__u8 gateway[6], guest[6];
 };
 
+/* A conntrack entry of the link hooks, which have no socket to keep state in. */
 struct link_flow {
 	struct admission admission;
 	__u32 slot, sandbox;
-	__u32 seen;             /* the window of its last packet */
-	__u32 first;            /* the guest's initial sequence number */
-	__u32 acknowledged;     /* by the guest: the sequence number at which it accepts a reset */
+	__u32 seen;             /* the tally window of the last packet, for idle expiry */
+	__u32 first;            /* the sequence number of the opening SYN */
+	__u32 acknowledged;     /* the guest's last ACK number, at which it accepts a reset */
 	__u32 ends[DIRECTIONS]; /* the sequence number after each side's FIN */
 	struct ethernet_addresses ethernet;
-	__u8 ending[DIRECTIONS]; /* an `enum ending_state` */
-	__u8 has_sent[DIRECTIONS];
-	__u8 inspected; /* it has an entry in `link_inspections` */
+	__u8 ending[DIRECTIONS];   /* an `enum ending_state` */
+	__u8 has_sent[DIRECTIONS]; /* a packet has passed in this direction */
+	__u8 inspected;            /* it has an entry in `link_inspections` */
 	__u8 pad[3];
 };
 ASSERT_SIZE(struct link_flow, 88);
 
+/* The state of one side's FIN. */
 enum ending_state {
 	ENDING_NONE,
 	ENDING_SENT,
 	ENDING_ACKNOWLEDGED,
 };
 
-/* A sandbox has one quota for TCP and one for the rest. Both shrink when the table is crowded. */
+/* A sandbox has one quota of link flows for TCP and one for the rest. Both shrink when the table is
+ * more than half full. */
 #define MAX_LINK_FLOWS (1 << 17)
 #define LINK_FLOW_QUOTA 16384
 #define LINK_FLOW_QUOTA_CROWDED 256
 
 /* Events */
 
-/* Equal events share a tally. Its key goes into the ring when it is made. */
+/* A tally counts equal events within one window, a period that the daemon ends by advancing
+ * `settings.window`. The program that creates a tally writes its key to `tally_ring`. */
 struct tally_key {
 	struct address address;
 	__u64 name;
@@ -407,7 +435,7 @@ struct tally_key {
 	__u8 outcome;
 	__u8 reason;
 	__u8 inspected; /* the name check led to this denial */
-	__u8 presented; /* the check that could read the connection */
+	__u8 presented; /* the `enum check` that found a name in the connection */
 	__u8 deferred;  /* set only by the daemon: see sandbox/audit/tally_reader.c */
 	__u8 pad[3];
 };
@@ -417,37 +445,37 @@ struct tally {
 	__u64 count;
 	__u64 time;
 	struct process process;
-	union name name; /* the one that was presented, if any */
+	union name name; /* the name that the connection presented, if any */
 };
 ASSERT_SIZE(struct tally, 304);
 
-/* Requests: what only the daemon can do */
+/* Requests: work that a program cannot do, and queues for the daemon */
 
 enum request_kind {
-	REQUEST_QUERY,  /* answer this datagram, as from `remote` */
+	REQUEST_QUERY,  /* answer this DNS query, with `remote` as the source */
 	REQUEST_LISTEN, /* listen for DNS over TCP in this network namespace */
-	REQUEST_REJECT, /* tell the sender of this packet that it was denied */
+	REQUEST_REJECT, /* send an ICMP error for this denied packet */
 	REQUEST_ABORT,  /* end this connection */
 };
 
 #define MAX_QUERY 512
 struct request {
 	__u16 kind;
-	__u16 size; /* of the query */
+	__u16 size; /* bytes in `query` */
 	__u32 slot;
 	__u32 sandbox;
-	__u32 device; /* that the socket is bound to */
-	__u64 netns;  /* its cookie, or zero if the socket is older than the hooks */
-	__u64 socket; /* its cookie */
+	__u32 device; /* the ifindex that the socket is bound to */
+	__u64 netns;  /* the netns cookie, or zero if the socket is older than the hooks */
+	__u64 socket; /* the socket cookie */
 	struct process process;
 	struct endpoint local, remote;
 	__u32 link; /* zero for a request of a cgroup hook */
 	struct ethernet_addresses ethernet;
-	__u8 query[MAX_QUERY];
+	__u8 query[MAX_QUERY]; /* the DNS query, or the packet that an ICMP error quotes */
 };
 ASSERT_SIZE(struct request, 640);
 
-/* Tells the daemon who is behind a connection to its listener. */
+/* Tells the daemon which sandbox and process opened a connection to its DNS listener. */
 struct dns_client_key {
 	struct endpoint client;
 	__u64 netns;
@@ -458,7 +486,8 @@ struct dns_client {
 	__u32 sandbox;
 };
 
-/* A question with its answer, as the daemon puts it to the kernel. */
+/* A decision is a question with its verdict, for the sandbox in `slot`. The hooks pass it between
+ * their functions, and the daemon passes it to postern_decide. */
 struct decision {
 	struct question question;
 	struct verdict verdict;

@@ -1,5 +1,5 @@
-/* SipHash-1-3 over whole words, for the kernel and the host. The key is secret, so a sandbox
- * cannot find a name that collides with an allowed one. */
+/* SipHash-1-3 over whole 64-bit words. The key is secret, so a sandbox cannot find a name that
+ * collides with an allowed one. This header also compiles for the host. */
 #pragma once
 
 #include "shared/portable.h"
@@ -42,7 +42,7 @@ INLINE void siphash_add(struct siphash *state, __u64 word)
 	state->a ^= word;
 }
 
-/* Never zero, which stands for "none" wherever a hash is stored. */
+/* Never returns zero, which stands for "none" wherever a hash is stored. */
 INLINE __u64 siphash_finish(struct siphash *state)
 {
 	state->c ^= 0xff;

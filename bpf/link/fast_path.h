@@ -1,14 +1,15 @@
-/* The steady path of the link hooks: a plain TCP segment in the middle of a connection. Anything
- * else, and any doubt, is left to the full path. */
+/* The fast path of the link hooks, for a plain TCP segment of an established connection. Every
+ * other frame takes the slow path. */
 #pragma once
 
 #include "link/link.h"
 
-#define TCP_NEWS (TCP_SYN | TCP_FIN | TCP_RST | TCP_URG)
+#define TCP_CONTROL_FLAGS (TCP_SYN | TCP_FIN | TCP_RST | TCP_URG)
 
-/* Reads the headers in place. NULL unless the frame is such a segment. */
-INLINE const struct tcp_header *midstream_read(const struct __sk_buff *skb, struct address *from,
-                                               struct address *to)
+/* Reads the headers by direct packet access. Returns NULL unless the frame is an unfragmented TCP
+ * segment with ACK set, and with no control flag, IP option or VLAN tag. */
+INLINE const struct tcp_header *fast_path_parse(const struct __sk_buff *skb, struct address *from,
+                                                struct address *to)
 {
 	const struct iphdr *ipv4 = (const void *)(skb_start(skb) + ETH_HLEN);
 	const struct ipv6hdr *ipv6 = (const void *)ipv4;
@@ -32,20 +33,21 @@ INLINE const struct tcp_header *midstream_read(const struct __sk_buff *skb, stru
 		if (address_is_ipv4(to))
 			return NULL;
 	}
-	return (tcp->flags & (TCP_NEWS | TCP_ACK)) == TCP_ACK && !skb->vlan_present ? tcp : NULL;
+	return (tcp->flags & (TCP_CONTROL_FLAGS | TCP_ACK)) == TCP_ACK && !skb->vlan_present ? tcp
+	                                                                                     : NULL;
 }
 
-INLINE bool flow_is_steady(const struct link_flow *flow)
+INLINE bool flow_is_established(const struct link_flow *flow)
 {
 	return flow->has_sent[FROM_GUEST] && flow->has_sent[TO_GUEST] &&
 	       !flow->ending[FROM_GUEST] && !flow->ending[TO_GUEST] && !flow->admission.checks;
 }
 
-/* True if the frame has been charged and may leave. */
-OUTLINE bool midstream_leaves(struct __sk_buff *skb, struct slot *slot, __u64 word)
+/* Returns true if the frame may leave on its cached verdict, and has been charged to the budget. */
+OUTLINE bool fast_path_from_guest(struct __sk_buff *skb, struct slot *slot, __u64 word)
 {
 	struct link_key key = { .link = skb->cb[LINK_ID], .protocol = IPPROTO_TCP };
-	const struct tcp_header *tcp = midstream_read(skb, &key.guest, &key.remote);
+	const struct tcp_header *tcp = fast_path_parse(skb, &key.guest, &key.remote);
 
 	if (!tcp || slot->precharged || skb->cb[LINK_FLAGS] & LINK_INNER)
 		return false;
@@ -54,7 +56,7 @@ OUTLINE bool midstream_leaves(struct __sk_buff *skb, struct slot *slot, __u64 wo
 
 	struct link_flow *flow = bpf_map_lookup_elem(&link_flows, &key);
 
-	if (!flow || flow->admission.role != ROLE_OUTBOUND || !flow_is_steady(flow) ||
+	if (!flow || flow->admission.role != ROLE_OUTBOUND || !flow_is_established(flow) ||
 	    flow->admission.refused || !admission_is_current(&flow->admission, slot, word) ||
 	    !budget_charge(slot, skb->len - ETH_HLEN))
 		return false;
@@ -63,11 +65,12 @@ OUTLINE bool midstream_leaves(struct __sk_buff *skb, struct slot *slot, __u64 wo
 	return true;
 }
 
-/* True if there is nothing to note of the frame. The guest's own segments keep its flow fresh. */
-OUTLINE bool midstream_arrives(const struct __sk_buff *skb)
+/* Returns true if the frame changes no conntrack state. The guest's own segments refresh the
+ * entry's idle time. */
+OUTLINE bool fast_path_to_guest(const struct __sk_buff *skb)
 {
 	struct link_key key = { .link = skb->cb[LINK_ID], .protocol = IPPROTO_TCP };
-	const struct tcp_header *tcp = midstream_read(skb, &key.remote, &key.guest);
+	const struct tcp_header *tcp = fast_path_parse(skb, &key.remote, &key.guest);
 
 	if (!tcp)
 		return false;
@@ -76,5 +79,5 @@ OUTLINE bool midstream_arrives(const struct __sk_buff *skb)
 
 	const struct link_flow *flow = bpf_map_lookup_elem(&link_flows, &key);
 
-	return !flow || flow_is_steady(flow);
+	return !flow || flow_is_established(flow);
 }
