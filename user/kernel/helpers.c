@@ -5,8 +5,9 @@
 
 #include "util/alloc.h"
 
-/* Not libbpf_probe_bpf_helper(): libbpf 1.1 looks for words in the verifier's log that newer
- * kernels no longer use, and then reports every helper as present. */
+/* This loads its own probe instead of calling libbpf_probe_bpf_helper(). libbpf 1.1 looks for words
+ * in the verifier's log that newer kernels no longer use, and then reports every helper as
+ * present. */
 bool programs_can_read_kernel(void)
 {
 	/* bpf_probe_read_kernel(frame - 8, 8, NULL); return 0; */

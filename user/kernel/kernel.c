@@ -45,7 +45,7 @@ static int prepare_pins(const char *pins, struct error *error)
 	return result ? fail(error, -result, "cannot make the directory %s: %m", pins) : 0;
 }
 
-/* The layout is zero if no daemon has left maps. */
+/* Reads the layout of the pinned maps. Leaves `layout` unchanged if there are none. */
 static int read_layout(const char *pins, __u32 *layout, struct error *error)
 {
 	AUTO_FREE char *path = xasprintf("%s/settings", pins);
@@ -97,20 +97,20 @@ static int load(const char *pins, struct error *error)
 	return programs_load(skeleton, error);
 }
 
-static void *share(const struct bpf_map *map, size_t size)
+static void *mmap_array(const struct bpf_map *map, size_t size)
 {
 	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, bpf_map__fd(map), 0);
 
 	return memory == MAP_FAILED ? NULL : memory;
 }
 
-static int settle(struct error *error)
+static int init_shared_state(struct error *error)
 {
 	LIBBPF_OPTS(bpf_test_run_opts, run);
 
-	settings = share(skeleton->maps.settings, sizeof(*settings));
-	slots = share(skeleton->maps.slots, SLOTS_SIZE);
-	notes = share(skeleton->maps.notes, NOTES_SIZE);
+	settings = mmap_array(skeleton->maps.settings, sizeof(*settings));
+	slots = mmap_array(skeleton->maps.slots, SLOTS_SIZE);
+	notes = mmap_array(skeleton->maps.notes, NOTES_SIZE);
 	if (!settings || !slots || !notes)
 		return fail(error, errno, "cannot map the BPF arrays: %m");
 	if (!settings->layout && getrandom(settings->name_key, sizeof(settings->name_key), 0) < 0)
@@ -125,7 +125,7 @@ int kernel_open(const char *pins, struct error *error)
 {
 	int result = pins ? prepare_maps(pins, error) : 0;
 
-	result = result ?: load(pins, error) ?: settle(error);
+	result = result ?: load(pins, error) ?: init_shared_state(error);
 	if (!result && pins)
 		result = migration_run(pins, error);
 	if (result)

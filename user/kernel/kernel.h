@@ -4,30 +4,31 @@
 #include "shared/postern.h"
 #include "util/error.h"
 
-/* Loads the programs, over the maps that are pinned in `pins` or over new ones that it pins there.
- * Maps of an older layout are migrated. With no `pins`, the maps last as long as the process. */
+/* Loads the programs. Reuses the maps that are pinned in the directory `pins`, or creates and pins
+ * them, and migrates maps of an older layout. If `pins` is NULL, the maps last as long as the
+ * process. */
 int kernel_open(const char *pins, struct error *error);
 
-/* Attached programs keep running. */
+/* Closes this process's handles. Attached programs keep running. */
 void kernel_close(void);
 
-/* For when no sandbox is left. */
+/* Removes the pinned maps and their directory. Call it only when no sandbox is left. */
 void kernel_unpin(const char *pins);
 
-/* Memory that is shared with the programs. */
+/* The mmapped entries of `settings` and `slots`, which the programs access concurrently. */
 struct settings *kernel_settings(void);
 struct slot *kernel_slot(__u32 index);
 
-/* Memory that is shared with the next daemon. */
+/* The mmapped entry of `notes`, which survives a restart of the daemon. */
 struct notes *kernel_notes(__u32 index);
 
-/* The commit point of every change. */
+/* Stores a sandbox's word, which commits a change: see WORD() in shared/postern.h. */
 static inline void slot_store_word(struct slot *slot, __u64 word)
 {
 	__atomic_store_n(&slot->word, word, __ATOMIC_SEQ_CST);
 }
 
-/* Has the kernel rule on a question, just as the hooks would. */
+/* Fills in the verdict that the hooks would give, by running postern_decide in the kernel. */
 int kernel_evaluate(struct decision *decision);
 
 enum map {

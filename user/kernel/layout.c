@@ -4,7 +4,8 @@
 
 #include "util/alloc.h"
 
-/* Layout 2: the notes left the slot, where they were the second of three cache lines. */
+/* Layout 2 moved `struct notes` to a map of its own. In layout 1 it was the second of the slot's
+ * three cache lines. */
 
 struct slot_v1 {
 	__u8 policy_state[64], notes[64], traffic[64];
@@ -33,7 +34,8 @@ const struct map_change map_changes[] = {
 
 _Static_assert(ARRAY_SIZE(map_changes) <= MAX_MAP_CHANGES, "raise MAX_MAP_CHANGES");
 
-/* A ring cannot be copied, so this one keeps the pin that it had in layout 1. */
+/* The name that layout 1 pinned a map under. A ring buffer cannot be copied, so `tally_ring` keeps
+ * its old pin. */
 static const char *first_pin(const char *map)
 {
 	return strcmp(map, "tally_ring") ? map : "sightings";

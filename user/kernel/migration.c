@@ -9,8 +9,9 @@
 #include "kernel/skeleton.h"
 #include "util/cgroup.h"
 
-/* Until they are replaced, the old programs go on counting in the old slots. This map has each slot
- * as it was last copied, so the difference is what the new slot still lacks. */
+/* Until they are replaced, the old programs keep counting in the old slots. The baseline map holds
+ * each slot as it was last copied, so an old slot minus its baseline is what the new slot still
+ * lacks. */
 #define BASELINE "slots-baseline"
 
 #define BATCH 4096
@@ -120,14 +121,15 @@ static int copy_maps(const char *pins, __u32 layout, struct error *error)
 struct handover {
 	struct lineage lineage; /* of the slots */
 	int old_slots, baseline;
-	void *old_slot; /* room for one */
+	void *old_slot; /* a buffer for one slot of the old layout */
 	struct error *error;
 };
 
 #define ADD_DIFFERENCE(field)                                                                      \
 	__atomic_add_fetch(&live->field, now->field - before->field, __ATOMIC_RELAXED)
 
-/* Covers each field of a slot that a program writes. */
+/* Adds `now` minus `before` to `live`. This must cover every field of a slot that a program
+ * writes. */
 static void add_counts(struct slot *live, const struct slot *before, const struct slot *now)
 {
 	ADD_DIFFERENCE(sent);
@@ -145,7 +147,8 @@ static void add_counts(struct slot *live, const struct slot *before, const struc
 		live->exhausted = now->exhausted;
 }
 
-/* Adds what the old programs have counted since the last time. */
+/* Adds to a new slot what the old programs have counted since its baseline, and advances the
+ * baseline. */
 static int catch_up(const struct handover *handover, __u32 index)
 {
 	struct slot *live = kernel_slot(index), before, now;
@@ -161,7 +164,7 @@ static int catch_up(const struct handover *handover, __u32 index)
 	layout_convert(&handover->lineage, handover->old_slot, &now);
 	if (now.sandbox != live->sandbox)
 		return 0;
-	/* A kill between these two would lose or repeat one difference. */
+	/* If the daemon is killed between these two steps, one difference is lost. */
 	result = bpf_map_update_elem(handover->baseline, &index, &now, BPF_ANY);
 	if (!result)
 		add_counts(live, &before, &now);
@@ -194,7 +197,8 @@ static int rehook_if_owned(const char *path, void *context)
 	return catch_up(handover, owner.slot);
 }
 
-/* An update of a map of maps returns only after an RCU grace period. */
+/* Waits until no old program is still running: an update of a map of maps returns only after an RCU
+ * grace period. */
 static int wait_for_running_programs(void)
 {
 	int inner = bpf_map__fd(kernel_skeleton()->maps.settings);
@@ -219,7 +223,8 @@ static int clear_old_slots(const struct handover *handover, size_t size)
 	return result;
 }
 
-/* Each step may be repeated. */
+/* Replaces the old programs with the new ones. Each step is idempotent, so the next daemon can
+ * start again from the top. */
 static int hand_over(const char *pins, __u32 layout, struct error *error)
 {
 	struct lineage lineage = layout_trace(map_changes, "slots", layout);

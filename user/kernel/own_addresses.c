@@ -45,7 +45,8 @@ static int refresh(void)
 	return result;
 }
 
-/* Every veth brings a link-local address, which is guarded anyway. */
+/* Stops at the first address that needs a refresh. The private guard already covers the others,
+ * such as the link-local address of each new veth. */
 static int skip_guarded(const struct nlmsghdr *message, void *context)
 {
 	const struct ifaddrmsg *info = mnl_nlmsg_get_payload(message);
@@ -63,11 +64,11 @@ static int skip_guarded(const struct nlmsghdr *message, void *context)
 
 static void on_change(int fd, short what, void *context)
 {
-	_Alignas(struct nlmsghdr) char news[8192];
-	ssize_t size = recv(fd, news, sizeof(news), 0);
+	_Alignas(struct nlmsghdr) char messages[8192];
+	ssize_t size = recv(fd, messages, sizeof(messages), 0);
 
 	(void)what, (void)context;
-	if (size >= 0 && mnl_cb_run(news, size, 0, 0, skip_guarded, NULL) == MNL_CB_OK)
+	if (size >= 0 && mnl_cb_run(messages, size, 0, 0, skip_guarded, NULL) == MNL_CB_OK)
 		return;
 	if ((errno = -refresh()))
 		complain("cannot guard the host's new addresses: %m");

@@ -1,4 +1,5 @@
-/* Keeps the host's public addresses in the map by which the private guard covers them. */
+/* Keeps the map `own_addresses` equal to the host's public addresses, so that the private guard
+ * covers them too. */
 #pragma once
 
 #include <event2/event.h>
@@ -9,5 +10,5 @@
 int own_addresses_start(struct event_base *loop, struct error *error);
 void own_addresses_stop(void);
 
-/* Takes a canonical address. */
+/* Whether a canonical address is one of the host's public addresses. */
 bool own_addresses_have(const struct address *address);

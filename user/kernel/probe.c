@@ -35,22 +35,22 @@ static int probe_udp_diag(struct error *error)
 	return probe_listing(IPPROTO_UDP, "UDP", error);
 }
 
-/* Aborts a socket of its own, as the daemon does to cut a connection. */
+/* Creates a socket and aborts it with SOCK_DESTROY, as the daemon does to cut a connection. */
 static int probe_abort(struct error *error)
 {
 	AUTO_CLOSE int diag = sockets_open();
-	AUTO_CLOSE int victim = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+	AUTO_CLOSE int listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
 	struct socket_id id = { .protocol = IPPROTO_TCP, .remote.address = address_from_ipv4(0) };
 	union socket_address bound;
 	socklen_t size = sizeof(id.cookie), length;
 
 	id.local.address = address_from_ipv4(BE32(IPV4(127, 0, 0, 1)));
 	length = address_to_socket(&id.local.address, 0, &bound);
-	if (diag < 0 || victim < 0 ||
-	    setsockopt(victim, IPPROTO_IP, IP_FREEBIND, &(int){ 1 }, sizeof(int)) ||
-	    bind(victim, &bound.any, length) || listen(victim, 0) ||
-	    getsockname(victim, &bound.any, &length) ||
-	    getsockopt(victim, SOL_SOCKET, SO_COOKIE, &id.cookie, &size))
+	if (diag < 0 || listener < 0 ||
+	    setsockopt(listener, IPPROTO_IP, IP_FREEBIND, &(int){ 1 }, sizeof(int)) ||
+	    bind(listener, &bound.any, length) || listen(listener, 0) ||
+	    getsockname(listener, &bound.any, &length) ||
+	    getsockopt(listener, SOL_SOCKET, SO_COOKIE, &id.cookie, &size))
 		return fail(error, errno, "cannot make a socket to try aborting it: %m");
 	id.local.port = ntohs(bound.ipv4.sin_port);
 

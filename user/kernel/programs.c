@@ -9,24 +9,25 @@
 #include "kernel/helpers.h"
 #include "util/process.h"
 
-/* How libbpf prints the log of a program that did not load. It owns the log's buffer, and enlarges
- * it until the whole log fits. Linux 6.1 would cut the end off in a buffer of ours. */
+/* libbpf prints the verifier's log of a rejected program between these markers. Postern lets libbpf
+ * own the log's buffer, because libbpf enlarges it until the whole log fits. With a fixed buffer,
+ * Linux 6.1 would cut off the end. */
 #define LOG_START "-- BEGIN PROG LOAD LOG --\n"
 #define LOG_END "-- END PROG LOAD LOG --"
 
 #define MAX_QUOTED_LINE 160
 #define LINE_SEPARATOR " | "
 
-/* libbpf's print function takes no context. */
-static struct refusal {
+/* This is global because libbpf's print callback takes no context argument. */
+static struct load_failure {
 	char program[BPF_OBJ_NAME_LEN];
 	char last_lines[560]; /* leaves room in a `struct error` for what callers add */
-} refusal;
+} load_failure;
 
-/* Joins as many of the log's last lines as fit. Cuts up `log`. */
+/* Joins as many of the log's last lines as fit. Modifies `log`. */
 static void keep_last_lines(char *log)
 {
-	char *kept = refusal.last_lines;
+	char *kept = load_failure.last_lines;
 
 	for (char *line = NULL; line != log;) {
 		char *newline = strrchr(log, '\n');
@@ -36,7 +37,7 @@ static void keep_last_lines(char *log)
 		AUTO_FREE char *longer = xasprintf("%.*s%s%s", MAX_QUOTED_LINE, line,
 		                                   *line && *kept ? LINE_SEPARATOR : "", kept);
 
-		if (strlen(longer) >= sizeof(refusal.last_lines))
+		if (strlen(longer) >= sizeof(load_failure.last_lines))
 			return;
 		memcpy(kept, longer, strlen(longer) + 1);
 		if (newline)
@@ -54,7 +55,7 @@ static int on_libbpf_message(enum libbpf_print_level level, const char *format, 
 
 	if (getenv("POSTERN_DEBUG"))
 		fputs(message, stderr);
-	if (end && sscanf(message, "libbpf: prog '%15[^']", refusal.program) == 1) {
+	if (end && sscanf(message, "libbpf: prog '%15[^']", load_failure.program) == 1) {
 		*end = '\0';
 		keep_last_lines(start + strlen(LOG_START));
 	}
@@ -68,14 +69,14 @@ int programs_open(struct postern **skeleton, struct error *error)
 	return *skeleton ? 0 : fail(error, errno, "cannot open the BPF programs: %m");
 }
 
-/* For a caller without it, the verifier applies stricter rules, which the programs break. */
+/* Without CAP_PERFMON, the verifier applies stricter rules, which the programs do not meet. */
 static bool has_perfmon(void)
 {
 	return process_is_capable(getpid(), CAP_PERFMON) ||
 	       process_is_capable(getpid(), CAP_SYS_ADMIN);
 }
 
-static int fail_as_refused(const struct postern *skeleton, struct error *error)
+static int fail_with_verifier_log(const struct postern *skeleton, struct error *error)
 {
 	const volatile __u8 *clang = skeleton->rodata->clang_version;
 	struct utsname system = { 0 };
@@ -85,14 +86,14 @@ static int fail_as_refused(const struct postern *skeleton, struct error *error)
 	            "the verifier of Linux %s refused the BPF program %s, built by clang %d.%d.%d. "
 	            "Build Postern with another clang, and report this; POSTERN_DEBUG=1 shows the "
 	            "whole log. It ends: %s",
-	            system.release, refusal.program, clang[0], clang[1], clang[2],
-	            refusal.last_lines);
+	            system.release, load_failure.program, clang[0], clang[1], clang[2],
+	            load_failure.last_lines);
 }
 
 int programs_load(struct postern *skeleton, struct error *error)
 {
 	skeleton->rodata->can_read_kernel = programs_can_read_kernel();
-	refusal = (struct refusal){ 0 };
+	load_failure = (struct load_failure){ 0 };
 
 	int result = postern__load(skeleton);
 
@@ -102,8 +103,8 @@ int programs_load(struct postern *skeleton, struct error *error)
 		return fail(error, EPERM,
 		            "no right to load BPF programs; run Postern as root, with CAP_BPF, "
 		            "CAP_PERFMON and CAP_NET_ADMIN, outside any filter of system calls");
-	if (*refusal.program && result != -ENOMEM)
-		return fail_as_refused(skeleton, error);
+	if (*load_failure.program && result != -ENOMEM)
+		return fail_with_verifier_log(skeleton, error);
 	return fail(
 		error, -result,
 		"the kernel refused the BPF programs: %m. Postern needs Linux 6.1 or later, with "

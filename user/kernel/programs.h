@@ -3,7 +3,7 @@
 
 #include "kernel/skeleton.h"
 
-/* Between the two calls, the caller chooses which maps are pinned, and where. */
+/* Opens the skeleton. The caller sets the maps' pin paths, then calls programs_load(). */
 int programs_open(struct postern **skeleton, struct error *error);
 
 /* Returns -ENOEXEC if the verifier refuses a program, and -EPERM for a lack of rights. */

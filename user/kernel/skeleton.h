@@ -1,4 +1,4 @@
-/* The generated skeleton, for this module alone. */
+/* The libbpf skeleton that bpftool generates. It is private to user/kernel/. */
 #pragma once
 
 #include <bpf/bpf.h>
