@@ -158,8 +158,6 @@ void log_close(void)
 
 void log_append(const char *line, size_t size)
 {
-	if (!state.waiting) /* no log is open */
-		return;
 	if (evbuffer_get_length(state.waiting) + size > MAX_WAITING ||
 	    evbuffer_add(state.waiting, line, size))
 		state.dropped++;

@@ -28,7 +28,7 @@ struct sandbox_environment {
 
 /* Adopts the sandboxes that an earlier daemon left. After a failure there is nothing to stop. */
 int sandbox_manager_start(const struct sandbox_environment *environment,
-                          struct sandbox_manager **manager, struct error *error);
+                          struct sandbox_manager **out, struct error *error);
 
 /* The sandboxes stay guarded, for the next daemon to adopt. */
 void sandbox_manager_stop(struct sandbox_manager *manager);
