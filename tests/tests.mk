@@ -136,6 +136,8 @@ lint: lint-format lint-scripts lint-modules $(TIDY_STAMPS)
 lint-modules:
 	$(PYTHON) tools/check_layers.py
 
+# Versions of clang-format disagree, so every release uses this one, which they all package.
+CLANG_FORMAT ?= clang-format-19
 lint-format:
 	$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
 
