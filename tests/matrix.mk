@@ -6,6 +6,7 @@ GUEST_KERNEL := build/vm/6.1/initrd
 build/vm/6.1/initrd: $(KERNEL_DEB_6.1)
 build/vm/6.12/initrd: $(KERNEL_DEB_6.12)
 $(GUEST_SERIES:%=build/vm/%/initrd): build/vm/%/initrd: tools/vm/kernel tools/vm/init
+	@tools/setup full
 	tools/vm/kernel $(@D) $* $(KERNEL_DEB_$*)
 
 # $(call in_guest,SERIES) starts a command line that runs in a guest.

@@ -21,7 +21,7 @@ def namespace(far):
 def bundle(tmp_path, namespace):
     """A container that is a busybox shell."""
     (tmp_path / "root/etc").mkdir(parents=True)
-    shutil.copy("/bin/busybox", tmp_path / "root")
+    shutil.copy("/busybox", tmp_path / "root")  # the static one, from the guest's initramfs
     shutil.copy("/etc/resolv.conf", tmp_path / "root/etc")
     (tmp_path / "config.json").write_text(json.dumps({
         "ociVersion": "1.0.0",

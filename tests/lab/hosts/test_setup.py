@@ -298,3 +298,19 @@ def test_the_build_names_everything_that_is_too_old(tmp_path):
     for name in "libbpf", "jansson":
         (tmp_path / f"{name}.pc").unlink()
     assert build_check(tmp_path).returncode == 0
+
+
+@on_one_release
+@pytest.mark.parametrize("signal", ["TERM", "KILL"])
+def test_an_interrupted_set_up_enables_no_service(host, signal):
+    """apt sends the signal as it starts dpkg, and carries on."""
+    write(host.root / "etc/apt/apt.conf.d/interrupt",
+          f'DPkg::Pre-Invoke {{ "kill -{signal} $(cat /setup.pid)"; }};')
+    assert host.run("sh", "-c", "echo $$ >/setup.pid; exec /setup").returncode != 0
+    (host.root / "etc/apt/apt.conf.d/interrupt").unlink()
+    if signal == "KILL":
+        assert host.enabled()
+        host.must("/setup")
+    assert "docker.io" in {name for name, _, _ in host.packages()}
+    assert host.enabled() == set() and not (host.root / "started").exists()
+    assert host.run("test", "-e", f"/{POLICY}").returncode == 1
