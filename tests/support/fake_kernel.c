@@ -89,8 +89,11 @@ static int put(enum map map, const void *key, const void *value)
 static int replace(enum map map, const void *key, const void *value)
 {
 	LOCKED;
+	void *found = find(map, key);
 
-	return find(map, key) ? put(map, key, value) : -ENOENT;
+	if (found)
+		memcpy(found, value, maps[map].value_size);
+	return found ? 0 : -ENOENT;
 }
 
 static int get(enum map map, const void *key, void *value)

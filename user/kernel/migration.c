@@ -8,6 +8,7 @@
 #include "kernel/link_hooks.h"
 #include "kernel/skeleton.h"
 #include "util/cgroup.h"
+#include "util/table.h"
 
 /* Until they are replaced, the old programs keep counting in the old slots. The baseline map holds
  * each slot as it was last copied, so an old slot minus its baseline is what the new slot still
@@ -122,6 +123,8 @@ struct handover {
 	struct lineage lineage; /* of the slots */
 	int old_slots, baseline;
 	void *old_slot; /* a buffer for one slot of the old layout */
+	struct table
+		stuck; /* the indexes of the slots with a cgroup that refuses the new programs */
 	struct error *error;
 };
 
@@ -183,7 +186,7 @@ static int catch_up_all(const struct handover *handover)
 /* `owners` says which cgroups are guarded, so this needs no record and no room on any disk. */
 static int rehook_if_owned(const char *path, void *context)
 {
-	const struct handover *handover = context;
+	struct handover *handover = context;
 	struct owner owner;
 	int result = map_get(MAP_OWNERS, &(__u64){ cgroup_id(path) }, &owner);
 
@@ -192,6 +195,13 @@ static int rehook_if_owned(const char *path, void *context)
 	if (!owner.sandbox || kernel_slot(owner.slot % MAX_SANDBOXES)->sandbox != owner.sandbox)
 		return 0;
 	result = cgroup_hooks_attach(path, &owner, handover->error);
+	/* Another tool's program is in the way, which must not cost the other sandboxes their
+	 * daemon. Adoption fails on it too, and says so. */
+	if (result == -EPERM) {
+		table_put(&handover->stuck, &owner.slot, sizeof(owner.slot), handover);
+		*handover->error = (struct error){ "" };
+		return 0;
+	}
 	if (result)
 		return cgroup_id(path) == owner.cgroup ? result : 0;
 	return catch_up(handover, owner.slot);
@@ -217,7 +227,8 @@ static int clear_old_slots(const struct handover *handover, size_t size)
 
 	memset(handover->old_slot, 0, size);
 	for (__u32 index = 0; !result && index < MAX_SANDBOXES; index++)
-		if (kernel_slot(index)->sandbox)
+		if (kernel_slot(index)->sandbox &&
+		    !table_get(&handover->stuck, &index, sizeof(index)))
 			result = bpf_map_update_elem(handover->old_slots, &index,
 			                             handover->old_slot, BPF_ANY);
 	return result;
@@ -225,7 +236,7 @@ static int clear_old_slots(const struct handover *handover, size_t size)
 
 /* Replaces the old programs with the new ones. Each step is idempotent, so the next daemon can
  * start again from the top. */
-static int hand_over(const char *pins, __u32 layout, struct error *error)
+static int hand_over(const char *pins, __u32 layout, bool *finished, struct error *error)
 {
 	struct lineage lineage = layout_trace(map_changes, "slots", layout);
 	AUTO_CLOSE int old_slots = pin_open(pins, lineage.pin);
@@ -235,7 +246,7 @@ static int hand_over(const char *pins, __u32 layout, struct error *error)
 	struct bpf_map_info info;
 	int result = map_describe(old_slots, &info);
 	AUTO_FREE void *old_slot = xalloc(info.value_size + 1);
-	struct handover handover = { lineage, old_slots, baseline, old_slot, &cause };
+	struct handover handover = { lineage, old_slots, baseline, old_slot, .error = &cause };
 
 	result = result ?: cgroup_root(&root, &cause);
 	result = result ?: link_hooks_route(&cause) ?: catch_up_all(&handover);
@@ -243,6 +254,8 @@ static int hand_over(const char *pins, __u32 layout, struct error *error)
 	result = result ?: wait_for_running_programs() ?: catch_up_all(&handover);
 	if (!result && lineage.count)
 		result = clear_old_slots(&handover, info.value_size);
+	*finished = !handover.stuck.count;
+	table_clear(&handover.stuck, NULL);
 	if (result)
 		return fail(error, -result,
 		            "cannot replace the programs of layout %u: %s. The sandboxes stay "
@@ -265,6 +278,7 @@ static void remove_old_pins(const char *pins)
 int migration_run(const char *pins, struct error *error)
 {
 	struct settings *settings = kernel_settings();
+	bool finished = true;
 	int result = 0;
 
 	if (settings->layout != LAYOUT_VERSION) {
@@ -277,8 +291,8 @@ int migration_run(const char *pins, struct error *error)
 		__atomic_store_n(&settings->layout, LAYOUT_VERSION, __ATOMIC_SEQ_CST);
 	}
 	if (settings->previous_layout)
-		result = hand_over(pins, settings->previous_layout, error);
-	if (result)
+		result = hand_over(pins, settings->previous_layout, &finished, error);
+	if (result || !finished)
 		return result;
 	settings->previous_layout = 0;
 	remove_old_pins(pins);

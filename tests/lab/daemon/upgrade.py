@@ -230,6 +230,31 @@ def test_a_socket_that_outlived_its_cgroup_is_not_left_open(daemon, workload, wi
     assert not wire.carried(b"stranded")
 
 
+def test_a_cgroup_that_refuses_the_new_programs_holds_up_no_other(daemon, workload, wire):
+    parent = workload()
+    stuck, other = workload(f"{parent.name}/inner"), workload()
+    for work in stuck, other:
+        work.attach(allow=[ALLOWED.v4, *ANY_CDN])
+    box, neighbour = stuck.probe(), other.probe()
+    [harmless] = (program["id"] for program in bpftool("cgroup", "show", stuck.path)
+                  if program["name"] == "postern_peer6")
+    exclusive = parent.path, "cgroup_inet6_getpeername", "id", harmless
+    bpftool("cgroup", "attach", *exclusive)
+
+    daemon.kill()
+    daemon.start()
+    assert daemon.names() == [other.name] and neighbour.tcp("a.cdn.test") == "ok"
+    assert (box.udp(ALLOWED.v4), box.tcp(DENIED.v4)) == ("ok", "EPERM")
+
+    bpftool("cgroup", "detach", *exclusive)
+    daemon.stop()
+    daemon.start()
+    assert daemon.status(stuck.name)["sent"] == UDP_HEADERS + len("probe")
+    assert box.tcp("b.cdn.test") == "ok" and "slots" not in daemon.pins()
+    stuck.wait_for_event(verdict="deny", addr=DENIED.v4)
+    assert wire.packets(*DENIED) == []
+
+
 def test_an_upgrade_on_a_full_state_disk_waits_for_room(small_disk, own_postern,  # noqa: F811
                                                         released, workload):
     disk = small_disk(own_postern.state)
