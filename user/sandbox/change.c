@@ -75,7 +75,7 @@ static void compile(void *context)
 		rules_install(&change->manager->tables, TAKE(policy), &change->new, &change->error);
 }
 
-static void announce(const struct sandbox *sandbox, struct change *change, size_t cut)
+static void log_change(const struct sandbox *sandbox, struct change *change, size_t cut)
 {
 	const struct change_request *request = &change->request;
 	json_int_t added = json_integer_value(json_object_get(change->report, "added_count"));
@@ -123,7 +123,7 @@ static json_t *apply(struct sandbox *sandbox, struct change *change)
 
 	size_t cut = cut_connections(sandbox);
 
-	announce(sandbox, change, cut);
+	log_change(sandbox, change, cut);
 	if (reload)
 		watch_note_files(sandbox, change->read_at);
 	prefetch_start(sandbox, change->old->ruleset);
@@ -131,7 +131,7 @@ static json_t *apply(struct sandbox *sandbox, struct change *change)
 	return report_of(sandbox, change->report, cut);
 }
 
-static void conclude(struct change *change, json_t *report)
+static void reply_and_free(struct change *change, json_t *report)
 {
 	if (change->request.done)
 		change->request.done(change->result, report, &change->error,
@@ -157,7 +157,7 @@ static void finish(void *context)
 
 	if (sandbox) {
 		sandbox->changes = next;
-		conclude(change, apply(sandbox, change));
+		reply_and_free(change, apply(sandbox, change));
 		if (next)
 			start(sandbox, next);
 		return;
@@ -165,7 +165,7 @@ static void finish(void *context)
 	for (; change; change = next) {
 		next = change->next;
 		change->result = fail(&change->error, ESRCH, "the sandbox has ended");
-		conclude(change, NULL);
+		reply_and_free(change, NULL);
 	}
 }
 

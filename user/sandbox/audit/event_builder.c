@@ -10,14 +10,15 @@
 #include "shared/address.h"
 #include "shared/gate.h"
 
-#define MAX_FOLDS 512
+#define MAX_DISTINCT_DENIALS 512
 #define MAX_USED 4096
 #define MAX_NAMES_TRIED 16
 #define RECENT (60 * SECOND)
 
-struct fold {
+/* A denial that has been logged in this tick, and how often it has come again. */
+struct repeats {
 	json_t *event;
-	__u64 repeats;
+	__u64 count;
 };
 
 struct event_builder *event_builder_new(void)
@@ -25,17 +26,17 @@ struct event_builder *event_builder_new(void)
 	return xalloc(sizeof(struct event_builder));
 }
 
-static void fold_free(void *fold)
+static void repeats_free(void *entry)
 {
-	json_decref(((struct fold *)fold)->event);
-	free(fold);
+	json_decref(((struct repeats *)entry)->event);
+	free(entry);
 }
 
 void event_builder_free(struct event_builder *builder)
 {
 	if (!builder)
 		return;
-	table_clear(&builder->folds, fold_free);
+	table_clear(&builder->repeats, repeats_free);
 	table_clear(&builder->used, NULL);
 	table_clear(&builder->hits, free);
 	free(builder->reload_failure);
@@ -152,28 +153,28 @@ void event_builder_tally(struct sandbox *sandbox, const struct tally_key *key,
 		event_bus_publish(sandbox->subject.id, event);
 }
 
-/* True if the event is to be written now, and then passed to fold_open(). */
-static bool fold_is_new(struct sandbox *sandbox, const struct tally_key *key)
+/* Counts a denial. True if it is no repeat, and then the caller passes its event to log_first(). */
+static bool is_first_in_tick(struct sandbox *sandbox, const struct tally_key *key)
 {
 	struct event_builder *builder = sandbox->events;
-	struct fold *fold = table_get(&builder->folds, key, sizeof(*key));
+	struct repeats *entry = table_get(&builder->repeats, key, sizeof(*key));
 
-	if (!fold && builder->fold_counts[key->outcome] >= MAX_FOLDS) {
+	if (!entry && builder->repeat_counts[key->outcome] >= MAX_DISTINCT_DENIALS) {
 		__atomic_add_fetch(&sandbox->slot->lost[key->outcome], 1, __ATOMIC_RELAXED);
 		return false;
 	}
 	count_events(sandbox, key, 1);
-	if (fold)
-		fold->repeats++;
-	return !fold;
+	if (entry)
+		entry->count++;
+	return !entry;
 }
 
-static void fold_open(struct sandbox *sandbox, const struct tally_key *key, json_t *event)
+static void log_first(struct sandbox *sandbox, const struct tally_key *key, json_t *event)
 {
-	struct fold fold = { .event = json_incref(event) };
+	struct repeats entry = { .event = json_incref(event) };
 
-	table_put(&sandbox->events->folds, key, sizeof(*key), xmemdup(&fold, sizeof(fold)));
-	sandbox->events->fold_counts[key->outcome]++;
+	table_put(&sandbox->events->repeats, key, sizeof(*key), xmemdup(&entry, sizeof(entry)));
+	sandbox->events->repeat_counts[key->outcome]++;
 	event_bus_publish(sandbox->subject.id, event);
 }
 
@@ -183,8 +184,8 @@ void event_builder_decision(struct sandbox *sandbox, const struct decision *deci
 	struct tally tally = { .time = sandbox_now(sandbox), .process = *process };
 	struct tally_key key = tally_key_of(decision, process);
 
-	if (fold_is_new(sandbox, &key))
-		fold_open(sandbox, &key, describe(sandbox, &key, &tally, 1));
+	if (is_first_in_tick(sandbox, &key))
+		log_first(sandbox, &key, describe(sandbox, &key, &tally, 1));
 }
 
 void event_builder_lookup(struct sandbox *sandbox, const char *name, const struct address *address,
@@ -202,7 +203,7 @@ void event_builder_lookup(struct sandbox *sandbox, const char *name, const struc
 
 	if (rule)
 		count_hits(sandbox->events, rule, 1);
-	if (!fold_is_new(sandbox, &key))
+	if (!is_first_in_tick(sandbox, &key))
 		return;
 
 	AUTO_FREE char *hint = hint_for_lookup(name, verdict->reason);
@@ -219,7 +220,7 @@ void event_builder_lookup(struct sandbox *sandbox, const char *name, const struc
 		.count = 1,
 	};
 
-	fold_open(sandbox, &key, event_of_decision(&sandbox->subject, &event));
+	log_first(sandbox, &key, event_of_decision(&sandbox->subject, &event));
 }
 
 void sandbox_notice(const struct sandbox *sandbox, const char *notice, json_t *details,
@@ -304,17 +305,17 @@ static void log_full_flows(struct sandbox *sandbox)
 void event_builder_flush(struct sandbox *sandbox)
 {
 	struct event_builder *builder = sandbox->events;
-	struct fold *fold;
+	struct repeats *entry;
 
-	table_foreach(&builder->folds, fold) {
-		if (!fold->repeats)
+	table_foreach(&builder->repeats, entry) {
+		if (!entry->count)
 			continue;
-		json_object_set_new(fold->event, "time", event_time(sandbox_now(sandbox)));
-		json_object_set_new(fold->event, "count", json_integer(fold->repeats));
-		event_bus_publish(sandbox->subject.id, TAKE(fold->event));
+		json_object_set_new(entry->event, "time", event_time(sandbox_now(sandbox)));
+		json_object_set_new(entry->event, "count", json_integer(entry->count));
+		event_bus_publish(sandbox->subject.id, TAKE(entry->event));
 	}
-	table_clear(&builder->folds, fold_free);
-	memset(builder->fold_counts, 0, sizeof(builder->fold_counts));
+	table_clear(&builder->repeats, repeats_free);
+	memset(builder->repeat_counts, 0, sizeof(builder->repeat_counts));
 	log_losses(sandbox);
 	log_full_flows(sandbox);
 }

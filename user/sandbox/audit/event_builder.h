@@ -5,8 +5,8 @@
 #include "sandbox/core/registry.h"
 
 struct event_builder {
-	struct table folds; /* the daemon's own denials in this tick, with their repeats */
-	size_t fold_counts[OUTCOME_COUNT];
+	struct table repeats; /* the daemon's own denials in this tick, with their repeats */
+	size_t repeat_counts[OUTCOME_COUNT];
 	struct table used; /* destinations that have had their `allow` event */
 	struct table hits; /* a __u64 for each rule, by its effect and text */
 	__u64 evicted;

@@ -53,15 +53,17 @@ struct bound_address *bindings_at(const struct bindings *bindings, const struct 
 int bindings_add(struct bindings *bindings, const char *name, const struct address *address,
                  __u64 expires);
 
-/* Matches each name against the other set's rules. The entries of hosts files come over as expired:
- * open connections keep them, and those that the files still have can be renewed. */
+/* Classifies each name again, by the rules of `to`. Bindings from a hosts file are copied as
+ * expired: open connections keep working, and the caller renews those that the file still has. */
 int bindings_copy(const struct bindings *from, struct bindings *to);
 
+/* Marks a binding as the most recently used. */
 void bindings_touch(struct bindings *bindings, struct binding *binding, __u64 used);
 
 /* Brings `used` up to date with the connections that the kernel has seen. */
 void bindings_refresh_use(const struct bindings *bindings, struct binding *binding);
 
-/* Removing takes two steps, so that each union is made again only once. */
+/* An address's entry holds the union of its names' classes. After removing any number of bindings,
+ * call the second function, which rebuilds each such union once. */
 void bindings_remove(struct bindings *bindings, struct binding *binding);
 void bindings_rebuild_unions(struct bindings *bindings);

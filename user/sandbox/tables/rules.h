@@ -26,7 +26,7 @@ int rules_read_stored(struct policy_tables *tables, __u32 id, struct policy **po
 struct rules *rules_hold(struct rules *rules);
 void rules_drop(struct rules *rules);
 
-/* From the event loop: leaves the deleting to the worker. */
+/* The same for the event loop: deleting a large policy takes long, so the worker thread does it. */
 void rules_drop_later(struct rules *rules);
 
 /* Deletes the prefixes and files that an earlier daemon left. */

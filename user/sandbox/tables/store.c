@@ -10,7 +10,7 @@
 
 #define RECORD_VERSION 2
 
-/* Version 1 did not say whether a link's guest was running before the attach, so it may have been.
+/* Version 1 did not say whether a link's guest was running before the attach. Assume so.
  */
 static void sandbox_to_version_2(json_t *record)
 {

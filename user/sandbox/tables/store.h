@@ -1,5 +1,5 @@
-/* The files in the state folder, from which the next daemon takes over. A file is written whole
- * before the word that names it is stored, and is removed after the next word is. */
+/* The files in the state folder, from which the next daemon takes over. A slot's word names two
+ * of them. They are written whole before that word is stored, and removed after it is replaced. */
 #pragma once
 
 #include "sandbox/tables/tables.h"
