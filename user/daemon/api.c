@@ -6,13 +6,12 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "daemon/connection.h"
 #include "daemon/routes.h"
-#include "daemon/stall.h"
 #include "util/text.h"
 
 #define MAX_HEAD (16 << 10)
 #define MAX_BODY (2 * POLICY_MAX_BYTES)
-#define STALL_SECONDS 10
 
 /* A star stands for a sandbox's name or id. */
 static const struct route {
@@ -131,8 +130,7 @@ int api_start(struct event_base *loop, struct sandbox_manager *manager, const ch
 	server = evhttp_new(loop);
 	evhttp_set_max_headers_size(server, MAX_HEAD);
 	evhttp_set_max_body_size(server, MAX_BODY);
-	evhttp_set_timeout(server, STALL_SECONDS);
-	evhttp_set_bevcb(server, stall_watch, NULL);
+	connections_track(server);
 	evhttp_set_gencb(server, on_request, manager);
 	return evhttp_accept_socket(server, fd) ? fail(error, errno, "cannot serve %s: %m", path)
 	                                        : 0;
@@ -144,4 +142,5 @@ void api_stop(void)
 		return;
 	unlink(socket_path);
 	evhttp_free(TAKE(server));
+	connections_clear();
 }

@@ -2,11 +2,12 @@
 
 #include <errno.h>
 #include <event2/buffer.h>
-#include <event2/bufferevent.h>
 #include <linux/capability.h>
 #include <stdarg.h>
 #include <string.h>
 
+#include "daemon/connection.h"
+#include "daemon/peer.h"
 #include "events/event_bus.h"
 #include "util/process.h"
 #include "util/text.h"
@@ -15,17 +16,21 @@
 #define HTTP_FORBIDDEN 403
 #define HTTP_CONFLICT 409
 
-/* A sandboxed uid 0 may find the socket, but it has no capabilities. */
-static bool identify(struct call *call)
+/* Ends the call unless its caller has CAP_NET_ADMIN. A sandboxed uid 0 may find the socket, but it
+ * has no capabilities. */
+static bool authorize(struct call *call)
 {
-	struct evhttp_connection *connection = evhttp_request_get_connection(call->request);
-	int fd = bufferevent_getfd(evhttp_connection_get_bufferevent(connection));
-	struct ucred peer;
-
-	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) }))
-		return false;
-	call->caller = (struct api_peer){ peer.pid, peer.uid };
-	return process_is_capable(peer.pid, CAP_NET_ADMIN);
+	call->pidfd = peer_pin(connection_fd(call->request), connection_accept_time(call->request),
+	                       &call->caller);
+	if (call->pidfd < 0 && call->pidfd != -ESRCH)
+		call_refuse(call, HTTP_INTERNAL, "cannot tell which process is calling: %s",
+		            strerror(-call->pidfd));
+	else if (call->pidfd < 0 || !process_is_capable(call->caller.pid, CAP_NET_ADMIN) ||
+	         !peer_exists(call->pidfd))
+		call_refuse(call, HTTP_FORBIDDEN, "the API is for root with CAP_NET_ADMIN");
+	else
+		return true;
+	return false;
 }
 
 struct call *call_new(struct sandbox_manager *manager, struct evhttp_request *request)
@@ -36,6 +41,8 @@ struct call *call_new(struct sandbox_manager *manager, struct evhttp_request *re
 	size_t size = evbuffer_get_length(input);
 	json_error_t problem = { 0 };
 
+	connection_got_request(request);
+	call->pidfd = -1;
 	call->manager = manager;
 	call->request = request;
 	call->body = size ? json_loadb((char *)evbuffer_pullup(input, -1), size,
@@ -47,9 +54,7 @@ struct call *call_new(struct sandbox_manager *manager, struct evhttp_request *re
 	else if (!json_is_object(call->body))
 		call_refuse(call, HTTP_BADREQUEST, "the body must be a JSON object: %s",
 		            call->body ? "this is an array" : problem.text);
-	else if (!identify(call))
-		call_refuse(call, HTTP_FORBIDDEN, "the API is for root with CAP_NET_ADMIN");
-	else
+	else if (authorize(call))
 		return call;
 	return NULL;
 }
@@ -58,6 +63,7 @@ void call_free(struct call *call)
 {
 	evhttp_clear_headers(&call->query);
 	json_decref(call->body);
+	release_fd(&call->pidfd);
 	free(call);
 }
 

@@ -9,6 +9,7 @@
 struct call {
 	struct evhttp_request *request;
 	struct api_peer caller;
+	int pidfd; /* of the caller */
 	struct evkeyvalq query;
 	json_t *body; /* an object, empty if the request had none */
 	struct sandbox_manager *manager;

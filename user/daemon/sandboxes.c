@@ -1,8 +1,10 @@
 /* The routes that make, show and end sandboxes. */
 #include <errno.h>
 
+#include "daemon/peer.h"
 #include "daemon/routes.h"
 #include "util/net.h"
+#include "util/text.h"
 
 #define HTTP_CREATED 201
 
@@ -12,6 +14,32 @@ static void on_created(int result, json_t *summary, const struct error *error, v
 		call_fail(call, result, error);
 	else
 		call_reply(call, HTTP_CREATED, summary);
+}
+
+static void on_run_undone(int result, json_t *reply, const struct error *error, void *context)
+{
+	struct call *call = context;
+
+	(void)result, (void)error;
+	json_decref(reply);
+	call_refuse(call, HTTP_NOTFOUND, "process %d has ended", call->caller.pid);
+}
+
+/* The sandbox of a `run` is made by the caller's pid, once the policy has been compiled. If the
+ * caller is gone by then, that pid may have been another process's, so the sandbox is ended. */
+static void on_run_created(int result, json_t *summary, const struct error *error, void *context)
+{
+	struct call *call = context;
+	struct sandbox *sandbox =
+		result ? NULL
+		       : sandbox_by_id(call->manager, strtoul(json_text(summary, "id"), NULL, 16));
+
+	if (!sandbox || peer_exists(call->pidfd)) {
+		on_created(result, summary, error, call);
+		return;
+	}
+	json_decref(summary);
+	sandbox_detach(sandbox, &call->caller, on_run_undone, call);
 }
 
 /* The call's body keeps alive what the spec points to. */
@@ -33,7 +61,7 @@ void route_create(struct call *call)
 		call_refuse(call, HTTP_BADREQUEST,
 		            "give either a list of \"targets\" or \"run\": true");
 	else
-		sandbox_create(call->manager, &spec, on_created, call);
+		sandbox_create(call->manager, &spec, run ? on_run_created : on_created, call);
 }
 
 void route_scan(struct call *call)
