@@ -1,58 +1,59 @@
-/* JSON, or a stream of YAML documents, as jansson values. The policy's own reader would not do: it
- * takes one document, and its errors quote the text, which here may be a password. */
+/* JSON, or a stream of YAML documents, as jansson values. Errors never quote the text, which may
+ * hold a password. */
 #include <errno.h>
+#include <stdint.h>
 #include <string.h>
-#include <yaml.h>
 
 #include "import/importer.h"
+#include "policy/node.h"
 #include "util/text.h"
 
-#define MAX_DEPTH 64
-#define MAX_WEIGHT (32 << 20) /* nodes and bytes, with aliases expanded */
-#define NODE_WEIGHT 16
+static const struct tree_limits limits = { .depth = 62,
+	                                   .nodes = SIZE_MAX,
+	                                   .bytes = 32 << 20,
+	                                   .items = SIZE_MAX,
+	                                   .event_bytes = 16,
+	                                   .many_documents = true,
+	                                   .tags = true };
 
-struct reader {
-	yaml_parser_t parser;
-	json_t *anchors; /* [value, weight] by name */
-	size_t weight, line;
-	const char *problem;
+/* The first thing that is wrong with a source. */
+struct problem {
+	const char *text;
+	unsigned line;
 };
 
-static json_t *refuse(struct reader *reader, const char *problem)
+static json_t *refuse(struct problem *problem, unsigned line, const char *text)
 {
-	reader->problem = reader->problem ?: problem;
+	if (!problem->text)
+		*problem = (struct problem){ text, line };
 	return NULL;
 }
 
 /* Numbers stay strings, so that a port or an address is read as it was written. */
-static json_t *read_scalar(struct reader *reader, const yaml_event_t *event)
+static json_t *scalar_to_json(const struct node *node, struct problem *problem)
 {
-	const char *text = (const char *)event->data.scalar.value;
-	bool plain = event->data.scalar.plain_implicit;
+	const char *text = node->text;
 
-	reader->weight += event->data.scalar.length;
-	if (strlen(text) != event->data.scalar.length)
-		return refuse(reader, "a string holds a NUL");
-	if (plain && (!*text || !strcmp(text, "~") || !strcasecmp(text, "null")))
+	if (node->plain && (!*text || !strcmp(text, "~") || !strcasecmp(text, "null")))
 		return json_null();
-	if (plain && (!strcasecmp(text, "true") || !strcasecmp(text, "false")))
+	if (node->plain && (!strcasecmp(text, "true") || !strcasecmp(text, "false")))
 		return json_boolean(!strcasecmp(text, "true"));
-	return json_string(text) ?: refuse(reader, "a string is not UTF-8");
+	return json_string(text) ?: refuse(problem, node->place.line, "a string is not UTF-8");
 }
 
-static json_t *read_node(struct reader *reader, unsigned depth);
+static json_t *node_to_json(const struct node *node, struct problem *problem);
 
-static json_t *read_list(struct reader *reader, unsigned depth)
+static json_t *list_to_json(const struct node *node, struct problem *problem)
 {
 	json_t *list = json_array();
 
-	for (json_t *item; (item = read_node(reader, depth));)
-		json_array_append_new(list, item);
+	for (size_t i = 0; i < node->count; i++)
+		json_array_append_new(list, node_to_json(node->items[i], problem));
 	return list;
 }
 
-/* Applies "<<": a key that is there already stays. */
-static void merge(struct reader *reader, json_t *map)
+/* Applies the merge key "<<". A key that the map has already keeps its value. */
+static void merge(json_t *map, unsigned line, struct problem *problem)
 {
 	AUTO_JSON json_t *merged = json_incref(json_object_get(map, "<<"));
 	size_t count = json_is_array(merged) ? json_array_size(merged) : merged != NULL;
@@ -60,93 +61,53 @@ static void merge(struct reader *reader, json_t *map)
 	json_object_del(map, "<<");
 	for (size_t i = 0; i < count; i++)
 		if (json_object_update_missing(map, json_array_get(merged, i) ?: merged))
-			refuse(reader, "'<<' takes mappings");
+			refuse(problem, line, "'<<' takes mappings");
 }
 
-static json_t *read_map(struct reader *reader, unsigned depth)
+static json_t *map_to_json(const struct node *node, struct problem *problem)
 {
 	json_t *map = json_object();
 
-	for (;;) {
-		AUTO_JSON json_t *key = read_node(reader, depth);
+	for (size_t i = 0; i < node->count; i += 2) {
+		const struct node *key = node->items[i];
+		AUTO_JSON json_t *json = node_to_json(key, problem);
 
-		if (!key)
+		if (problem->text || (key->kind != NODE_SCALAR && !key->end_line))
 			break;
 
-		AUTO_FREE char *name = json_is_string(key) ? xstrdup(json_string_value(key))
-		                                           : json_dumps(key, JSON_ENCODE_ANY);
+		AUTO_FREE char *name = json_is_string(json) ? xstrdup(json_string_value(json))
+		                                            : json_dumps(json, JSON_ENCODE_ANY);
 
 		if (json_object_get(map, name))
-			refuse(reader, "a key is repeated");
-		json_object_set_new(map, name, read_node(reader, depth));
+			refuse(problem, key->end_line ?: key->place.line, "a key is repeated");
+		if (i + 1 < node->count)
+			json_object_set_new(map, name, node_to_json(node->items[i + 1], problem));
 	}
-	merge(reader, map);
+	if (node->end_line)
+		merge(map, node->end_line, problem);
 	return map;
 }
 
-static json_t *read_alias(struct reader *reader, const yaml_event_t *event)
+static json_t *node_to_json(const struct node *node, struct problem *problem)
 {
-	json_t *anchor = json_object_get(reader->anchors, (const char *)event->data.alias.anchor);
-
-	if (!anchor)
-		return refuse(reader, "a value that starts with '*' needs quotes");
-	reader->weight += json_integer_value(json_array_get(anchor, 1));
-	return json_incref(json_array_get(anchor, 0));
+	if (node->kind == NODE_SCALAR)
+		return scalar_to_json(node, problem);
+	return node->kind == NODE_LIST ? list_to_json(node, problem) : map_to_json(node, problem);
 }
 
-static json_t *read_event(struct reader *reader, const yaml_event_t *event, unsigned depth,
-                          const yaml_char_t **anchor)
+static const char *describe(const struct tree_fault *fault)
 {
-	switch (event->type) {
-	case YAML_ALIAS_EVENT:
-		return read_alias(reader, event);
-	case YAML_SCALAR_EVENT:
-		*anchor = event->data.scalar.anchor;
-		return read_scalar(reader, event);
-	case YAML_MAPPING_START_EVENT:
-		*anchor = event->data.mapping_start.anchor;
-		return read_map(reader, depth + 1);
-	case YAML_SEQUENCE_START_EVENT:
-		*anchor = event->data.sequence_start.anchor;
-		return read_list(reader, depth + 1);
-	case YAML_STREAM_START_EVENT:
-		return read_list(reader, depth + 1);
-	case YAML_DOCUMENT_START_EVENT: {
-		AUTO_JSON json_t *content = read_list(reader, depth + 1);
-
-		return json_incref(json_array_get(content, 0));
-	}
+	switch (fault->kind) {
+	case TREE_SYNTAX:
+		return fault->problem;
+	case TREE_UNKNOWN_ALIAS:
+	case TREE_RECURSIVE_ALIAS:
+		return "a value that starts with '*' needs quotes";
+	case TREE_NUL:
+		return "a string holds a NUL";
 	default:
-		return NULL;
+		return "it is nested too deeply, or too large with its aliases expanded";
 	}
-}
-
-/* NULL at the end of what holds the node, and after a problem. */
-static json_t *read_node(struct reader *reader, unsigned depth)
-{
-	const yaml_char_t *anchor = NULL;
-	size_t before = reader->weight;
-	yaml_event_t event;
-
-	if (depth > MAX_DEPTH || before > MAX_WEIGHT)
-		refuse(reader, "it is nested too deeply, or too large with its aliases expanded");
-	if (reader->problem)
-		return NULL;
-	if (!yaml_parser_parse(&reader->parser, &event)) {
-		reader->line = reader->parser.problem_mark.line;
-		return refuse(reader, reader->parser.problem ?: "it cannot be read");
-	}
-	reader->line = event.start_mark.line;
-	reader->weight += NODE_WEIGHT;
-
-	json_t *node = read_event(reader, &event, depth, &anchor);
-
-	if (node && anchor)
-		json_object_set_new(
-			reader->anchors, (const char *)anchor,
-			json_pack("[O, I]", node, (json_int_t)(reader->weight - before)));
-	yaml_event_delete(&event);
-	return node;
 }
 
 /* The usual causes, which libyaml's own words do not name. */
@@ -161,23 +122,23 @@ static const char *advise(const char *text)
 
 static int parse_yaml(struct source *source, struct error *error)
 {
-	AUTO_JSON json_t *anchors = json_object();
-	struct reader reader = { .anchors = anchors };
+	AUTO(tree_clear) struct tree tree = { 0 };
+	struct problem problem = { 0 };
+	struct tree_fault fault;
 
-	/* libyaml takes quadratic time over these. */
 	if (strstr(source->text, "\n%TAG"))
 		return fail(error, EINVAL, "%%TAG is not supported; remove it");
-	if (!yaml_parser_initialize(&reader.parser))
-		return fail(error, ENOMEM, "cannot start the YAML parser: %m");
-	yaml_parser_set_input_string(&reader.parser, (const unsigned char *)source->text,
-	                             strlen(source->text));
 
-	AUTO_JSON json_t *documents = read_node(&reader, 0);
+	bool complete = tree_build(NULL, source->text, &limits, &tree, &fault);
 
-	yaml_parser_delete(&reader.parser);
-	if (reader.problem)
-		return fail(error, EINVAL, "line %zu is not valid YAML: %s%s", reader.line + 1,
-		            reader.problem, advise(source->text));
+	/* An incomplete tree is converted too, since it may hold an earlier problem. */
+	AUTO_JSON json_t *documents = node_to_json(&tree.stream, &problem);
+
+	if (!complete)
+		refuse(&problem, fault.place.line, describe(&fault));
+	if (problem.text)
+		return fail(error, EINVAL, "line %u is not valid YAML: %s%s", problem.line,
+		            problem.text, advise(source->text));
 	for (size_t i = json_array_size(documents); i--;)
 		if (json_is_null(json_array_get(documents, i)))
 			json_array_remove(documents, i);

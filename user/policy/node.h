@@ -1,4 +1,4 @@
-/* YAML as a tree that remembers where each node was, within the limits of a policy. */
+/* YAML as a tree of bounded size, with the position of each node. Policies and `import` use it. */
 #pragma once
 
 #include <stdbool.h>
@@ -20,20 +20,57 @@ enum node_kind {
 struct node {
 	enum node_kind kind;
 	struct place place;
-	char *text;  /* of a scalar */
-	char *block; /* of a `>` or `|` scalar: its lines as written, from the next line on */
-	struct node **items; /* in a map, keys and values take turns */
+	unsigned end_line; /* of a list or map; zero if an error came before its end */
+	bool plain;        /* a scalar with neither quotes nor a tag */
+	char *text;        /* of a scalar */
+	char *block;       /* of a `>` or `|` scalar: its lines as written, from the next line on */
+	struct node **items; /* in a map, keys and values alternate */
 	size_t count;
 	size_t nodes, bytes; /* in and under it, with aliases expanded */
-	struct node *older;  /* aliases share nodes, so the tree owns them through this chain */
+	struct node *older;  /* aliases share nodes, so the tree owns them through this list */
 };
 
 struct tree {
-	struct node *root; /* NULL if the text holds no document */
+	struct node *root;  /* of the first document; NULL if the text holds none */
+	struct node stream; /* its items are the roots of all documents */
 	struct node *newest;
 };
 
-/* Lines must end in "\n". With a NULL `file`, errors give no place. Clear the tree in any case. */
+/* Sizes are counted with aliases expanded. */
+struct tree_limits {
+	size_t depth, nodes, bytes;
+	size_t items;       /* of one list or map */
+	size_t event_bytes; /* what each libyaml event adds to `bytes`, besides a scalar's text */
+	bool many_documents, tags;
+};
+
+enum tree_fault_kind {
+	TREE_SYNTAX,
+	TREE_UNKNOWN_ALIAS,
+	TREE_RECURSIVE_ALIAS,
+	TREE_NUL,
+	TREE_TAG,
+	TREE_SECOND_DOCUMENT,
+	TREE_TOO_DEEP,
+	TREE_TOO_LARGE,
+	TREE_TOO_MANY_ITEMS,
+};
+
+struct tree_fault {
+	enum tree_fault_kind kind;
+	struct place place;
+	const char *problem,
+		*context; /* libyaml's words for a syntax error; `context` may be NULL */
+	struct place context_place;
+};
+
+/* Lines must end in "\n". After a fault, the tree holds what came before it. Clear the tree in any
+ * case. libyaml takes quadratic time over %TAG directives, so the caller refuses those first. */
+bool tree_build(const char *file, const char *text, const struct tree_limits *limits,
+                struct tree *tree, struct tree_fault *fault);
+
+/* The same with a policy's limits, and with errors that may quote the text. With a NULL `file`,
+ * they give no position. */
 int tree_parse(const char *file, const char *text, struct tree *tree, struct error *error);
 void tree_clear(struct tree *tree); /* for AUTO() */
 
