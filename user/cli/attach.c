@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <string.h>
 
-#include "cli/ask.h"
 #include "cli/output/print.h"
 #include "cli/targets.h"
 #include "client/client.h"
@@ -106,7 +105,7 @@ static int attach(const json_t *body, bool json)
 	int result = check_policy(body, &error) ?: client_call(&request, &sandbox, &error);
 
 	if (result)
-		return ask_failed(result, &error);
+		return command_failed(result, &error);
 	if (json)
 		print_json(sandbox);
 	else
@@ -131,7 +130,7 @@ static int run(int argc, char **argv)
 		int result = add_option(request, option, &error);
 
 		if (result)
-			return ask_failed(result, &error);
+			return command_failed(result, &error);
 	}
 	if (optind < argc)
 		return command_misused(&command_attach, "'%s' was not expected", argv[optind]);

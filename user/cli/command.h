@@ -1,6 +1,10 @@
 /* The commands. Each has a file, and one table in main.c drives dispatch and help. */
 #pragma once
 
+#include <stdbool.h>
+
+#include "util/error.h"
+
 enum exit_status {
 	EXIT_DONE = 0,
 	EXIT_FAILED = 1,
@@ -24,3 +28,10 @@ extern const struct command command_attach, command_check, command_detach, comma
 int command_help(const struct command *command);
 __attribute__((format(printf, 2, 3))) int command_misused(const struct command *command,
                                                           const char *format, ...);
+
+/* Makes a change, prints what it did, and returns the exit status. */
+int command_change_sandbox(const char *method, const char *sandbox, const char *route,
+                           const json_t *body, bool json);
+
+/* Prints the error, and returns the exit status that goes with it. */
+int command_failed(int result, const struct error *error);

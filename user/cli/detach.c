@@ -1,7 +1,7 @@
 /* postern detach: ends a sandbox. */
-#include "cli/ask.h"
 #include "cli/options.h"
 #include "cli/output/print.h"
+#include "client/sandboxes.h"
 
 static int run(int argc, char **argv)
 {
@@ -15,10 +15,10 @@ static int run(int argc, char **argv)
 	if (argc - optind != 1)
 		return command_misused(&command_detach, "name one sandbox");
 
-	int result = ask_sandbox("DELETE", argv[optind], "", NULL, &reply, &error);
+	int result = client_call_sandbox("DELETE", argv[optind], "", NULL, &reply, &error);
 
 	if (result)
-		return ask_failed(result, &error);
+		return command_failed(result, &error);
 	if (options.json)
 		print_json(reply);
 	else

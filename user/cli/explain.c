@@ -2,9 +2,9 @@
 #include <errno.h>
 #include <string.h>
 
-#include "cli/ask.h"
 #include "cli/options.h"
 #include "cli/output/print.h"
+#include "client/sandboxes.h"
 #include "policy/query.h"
 #include "util/clock.h"
 #include "util/net.h"
@@ -62,17 +62,18 @@ static int conclude(const json_t *answer, bool json)
 static int explain_sandbox(const char *sandbox, const char *destination, const char *resolved,
                            bool json)
 {
-	AUTO_FREE char *where = ask_encode(destination), *address = ask_encode(resolved ?: "");
+	AUTO_FREE char *where = client_uri_encode(destination),
+		       *address = client_uri_encode(resolved ?: "");
 	AUTO_FREE char *route = xasprintf("/explain?destination=%s%s%s", where,
 	                                  resolved ? "&resolves_to=" : "", address);
 	AUTO_JSON json_t *answer = NULL;
 	struct error error;
-	int result = ask_sandbox("GET", sandbox, route, NULL, &answer, &error);
+	int result = client_call_sandbox("GET", sandbox, route, NULL, &answer, &error);
 
 	if (result == -ENOENT)
 		return command_misused(&command_explain, "%s, and a policy file goes after -p",
 		                       error.text);
-	return result ? ask_failed(result, &error) : conclude(answer, json);
+	return result ? command_failed(result, &error) : conclude(answer, json);
 }
 
 static int explain_policy(const json_t *source, struct query *query, bool json)

@@ -1,5 +1,4 @@
 /* postern grant: allows one entry for a while. */
-#include "cli/ask.h"
 #include "cli/options.h"
 
 enum {
@@ -39,7 +38,7 @@ static int run(int argc, char **argv)
 
 	if (!body)
 		return command_misused(&command_grant, "'%s' is not UTF-8 text", argv[optind + 1]);
-	return ask_for_change("POST", argv[optind], "/grant", body, options.json);
+	return command_change_sandbox("POST", argv[optind], "/grant", body, options.json);
 }
 
 const struct command command_grant = {

@@ -1,7 +1,7 @@
 /* postern lockdown: cuts a sandbox off, or lets it out again. */
-#include "cli/ask.h"
 #include "cli/options.h"
 #include "cli/output/print.h"
+#include "client/sandboxes.h"
 #include "util/text.h"
 
 enum {
@@ -28,12 +28,12 @@ static int run(int argc, char **argv)
 	if (argc - optind != 1)
 		return command_misused(&command_lockdown, "name one sandbox");
 
-	int result = ask_sandbox(lift ? "DELETE" : "POST", argv[optind], "/lockdown", NULL, &change,
-	                         &error);
+	int result = client_call_sandbox(lift ? "DELETE" : "POST", argv[optind], "/lockdown", NULL,
+	                                 &change, &error);
 	json_int_t cut = json_count(change, "cut");
 
 	if (result)
-		return ask_failed(result, &error);
+		return command_failed(result, &error);
 	if (options.json)
 		print_json(change);
 	else if (lift)

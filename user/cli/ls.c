@@ -1,8 +1,8 @@
 /* postern ls: a line for each sandbox. */
-#include "cli/ask.h"
 #include "cli/options.h"
 #include "cli/output/grid.h"
 #include "cli/output/print.h"
+#include "client/sandboxes.h"
 #include "util/text.h"
 
 static void add_row(struct grid *grid, const json_t *sandbox)
@@ -49,10 +49,10 @@ static int run(int argc, char **argv)
 	if (optind < argc)
 		return command_misused(&command_ls, "'%s' was not expected", argv[optind]);
 
-	int result = ask_list(&reply, &error);
+	int result = client_list_sandboxes(&reply, &error);
 
 	if (result)
-		return ask_failed(result, &error);
+		return command_failed(result, &error);
 	if (options.json)
 		print_json(reply);
 	else

@@ -1,5 +1,4 @@
 /* Dispatch and help. */
-#include <stdarg.h>
 #include <stdbool.h>
 #include <string.h>
 
@@ -27,24 +26,6 @@ static void list_commands(FILE *out)
 		fprintf(out, "  %-12s %s\n", commands[i]->name, commands[i]->summary);
 	fputs("\n'postern COMMAND --help' explains one. 'postern --version' prints the version.\n",
 	      out);
-}
-
-int command_help(const struct command *command)
-{
-	fputs(command->help, stdout);
-	return EXIT_DONE;
-}
-
-int command_misused(const struct command *command, const char *format, ...)
-{
-	char problem[1024];
-	va_list arguments;
-
-	va_start(arguments, format);
-	vsnprintf(problem, sizeof(problem), format, arguments);
-	va_end(arguments);
-	complain("%s; see 'postern %s --help'", problem, command->name);
-	return EXIT_USAGE;
 }
 
 static int dispatch(int argc, char **argv)

@@ -134,6 +134,25 @@ void options_put_policy(const struct options *options, json_t *request)
 		json_object_set_new(request, "timeout", json_string(options->timeout));
 }
 
+json_t *options_read_oci(struct options *options, int argc, char **argv)
+{
+	static const struct option known[] = {
+		POLICY_OPTIONS,
+		{ "watch", no_argument, NULL, OPTION_OWN },
+		{ 0 },
+	};
+	AUTO_JSON json_t *request = json_pack("{s:b}", "fresh", true);
+
+	options->known = known;
+	for (int option; (option = options_next(options, argc, argv)) != OPTION_END;) {
+		if (option == OPTION_EXIT)
+			return NULL;
+		json_object_set_new(request, "watch", json_true());
+	}
+	options_put_policy(options, request);
+	return TAKE(request);
+}
+
 int options_check_duration(const struct options *options, const char *text)
 {
 	__u64 duration;

@@ -41,6 +41,12 @@ enum {
 	"  --audit             block nothing, and log what would be denied\n"                      \
 	"  --timeout DURATION  lock the sandbox down after that long: 90s, 10m, 1h30m\n"
 
+#define OCI_HELP                                                                                   \
+	POLICY_HELP                                                                                \
+	"  --watch             reload when a policy file changes\n\n"                              \
+	"The annotation postern.policy=NAME puts /etc/postern/policies/NAME.yaml in the\n"         \
+	"place of the -p files.\n"
+
 #define JSON_HELP "  --json              print one JSON object\n"
 
 struct options {
@@ -59,6 +65,10 @@ int options_next(struct options *options, int argc, char **argv);
 
 /* Adds the POLICY flags to a request for a new sandbox, as "policy" and "timeout". */
 void options_put_policy(const struct options *options, json_t *request);
+
+/* Reads the options that `oci-runtime` and `oci-hook` take, into a request for a sandbox. Returns
+ * NULL if the command should end, with `options->status`. */
+json_t *options_read_oci(struct options *options, int argc, char **argv);
 
 /* Complains, and returns EXIT_USAGE, unless the text is a duration above zero. */
 int options_check_duration(const struct options *options, const char *text);

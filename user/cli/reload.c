@@ -2,9 +2,9 @@
 #include <errno.h>
 #include <sys/param.h>
 
-#include "cli/ask.h"
 #include "cli/options.h"
 #include "cli/output/print.h"
+#include "client/sandboxes.h"
 #include "util/text.h"
 
 static int report(const char *name, int result, const json_t *change, struct error *error,
@@ -23,14 +23,14 @@ static int report(const char *name, int result, const json_t *change, struct err
 	fflush(stdout);
 	if (result != -ENOENT)
 		result = fail(error, -result, "%s: %s", name, error->text);
-	return ask_failed(result, error);
+	return command_failed(result, error);
 }
 
 static int reload_named(const char *name, const struct options *options)
 {
 	AUTO_JSON json_t *body = json_incref(options->source) ?: json_object(), *change = NULL;
 	struct error error;
-	int result = ask_sandbox("POST", name, "/reload", body, &change, &error);
+	int result = client_call_sandbox("POST", name, "/reload", body, &change, &error);
 
 	return report(name, result, change, &error, options->json);
 }
@@ -40,8 +40,8 @@ static int reload_listed(const json_t *sandbox, bool json)
 {
 	AUTO_JSON json_t *body = json_object(), *change = NULL;
 	struct error error;
-	int result = ask_sandbox("POST", json_text(sandbox, "id") ?: "", "/reload", body, &change,
-	                         &error);
+	int result = client_call_sandbox("POST", json_text(sandbox, "id") ?: "", "/reload", body,
+	                                 &change, &error);
 
 	if (result == -ENOENT)
 		return EXIT_DONE;
@@ -54,10 +54,10 @@ static int reload_all(bool json)
 	const json_t *sandbox;
 	struct error error;
 	size_t index;
-	int result = ask_list(&list, &error), worst = EXIT_DONE;
+	int result = client_list_sandboxes(&list, &error), worst = EXIT_DONE;
 
 	if (result)
-		return ask_failed(result, &error);
+		return command_failed(result, &error);
 	json_array_foreach(json_object_get(list, "sandboxes"), index, sandbox) {
 		int status = reload_listed(sandbox, json);
 

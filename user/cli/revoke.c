@@ -1,5 +1,4 @@
 /* postern revoke: ends a grant early. */
-#include "cli/ask.h"
 #include "cli/options.h"
 
 static int run(int argc, char **argv)
@@ -16,7 +15,7 @@ static int run(int argc, char **argv)
 
 	if (!body)
 		return command_misused(&command_revoke, "'%s' is not UTF-8 text", argv[optind + 1]);
-	return ask_for_change("POST", argv[optind], "/revoke", body, options.json);
+	return command_change_sandbox("POST", argv[optind], "/revoke", body, options.json);
 }
 
 const struct command command_revoke = {

@@ -1,8 +1,8 @@
 /* postern status: all that is known of one sandbox. */
-#include "cli/ask.h"
 #include "cli/options.h"
 #include "cli/output/grid.h"
 #include "cli/output/print.h"
+#include "client/sandboxes.h"
 #include "util/text.h"
 
 /* More than this would push the rest off the screen. */
@@ -135,10 +135,10 @@ static int run(int argc, char **argv)
 		return command_misused(&command_status,
 		                       "name one sandbox; 'postern ls' lists them");
 
-	int result = ask_sandbox("GET", argv[optind], "", NULL, &sandbox, &error);
+	int result = client_call_sandbox("GET", argv[optind], "", NULL, &sandbox, &error);
 
 	if (result)
-		return ask_failed(result, &error);
+		return command_failed(result, &error);
 	if (options.json)
 		print_json(sandbox);
 	else

@@ -5,9 +5,9 @@
 #include <limits.h>
 #include <string.h>
 
-#include "cli/unit.h"
 #include "container/container.h"
 #include "util/paths.h"
+#include "util/systemd_unit.h"
 #include "util/text.h"
 
 static int add_cgroup(json_t *targets, const char *path, struct error *error)

@@ -1,40 +1,16 @@
-#include "cli/guard.h"
+#include "container/attach.h"
 
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/ask.h"
 #include "client/client.h"
+#include "client/sandboxes.h"
 #include "container/container.h"
 #include "util/cgroup.h"
 #include "util/text.h"
 
 #define POLICIES "/etc/postern/policies"
-
-enum {
-	OPTION_WATCH = OPTION_OWN
-};
-
-static const struct option known[] = {
-	POLICY_OPTIONS,
-	{ "watch", no_argument, NULL, OPTION_WATCH },
-	{ 0 },
-};
-
-json_t *guard_read_options(struct options *options, int argc, char **argv)
-{
-	AUTO_JSON json_t *request = json_pack("{s:b}", "fresh", true);
-
-	options->known = known;
-	for (int option; (option = options_next(options, argc, argv)) != OPTION_END;) {
-		if (option == OPTION_EXIT)
-			return NULL;
-		json_object_set_new(request, "watch", json_true());
-	}
-	options_put_policy(options, request);
-	return TAKE(request);
-}
 
 static bool is_plain_name(const char *name)
 {
@@ -89,14 +65,14 @@ static int end_past_lives(const char *id, json_t *names, struct error *error)
 	AUTO_JSON json_t *list = NULL;
 	const json_t *sandbox;
 	size_t index;
-	int result = ask_list(&list, error);
+	int result = client_list_sandboxes(&list, error);
 
 	if (result)
 		return result;
 	json_array_foreach(json_object_get(list, "sandboxes"), index, sandbox) {
 		if (belongs_to(sandbox, id) && !holds_cgroup(sandbox, NULL))
-			result = ask_sandbox("DELETE", json_text(sandbox, "id") ?: "", "", NULL,
-			                     NULL, error);
+			result = client_call_sandbox("DELETE", json_text(sandbox, "id") ?: "", "",
+			                             NULL, NULL, error);
 		else if (names && json_array_size(json_object_get(sandbox, "targets")))
 			json_object_set_new(names, json_text(sandbox, "name"), json_true());
 		if (result && result != -ENOENT)
@@ -105,7 +81,7 @@ static int end_past_lives(const char *id, json_t *names, struct error *error)
 	return 0;
 }
 
-int guard_end(const char *id, struct error *error)
+int container_detach(const char *id, struct error *error)
 {
 	return end_past_lives(id, NULL, error);
 }
@@ -137,7 +113,7 @@ static int put_name(json_t *body, const struct container *container, struct erro
 	return result;
 }
 
-int guard_begin(const json_t *request, const json_t *state, struct error *error)
+int container_attach(const json_t *request, const json_t *state, struct error *error)
 {
 	AUTO(container_release) struct container container = { 0 };
 	AUTO_JSON json_t *body = json_deep_copy(request);
@@ -159,7 +135,7 @@ int guard_begin(const json_t *request, const json_t *state, struct error *error)
 	                   error);
 }
 
-int guard_confirm(const json_t *state, struct error *error)
+int container_scan_links(const json_t *state, struct error *error)
 {
 	const char *id = json_text(state, "id") ?: "";
 	pid_t init = (pid_t)json_number_value(json_object_get(state, "pid"));
@@ -171,17 +147,38 @@ int guard_confirm(const json_t *state, struct error *error)
 	if (init <= 0)
 		return fail(error, ESRCH, "the container %s has no process", id);
 
-	int result = cgroup_of_process(init, &cgroup, error) ?: ask_list(&list, error);
+	int result = cgroup_of_process(init, &cgroup, error) ?: client_list_sandboxes(&list, error);
 
 	if (result)
 		return result;
 	json_array_foreach(json_object_get(list, "sandboxes"), index, sandbox)
 		if (belongs_to(sandbox, id) && holds_cgroup(sandbox, cgroup))
-			return ask_sandbox("POST", json_text(sandbox, "id") ?: "", "/scan", NULL,
-			                   NULL, error);
+			return client_call_sandbox("POST", json_text(sandbox, "id") ?: "", "/scan",
+			                           NULL, NULL, error);
 	return fail(
 		error, ENOENT,
 		"the container %s has no sandbox, so it may not start; create it again, through "
 		"Postern",
 		id);
+}
+
+/* A hook is not told its stage, and runtimes differ in the status that they give at each. */
+int container_run_hook(const json_t *request, const json_t *state, struct error *error)
+{
+	const char *id = json_text(state, "id"), *status = json_text(state, "status");
+
+	if (!id || !status)
+		return fail(error, EINVAL, "standard input does not hold a container's state");
+	if (!strcmp(status, "stopped"))
+		return container_detach(id, error);
+
+	int result = container_scan_links(state, error);
+
+	if (result == -ENOENT && !strcmp(status, "running"))
+		return fail(
+			error, EPERM,
+			"the container %s has started unguarded; register the hook for the stage "
+			"createRuntime too",
+			id);
+	return result == -ENOENT ? container_attach(request, state, error) : result;
 }

@@ -1,4 +1,4 @@
-#include "cli/unit.h"
+#include "util/systemd_unit.h"
 
 #include <errno.h>
 #include <string.h>

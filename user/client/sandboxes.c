@@ -1,11 +1,9 @@
-#include "cli/ask.h"
+#include "client/sandboxes.h"
 
 #include <dirent.h>
 #include <errno.h>
 #include <event2/http.h>
 
-#include "cli/command.h"
-#include "cli/output/print.h"
 #include "client/client.h"
 #include "util/paths.h"
 #include "util/text.h"
@@ -24,7 +22,7 @@ static bool state_holds_sandboxes(void)
 	return found;
 }
 
-char *ask_encode(const char *text)
+char *client_uri_encode(const char *text)
 {
 	char *encoded = evhttp_uriencode(text, -1, false);
 
@@ -33,10 +31,10 @@ char *ask_encode(const char *text)
 	return encoded;
 }
 
-int ask_sandbox(const char *method, const char *sandbox, const char *route, const json_t *body,
-                json_t **reply, struct error *error)
+int client_call_sandbox(const char *method, const char *sandbox, const char *route,
+                        const json_t *body, json_t **reply, struct error *error)
 {
-	AUTO_FREE char *encoded = ask_encode(sandbox);
+	AUTO_FREE char *encoded = client_uri_encode(sandbox);
 	AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s%s", encoded, route);
 	struct client_request request = { method, path, body, state_holds_sandboxes() };
 	int result = *sandbox ? client_call(&request, reply, error) : -ECONNREFUSED;
@@ -46,7 +44,7 @@ int ask_sandbox(const char *method, const char *sandbox, const char *route, cons
 	return result;
 }
 
-int ask_list(json_t **reply, struct error *error)
+int client_list_sandboxes(json_t **reply, struct error *error)
 {
 	struct client_request request = { "GET", "/v1/sandboxes",
 		                          .start_daemon = state_holds_sandboxes() };
@@ -56,26 +54,4 @@ int ask_list(json_t **reply, struct error *error)
 		return result;
 	*reply = json_pack("{s:[]}", "sandboxes");
 	return 0;
-}
-
-int ask_for_change(const char *method, const char *sandbox, const char *route, const json_t *body,
-                   bool json)
-{
-	AUTO_JSON json_t *change = NULL;
-	struct error error;
-	int result = ask_sandbox(method, sandbox, route, body, &change, &error);
-
-	if (result)
-		return ask_failed(result, &error);
-	if (json)
-		print_json(change);
-	else
-		print_change(change);
-	return EXIT_DONE;
-}
-
-int ask_failed(int result, const struct error *error)
-{
-	complain("%s", error->text);
-	return result == -EINVAL ? EXIT_USAGE : EXIT_FAILED;
 }

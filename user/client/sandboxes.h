@@ -1,0 +1,19 @@
+/* Asking the daemon about sandboxes that exist already.
+ *
+ * These start a daemon only if a dead one left sandboxes behind. Errors are those of client.h.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "util/error.h"
+
+/* Calls /v1/sandboxes/SANDBOX, followed by `route`: "/reload", say, or "". */
+int client_call_sandbox(const char *method, const char *sandbox, const char *route,
+                        const json_t *body, json_t **reply, struct error *error);
+
+/* Gives { "sandboxes": [...] }, which is empty when there is no daemon. */
+int client_list_sandboxes(json_t **reply, struct error *error);
+
+/* For a path or a query. The caller frees it. */
+NOT_NULL char *client_uri_encode(const char *text);
