@@ -25,7 +25,7 @@ MAY_INCLUDE = {
     "import": {*BASE, "policy"},
     "report": {*BASE, "policy", "events"},
     "client": {*BASE, "events"},
-    "launch": BASE,
+    "launch": {*BASE, "client"},
     "container": {*BASE, "policy", "dns", "client", "launch"},
     "sandbox/sandbox.h": {*BASE, "policy", "events"},
     **{layer: {*SANDBOX, *LAYERS[:rank]} for rank, layer in enumerate(LAYERS)},

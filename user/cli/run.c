@@ -10,8 +10,9 @@
 #include <unistd.h>
 
 #include "cli/options.h"
-#include "cli/supervise.h"
+#include "cli/output/summary.h"
 #include "launch/descriptors.h"
+#include "launch/supervise.h"
 #include "policy/policy.h"
 #include "util/paths.h"
 #include "util/text.h"
@@ -122,26 +123,37 @@ static const char **list_protected(const struct sudo_caller *caller, const json_
 }
 
 /* The command's own failure comes first, then Postern's, then a denial. */
-static int conclude(struct session *session, const struct sudo_caller *caller, int status)
+static int conclude(struct session *session, struct summary *summary,
+                    const struct sudo_caller *caller, int status)
 {
 	struct error error;
 
 	if (session_end(session, &error))
 		status = report(&error, status ?: EXIT_NOT_LAUNCHED);
-	summary_print(&session->summary, stderr);
+	summary->incomplete = session->incomplete;
+	summary_print(summary, stderr);
 	if (session->log_error) {
 		complain("the log %s is incomplete: %s", json_text(caller->request, "log"),
 		         strerror(session->log_error));
 		status = status ?: EXIT_NOT_LAUNCHED;
 	}
-	if (!status && requested(caller, "fail_on_deny") && summary_has_denials(&session->summary))
+	if (!status && requested(caller, "fail_on_deny") && summary_has_denials(summary))
 		return EXIT_DENIED;
 	return status;
 }
 
+static void add_to_summary(const json_t *event, void *summary)
+{
+	summary_add(summary, event);
+}
+
 static int carry_out(const struct sudo_caller *caller, char **argv)
 {
-	AUTO(session_release) struct session session = { .log = caller->log };
+	AUTO(summary_release) struct summary summary = { 0 };
+	AUTO(session_release)
+	struct session session = { .on_event = add_to_summary,
+		                   .context = &summary,
+		                   .log = caller->log };
 	AUTO(identity_release) struct identity other = { 0 };
 	const char *user = json_text(caller->request, "user");
 	struct error error;
@@ -163,7 +175,8 @@ static int carry_out(const struct sudo_caller *caller, char **argv)
 
 	launch.files = files;
 	result = supervise(&launch, &session, caller, &error);
-	return conclude(&session, caller, result < 0 ? report(&error, EXIT_NOT_LAUNCHED) : result);
+	return conclude(&session, &summary, caller,
+	                result < 0 ? report(&error, EXIT_NOT_LAUNCHED) : result);
 }
 
 static int run_for_caller(const char *ticket, char **argv)

@@ -1,4 +1,4 @@
-#include "cli/session.h"
+#include "client/session.h"
 
 #include <errno.h>
 #include <string.h>
@@ -23,7 +23,7 @@ static void record(json_t *event, void *context)
 		return;
 	session->begun = true;
 	session->ended |= !strcmp(notice, "detach");
-	summary_add(&session->summary, event);
+	session->on_event(event, session->context);
 	if (session->log >= 0 && !session->log_error) {
 		AUTO_FREE char *line = event_to_line(event);
 
@@ -121,7 +121,7 @@ int session_end(struct session *session, struct error *error)
 	int result = session->ended ? 0 : client_call(&request, NULL, error);
 
 	if (result && result != -ENOENT) {
-		session->summary.incomplete = true;
+		session->incomplete = true;
 		return result;
 	}
 	while (session_fd(session) >= 0)
@@ -130,7 +130,7 @@ int session_end(struct session *session, struct error *error)
 	/* The daemon that ended the sandbox need not be the one that streamed its events. */
 	if (!session->ended)
 		catch_up(session);
-	session->summary.incomplete = !session->ended || session->events.gap;
+	session->incomplete = !session->ended || session->events.gap;
 	return 0;
 }
 
@@ -138,5 +138,4 @@ void session_release(struct session *session)
 {
 	json_decref(session->sandbox);
 	feed_release(&session->events);
-	summary_release(&session->summary);
 }

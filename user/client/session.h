@@ -1,15 +1,16 @@
 /* One sandbox of `run` at the daemon: making it, recording its events, and ending it. */
 #pragma once
 
-#include "cli/output/summary.h"
 #include "client/feed.h"
 
 struct session {
 	json_t *sandbox; /* as the daemon describes it */
 	struct feed events;
-	struct summary summary;
-	int log;       /* gets a copy of each event; or -1 */
-	int log_error; /* the errno of the first write that failed */
+	void (*on_event)(const json_t *event, void *context);
+	void *context;
+	bool incomplete; /* an unknown number of events is missing */
+	int log;         /* gets a copy of each event; or -1 */
+	int log_error;   /* the errno of the first write that failed */
 	int restarts;
 	bool begun, ended; /* the sandbox's first event has come, and its last */
 };

@@ -1,7 +1,7 @@
 /* Stands in for a running command: passes on signals, stops when it stops, records its events. */
 #pragma once
 
-#include "cli/session.h"
+#include "client/session.h"
 #include "launch/launch.h"
 #include "launch/sudo.h"
 
