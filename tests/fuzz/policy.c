@@ -6,10 +6,10 @@
 
 /* The linker puts this in the place of document_use(), so that no input can read a file. */
 int __wrap_document_use(const struct document *document, const char *what,
-                        const struct place *place)
+                        const struct location *location)
 {
 	(void)what;
-	return loader_count_entry(document->loader, place);
+	return loader_count_entry(document->loader, location);
 }
 
 /* And this in the place of getrandom(), so that tables have the same order in every run. */

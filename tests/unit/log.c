@@ -166,7 +166,7 @@ static void a_disk_that_takes_no_more_loses_nothing(void **unused)
 	setrlimit(RLIMIT_FSIZE, &(struct rlimit){ 20, before.rlim_max });
 	append(1, 30);
 
-	int tidied = archives_tidy("other", 1);
+	int tidied = archives_prune_and_compress("other", 1);
 
 	setrlimit(RLIMIT_FSIZE, &before);
 	assert_int_equal(tidied, -EFBIG);

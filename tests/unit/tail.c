@@ -9,8 +9,8 @@
 
 #undef fail /* util/error.h has its own */
 
-#include "events/moment.h"
 #include "events/redact.h"
+#include "events/timestamp.h"
 #include "util/clock.h"
 #include "util/text.h"
 
@@ -76,11 +76,11 @@ static void times_are_read_as_people_write_them(void **unused)
 	(void)unused;
 	setenv("TZ", "EET-2", true);
 	for (size_t i = 0; i < ARRAY_SIZE(good); i++) {
-		assert_true(moment_parse_since(good[i].text, 9 * day, &moment));
+		assert_true(timestamp_parse_since(good[i].text, 9 * day, &moment));
 		assert_int_equal(moment, good[i].moment);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
-		assert_false(moment_parse_since(bad[i], 9 * day, &moment));
+		assert_false(timestamp_parse_since(bad[i], 9 * day, &moment));
 }
 
 int main(void)

@@ -63,7 +63,8 @@ static int add_option(json_t *request, int option, struct error *error)
 	}
 }
 
-/* Here, so that a bad policy is reported without root, and starts no daemon. */
+/* The client checks the policy too, so that a bad one is reported without root and starts no
+ * daemon. */
 static int check_policy(const json_t *request, struct error *error)
 {
 	if (json_object_get(request, "like"))

@@ -9,7 +9,7 @@
 #include "util/file.h"
 #include "util/text.h"
 
-/* What is not a file, a pipe say, is read here: the loader reads nothing that could block. */
+/* Standard input and FIFOs are read here, because policy_load() reads nothing that could block. */
 static int load(const char *path, struct policy **policy, struct error *error)
 {
 	AUTO_JSON json_t *source = NULL;

@@ -24,12 +24,12 @@ extern const struct command command_attach, command_check, command_detach, comma
 	command_daemon, command_doctor, command_explain, command_import, command_run, command_tail,
 	command_report, command_learn, command_presets, command_oci_runtime, command_oci_hook;
 
-/* Both return the exit status. The second says what was wrong and points to --help. */
+/* Both return the exit status. command_misused() prints what was wrong and points to --help. */
 int command_help(const struct command *command);
 __attribute__((format(printf, 2, 3))) int command_misused(const struct command *command,
                                                           const char *format, ...);
 
-/* Makes a change, prints what it did, and returns the exit status. */
+/* Sends a request that changes a sandbox, prints the result, and returns the exit status. */
 int command_change_sandbox(const char *method, const char *sandbox, const char *route,
                            const json_t *body, bool json);
 

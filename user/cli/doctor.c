@@ -87,7 +87,7 @@ static int check_resolver(struct error *error)
 	return 0;
 }
 
-/* One that is missing will be made, so its nearest ancestor is what counts. */
+/* A missing directory will be made, so its nearest existing ancestor must be writable. */
 static int check_directory(const char *path, struct error *error)
 {
 	AUTO_FREE char *copy = xstrdup(path);
@@ -111,9 +111,9 @@ static const struct check {
 	const char *name, *need;
 	int (*probe)(struct error *error);
 	const char *fix;
-	bool needs_root; /* to try it */
+	bool needs_root;
 	bool optional;
-	const char *effect; /* of going without a feature of the kernel */
+	const char *effect; /* what is lost without this kernel feature */
 } checks[] = {
 	{ "root", "root, or sudo", check_root, .fix = "install sudo, or run Postern as root" },
 	{ "kernel", "Linux 6.1 or later", check_version, .fix = "upgrade the kernel" },
@@ -148,7 +148,8 @@ static json_t *examine(const struct check *check, bool *healthy)
 		status = "unknown";
 		fix = "only root can try this: sudo postern doctor";
 	} else if (result) {
-		/* Postern works without a feature of the kernel, but not without its rights. */
+		/* A missing kernel feature is only a warning, but a missing capability is an
+		 * error. */
 		bool optional = check->optional || (check->effect && result != -EPERM);
 
 		status = optional ? "warning" : "missing";
@@ -162,7 +163,7 @@ static json_t *examine(const struct check *check, bool *healthy)
 	                 result ? check->effect : NULL, "fix", fix);
 }
 
-/* `text` may be NULL. The lines of a log that it quotes each get a line again. */
+/* `text` may be NULL. A verifier log that it quotes is split into lines again. */
 static void print_indented(const char *label, const char *text)
 {
 	if (!text)

@@ -29,7 +29,7 @@ static void print_heading(const json_t *answer)
 	putchar('\n');
 }
 
-static void print_hold(const json_t *checks)
+static void print_checks(const json_t *checks)
 {
 	const char *first = json_string_value(json_array_get(checks, 0));
 	const char *second = json_string_value(json_array_get(checks, 1));
@@ -48,12 +48,12 @@ static void print_answer(const json_t *answer)
 	print_field("rule", json_text(answer, "rule"));
 	print_field("from", json_text(answer, "origin"));
 	if (json_object_get(answer, "checks"))
-		print_hold(json_object_get(answer, "checks"));
+		print_checks(json_object_get(answer, "checks"));
 	print_field("hint", json_text(answer, "hint"));
 	print_fields("note", json_object_get(answer, "notes"));
 }
 
-static int conclude(const json_t *answer, bool json)
+static int print_result(const json_t *answer, bool json)
 {
 	(json ? print_json : print_answer)(answer);
 	return json_text(answer, "reason") ? EXIT_FAILED : EXIT_DONE;
@@ -73,7 +73,7 @@ static int explain_sandbox(const char *sandbox, const char *destination, const c
 	if (result == -ENOENT)
 		return command_misused(&command_explain, "%s, and a policy file goes after -p",
 		                       error.text);
-	return result ? command_failed(result, &error) : conclude(answer, json);
+	return result ? command_failed(result, &error) : print_result(answer, json);
 }
 
 static int explain_policy(const json_t *source, struct query *query, bool json)
@@ -89,7 +89,7 @@ static int explain_policy(const json_t *source, struct query *query, bool json)
 	AUTO(ruleset_release) struct ruleset *ruleset = ruleset_compile(policy);
 	AUTO_JSON json_t *answer = query_answer(query, policy, ruleset, clock_now());
 
-	return conclude(answer, json);
+	return print_result(answer, json);
 }
 
 static int run(int argc, char **argv)

@@ -16,20 +16,20 @@ static const struct option known[] = {
 	{ 0 },
 };
 
-static void take(const json_t *event, void *learner)
+static void add_event(const json_t *event, void *learner)
 {
 	learner_add(learner, event);
 }
 
-static void print_policy(const json_t *lesson, bool has_baseline)
+static void print_policy(const json_t *proposal, bool has_baseline)
 {
-	if (json_array_size(json_object_get(lesson, "allow")))
+	if (json_array_size(json_object_get(proposal, "allow")))
 		printf("# %s Keep only what you trust.\n",
 		       has_baseline ? "What the job used and the policy lacks."
 		                    : "What the job used.");
 	else
 		puts(has_baseline ? "# There is no rule to add." : "# There is no rule to learn.");
-	lesson_print(lesson, stdout);
+	proposal_print(proposal, stdout);
 }
 
 static int learn(struct replay *replay, const struct policy *policy, bool json)
@@ -39,7 +39,7 @@ static int learn(struct replay *replay, const struct policy *policy, bool json)
 	AUTO_JSON json_t *gaps = json_array();
 	struct error error;
 
-	replay->deliver = take;
+	replay->deliver = add_event;
 	replay->context = &learner;
 	if (replay_run(replay, gaps, &error)) {
 		complain("%s", error.text);
@@ -49,16 +49,16 @@ static int learn(struct replay *replay, const struct policy *policy, bool json)
 		json_array_append_new(gaps,
 		                      json_string("there were too many destinations to keep"));
 
-	AUTO_JSON json_t *lesson =
-		learner_lesson(&learner, &(struct baseline){ .ruleset = ruleset });
+	AUTO_JSON json_t *proposal =
+		learner_propose(&learner, &(struct baseline){ .ruleset = ruleset });
 	AUTO_FREE char *missing = texts_join(gaps);
 
-	lesson_advise(lesson);
-	json_object_set(lesson, "gaps", gaps);
+	proposal_add_suggestions(proposal);
+	json_object_set(proposal, "gaps", gaps);
 	if (json)
-		print_json(lesson);
+		print_json(proposal);
 	else
-		print_policy(lesson, policy);
+		print_policy(proposal, policy);
 	if (*missing)
 		complain("warning: the policy may be incomplete: %s", missing);
 	return EXIT_DONE;

@@ -23,7 +23,7 @@ static int run(int argc, char **argv)
 
 	if (result >= 0)
 		return result;
-	runtime_complain(&runtime, &error);
+	runtime_report_error(&runtime, &error);
 	return result == -EINVAL ? EXIT_USAGE : EXIT_FAILED;
 }
 

@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "events/moment.h"
+#include "events/timestamp.h"
 #include "policy/policy.h"
 #include "util/clock.h"
 #include "util/file.h"
@@ -24,8 +24,8 @@ static int append(struct options *options, const char *key, json_t *value)
 	return json_array_append_new(json_object_get(options->source, key), value);
 }
 
-/* The daemon could not open these, or would get something else by the same name. */
-static bool only_ours(const char *path)
+/* The daemon could not open such a path, or would get a different file by it. */
+static bool is_local_to_process(const char *path)
 {
 	struct stat info;
 
@@ -68,8 +68,8 @@ static int add_policy_flag(struct options *options, int option)
 		options->source = json_object();
 	switch (option) {
 	case 'p':
-		return only_ours(optarg) ? add_document(options, optarg)
-		                         : add_path(options, "files", optarg);
+		return is_local_to_process(optarg) ? add_document(options, optarg)
+		                                   : add_path(options, "files", optarg);
 	case OPTION_USE:
 		/* A preset's name has neither a slash nor a dot. */
 		return strpbrk(optarg, "/.") ? add_path(options, "use", optarg)
@@ -163,9 +163,9 @@ int options_check_duration(const struct options *options, const char *text)
 	                       text);
 }
 
-int options_read_since(const struct command *command, __u64 *moment)
+int options_read_since(const struct command *command, __u64 *timestamp)
 {
-	if (moment_parse_since(optarg, clock_read(CLOCK_REALTIME), moment))
+	if (timestamp_parse_since(optarg, clock_read(CLOCK_REALTIME), timestamp))
 		return 0;
 	return command_misused(
 		command, "'%s' is neither a duration, like 10m, nor a time, like 2027-01-05T10:00",

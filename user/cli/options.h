@@ -10,7 +10,7 @@
 
 enum {
 	OPTION_END = -1,
-	OPTION_EXIT = -2, /* help or a complaint was printed */
+	OPTION_EXIT = -2, /* help or an error was printed */
 	OPTION_ALLOW = 0x100,
 	OPTION_DENY,
 	OPTION_USE,
@@ -70,10 +70,10 @@ void options_put_policy(const struct options *options, json_t *request);
  * NULL if the command should end, with `options->status`. */
 json_t *options_read_oci(struct options *options, int argc, char **argv);
 
-/* Complains, and returns EXIT_USAGE, unless the text is a duration above zero. */
+/* Prints an error and returns EXIT_USAGE, unless the text is a duration above zero. */
 int options_check_duration(const struct options *options, const char *text);
 
-/* Reads the value of --since. Complains, and returns EXIT_USAGE, if it is no time. */
-int options_read_since(const struct command *command, __u64 *moment);
+/* Reads the value of --since. Prints an error and returns EXIT_USAGE if it is not a time. */
+int options_read_since(const struct command *command, __u64 *timestamp);
 
 void options_release(struct options *options); /* for AUTO() */

@@ -35,7 +35,7 @@ static int reload_named(const char *name, const struct options *options)
 	return report(name, result, change, &error, options->json);
 }
 
-/* One that has ended since it was listed is no failure. */
+/* A sandbox that has ended since it was listed is not a failure. */
 static int reload_listed(const json_t *sandbox, bool json)
 {
 	AUTO_JSON json_t *body = json_object(), *change = NULL;

@@ -25,21 +25,21 @@ static const struct option known[] = {
 	{ 0 },
 };
 
-struct wishes {
+struct report_options {
 	struct replay replay;
 	bool fail_on_deny, markdown, json;
 };
 
-static void take(const json_t *event, void *report)
+static void add_event(const json_t *event, void *report)
 {
 	report_add(report, event);
 }
 
-static enum page_style choose_style(const struct wishes *wishes)
+static enum page_style choose_style(const struct report_options *settings)
 {
-	if (wishes->markdown)
+	if (settings->markdown)
 		return PAGE_MARKDOWN;
-	return print_takes_colour() ? PAGE_COLOUR : PAGE_PLAIN;
+	return print_uses_colour() ? PAGE_COLOUR : PAGE_PLAIN;
 }
 
 static size_t terminal_width(void)
@@ -49,60 +49,60 @@ static size_t terminal_width(void)
 	return ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) ? 0 : window.ws_col;
 }
 
-static int print_report(struct wishes *wishes)
+static int print_report(struct report_options *settings)
 {
 	AUTO(report_release) struct report report = { 0 };
 	AUTO_JSON json_t *gaps = json_array();
 	struct error error;
 
-	wishes->replay.deliver = take;
-	wishes->replay.context = &report;
-	if (replay_run(&wishes->replay, gaps, &error)) {
+	settings->replay.deliver = add_event;
+	settings->replay.context = &report;
+	if (replay_run(&settings->replay, gaps, &error)) {
 		complain("%s", error.text);
 		return EXIT_FAILED;
 	}
 
 	AUTO_JSON json_t *json = report_json(&report, gaps);
 
-	if (wishes->json)
+	if (settings->json)
 		print_json(json);
 	else
-		page_print(json, choose_style(wishes), terminal_width());
+		page_print(json, choose_style(settings), terminal_width());
 
 	/* A gap may hide a denial. */
-	if (wishes->fail_on_deny && (report.denied || report.would_deny || json_array_size(gaps)))
+	if (settings->fail_on_deny && (report.denied || report.would_deny || json_array_size(gaps)))
 		return EXIT_DENIED;
 	return EXIT_DONE;
 }
 
-static int apply_option(struct wishes *wishes, int option)
+static int apply_option(struct report_options *settings, int option)
 {
-	wishes->fail_on_deny |= option == OPTION_FAIL_ON_DENY;
-	wishes->markdown |= option == OPTION_MARKDOWN;
+	settings->fail_on_deny |= option == OPTION_FAIL_ON_DENY;
+	settings->markdown |= option == OPTION_MARKDOWN;
 	if (option == OPTION_LOG)
-		wishes->replay.file = optarg;
-	return option == OPTION_SINCE ? options_read_since(&command_report, &wishes->replay.since)
+		settings->replay.file = optarg;
+	return option == OPTION_SINCE ? options_read_since(&command_report, &settings->replay.since)
 	                              : 0;
 }
 
 static int run(int argc, char **argv)
 {
 	struct options options = { .command = &command_report, .known = known };
-	struct wishes wishes = { 0 };
+	struct report_options settings = { 0 };
 
 	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
 		if (option == OPTION_EXIT)
 			return options.status;
-		if (apply_option(&wishes, option))
+		if (apply_option(&settings, option))
 			return EXIT_USAGE;
 	}
 	if (argc - optind > 1)
 		return command_misused(&command_report, "name one sandbox at most");
-	if (options.json && wishes.markdown)
+	if (options.json && settings.markdown)
 		return command_misused(&command_report, "choose --json or --markdown");
-	wishes.replay.sandbox = argv[optind];
-	wishes.json = options.json;
-	return print_report(&wishes);
+	settings.replay.sandbox = argv[optind];
+	settings.json = options.json;
+	return print_report(&settings);
 }
 
 const struct command command_report = {

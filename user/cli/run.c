@@ -1,7 +1,7 @@
-/* postern run: one command in a sandbox of its own.
+/* postern run: runs one command in a sandbox of its own.
  *
- * Whoever calls it prepares a request with their own rights. Root carries it out: the same process,
- * or one started through sudo.
+ * The calling user prepares the request with their own permissions. Root then runs it, in the same
+ * process or in one started through sudo.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -122,9 +122,10 @@ static const char **list_protected(const struct sudo_caller *caller, const json_
 	return files;
 }
 
-/* The command's own failure comes first, then Postern's, then a denial. */
-static int conclude(struct session *session, struct summary *summary,
-                    const struct sudo_caller *caller, int status)
+/* For the exit status, the command's own failure takes precedence, then Postern's, then a
+ * denial. */
+static int finish(struct session *session, struct summary *summary,
+                  const struct sudo_caller *caller, int status)
 {
 	struct error error;
 
@@ -147,7 +148,7 @@ static void add_to_summary(const json_t *event, void *summary)
 	summary_add(summary, event);
 }
 
-static int carry_out(const struct sudo_caller *caller, char **argv)
+static int run_as_root(const struct sudo_caller *caller, char **argv)
 {
 	AUTO(summary_release) struct summary summary = { 0 };
 	AUTO(session_release)
@@ -175,29 +176,29 @@ static int carry_out(const struct sudo_caller *caller, char **argv)
 
 	launch.files = files;
 	result = supervise(&launch, &session, caller, &error);
-	return conclude(&session, &summary, caller,
-	                result < 0 ? report(&error, EXIT_NOT_LAUNCHED) : result);
+	return finish(&session, &summary, caller,
+	              result < 0 ? report(&error, EXIT_NOT_LAUNCHED) : result);
 }
 
-static int run_for_caller(const char *ticket, char **argv)
+static int run_for_caller(const char *token, char **argv)
 {
-	AUTO(caller_release) struct sudo_caller caller = { .log = -1, .channel = -1 };
+	AUTO(sudo_caller_release) struct sudo_caller caller = { .log = -1, .channel = -1 };
 	struct error error;
 
-	if (sudo_receive(ticket, &caller, &error) || descriptors_check_standard(&error))
+	if (sudo_receive(token, &caller, &error) || descriptors_check_standard(&error))
 		return report(&error, EXIT_NOT_LAUNCHED);
 
-	/* The one variable of the caller's that root heeds. */
-	const char *moved =
+	/* POSTERN_DIR is the only variable of the caller's that the root process uses. */
+	const char *postern_dir =
 		launch_getenv(&(struct launch){ .environment = caller.environment }, "POSTERN_DIR");
 
-	setenv("POSTERN_DIR", moved ?: "", true);
-	return carry_out(&caller, argv);
+	setenv("POSTERN_DIR", postern_dir ?: "", true);
+	return run_as_root(&caller, argv);
 }
 
 static int run_request(json_t *request, char **argv)
 {
-	AUTO(caller_release)
+	AUTO(sudo_caller_release)
 	struct sudo_caller caller = {
 		.environment = environ, .request = json_incref(request), .log = -1, .channel = -1
 	};
@@ -218,7 +219,7 @@ static int run_request(json_t *request, char **argv)
 		return report(&error, EXIT_NOT_LAUNCHED);
 	warn_of_proxies();
 	if (!geteuid())
-		return carry_out(&caller, argv);
+		return run_as_root(&caller, argv);
 
 	int status = sudo_call(&caller, argv, &error);
 
@@ -243,7 +244,7 @@ static int run(int argc, char **argv)
 	AUTO(options_release)
 	struct options options = { &command_run, known, .stop_at_operand = true };
 	AUTO_JSON json_t *request = json_object();
-	const char *ticket = NULL;
+	const char *token = NULL;
 
 	descriptors_reserve_standard();
 	signal(SIGCHLD, SIG_DFL);
@@ -251,14 +252,14 @@ static int run(int argc, char **argv)
 		if (option == OPTION_EXIT)
 			return options.status;
 		if (option == OPTION_FROM_CALLER)
-			ticket = optarg;
+			token = optarg;
 		else if (add_option(request, option))
 			return command_misused(&command_run, "'%s' is not UTF-8 text", optarg);
 	}
 	if (optind == argc)
 		return command_misused(&command_run, "name a command to run, after --");
-	if (ticket)
-		return run_for_caller(ticket, argv + optind);
+	if (token)
+		return run_for_caller(token, argv + optind);
 	options_put_policy(&options, request);
 	return run_request(request, argv + optind);
 }

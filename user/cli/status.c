@@ -5,7 +5,7 @@
 #include "client/sandboxes.h"
 #include "util/text.h"
 
-/* More than this would push the rest off the screen. */
+/* More rows than this would push the rest of the status off the screen. */
 #define MAX_ROWS 50
 
 static void print_identity(const json_t *sandbox)

@@ -9,11 +9,11 @@
 #include "cli/options.h"
 #include "cli/output/display.h"
 #include "cli/output/print.h"
-#include "client/feed.h"
+#include "client/event_reader.h"
 #include "events/event.h"
-#include "events/moment.h"
 #include "events/redact.h"
 #include "events/seq.h"
+#include "events/timestamp.h"
 #include "policy/words.h"
 #include "util/clock.h"
 #include "util/paths.h"
@@ -46,17 +46,17 @@ static const struct option known[] = {
 struct tail {
 	const char *sandbox; /* or NULL */
 	__u64 since;
-	json_t *verdicts, *reasons; /* sets of words; an empty one takes any */
+	json_t *verdicts, *reasons; /* sets of words; an empty set matches any */
 	bool from_the_past, no_follow, all, redact;
 	struct display display;
-	struct feed feed;
+	struct event_reader reader;
 };
 
 static void tail_release(struct tail *tail)
 {
 	json_decref(tail->verdicts);
 	json_decref(tail->reasons);
-	feed_release(&tail->feed);
+	event_reader_release(&tail->reader);
 }
 
 static bool is_among(const json_t *words, const char *word)
@@ -66,7 +66,7 @@ static bool is_among(const json_t *words, const char *word)
 
 static bool is_wanted(const struct tail *tail, const json_t *event)
 {
-	__u64 moment;
+	__u64 timestamp;
 
 	/* A gap in the log concerns every sandbox. */
 	if (tail->sandbox && !json_says(event, "sandbox", tail->sandbox) &&
@@ -76,8 +76,8 @@ static bool is_wanted(const struct tail *tail, const json_t *event)
 	if (!tail->all &&
 	    (json_says(event, "verdict", "quiet") || json_says(event, "verdict", "allow")))
 		return false;
-	if (tail->since && moment_parse(json_text(event, "time") ?: "", &moment) &&
-	    moment < tail->since)
+	if (tail->since && timestamp_parse(json_text(event, "time") ?: "", &timestamp) &&
+	    timestamp < tail->since)
 		return false;
 	return is_among(tail->verdicts, json_text(event, "verdict")) &&
 	       is_among(tail->reasons, json_text(event, "reason"));
@@ -97,18 +97,18 @@ static void show(json_t *event, void *context)
 	display_event(&tail->display, event);
 }
 
-/* Whoever may read the log but not use the socket follows the log alone. */
+/* A user who may read the log but not use the socket follows only the log. */
 static int reconnect(struct tail *tail, struct error *error)
 {
-	feed_resume(&tail->feed, tail->all ? "all=1" : "all=0", false, error);
-	return feed_catch_up(&tail->feed, error);
+	event_reader_resume(&tail->reader, tail->all ? "all=1" : "all=0", false, error);
+	return event_reader_catch_up(&tail->reader, error);
 }
 
 static int follow(struct tail *tail, struct error *error)
 {
 	for (;;) {
-		int result = feed_fd(&tail->feed) < 0 ? reconnect(tail, error) : 0;
-		struct pollfd watched[] = { { feed_fd(&tail->feed), POLLIN, 0 },
+		int result = event_reader_fd(&tail->reader) < 0 ? reconnect(tail, error) : 0;
+		struct pollfd watched[] = { { event_reader_fd(&tail->reader), POLLIN, 0 },
 			                    { STDOUT_FILENO, 0, 0 } };
 
 		if (result || fflush(stdout))
@@ -119,7 +119,7 @@ static int follow(struct tail *tail, struct error *error)
 		if (watched[1].revents)
 			return 0;
 		if (watched[0].revents)
-			feed_receive(&tail->feed);
+			event_reader_receive(&tail->reader);
 	}
 }
 
@@ -129,18 +129,18 @@ static void choose_style(struct display *display)
 		return;
 	setlocale(LC_CTYPE, "C.UTF-8");
 	display->style = DISPLAY_TABLE;
-	display->colour = print_takes_colour();
+	display->colour = print_uses_colour();
 }
 
 static int print_events(struct tail *tail, struct error *error)
 {
-	tail->feed = (struct feed){ show, tail, .since = tail->since / SECOND };
+	tail->reader = (struct event_reader){ show, tail, .since = tail->since / SECOND };
 	choose_style(&tail->display);
 	if (tail->no_follow)
-		return feed_catch_up(&tail->feed, error);
+		return event_reader_catch_up(&tail->reader, error);
 	if (tail->from_the_past)
 		return follow(tail, error);
-	tail->feed.seq = seq_of_last_line(paths()->log) ?: seq_of_now();
+	tail->reader.seq = seq_of_last_line(paths()->log) ?: seq_of_now();
 	if (tail->display.style == DISPLAY_TABLE)
 		complain("waiting for events; --since 1h shows earlier ones too");
 	return follow(tail, error);

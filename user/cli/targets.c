@@ -12,7 +12,8 @@
 
 static int add_cgroup(json_t *targets, const char *path, struct error *error)
 {
-	/* The daemon would look for these below the cgroup mount. */
+	/* Relative paths are made absolute, or the daemon would look for them below the cgroup
+	 * mount. */
 	bool from_here = !strcmp(path, ".") || !strcmp(path, "..") ||
 	                 text_starts_with(path, "./") || text_starts_with(path, "../");
 	AUTO_FREE char *whole = from_here ? path_absolute(path) : xstrdup(path);
@@ -46,7 +47,7 @@ static int add_link(json_t *targets, const char *name, struct error *error)
 	return 0;
 }
 
-static int place_last_link(json_t *targets, const char *netns, struct error *error)
+static int set_netns_of_last_link(json_t *targets, const char *netns, struct error *error)
 {
 	json_t *last = json_array_get(targets, json_array_size(targets) - 1);
 	AUTO_FREE char *path = path_absolute(netns);
@@ -58,7 +59,7 @@ static int place_last_link(json_t *targets, const char *netns, struct error *err
 	return 0;
 }
 
-/* The first container lends its name and labels, unless options give others. */
+/* The sandbox gets the name and labels of the first container, unless options give others. */
 static int add_container(json_t *request, const char *name, struct error *error)
 {
 	AUTO(container_release) struct container container = { 0 };
@@ -69,7 +70,7 @@ static int add_container(json_t *request, const char *name, struct error *error)
 	if (result)
 		return result;
 
-	AUTO_FREE char *title = container_title(&container);
+	AUTO_FREE char *title = container_display_name(&container);
 	AUTO_JSON json_t *defaults =
 		json_pack("{s:o, s:o, s:O*}", "name", text_json(title), "labels",
 	                  container_labels(&container), "engine", container.engine);
@@ -93,7 +94,7 @@ int targets_add(json_t *request, int option, const char *value, struct error *er
 	case OPTION_LINK:
 		return add_link(targets, value, error);
 	case OPTION_NETNS:
-		return place_last_link(targets, value, error);
+		return set_netns_of_last_link(targets, value, error);
 	default:
 		return add_unit(targets, value, error);
 	}

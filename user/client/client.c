@@ -12,13 +12,13 @@
 #include "util/state_dir.h"
 #include "util/text.h"
 
-#define PATIENCE_SECONDS 120
+#define TIMEOUT_SECONDS 120
 #define MAX_ATTEMPTS 5
 
 static int connect_once(struct error *error)
 {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
-	struct timeval patience = { .tv_sec = PATIENCE_SECONDS };
+	struct timeval timeout = { .tv_sec = TIMEOUT_SECONDS };
 	const char *path = paths()->socket;
 
 	if (strlen(path) >= sizeof(address.sun_path))
@@ -28,8 +28,8 @@ static int connect_once(struct error *error)
 
 	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
 
-	if (fd >= 0 && !setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)) &&
-	    !setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) &&
+	if (fd >= 0 && !setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)) &&
+	    !setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)) &&
 	    !TEMP_FAILURE_RETRY(connect(fd, (void *)&address, sizeof(address))))
 		return take_fd(&fd);
 	if (errno == ENOENT || errno == ECONNREFUSED)
@@ -46,7 +46,8 @@ static int connect_to_daemon(bool start, struct error *error)
 	if (result != -ECONNREFUSED || !start)
 		return result;
 
-	/* Held until the connection is made, so that the daemon cannot find itself idle first. */
+	/* The lock is held until the connection is made, so that the new daemon cannot exit as idle
+	 * first. */
 	AUTO_CLOSE int lock = state_dir_make(error) ?: state_dir_lock_start(true, error);
 
 	if (lock < 0)
@@ -119,7 +120,7 @@ static int read_head(struct client_stream *stream)
 	}
 }
 
-/* NULL unless the rest of the body is JSON. */
+/* Returns NULL unless the rest of the body is JSON. */
 static json_t *read_json(struct client_stream *stream)
 {
 	while (client_receive(stream) > 0)
@@ -128,7 +129,7 @@ static json_t *read_json(struct client_stream *stream)
 	                  evbuffer_get_length(stream->unread), 0, NULL);
 }
 
-static int read_refusal(struct client_stream *stream, int status, struct error *error)
+static int read_error_reply(struct client_stream *stream, int status, struct error *error)
 {
 	AUTO_JSON json_t *body = read_json(stream);
 	const char *text = json_text(body, "error");
@@ -144,21 +145,21 @@ static int attempt(const struct client_request *request, struct client_stream *s
 {
 	int fd = connect_to_daemon(request->start_daemon, error);
 
-	/* These two are kept for the daemon's own refusals. */
+	/* -EINVAL and -ENOENT are reserved for the daemon's 400 and 404 replies. */
 	if (fd < 0)
 		return fd == -EINVAL || fd == -ENOENT ? -EIO : fd;
 	*stream = (struct client_stream){ fd, evbuffer_new() };
 	if (!stream->unread)
 		abort();
 
-	/* A daemon that hung up early may have said why. */
+	/* A daemon that closed the connection early may have sent an error reply first. */
 	int sent = send_request(fd, request);
 	int status = sent && sent != -EPIPE && sent != -ECONNRESET ? sent : read_head(stream);
 
 	if (status < 0)
 		return fail(error, -status, "the daemon did not answer: %m; see %s",
 		            paths()->daemon_log);
-	return status / 100 == 2 ? 0 : read_refusal(stream, status, error);
+	return status / 100 == 2 ? 0 : read_error_reply(stream, status, error);
 }
 
 int client_open(const struct client_request *request, struct client_stream *stream,

@@ -1,7 +1,8 @@
-/* The commands' side of the daemon's API: HTTP/1.0 on its Unix socket, so a body ends at close.
+/* The client of the daemon's API. It speaks HTTP/1.0 on the Unix socket, so a body ends when the
+ * connection closes.
  *
- * A refusal carries the daemon's own words, and is -EINVAL for bad usage or a bad policy, -ENOENT
- * for something unknown, and -EREMOTEIO for the rest. With no daemon, it is -ECONNREFUSED.
+ * An error reply gives the daemon's message, and -EINVAL for bad usage or a bad policy, -ENOENT for
+ * something unknown, or -EREMOTEIO for the rest. With no daemon, the result is -ECONNREFUSED.
  */
 #pragma once
 
@@ -28,8 +29,8 @@ int client_call(const struct client_request *request, json_t **reply, struct err
 int client_open(const struct client_request *request, struct client_stream *stream,
                 struct error *error);
 
-/* Waits for more of the body, but not for ever: poll `fd` first to follow a quiet stream. Returns
- * the number of bytes that came, so 0 at the end. */
+/* Waits for more of the body, up to a timeout: poll `fd` first to follow a quiet stream. Returns
+ * the number of bytes read, or 0 at the end. */
 int client_receive(struct client_stream *stream);
 
 /* The next whole line that has arrived, without its newline, or NULL. The caller frees it. */

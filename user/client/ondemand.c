@@ -27,12 +27,13 @@ static void reset_signals(void)
 	sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
-/* Returns only on failure, having said why on `ready`. */
-static void become_daemon(int ready)
+/* Returns only on failure, after writing the reason to `ready`. */
+static void exec_daemon(int ready)
 {
-	/* By its real path, so that the daemon goes by its name and not by "exe". */
+	/* The program is run by its real path, so that the daemon's comm is its name and not
+	 * "exe". */
 	AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
-	const char *moved = getenv("POSTERN_DIR");
+	const char *postern_dir = getenv("POSTERN_DIR");
 	int high = fcntl(ready, F_DUPFD, READY_FD + 1);
 
 	if (high < 0 || dup2(high, READY_FD) < 0)
@@ -41,7 +42,7 @@ static void become_daemon(int ready)
 	close_range(READY_FD + 1, ~0U, 0);
 	reset_signals();
 	umask(022);
-	if (moved && *moved)
+	if (postern_dir && *postern_dir)
 		setenv("POSTERN_DIR", paths()->state, 1);
 	if (open("/dev/null", O_RDWR) != STDIN_FILENO || dup(STDIN_FILENO) < 0 || chdir("/") < 0 ||
 	    open(paths()->daemon_log, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW, 0600) < 0) {
@@ -87,7 +88,7 @@ int ondemand_start(struct error *error)
 		return fail(error, errno, "cannot start the daemon: %m");
 	if (!child) {
 		if (setsid() >= 0 && !fork())
-			become_daemon(theirs);
+			exec_daemon(theirs);
 		_exit(0);
 	}
 	close(take_fd(&theirs));

@@ -1,4 +1,4 @@
-/* Asking the daemon about sandboxes that exist already.
+/* API requests about sandboxes that exist already.
  *
  * These start a daemon only if a dead one left sandboxes behind. Errors are those of client.h.
  */
@@ -15,5 +15,5 @@ int client_call_sandbox(const char *method, const char *sandbox, const char *rou
 /* Gives { "sandboxes": [...] }, which is empty when there is no daemon. */
 int client_list_sandboxes(json_t **reply, struct error *error);
 
-/* For a path or a query. The caller frees it. */
+/* Percent-encodes text for a path or a query. The caller frees the result. */
 NOT_NULL char *client_uri_encode(const char *text);

@@ -7,7 +7,7 @@
 #include "util/file.h"
 #include "util/text.h"
 
-/* A daemon that keeps dying is left dead. The kernel enforces without it. */
+/* A daemon that keeps dying is not restarted for ever. The kernel enforces without it. */
 #define MAX_RESTARTS 20
 
 static void record(json_t *event, void *context)
@@ -18,10 +18,10 @@ static void record(json_t *event, void *context)
 	if (!json_says(event, "sandbox_id", json_text(session->sandbox, "id")))
 		return;
 
-	/* A daemon that has adopted the sandbox repeats this one without its `seq`. */
-	if (!strcmp(notice, "attach") && session->begun)
+	/* A daemon that has adopted the sandbox repeats the attach notice, without its `seq`. */
+	if (!strcmp(notice, "attach") && session->started)
 		return;
-	session->begun = true;
+	session->started = true;
 	session->ended |= !strcmp(notice, "detach");
 	session->on_event(event, session->context);
 	if (session->log >= 0 && !session->log_error) {
@@ -37,11 +37,11 @@ static int subscribe(struct session *session, struct error *error)
 		xasprintf("/v1/events?sandbox=%s&all=1", json_text(session->sandbox, "id"));
 	struct client_request request = { "GET", path, .start_daemon = true };
 
-	session->events = (struct feed){ .deliver = record, .context = session };
+	session->events = (struct event_reader){ .deliver = record, .context = session };
 
 	int result = client_open(&request, &session->events.stream, error);
 
-	feed_drain(&session->events);
+	event_reader_drain(&session->events);
 	return result;
 }
 
@@ -49,7 +49,7 @@ static void catch_up(struct session *session)
 {
 	struct error error;
 
-	if (feed_catch_up(&session->events, &error))
+	if (event_reader_catch_up(&session->events, &error))
 		complain("%s", error.text);
 }
 
@@ -63,7 +63,7 @@ static void resume(struct session *session)
 		return;
 	}
 
-	int result = feed_resume(&session->events, query, true, &error);
+	int result = event_reader_resume(&session->events, query, true, &error);
 
 	catch_up(session);
 	if (result && !session->ended)
@@ -71,8 +71,9 @@ static void resume(struct session *session)
 		         error.text);
 }
 
-/* The daemon tried the kernel's features as it started. If it has died, resume() reports that. */
-static void repeat_warnings(void)
+/* Prints the daemon's warnings about missing kernel features. If it has died, resume() reports
+ * that. */
+static void print_daemon_warnings(void)
 {
 	struct client_request request = { "GET", "/v1/status", .start_daemon = false };
 	AUTO_JSON json_t *status = NULL;
@@ -86,11 +87,11 @@ static void repeat_warnings(void)
 		complain("warning: %s", json_string_value(warning) ?: "");
 }
 
-int session_begin(struct session *session, const json_t *wish, struct error *error)
+int session_begin(struct session *session, const json_t *spec, struct error *error)
 {
 	AUTO_JSON json_t *body = json_pack(
-		"{s:b, s:O, s:s*, s:s*}", "run", true, "policy", json_object_get(wish, "policy"),
-		"name", json_text(wish, "name"), "timeout", json_text(wish, "timeout"));
+		"{s:b, s:O, s:s*, s:s*}", "run", true, "policy", json_object_get(spec, "policy"),
+		"name", json_text(spec, "name"), "timeout", json_text(spec, "timeout"));
 	struct client_request request = { "POST", "/v1/sandboxes", body, .start_daemon = true };
 	int result = client_call(&request, &session->sandbox, error);
 
@@ -98,18 +99,18 @@ int session_begin(struct session *session, const json_t *wish, struct error *err
 		return result;
 	if (!json_text(session->sandbox, "id") || !json_text(session->sandbox, "cgroup"))
 		return fail(error, EPROTO, "the daemon named no sandbox; is it another version?");
-	repeat_warnings();
+	print_daemon_warnings();
 	return subscribe(session, error);
 }
 
 int session_fd(const struct session *session)
 {
-	return feed_fd(&session->events);
+	return event_reader_fd(&session->events);
 }
 
 void session_read(struct session *session)
 {
-	feed_receive(&session->events);
+	event_reader_receive(&session->events);
 	if (session_fd(session) < 0 && !session->ended)
 		resume(session);
 }
@@ -125,7 +126,7 @@ int session_end(struct session *session, struct error *error)
 		return result;
 	}
 	while (session_fd(session) >= 0)
-		feed_receive(&session->events);
+		event_reader_receive(&session->events);
 
 	/* The daemon that ended the sandbox need not be the one that streamed its events. */
 	if (!session->ended)
@@ -137,5 +138,5 @@ int session_end(struct session *session, struct error *error)
 void session_release(struct session *session)
 {
 	json_decref(session->sandbox);
-	feed_release(&session->events);
+	event_reader_release(&session->events);
 }

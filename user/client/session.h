@@ -1,29 +1,29 @@
-/* One sandbox of `run` at the daemon: making it, recording its events, and ending it. */
+/* The API calls of one `run`: creating its sandbox, recording its events, and deleting it. */
 #pragma once
 
-#include "client/feed.h"
+#include "client/event_reader.h"
 
 struct session {
 	json_t *sandbox; /* as the daemon describes it */
-	struct feed events;
+	struct event_reader events;
 	void (*on_event)(const json_t *event, void *context);
 	void *context;
 	bool incomplete; /* an unknown number of events is missing */
 	int log;         /* gets a copy of each event; or -1 */
 	int log_error;   /* the errno of the first write that failed */
 	int restarts;
-	bool begun, ended; /* the sandbox's first event has come, and its last */
+	bool started, ended; /* whether the attach and detach notices have arrived */
 };
 
-/* Returns once the kernel enforces and no event can be missed. `wish` has the API's "policy",
+/* Returns once the kernel enforces and no event can be missed. `spec` has the API's "policy",
  * and may have its "name" and "timeout". */
-int session_begin(struct session *session, const json_t *wish, struct error *error);
+int session_begin(struct session *session, const json_t *spec, struct error *error);
 
 /* The descriptor to poll for events, or -1. */
 int session_fd(const struct session *session);
 
-/* Records what has arrived. If the daemon has died, starts another, and takes from the log what
- * came in between. */
+/* Records the events that have arrived. If the daemon has died, this starts another and reads the
+ * missed events from the log. */
 void session_read(struct session *session);
 
 /* Removes the sandbox and records its last events. */

@@ -43,8 +43,9 @@ static bool belongs_to(const json_t *sandbox, const char *id)
 	return label && !strcmp(label, id);
 }
 
-/* With no path, any cgroup. The daemon lists only those that it hooked and that still exist, so a
- * new cgroup with an old one's path does not count. */
+/* Whether one of the sandbox's cgroups contains `path`, or with no path, whether it has any. The
+ * daemon lists only cgroups that it hooked and that still exist, so a new cgroup at an old path
+ * does not count. */
 static bool holds_cgroup(const json_t *sandbox, const char *path)
 {
 	const json_t *target;
@@ -59,8 +60,8 @@ static bool holds_cgroup(const json_t *sandbox, const char *path)
 	return false;
 }
 
-/* Also gives the names of the sandboxes that stay, as the keys of `names`, if that is not NULL. */
-static int end_past_lives(const char *id, json_t *names, struct error *error)
+/* If `names` is not NULL, the names of the remaining sandboxes are added to it as keys. */
+static int delete_stale_sandboxes(const char *id, json_t *names, struct error *error)
 {
 	AUTO_JSON json_t *list = NULL;
 	const json_t *sandbox;
@@ -83,11 +84,12 @@ static int end_past_lives(const char *id, json_t *names, struct error *error)
 
 int container_detach(const char *id, struct error *error)
 {
-	return end_past_lives(id, NULL, error);
+	return delete_stale_sandboxes(id, NULL, error);
 }
 
-/* A runtime that makes no cgroup leaves the container in the engine's, which must stay free. */
-static int vet_cgroup(pid_t init, struct error *error)
+/* A runtime that makes no cgroup leaves the container in the engine's cgroup, which must not be
+ * guarded. */
+static int check_own_cgroup(pid_t init, struct error *error)
 {
 	AUTO_FREE char *its = NULL, *ours = NULL;
 	int result =
@@ -104,12 +106,13 @@ static int vet_cgroup(pid_t init, struct error *error)
 static int put_name(json_t *body, const struct container *container, struct error *error)
 {
 	AUTO_JSON json_t *taken = json_object();
-	AUTO_FREE char *title = container_title(container);
-	AUTO_FREE char *unique = xasprintf("%.150s-%d", title, container->pid);
-	int result = end_past_lives(container->id, taken, error);
-	bool usable = !json_object_get(taken, title) && text_starts_with(unique, title);
+	AUTO_FREE char *display_name = container_display_name(container);
+	AUTO_FREE char *unique = xasprintf("%.150s-%d", display_name, container->pid);
+	int result = delete_stale_sandboxes(container->id, taken, error);
+	bool usable =
+		!json_object_get(taken, display_name) && text_starts_with(unique, display_name);
 
-	json_object_set_new(body, "name", text_json(usable ? title : unique));
+	json_object_set_new(body, "name", text_json(usable ? display_name : unique));
 	return result;
 }
 
@@ -122,7 +125,7 @@ int container_attach(const json_t *request, const json_t *state, struct error *e
 
 	if (!result && container.policy)
 		result = choose_policy(source, container.policy, error);
-	result = result ?: vet_cgroup(container.pid, error) ?: put_name(body, &container, error);
+	result = result ?: check_own_cgroup(container.pid, error) ?: put_name(body, &container, error);
 	if (result)
 		return result;
 	if (!json_object_get(source, "files"))

@@ -1,6 +1,6 @@
-/* The sandbox of one life of a container, for `oci-runtime` and `oci-hook`.
+/* Creates and deletes the sandbox for each start of a container, for `oci-runtime` and `oci-hook`.
  *
- * `state` is the container's, as the OCI runtime specification defines it.
+ * `state` is the container's state, as the OCI runtime specification defines it.
  */
 #pragma once
 
@@ -9,10 +9,12 @@
 /* Guards a container that has not started yet. */
 int container_attach(const json_t *request, const json_t *state, struct error *error);
 
-/* Hooks the links that it has gained since. -ENOENT if it has no sandbox. */
+/* Hooks the links that the container has gained since container_attach(). Returns -ENOENT if it has
+ * no sandbox. */
 int container_scan_links(const json_t *state, struct error *error);
 
-/* Ends the sandboxes of this container's past lives. One whose cgroup remains is left alone. */
+/* Deletes the sandboxes from this container's earlier starts, except any whose cgroup still
+ * exists. */
 int container_detach(const char *id, struct error *error);
 
 /* Does whichever of the three is due, for an OCI hook at any stage. */

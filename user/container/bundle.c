@@ -1,4 +1,4 @@
-/* Learning of a container that has not started yet, from its bundle and its engine's files.
+/* Describes a container that has not started yet, from its bundle and its engine's files.
  *
  * The engine cannot be asked: it holds the container's lock while it waits for the runtime.
  */
@@ -35,9 +35,9 @@ static const char *mount_source(const json_t *config, const char *destination)
 	return source;
 }
 
-/* Docker keeps a resolv.conf that an earlier life has changed, and rewrites the hosts file in
- * place, where a container that shares the network can reach it. So its settings are read instead,
- * which lie beside those files and are not mounted. */
+/* Docker keeps a resolv.conf that the container changed during an earlier start. It also rewrites
+ * the hosts file in place, where a container that shares the network can change it. So this reads
+ * Docker's settings instead, which are stored beside those files and are not mounted. */
 static void read_docker(struct container *container, const json_t *config)
 {
 	AUTO_FREE char *ending = xasprintf("/containers/%s/hostname", container->id);
@@ -53,8 +53,8 @@ static void read_docker(struct container *container, const json_t *config)
 	container_note_settings(container, settings, host_config);
 }
 
-/* Podman makes these files anew for each start. One that belongs to a volume, a pod or another
- * container could hold anything, and gives NULL. */
+/* Podman makes these files anew for each start. A file that belongs to a volume, a pod or another
+ * container cannot be trusted, and gives NULL. */
 static char *read_podman_file(const struct container *container, const json_t *config,
                               const char *name)
 {
@@ -80,7 +80,7 @@ static void note_hosts_file(struct container *container, char *text)
 	dns_hosts_clear(&hosts);
 }
 
-/* The engine's own resolver is the one on a bridge of the host, and serves this domain. */
+/* Podman's resolver listens on a bridge address of the host, and serves the domain dns.podman. */
 static void note_resolv_conf(struct container *container, char *text)
 {
 	struct dns_config config = { 0 };

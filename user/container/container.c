@@ -51,7 +51,7 @@ void container_note_resolver(struct container *container, const char *address)
 		json_object_set_new(engine_of(container), "resolver", json_string(address));
 }
 
-/* Docker's word for the address of its default bridge. */
+/* Docker's "host-gateway" stands for the address of its default bridge. */
 static void note_host_gateway(struct container *container, const char *name)
 {
 	struct ifaddrs *all;
@@ -116,7 +116,7 @@ int container_cgroup(const struct container *container, char **path, struct erro
 	return 0;
 }
 
-char *container_title(const struct container *container)
+char *container_display_name(const struct container *container)
 {
 	const char *id = container->id;
 

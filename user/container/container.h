@@ -15,24 +15,26 @@ struct container {
 	json_t *engine; /* the names that its engine serves, as the API takes them */
 };
 
-/* Asks Docker and Podman about a running container, or just one: "docker:NAME", "podman:NAME". */
+/* Asks Docker and Podman about a running container. "docker:NAME" or "podman:NAME" asks only
+ * one. */
 int container_inspect(const char *name, struct container *container, struct error *error);
 
-/* From a runtime's state, and the bundle that it names. Only before the container has started:
- * from then on it can write to some of these files. */
+/* Reads a runtime's state, and the bundle that it names. Call this only before the container has
+ * started, since from then on it can write to some of these files. */
 int container_from_state(const json_t *state, struct container *container, struct error *error);
 
-/* The cgroup that the engine made for it. The init may have moved further down. */
+/* Finds the cgroup that the engine made for the container. Its init may have moved to a child
+ * cgroup. */
 int container_cgroup(const struct container *container, char **path, struct error *error);
 
-/* Its name, or else its id as the engines shorten it. The caller frees it. */
-NOT_NULL char *container_title(const struct container *container);
+/* Returns the container's name, or else its short id. The caller frees it. */
+NOT_NULL char *container_display_name(const struct container *container);
 
 NOT_NULL json_t *container_labels(const struct container *container);
 
 void container_release(struct container *container); /* for AUTO() */
 
-/* For the two sources above. */
+/* Helpers for container_inspect() and container_from_state(). */
 
 /* Takes what `inspect` prints, which is also what Docker stores. Either may be NULL. */
 void container_note_settings(struct container *container, const json_t *settings,

@@ -1,4 +1,4 @@
-/* Learning of a running container from its engine's own command. */
+/* Describes a running container, from `docker inspect` or `podman inspect`. */
 #include <errno.h>
 #include <string.h>
 
@@ -13,7 +13,7 @@ static int inspect(const char *engine, const char *kind, const char *name, json_
 {
 	const char *argv[] = { engine, kind, "inspect", "--", name, NULL };
 	AUTO_JSON json_t *list = NULL;
-	int result = child_ask_json(argv, &list, error);
+	int result = child_capture_json(argv, &list, error);
 
 	if (result)
 		return result;
@@ -82,7 +82,8 @@ int container_inspect(const char *name, struct container *container, struct erro
 			error_format(&reasons, ESRCH, "%s; %s", reasons.text, error->text);
 			continue;
 		}
-		/* `docker` may be Podman by another name, and then the later answer is the one. */
+		/* `docker` may be an alias of Podman. Then both find the same container, and
+		 * Podman's answer is used. */
 		if (settings && !are_the_same(settings, found))
 			return fail(error, ENOTUNIQ,
 			            "both Docker and Podman have a container '%s'; write docker:%s "

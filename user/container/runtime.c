@@ -10,12 +10,12 @@
 #include "util/text.h"
 
 /* Lists of words, each with a space on both sides. */
-static const char harmless_verbs[] =
+static const char passthrough_verbs[] =
 	" checkpoint debug events exec features flags h help kill list pause ps resume spec state "
 	"update wait ";
-static const char valued_globals[] =
+static const char globals_with_value[] =
 	" root log log-format log-level criu cgroup-manager debug-command ";
-static const char valued_options[] =
+static const char options_with_value[] =
 	" b bundle config console-socket image-path pid-file pidfd-socket preserve-fds user-log "
 	"work-path empty-ns lsm-profile lsm-mount-context manage-cgroups-mode ";
 static const char only_for_run[] = " d detach keep no-subreaper ";
@@ -43,7 +43,7 @@ static bool is_option(const char *word, const char *list)
 	return name != word && is_listed(list, name, strcspn(name, "="));
 }
 
-/* The value of the option at `*at`, which moves on if that is the next word. */
+/* Returns the value of the option at `*at`, and advances `*at` if the value is the next word. */
 static const char *take_value(const struct runtime *runtime, size_t *at)
 {
 	const char *equals = strchr(runtime->words[*at], '=');
@@ -65,17 +65,18 @@ static bool take_verb(struct runtime *runtime, const char *word)
 	for (size_t i = 0; i < ARRAY_SIZE(verbs); i++)
 		if (!strcmp(word, verbs[i].word))
 			runtime->verb = verbs[i].verb;
-	return runtime->verb != RUNTIME_OTHER || is_listed(harmless_verbs, word, strlen(word));
+	return runtime->verb != RUNTIME_OTHER || is_listed(passthrough_verbs, word, strlen(word));
 }
 
-/* runsc has dozens of global options. A word after one that is no verb is taken for its value. */
+/* runsc has dozens of global options. A word that follows one and is not a verb is taken as its
+ * value. */
 static int parse_globals(struct runtime *runtime, struct error *error)
 {
 	bool may_be_value = false;
 
 	for (size_t *at = &runtime->verb_at; *at < runtime->count; ++*at) {
 		const char *word = runtime->words[*at];
-		bool valued = is_option(word, valued_globals);
+		bool valued = is_option(word, globals_with_value);
 		const char *value = valued ? take_value(runtime, at) : NULL;
 
 		if (is_option(word, " log "))
@@ -98,7 +99,7 @@ static int parse_options(struct runtime *runtime, struct error *error)
 	for (size_t at = runtime->verb_at + 1; at < runtime->count; at++) {
 		const char *word = runtime->words[at];
 
-		if (is_option(word, valued_options))
+		if (is_option(word, options_with_value))
 			take_value(runtime, &at);
 		else if (is_option(word, " d detach "))
 			runtime->detach = is_switched_on(word);
@@ -139,13 +140,14 @@ int runtime_call(const struct runtime *runtime, struct error *error)
 	return child_run(runtime->words, error);
 }
 
-int runtime_become(const struct runtime *runtime, struct error *error)
+int runtime_exec(const struct runtime *runtime, struct error *error)
 {
 	execvp(runtime->words[0], (char **)runtime->words);
 	return fail(error, errno, "cannot run %s: %m", runtime->words[0]);
 }
 
-/* The program and its global options, then up to three words. The caller frees the array. */
+/* Builds an argv of the program, its global options and up to three words. The caller frees the
+ * array. */
 static const char **with_verb(const struct runtime *runtime, const char *verb, const char *second,
                               const char *third)
 {
@@ -173,36 +175,36 @@ int runtime_state(const struct runtime *runtime, json_t **state, struct error *e
 {
 	AUTO_FREE const char **argv = with_verb(runtime, "state", runtime->id, NULL);
 
-	return child_ask_json(argv, state, error);
+	return child_capture_json(argv, state, error);
 }
 
-static int order(const struct runtime *runtime, const char *verb, const char *second,
-                 const char *third, struct error *error)
+static int run_verb(const struct runtime *runtime, const char *verb, const char *second,
+                    const char *third, struct error *error)
 {
 	AUTO_FREE const char **argv = with_verb(runtime, verb, second, third);
 	AUTO_FREE char *output = NULL;
 
-	return child_ask(argv, &output, error);
+	return child_capture(argv, &output, error);
 }
 
 int runtime_start(const struct runtime *runtime, struct error *error)
 {
-	return order(runtime, "start", runtime->id, NULL, error);
+	return run_verb(runtime, "start", runtime->id, NULL, error);
 }
 
 int runtime_signal(const struct runtime *runtime, int number, struct error *error)
 {
 	AUTO_FREE char *text = xasprintf("%d", number);
 
-	return order(runtime, "kill", runtime->id, text, error);
+	return run_verb(runtime, "kill", runtime->id, text, error);
 }
 
-/* runsc waits for its helpers to vanish, and this process may have inherited them. */
+/* runsc waits until its helper processes are reaped, and this process may be their subreaper. */
 int runtime_destroy(const struct runtime *runtime, struct error *error)
 {
 	AUTO_FREE const char **argv = with_verb(runtime, "delete", "--force", runtime->id);
 
-	return child_ask_reaping(argv, error);
+	return child_run_reaping(argv, error);
 }
 
 static void write_log(int log, bool json, const char *text)
@@ -221,7 +223,7 @@ static void write_log(int log, bool json, const char *text)
 	        when, quoted);
 }
 
-void runtime_complain(const struct runtime *runtime, const struct error *error)
+void runtime_report_error(const struct runtime *runtime, const struct error *error)
 {
 	complain("%s", error->text);
 	if (!runtime->log)

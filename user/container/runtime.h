@@ -8,12 +8,12 @@
 enum runtime_verb {
 	RUNTIME_OTHER, /* starts no container */
 	RUNTIME_CREATE,
-	RUNTIME_START, /* or restore: both set a created container going */
+	RUNTIME_START, /* or restore: both start a created container */
 	RUNTIME_RUN,
 	RUNTIME_DELETE,
 };
 
-/* It points into the words that it was parsed from. */
+/* A parsed command line. It points into the words that it was parsed from. */
 struct runtime {
 	const char *const *words; /* the program, global options, the verb, the rest, and NULL */
 	size_t count, verb_at;
@@ -24,14 +24,14 @@ struct runtime {
 };
 
 /* Refuses a verb that it does not know, since that might start a container. Even then,
- * runtime_complain() can be used. */
+ * runtime_report_error() can be used. */
 int runtime_parse(const char *const words[], struct runtime *runtime, struct error *error);
 
-/* These two run the command as it was given. The first returns its exit status. */
+/* Both run the command as it was given. runtime_call() returns its exit status. */
 int runtime_call(const struct runtime *runtime, struct error *error);
-int runtime_become(const struct runtime *runtime, struct error *error);
+int runtime_exec(const struct runtime *runtime, struct error *error);
 
-/* The first half of a `run`. Returns the exit status. */
+/* Runs `create` with the options of a `run`. Returns the exit status. */
 int runtime_create(const struct runtime *runtime, struct error *error);
 
 int runtime_state(const struct runtime *runtime, json_t **state, struct error *error);
@@ -39,5 +39,6 @@ int runtime_start(const struct runtime *runtime, struct error *error);
 int runtime_signal(const struct runtime *runtime, int number, struct error *error);
 int runtime_destroy(const struct runtime *runtime, struct error *error);
 
-/* On standard error, and in the log where the engine looks for the reason of a failure. */
-void runtime_complain(const struct runtime *runtime, const struct error *error);
+/* Prints the error on standard error, and in the log where the engine looks for the reason of a
+ * failure. */
+void runtime_report_error(const struct runtime *runtime, const struct error *error);

@@ -11,8 +11,8 @@
 #include "util/child.h"
 #include "util/text.h"
 
-/* Deletes a container that may not start, and passes `result` on. */
-static int abandon(const struct runtime *runtime, int result, struct error *error)
+/* Deletes a container that must not start, and returns `result`. */
+static int abort_start(const struct runtime *runtime, int result, struct error *error)
 {
 	struct error later;
 
@@ -35,7 +35,7 @@ static int create(const struct runtime *runtime, const json_t *request, json_t *
 	int result =
 		runtime_state(runtime, state, error) ?: container_attach(request, *state, error);
 
-	return result ? abandon(runtime, result, error) : 0;
+	return result ? abort_start(runtime, result, error) : 0;
 }
 
 static int start(const struct runtime *runtime, struct error *error)
@@ -43,7 +43,7 @@ static int start(const struct runtime *runtime, struct error *error)
 	AUTO_JSON json_t *state = NULL;
 	int result = runtime_state(runtime, &state, error);
 
-	/* runc and crun restore in one step, with no moment at which to attach. */
+	/* runc and crun restore in one step, which leaves no point at which to attach. */
 	if (result && !strcmp(runtime->words[runtime->verb_at], "restore"))
 		return fail(error, ENOTSUP,
 		            "a restored container would run before it is guarded; restore into one "
@@ -52,23 +52,23 @@ static int start(const struct runtime *runtime, struct error *error)
 		return result;
 	result = container_scan_links(state, error);
 	if (result && json_says(state, "status", "created"))
-		return abandon(runtime, result, error);
-	return result ?: runtime_become(runtime, error);
+		return abort_start(runtime, result, error);
+	return result ?: runtime_exec(runtime, error);
 }
 
 static int delete_container(const struct runtime *runtime, struct error *error)
 {
 	int status = runtime_call(runtime, error);
 
-	/* The container is gone, and the engine must hear so. */
+	/* The container is gone, so the engine must get the runtime's success either way. */
 	if (!status && container_detach(runtime->id, error))
 		complain("warning: %s", error->text);
 	return status;
 }
 
-/* Passes signals on until the init, which this process has inherited, ends. */
-static int follow(const struct runtime *runtime, pid_t init, const sigset_t *signals,
-                  struct error *error)
+/* Forwards signals until the container's init exits. This process is its subreaper. */
+static int wait_for_init(const struct runtime *runtime, pid_t init, const sigset_t *signals,
+                         struct error *error)
 {
 	for (;;) {
 		int status;
@@ -86,7 +86,7 @@ static int follow(const struct runtime *runtime, pid_t init, const sigset_t *sig
 	}
 }
 
-static void hold_signals(sigset_t *signals)
+static void block_signals(sigset_t *signals)
 {
 	static const int passed[] = { SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2 };
 
@@ -96,7 +96,8 @@ static void hold_signals(sigset_t *signals)
 	sigprocmask(SIG_BLOCK, signals, NULL);
 }
 
-/* The runtime's own `run` has no pause in which to attach, so it is done in steps. */
+/* The runtime's own `run` leaves no point at which to attach, so this does create, start and delete
+ * separately. */
 static int run_in_steps(const struct runtime *runtime, const json_t *request, struct error *error)
 {
 	AUTO_JSON json_t *state = NULL;
@@ -109,16 +110,16 @@ static int run_in_steps(const struct runtime *runtime, const json_t *request, st
 
 	if (result)
 		return result;
-	hold_signals(&signals);
+	block_signals(&signals);
 	result = runtime_start(runtime, error);
 	if (result)
-		return abandon(runtime, result, error);
+		return abort_start(runtime, result, error);
 	if (runtime->detach)
 		return 0;
-	result = follow(runtime, (pid_t)json_number_value(json_object_get(state, "pid")), &signals,
-	                error);
+	result = wait_for_init(runtime, (pid_t)json_number_value(json_object_get(state, "pid")),
+	                       &signals, error);
 	if (result < 0)
-		return abandon(runtime, result, error);
+		return abort_start(runtime, result, error);
 	if (!runtime->keep &&
 	    (runtime_destroy(runtime, error) || container_detach(runtime->id, error)))
 		complain("warning: %s", error->text);
@@ -139,6 +140,6 @@ int wrapper_run(const struct runtime *runtime, const json_t *request, struct err
 	case RUNTIME_DELETE:
 		return delete_container(runtime, error);
 	default:
-		return runtime_become(runtime, error);
+		return runtime_exec(runtime, error);
 	}
 }

@@ -13,7 +13,7 @@
 #define MAX_HEAD (16 << 10)
 #define MAX_BODY (2 * POLICY_MAX_BYTES)
 
-/* A star stands for a sandbox's name or id. */
+/* A '*' in a path stands for a sandbox's name or id. */
 static const struct route {
 	enum evhttp_cmd_type method;
 	const char *path;
@@ -57,7 +57,7 @@ static bool matches(const char *pattern, const char *path, char **name)
 	return *name;
 }
 
-static void follow(const struct route *route, const char *name, struct call *call)
+static void dispatch(const struct route *route, const char *name, struct call *call)
 {
 	struct sandbox *sandbox = name ? sandbox_find(call->manager, name) : NULL;
 
@@ -92,7 +92,7 @@ static void on_request(struct evhttp_request *request, void *manager)
 		if (!matches(routes[i].path, path, &name))
 			continue;
 		if (routes[i].method == evhttp_request_get_command(request)) {
-			follow(&routes[i], name, call);
+			dispatch(&routes[i], name, call);
 			return;
 		}
 		known = true;

@@ -16,19 +16,19 @@ struct call {
 	struct sandbox *sandbox; /* the one in the path, if any; only until the route returns */
 };
 
-/* Reads a request. If it is malformed, this replies and gives NULL. */
+/* Parses and authorizes a request. If either fails, this replies and returns NULL. */
 struct call *call_new(struct sandbox_manager *manager, struct evhttp_request *request);
 void call_free(struct call *call);
 
-/* A parameter of the query is there, and is neither "0" nor "false". */
+/* Whether the query has the parameter, with a value other than "0" or "false". */
 bool call_flag(const struct call *call, const char *name);
 
-/* These read the body, as json_unpack() does, and a duration in it. If that fails, they end the
- * call. */
+/* call_unpack() reads the body as json_unpack() does, and call_duration() reads a duration in it.
+ * On failure, both reply with 400 and free the call. */
 bool call_unpack(struct call *call, const char *format, ...);
 bool call_duration(struct call *call, const json_t *value, __u64 *duration);
 
-/* These end the call. The first takes over the body. */
+/* These send the reply and free the call. call_reply() takes ownership of the body. */
 void call_reply(struct call *call, int status, json_t *body);
 void call_fail(struct call *call, int result, const struct error *error);
 PRINTF(3, 4) void call_refuse(struct call *call, int status, const char *format, ...);

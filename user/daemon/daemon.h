@@ -1,4 +1,4 @@
-/* The daemon's life: one for each state folder, until it is stopped or, on demand, idle. */
+/* Runs the daemon, one for each state directory, until it is stopped or, if on demand, idle. */
 #pragma once
 
 #include "shared/postern.h"
@@ -6,7 +6,7 @@
 
 struct daemon_options {
 	bool on_demand;      /* exit when no sandbox is left */
-	const char *metrics; /* where to serve them on TCP, or NULL */
+	const char *metrics; /* the TCP address for metrics, or NULL */
 	int ready_fd;        /* gets "ready\n", or why not; or -1 */
 	__u64 min_ttl;       /* of a learned address */
 };

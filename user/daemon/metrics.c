@@ -14,7 +14,7 @@
 
 static struct evhttp *server;
 
-static void introduce(struct evbuffer *out, const char *name, const char *type, const char *help)
+static void put_header(struct evbuffer *out, const char *name, const char *type, const char *help)
 {
 	evbuffer_add_printf(out, "# HELP postern_%s %s\n# TYPE postern_%s %s\n", name, help, name,
 	                    type);
@@ -22,15 +22,15 @@ static void introduce(struct evbuffer *out, const char *name, const char *type, 
 
 static void put_single(struct evbuffer *out, const char *name, const char *help, __u64 value)
 {
-	introduce(out, name, strstr(name, "_total") ? "counter" : "gauge", help);
+	put_header(out, name, strstr(name, "_total") ? "counter" : "gauge", help);
 	evbuffer_add_printf(out, "postern_%s %llu\n", name, value);
 }
 
 /* Several reasons can share a word. */
 static void put_verdicts(struct evbuffer *out, const struct sandbox_statistics *statistics)
 {
-	introduce(out, "verdicts_total", "counter",
-	          "Connections, datagrams and look-ups that were logged.");
+	put_header(out, "verdicts_total", "counter",
+	           "Connections, datagrams and look-ups that were logged.");
 	evbuffer_add_printf(out, "postern_verdicts_total{verdict=\"allow\"} %llu\n",
 	                    statistics->verdicts[OUTCOME_ALLOW][0]);
 	for (enum outcome outcome = 0; outcome < OUTCOME_ALLOW; outcome++) {
@@ -57,7 +57,7 @@ static void put_latencies(struct evbuffer *out, const struct sandbox_statistics 
 	static const char name[] = "postern_dns_latency_seconds";
 	__u64 count = 0;
 
-	introduce(out, name + strlen("postern_"), "histogram", "Time to answer a query over UDP.");
+	put_header(out, name + strlen("postern_"), "histogram", "Time to answer a query over UDP.");
 	for (int bucket = 0; bucket < LATENCY_BUCKETS; bucket++)
 		evbuffer_add_printf(out, "%s_bucket{le=\"%g\"} %llu\n", name,
 		                    (double)latency_bound(bucket) / SECOND,
@@ -87,15 +87,15 @@ static size_t put_sandboxes(struct evbuffer *out, const struct sandbox_manager *
 	size_t count = sandbox_count(manager), bindings = 0;
 
 	put_single(out, "sandboxes", "Sandboxes that are guarded.", count);
-	introduce(out, "sandbox_learned_addresses", "gauge",
-	          "Pairs of a name and an address that a sandbox has learned.");
+	put_header(out, "sandbox_learned_addresses", "gauge",
+	           "Pairs of a name and an address that a sandbox has learned.");
 	for (size_t i = 0; i < count; i++) {
 		put_for_sandbox(out, "sandbox_learned_addresses", usages[i].subject,
 		                usages[i].bindings);
 		bindings += usages[i].bindings;
 	}
-	introduce(out, "sandbox_sent_bytes_total", "counter",
-	          "What a sandbox has sent, loopback aside.");
+	put_header(out, "sandbox_sent_bytes_total", "counter",
+	           "What a sandbox has sent, loopback aside.");
 	for (size_t i = 0; i < count; i++)
 		put_for_sandbox(out, "sandbox_sent_bytes_total", usages[i].subject, usages[i].sent);
 	return bindings;
@@ -124,7 +124,7 @@ static void send_metrics(struct evhttp_request *request, const struct sandbox_ma
 	           statistics->lookups_failed);
 	put_single(out, "dns_dropped_total", "Queries that never reached the daemon.",
 	           statistics->lookups_dropped);
-	introduce(out, "reloads_total", "counter", "Reloads, by whether they worked.");
+	put_header(out, "reloads_total", "counter", "Reloads, by whether they worked.");
 	evbuffer_add_printf(out,
 	                    "postern_reloads_total{result=\"ok\"} %llu\n"
 	                    "postern_reloads_total{result=\"failed\"} %llu\n",

@@ -1,4 +1,4 @@
-/* What the API does. Each handler ends its call, now or later. */
+/* The API's request handlers. Each replies to its call and frees it, at once or from a callback. */
 #pragma once
 
 #include "daemon/call.h"

@@ -18,7 +18,7 @@ struct stream {
 
 static void send_line(const struct stream *stream, const char *line, size_t size);
 
-static void confess(struct stream *stream)
+static void send_lost_notice(struct stream *stream)
 {
 	if (!stream->missed_lines)
 		return;
@@ -38,7 +38,7 @@ static void confess(struct stream *stream)
 static void on_caught_up(struct evhttp_connection *connection, void *stream)
 {
 	(void)connection;
-	confess(stream);
+	send_lost_notice(stream);
 }
 
 static void send_line(const struct stream *stream, const char *line, size_t size)
@@ -68,12 +68,12 @@ static void finish(struct subscriber *subscriber)
 {
 	AUTO_FREE struct stream *stream = (struct stream *)subscriber;
 
-	confess(stream);
+	send_lost_notice(stream);
 	evhttp_connection_set_closecb(stream->connection, NULL, NULL);
 	evhttp_send_reply_end(stream->request);
 }
 
-/* When the reader hangs up, libevent leaves the request to us. */
+/* When the reader hangs up, libevent does not free the request, so this does. */
 static void on_closed(struct evhttp_connection *connection, void *context)
 {
 	AUTO_FREE struct stream *stream = context;

@@ -11,15 +11,15 @@
 
 #include "util/text.h"
 
-#define PACKED ".gz"
-#define DRAFT ".gz.part"
+#define GZIP_SUFFIX ".gz"
+#define PARTIAL_SUFFIX ".gz.part"
 
 char *archive_path(const char *log, __u64 number, const char *suffix)
 {
 	return xasprintf("%s.%llu%s", log, number, suffix);
 }
 
-/* Zero unless `name` is a rotated file of the log called `base`. */
+/* Returns the file's number, or zero unless `name` is a rotated file of the log called `base`. */
 static __u64 number_of(const char *name, const char *base)
 {
 	if (!text_starts_with(name, base) || name[strlen(base)] != '.')
@@ -28,7 +28,7 @@ static __u64 number_of(const char *name, const char *base)
 	const char *digits = name + strlen(base) + 1;
 	size_t length = strspn(digits, "0123456789");
 
-	if (*digits == '0' || (digits[length] && strcmp(digits + length, PACKED) != 0))
+	if (*digits == '0' || (digits[length] && strcmp(digits + length, GZIP_SUFFIX) != 0))
 		return 0;
 	return strtoull(digits, NULL, 10);
 }
@@ -56,7 +56,8 @@ int archives_list(const char *log, struct archives *archives)
 	if (!folder)
 		return errno == ENOENT ? 0 : -errno;
 
-	/* One pass can miss a file that changes its name meanwhile, but it does so only once. */
+	/* One pass can miss a file that is renamed meanwhile. A file is renamed only once, so two
+	 * passes find it. */
 	for (int pass = 0; pass < 2; pass++, rewinddir(folder))
 		for (const struct dirent *entry; (entry = readdir(folder));) {
 			__u64 number = number_of(entry->d_name, slash ? slash + 1 : log);
@@ -77,11 +78,11 @@ void archives_release(struct archives *archives)
 int archive_open(const char *log, __u64 number)
 {
 	AUTO_FREE char *plain = archive_path(log, number, "");
-	AUTO_FREE char *packed = archive_path(log, number, PACKED);
+	AUTO_FREE char *compressed = archive_path(log, number, GZIP_SUFFIX);
 	int fd = open(plain, O_RDONLY | O_CLOEXEC);
 
 	if (fd < 0 && errno == ENOENT)
-		fd = open(packed, O_RDONLY | O_CLOEXEC);
+		fd = open(compressed, O_RDONLY | O_CLOEXEC);
 	return fd < 0 ? -errno : fd;
 }
 
@@ -103,8 +104,8 @@ static int deflate_file(int from, int to)
 	return result;
 }
 
-/* The copy keeps the time of the last write, by which readers pass over old files. */
-static int write_draft(int from, const char *path)
+/* The compressed file keeps the mtime, which readers use to skip old files. */
+static int write_compressed(int from, const char *path)
 {
 	AUTO_CLOSE int to = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0640);
 	struct stat info;
@@ -120,28 +121,28 @@ static int write_draft(int from, const char *path)
 	return result;
 }
 
-static int pack(const char *log, __u64 number)
+static int compress_archive(const char *log, __u64 number)
 {
 	AUTO_FREE char *plain = archive_path(log, number, "");
-	AUTO_FREE char *draft = archive_path(log, number, DRAFT);
-	AUTO_FREE char *packed = archive_path(log, number, PACKED);
+	AUTO_FREE char *partial = archive_path(log, number, PARTIAL_SUFFIX);
+	AUTO_FREE char *compressed = archive_path(log, number, GZIP_SUFFIX);
 	AUTO_CLOSE int from = open(plain, O_RDONLY | O_CLOEXEC);
 
 	if (from < 0)
 		return errno == ENOENT ? 0 : -errno;
 
-	int result = write_draft(from, draft);
+	int result = write_compressed(from, partial);
 
-	if (!result && (rename(draft, packed) || unlink(plain)))
+	if (!result && (rename(partial, compressed) || unlink(plain)))
 		result = -errno;
 	if (result)
-		unlink(draft);
+		unlink(partial);
 	return result;
 }
 
 static int discard(const char *log, __u64 number)
 {
-	static const char *const suffixes[] = { DRAFT, "", PACKED };
+	static const char *const suffixes[] = { PARTIAL_SUFFIX, "", GZIP_SUFFIX };
 
 	for (size_t i = 0; i < ARRAY_SIZE(suffixes); i++) {
 		AUTO_FREE char *path = archive_path(log, number, suffixes[i]);
@@ -152,14 +153,14 @@ static int discard(const char *log, __u64 number)
 	return 0;
 }
 
-int archives_tidy(const char *log, size_t keep)
+int archives_prune_and_compress(const char *log, size_t keep)
 {
 	AUTO(archives_release) struct archives archives = { 0 };
 	int result = archives_list(log, &archives);
 
 	for (size_t i = 0; i < archives.count; i++) {
 		int step = archives.count - i > keep ? discard(log, archives.numbers[i])
-		                                     : pack(log, archives.numbers[i]);
+		                                     : compress_archive(log, archives.numbers[i]);
 
 		result = result ?: step;
 	}

@@ -1,7 +1,7 @@
 /* The log's rotated files: LOG.1, LOG.2 and so on, oldest first.
  *
- * A file keeps its number for life. It is LOG.N until LOG.N.gz is whole and on disk, so whoever
- * tries the first name and then the second finds all of it, whenever the daemon was killed.
+ * A file's number never changes. LOG.N stays until LOG.N.gz is complete and synced, so a reader
+ * that tries the first name and then the second finds all of it, even if the daemon was killed.
  */
 #pragma once
 
@@ -13,15 +13,16 @@ struct archives {
 	size_t count;
 };
 
-/* A folder that does not exist has none. */
+/* A directory that does not exist gives an empty list. */
 int archives_list(const char *log, struct archives *archives);
 void archives_release(struct archives *archives); /* for AUTO() */
 
-/* The caller frees it. */
+/* Returns "LOG.NUMBER" with the suffix. The caller frees it. */
 char *archive_path(const char *log, __u64 number, const char *suffix);
 
-/* A descriptor for reading, compressed or not. */
+/* Opens a rotated file for reading, whether it is compressed or not. */
 int archive_open(const char *log, __u64 number);
 
-/* Removes all but the newest `keep`, and compresses those. What fails stays as it was. */
-int archives_tidy(const char *log, size_t keep);
+/* Removes all but the newest `keep` files, and compresses those. A file that fails stays as it
+ * was. */
+int archives_prune_and_compress(const char *log, size_t keep);

@@ -5,7 +5,7 @@
 
 #include "shared/postern.h"
 
-/* Whom an event is about. */
+/* The sandbox that an event is about. */
 struct subject {
 	__u32 id;
 	char *name;
@@ -34,7 +34,7 @@ struct id_text subject_id_text(__u32 id);
 
 const char *outcome_word(enum outcome outcome);
 
-/* A time of clock_now(), by the calendar. */
+/* Formats a time of clock_now() as a UTC timestamp. */
 json_t *event_time(__u64 time);
 
 json_t *event_of_decision(const struct subject *subject, const struct decision_event *event);

@@ -41,7 +41,7 @@ void event_bus_publish(__u32 sandbox, json_t *event)
 	AUTO_JSON json_t *owned = event;
 	struct subscriber *subscriber;
 
-	/* It must be the last field, also in an event that is published again. */
+	/* `seq` must be the last field, also in an event that is published again. */
 	json_object_del(owned, "seq");
 	json_object_set_new(owned, "seq", json_integer(log_next_seq()));
 

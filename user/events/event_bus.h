@@ -1,4 +1,4 @@
-/* Publishes events, to the log and to whoever listens. */
+/* Publishes events to the log and to subscribers. */
 #pragma once
 
 #include <sys/queue.h>
@@ -14,7 +14,7 @@ struct subscriber {
 	void (*receive)(struct subscriber *subscriber, const char *line, size_t size,
 	                __u64 denials);
 
-	/* Its sandbox has ended, and it is no longer subscribed. */
+	/* Called when the subscriber's sandbox has ended, after it is unsubscribed. */
 	void (*finish)(struct subscriber *subscriber);
 };
 
@@ -24,13 +24,13 @@ void event_bus_unsubscribe(struct subscriber *subscriber);
 /* The line for an event. The caller frees it. */
 char *event_to_line(const json_t *event);
 
-/* Takes over the event. `sandbox` is zero for the daemon's own. */
+/* Takes ownership of the event. `sandbox` is zero for an event about the daemon. */
 void event_bus_publish(__u32 sandbox, json_t *event);
 
-/* Gives a subscriber the events past the `seq` `after` that the log's disk has not taken yet. */
+/* Sends a subscriber the events with a `seq` above `after` that are not written to the log yet. */
 void event_bus_replay(struct subscriber *subscriber, __u64 after);
 
 void event_bus_finish(__u32 sandbox);
 
-/* Tries a full disk again. */
+/* Retries writing the log, in case its disk was full. */
 void event_bus_tick(void);

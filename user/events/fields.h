@@ -15,7 +15,7 @@ NOT_NULL char *field_clipped(const json_t *event, const char *key, size_t limit,
 /* As in "a.test:22", "[::1]:53/udp" or "a.test (look-up)". The caller frees it. */
 NOT_NULL char *field_destination(const json_t *event);
 
-/* The first few processes that did something. A zeroed set is empty. */
+/* The names of the first few processes behind some events. A zeroed set is empty. */
 #define MAX_PROGRAMS 4
 struct programs {
 	char *names[MAX_PROGRAMS];

@@ -15,7 +15,7 @@
 
 struct history {
 	char *path;
-	bool alone, begun;
+	bool single_file, started;
 	time_t since;
 	__u64 after;
 	__u64 number; /* of the file last opened; the live one has the number that it will get */
@@ -35,12 +35,13 @@ struct history *history_of_log(const char *path, time_t since, __u64 after)
 
 struct history *history_of_file(const char *path)
 {
-	return xmemdup(&(struct history){ .path = xstrdup(path), .alone = true },
+	return xmemdup(&(struct history){ .path = xstrdup(path), .single_file = true },
 	               sizeof(struct history));
 }
 
-/* Takes over the descriptor, which may be an error. */
-static bool begins_by(int fd, __u64 seq)
+/* Whether the file's first event has at most this `seq`. Closes `fd`, which may be a negative
+ * errno. */
+static bool starts_at_or_before(int fd, __u64 seq)
 {
 	AUTO(lines_close) struct lines lines = { 0 };
 	const char *line;
@@ -52,13 +53,13 @@ static bool begins_by(int fd, __u64 seq)
 	return lines_next(&lines, &line, &size) > 0 && seq_of_line(line, size) <= seq;
 }
 
-/* Passes over the files that hold nothing wanted, and measures the rest. */
-static int survey(struct history *history)
+/* Skips the files that hold no wanted events, and adds up the sizes of the rest. */
+static int find_first_file(struct history *history)
 {
 	AUTO(archives_release) struct archives archives = { 0 };
-	int result = history->alone ? 0 : archives_list(history->path, &archives);
+	int result = history->single_file ? 0 : archives_list(history->path, &archives);
 	bool found = history->after &&
-	             begins_by(open(history->path, O_RDONLY | O_CLOEXEC), history->after);
+	             starts_at_or_before(open(history->path, O_RDONLY | O_CLOEXEC), history->after);
 	struct stat info;
 
 	history->progress.total = stat(history->path, &info) ? 0 : info.st_size;
@@ -73,7 +74,7 @@ static int survey(struct history *history)
 			break;
 		}
 		history->progress.total += info.st_size;
-		found = history->after && begins_by(take_fd(&fd), history->after);
+		found = history->after && starts_at_or_before(take_fd(&fd), history->after);
 	}
 	history->progress.gap = history->after && !found;
 	return result;
@@ -94,7 +95,8 @@ static __s64 next_archive(const struct history *history)
 static int open_next_of_log(struct history *history)
 {
 	for (;;) {
-		/* Opened first: if no rotated file follows after that, this one is next. */
+		/* The live file is opened first. If no further rotated file exists after that, it
+		 * is the next one. */
 		AUTO_CLOSE int live = open(history->path, O_RDONLY | O_CLOEXEC);
 		int why = -errno;
 		__s64 next = next_archive(history);
@@ -123,15 +125,15 @@ static int open_next_of_log(struct history *history)
 /* Returns 0 if there is no next file. */
 static int open_next(struct history *history)
 {
-	bool first = !history->begun;
-	int fd = first ? survey(history) : 0;
+	bool first = !history->started;
+	int fd = first ? find_first_file(history) : 0;
 
-	history->begun = true;
-	if (fd || (history->alone && !first))
+	history->started = true;
+	if (fd || (history->single_file && !first))
 		return fd;
-	if (history->alone && (fd = open(history->path, O_RDONLY | O_CLOEXEC)) < 0)
+	if (history->single_file && (fd = open(history->path, O_RDONLY | O_CLOEXEC)) < 0)
 		return -errno;
-	if (!history->alone && (fd = open_next_of_log(history)) < 0)
+	if (!history->single_file && (fd = open_next_of_log(history)) < 0)
 		return fd == -ENOENT ? 0 : fd;
 	lines_open(&history->lines, fd, HISTORY_MAX_LINE);
 	history->lines.finished = !history->live;
@@ -141,15 +143,15 @@ static int open_next(struct history *history)
 
 static bool was_rotated(const struct history *history)
 {
-	struct stat named, held;
+	struct stat named, opened;
 
-	return stat(history->path, &named) || fstat(history->lines.fd, &held) ||
-	       named.st_ino != held.st_ino;
+	return stat(history->path, &named) || fstat(history->lines.fd, &opened) ||
+	       named.st_ino != opened.st_ino;
 }
 
 static void warn(struct history *history, const char *problem)
 {
-	AUTO_FREE char *name = history->alone || history->live
+	AUTO_FREE char *name = history->single_file || history->live
 	                               ? xstrdup(history->path)
 	                               : archive_path(history->path, history->number, "");
 
@@ -202,7 +204,8 @@ static int advance(struct history *history)
 			history->progress = history_progress(history);
 			lines_close(&history->lines);
 		} else if (was_rotated(history)) {
-			/* It may have gained lines just before. */
+			/* The file may have gained lines just before it was rotated, so it is read
+			 * once more. */
 			history->lines.finished = true;
 		} else {
 			return 0;

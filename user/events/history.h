@@ -23,15 +23,15 @@ struct history;
 struct history_progress {
 	__u64 done, total; /* bytes on disk; both are zero for a pipe */
 	__u64 skipped;     /* lines */
-	bool gap;          /* a file that was wanted is damaged, or was removed before its turn */
+	bool gap;          /* a wanted file is damaged, or was removed before it was read */
 };
 
-/* The log with its rotated files. One that does not exist yet is empty. Files last written before
- * `since` are passed over, though earlier events may still come. Unless `after` is zero, only
- * events with a higher `seq` come. */
+/* Reads the log with its rotated files. A log that does not exist yet is empty. Files last written
+ * before `since` are skipped, though earlier events may still be returned. Unless `after` is zero,
+ * only events with a higher `seq` are returned. */
 struct history *history_of_log(const char *path, time_t since, __u64 after);
 
-/* One file or pipe alone. */
+/* Reads a single file or pipe. */
 struct history *history_of_file(const char *path);
 
 /* Returns 1 with an event that lasts until the next call, or 0 at the end. After the end of a log,

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <zlib.h>
 
-/* A zeroed one is closed. */
+/* A zeroed struct is closed. */
 struct lines {
 	gzFile file;
 	int fd;
@@ -14,7 +14,7 @@ struct lines {
 	bool finished; /* the caller knows that no more will be written */
 };
 
-/* Takes over the descriptor. */
+/* Takes ownership of the descriptor. */
 void lines_open(struct lines *lines, int fd, size_t limit);
 
 /* Returns 1 with a line, less its newline, that lasts until the next call; 0 at the end; -EMSGSIZE

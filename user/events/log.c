@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "events/archive.h"
-#include "events/archivist.h"
+#include "events/compressor.h"
 #include "events/seq.h"
 #include "util/units.h"
 
@@ -24,9 +24,9 @@ static struct log {
 	int fd, fault;
 	__u64 size;               /* of the file */
 	bool torn;                /* the file ends in a line that nothing will complete */
-	bool stuck;               /* it could not be renamed, since the last log_retry() */
+	bool rotate_failed;       /* it could not be renamed, since the last log_retry() */
 	struct evbuffer *waiting; /* whole lines */
-	size_t begun;             /* bytes of the first of them that are in the file */
+	size_t partial_bytes;     /* bytes of the first waiting line that are in the file */
 	size_t dropped;
 	__u64 seq, last_archive;
 } state;
@@ -55,7 +55,7 @@ static int open_file(void)
 
 	state.size = size > 0 ? size : 0;
 	state.torn = size > 0 && pread(state.fd, &last, 1, size - 1) == 1 && last != '\n';
-	state.begun = 0;
+	state.partial_bytes = 0;
 	return 0;
 }
 
@@ -63,7 +63,7 @@ int log_open(const char *path, struct error *error)
 {
 	state = (struct log){ .path = xstrdup(path), .seq = seq_of_last_line(path) };
 
-	int result = open_file() ?: archivist_start(state.path, keep);
+	int result = open_file() ?: compressor_start(state.path, keep);
 
 	if (result) {
 		release_fd(&state.fd);
@@ -99,7 +99,7 @@ static int rotate(void)
 		return -errno;
 	state.last_archive++;
 	release_fd(&state.fd);
-	archivist_wake();
+	compressor_wake();
 	return 0;
 }
 
@@ -118,16 +118,16 @@ static int put(const char *bytes, size_t size, size_t *done)
 
 static int write_line(const char *line, size_t size)
 {
-	if (state.fd >= 0 && !state.begun && !state.stuck && state.size &&
+	if (state.fd >= 0 && !state.partial_bytes && !state.rotate_failed && state.size &&
 	    state.size + size > max_size)
-		state.stuck = rotate();
+		state.rotate_failed = rotate();
 
 	int result = state.fd < 0 ? open_file() : 0;
 
-	/* A line that was cut short must not swallow the next one. */
+	/* A partial last line is ended, so that the next line is not appended to it. */
 	if (!result && state.torn)
 		state.torn = (result = put("\n", 1, &(size_t){ 0 }));
-	return result ?: put(line, size, &state.begun);
+	return result ?: put(line, size, &state.partial_bytes);
 }
 
 static void flush(void)
@@ -141,7 +141,7 @@ static void flush(void)
 		if (state.fault)
 			return;
 		evbuffer_drain(state.waiting, size);
-		state.begun = 0;
+		state.partial_bytes = 0;
 	}
 }
 
@@ -150,7 +150,7 @@ void log_close(void)
 	if (!state.waiting)
 		return;
 	flush();
-	archivist_stop();
+	compressor_stop();
 	evbuffer_free(TAKE(state.waiting));
 	release_fd(&state.fd);
 	free(TAKE(state.path));
@@ -165,15 +165,16 @@ void log_append(const char *line, size_t size)
 		flush();
 }
 
-/* Whoever needs room on the disk may remove, move or empty the file. */
-static void let_go_if_changed(void)
+/* To free disk space, an operator may remove, move or truncate the file. It is then opened
+ * again. */
+static void close_if_changed(void)
 {
-	struct stat named, held;
+	struct stat named, opened;
 
-	if (state.fd < 0 || fstat(state.fd, &held))
+	if (state.fd < 0 || fstat(state.fd, &opened))
 		return;
-	if (stat(state.path, &named) || named.st_ino != held.st_ino ||
-	    (__u64)held.st_size != state.size)
+	if (stat(state.path, &named) || named.st_ino != opened.st_ino ||
+	    (__u64)opened.st_size != state.size)
 		release_fd(&state.fd);
 }
 
@@ -181,8 +182,8 @@ size_t log_retry(void)
 {
 	size_t lost = state.dropped;
 
-	let_go_if_changed();
-	state.stuck = false;
+	close_if_changed();
+	state.rotate_failed = false;
 	flush();
 	if (state.fault)
 		return 0;

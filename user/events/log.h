@@ -6,17 +6,19 @@
 
 #include "util/error.h"
 
-/* Both come before log_open(), take an option's text, and return false if it is out of range. */
+/* Call these before log_open(). They take an option's text, and return false if it is out of
+ * range. */
 bool log_set_size(const char *text); /* at which the file is rotated */
 bool log_set_keep(const char *text); /* how many rotated files stay */
 
 int log_open(const char *path, struct error *error);
 void log_close(void);
 
-/* What the disk will not take waits in memory, within a limit, for log_retry(). */
+/* Lines that cannot be written wait in a bounded buffer for log_retry(). */
 void log_append(const char *line, size_t size);
 
-/* Returns how many lines did not fit into memory either, once the disk takes lines again. */
+/* Retries the waiting lines. Once that works, returns how many lines were dropped from the
+ * buffer. */
 size_t log_retry(void);
 
 /* Why lines are waiting, as an errno, or zero. */

@@ -7,10 +7,10 @@
 #include "util/net.h"
 #include "util/text.h"
 
-/* What stands around a name in a hint, a rule or a message. */
+/* The characters that delimit a name in a hint, a rule or a message. */
 #define SEPARATORS " \t\n'\",;:/()[]"
 
-/* The operator or the daemon chooses all that is in these. */
+/* The operator or the daemon sets these fields, so a sandbox cannot hide data in them. */
 static bool is_exempt(const char *key)
 {
 	static const char *const keys[] = { "time", "host", "sandbox", "labels" };
@@ -37,7 +37,7 @@ static size_t secret_length(const char *name, size_t length)
 	const char *domain = psl_registrable_domain(psl_builtin(), lower + strspn(lower, "."));
 	size_t left = domain ? domain - lower : 0;
 
-	/* A rule's wildcard tells nothing. */
+	/* A rule's wildcard carries no data, so it is not masked. */
 	return strspn(lower, "*.") >= left ? 0 : left;
 }
 

@@ -8,9 +8,9 @@
 /* Zero if the line has none, or is torn. The line may end with a newline. */
 __u64 seq_of_line(const char *line, size_t size);
 
-/* Of the last whole line in a file that is not compressed, or zero. */
+/* Returns the `seq` of the last complete line of an uncompressed file, or zero. */
 __u64 seq_of_last_line(const char *path);
 
-/* No event from now on gets a lower one. It comes from the calendar, so the numbers also rise past
- * those that a killed daemon had streamed but not stored. */
+/* Returns a lower bound for the `seq` of any later event. It comes from the wall clock, so the
+ * numbers also rise past those that a killed daemon had streamed but not stored. */
 __u64 seq_of_now(void);

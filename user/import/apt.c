@@ -114,7 +114,7 @@ static void read_apt(struct import *import)
 const struct format format_apt = {
 	.name = "apt",
 	.title = "apt sources",
-	.sign = "a deb line or a URIs field",
+	.signature = "a deb line or a URIs field",
 	.matches = matches,
 	.read = read_apt,
 };

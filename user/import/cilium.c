@@ -40,7 +40,7 @@ static bool matches(const struct source *source)
 	return false;
 }
 
-/* Files a spec under [NAMESPACE/]NAME, with "#2" and so on where that is taken. */
+/* Stores a spec under [NAMESPACE/]NAME, with "#2" and so on where that key is taken. */
 static void add_spec(json_t *policies, const json_t *document, json_t *spec)
 {
 	const json_t *metadata = json_object_get(document, "metadata");
@@ -73,7 +73,7 @@ static json_t *list_policies(struct import *import)
 		if (!is_cilium(object)) {
 			import_warn(import,
 			            "a document of kind %s is left out: it is no Cilium policy",
-			            import_shown(json_text(object, "kind")));
+			            import_safe_text(json_text(object, "kind")));
 			continue;
 		}
 
@@ -91,7 +91,7 @@ static json_t *spec_field(const json_t *policy, const char *key)
 	return json_object_get(json_object_get(policy, "spec"), key);
 }
 
-/* Does `outer` ask for no more than labels that `inner` asks for too? */
+/* Whether `outer` has only matchLabels, and `inner` requires all of those labels too. */
 static bool labels_follow(json_t *outer, const json_t *inner)
 {
 	static const char *const known[] = { "matchLabels", NULL };
@@ -184,7 +184,7 @@ static void read_cilium(struct import *import)
 const struct format format_cilium = {
 	.name = "cilium",
 	.title = "Cilium",
-	.sign = "a CiliumNetworkPolicy or CiliumClusterwideNetworkPolicy",
+	.signature = "a CiliumNetworkPolicy or CiliumClusterwideNetworkPolicy",
 	.structured = true,
 	.has_subjects = true,
 	.matches = matches,

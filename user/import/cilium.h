@@ -1,4 +1,4 @@
-/* What import_cilium.c, which chooses among policies, needs of import_cilium_rule.c. */
+/* What cilium.c, which chooses among policies, needs of cilium_rule.c. */
 #pragma once
 
 #include "import/importer.h"

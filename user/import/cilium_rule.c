@@ -9,7 +9,7 @@
 #define CLUSTER_PEERS "toEndpoints", "toServices", "toNodes"
 #define PEERS "toFQDNs", "toCIDR", "toCIDRSet", "toEntities", CLUSTER_PEERS
 
-struct reading {
+struct rule_reader {
 	struct import *import;
 	const char *where;
 	struct dialect dialect;
@@ -17,101 +17,101 @@ struct reading {
 	json_t *services; /* what follows a host in an entry; "" is every port and protocol */
 };
 
-static void drop(struct reading *reading, const char *part, const char *why)
+static void drop(struct rule_reader *reader, const char *part, const char *why)
 {
-	AUTO_FREE char *where = xasprintf("%s%s", reading->where, part);
+	AUTO_FREE char *where = xasprintf("%s%s", reader->where, part);
 
-	import_drop(reading->import, where, reading->dialect.deny, why);
+	import_drop(reader->import, where, reader->dialect.deny, why);
 }
 
-static void add_peer(struct reading *reading, const char *text, enum stars stars,
+static void add_peer(struct rule_reader *reader, const char *text, enum wildcards wildcards,
                      struct hosts *hosts)
 {
-	struct dialect dialect = { reading->dialect.deny, stars, .prefixes = true };
+	struct dialect dialect = { reader->dialect.deny, wildcards, .prefixes = true };
 
-	hosts_read(reading->import, reading->where, text, &dialect, hosts);
+	hosts_read(reader->import, reader->where, text, &dialect, hosts);
 }
 
-static void read_name(struct reading *reading, const json_t *item)
+static void read_name(struct rule_reader *reader, const json_t *item)
 {
 	const char *pattern = json_text(item, "matchPattern");
 
 	if (json_object_size(item) != 1)
-		drop(reading, ".toFQDNs", "an element needs one matchName or one matchPattern");
+		drop(reader, ".toFQDNs", "an element needs one matchName or one matchPattern");
 	else
-		add_peer(reading, pattern ?: json_text(item, "matchName"),
-		         pattern ? STARS_AS_OURS : STARS_NONE, &reading->peers);
+		add_peer(reader, pattern ?: json_text(item, "matchName"),
+		         pattern ? WILDCARDS_AS_IN_POLICY : WILDCARDS_NONE, &reader->peers);
 }
 
 /* An exception belongs to its own rule and denies nothing, so it is cut out of the prefix. */
-static void read_prefix_set(struct reading *reading, json_t *item)
+static void read_prefix_set(struct rule_reader *reader, json_t *item)
 {
 	static const char *const known[] = { "cidr", "except", NULL };
 	AUTO(hosts_clear) struct hosts whole = { 0 }, holes = { 0 };
-	/* A hole in an allowance is a denial, and the other way round. */
-	struct dialect inverse = { .deny = !reading->dialect.deny, .prefixes = true };
+	/* An exception in an allow rule acts as a denial, and the other way round. */
+	struct dialect inverse = { .deny = !reader->dialect.deny, .prefixes = true };
 
 	if (import_other_key(item, known)) {
-		drop(reading, ".toCIDRSet", "its addresses are listed elsewhere");
+		drop(reader, ".toCIDRSet", "its addresses are listed elsewhere");
 		return;
 	}
-	add_peer(reading, json_text(item, "cidr"), STARS_NONE, &whole);
-	hosts_read_list(reading->import, item, "except", &inverse, &holes);
+	add_peer(reader, json_text(item, "cidr"), WILDCARDS_NONE, &whole);
+	hosts_read_list(reader->import, item, "except", &inverse, &holes);
 	for (size_t i = 0; i < holes.count; i++)
 		if (holes.items[i].kind != HOST_PREFIX)
-			import_fail(reading->import, "%s: 'except' takes only prefixes",
-			            reading->where);
+			import_fail(reader->import, "%s: 'except' takes only prefixes",
+			            reader->where);
 	if (whole.count)
-		hosts_subtract(whole.items, &holes, reading->dialect.deny, &reading->peers);
+		hosts_subtract(whole.items, &holes, reader->dialect.deny, &reader->peers);
 }
 
-static void read_entity(struct reading *reading, const char *entity)
+static void read_entity(struct rule_reader *reader, const char *entity)
 {
 	bool all = !strcmp(entity, "all") || !strcmp(entity, "world");
-	size_t before = reading->peers.count;
+	size_t before = reader->peers.count;
 
 	if (all)
-		add_peer(reading, "*", STARS_AS_OURS, &reading->peers);
+		add_peer(reader, "*", WILDCARDS_AS_IN_POLICY, &reader->peers);
 	if (all || !strcmp(entity, "world-ipv4"))
-		add_peer(reading, "0.0.0.0/0", STARS_NONE, &reading->peers);
+		add_peer(reader, "0.0.0.0/0", WILDCARDS_NONE, &reader->peers);
 	if (all || !strcmp(entity, "world-ipv6"))
-		add_peer(reading, "::/0", STARS_NONE, &reading->peers);
-	if (reading->peers.count == before)
-		import_warn(reading->import,
+		add_peer(reader, "::/0", WILDCARDS_NONE, &reader->peers);
+	if (reader->peers.count == before)
+		import_warn(reader->import,
 		            "%s.toEntities (%s) is left out: it is part of the cluster",
-		            reading->where, import_shown(entity));
+		            reader->where, import_safe_text(entity));
 }
 
-static void read_peers(struct reading *reading, json_t *rule)
+static void read_peers(struct rule_reader *reader, json_t *rule)
 {
 	static const char *const peers[] = { PEERS }, *const cluster[] = { CLUSTER_PEERS };
-	struct import *import = reading->import;
+	struct import *import = reader->import;
 	bool named = false;
 	json_t *item;
 	size_t index;
 
 	json_array_foreach(import_array(import, rule, "toFQDNs"), index, item)
-		read_name(reading, item);
+		read_name(reader, item);
 	json_array_foreach(import_array(import, rule, "toCIDR"), index, item)
-		add_peer(reading, json_string_value(item), STARS_NONE, &reading->peers);
+		add_peer(reader, json_string_value(item), WILDCARDS_NONE, &reader->peers);
 	json_array_foreach(import_array(import, rule, "toCIDRSet"), index, item)
-		read_prefix_set(reading, item);
+		read_prefix_set(reader, item);
 	json_array_foreach(import_array(import, rule, "toEntities"), index, item)
-		read_entity(reading, json_string_value(item) ?: "");
+		read_entity(reader, json_string_value(item) ?: "");
 	for (size_t i = 0; i < ARRAY_SIZE(cluster); i++)
 		if (json_object_get(rule, cluster[i]))
 			import_warn(
 				import,
 				"%s.%s is left out: it is part of the cluster (DNS needs no rule)",
-				reading->where, cluster[i]);
+				reader->where, cluster[i]);
 	/* Ports without peers are for every peer. An empty list is read the stricter way. */
 	for (size_t i = 0; i < ARRAY_SIZE(peers); i++) {
 		item = json_object_get(rule, peers[i]);
-		named |= reading->dialect.deny ? json_array_size(item) > 0 : item != NULL;
+		named |= reader->dialect.deny ? json_array_size(item) > 0 : item != NULL;
 	}
 	if (!named && (json_array_size(json_object_get(rule, "toPorts")) ||
 	               json_array_size(json_object_get(rule, "icmps"))))
-		read_entity(reading, "all");
+		read_entity(reader, "all");
 }
 
 /* A port as a string or a number, or `absent`. A named port gives -1. */
@@ -129,7 +129,7 @@ static long read_number(const json_t *value, long absent)
 	return text && port_read(&text, &port) && !*text ? port : -1;
 }
 
-static void read_port(struct reading *reading, json_t *item)
+static void read_port(struct rule_reader *reader, json_t *item)
 {
 	static const char *const known[] = { "port", "endPort", "protocol", NULL };
 	const char *protocol = json_text(item, "protocol") ?: "";
@@ -139,7 +139,7 @@ static void read_port(struct reading *reading, json_t *item)
 	bool tcp = any || !strcasecmp(protocol, "TCP"), udp = any || !strcasecmp(protocol, "UDP");
 
 	if (first < 0 || last < first || last > PORT_MAX || import_other_key(item, known)) {
-		drop(reading, ".toPorts",
+		drop(reader, ".toPorts",
 		     "a port is not a number from 0 to 65535, or a range of them");
 		return;
 	}
@@ -147,65 +147,63 @@ static void read_port(struct reading *reading, json_t *item)
 	AUTO_FREE char *ports = last ? xasprintf(":%ld-%ld", first ?: 1, last) : xstrdup(":*");
 
 	if (tcp)
-		json_array_append_new(reading->services, json_string(ports));
+		json_array_append_new(reader->services, json_string(ports));
 	if (udp)
-		json_array_append_new(reading->services, json_sprintf("%s/udp", ports));
-	if (any && !last && reading->dialect.deny)
-		json_array_append_new(reading->services, json_string("/icmp"));
+		json_array_append_new(reader->services, json_sprintf("%s/udp", ports));
+	if (any && !last && reader->dialect.deny)
+		json_array_append_new(reader->services, json_string("/icmp"));
 	if (!tcp && !udp)
-		import_warn(reading->import,
-		            "%s: protocol %s is left out: a policy never allows it", reading->where,
-		            import_shown(protocol));
+		import_warn(reader->import, "%s: protocol %s is left out: a policy never allows it",
+		            reader->where, import_safe_text(protocol));
 }
 
-static void read_services(struct reading *reading, const json_t *rule)
+static void read_services(struct rule_reader *reader, const json_t *rule)
 {
 	static const char *const known[] = { "ports", NULL };
-	json_t *groups = import_array(reading->import, rule, "toPorts"), *group, *port;
-	bool icmp = json_array_size(import_array(reading->import, rule, "icmps"));
+	json_t *groups = import_array(reader->import, rule, "toPorts"), *group, *port;
+	bool icmp = json_array_size(import_array(reader->import, rule, "icmps"));
 	size_t index, inner;
 
-	if (icmp && reading->dialect.deny)
-		json_array_append_new(reading->services, json_string("/icmp"));
+	if (icmp && reader->dialect.deny)
+		json_array_append_new(reader->services, json_string("/icmp"));
 	else if (icmp)
-		drop(reading, ".icmps", "a policy has no ICMP types; for echo, write HOST/icmp");
+		drop(reader, ".icmps", "a policy has no ICMP types; for echo, write HOST/icmp");
 	else if (!json_array_size(groups))
-		json_array_append_new(reading->services, json_string(""));
+		json_array_append_new(reader->services, json_string(""));
 	json_array_foreach(groups, index, group) {
 		AUTO_FREE char *part = xasprintf(".toPorts[%zu]", index);
-		json_t *ports = import_array(reading->import, group, "ports");
+		json_t *ports = import_array(reader->import, group, "ports");
 
 		if (import_other_key(group, known)) {
 			AUTO_FREE char *why = xasprintf(
 				"Postern cannot apply its '%s', and the bare port would allow more",
-				import_shown(import_other_key(group, known)));
+				import_safe_text(import_other_key(group, known)));
 
-			drop(reading, part, why);
+			drop(reader, part, why);
 			continue;
 		}
 		if (!json_array_size(ports))
-			drop(reading, part, "it lists no ports");
+			drop(reader, part, "it lists no ports");
 		json_array_foreach(ports, inner, port)
-			read_port(reading, port);
+			read_port(reader, port);
 	}
 }
 
-static void add_rules(struct reading *reading, const struct host *peer)
+static void add_rules(struct rule_reader *reader, const struct host *peer)
 {
 	/* A name with no ports would be allowed on 80 and 443 alone. */
 	static const char *const every[] = { ":*", ":*/udp", "/icmp" };
 	json_t *service;
 	size_t index;
 
-	json_array_foreach(reading->services, index, service) {
+	json_array_foreach(reader->services, index, service) {
 		const char *ports = json_string_value(service);
 
-		if (*ports || reading->dialect.deny || peer->kind == HOST_PREFIX)
-			import_add(reading->import, peer->text, ports, &reading->dialect);
+		if (*ports || reader->dialect.deny || peer->kind == HOST_PREFIX)
+			import_add(reader->import, peer->text, ports, &reader->dialect);
 		else
 			for (size_t i = 0; i < ARRAY_SIZE(every); i++)
-				import_add(reading->import, peer->text, every[i],
-				           &reading->dialect);
+				import_add(reader->import, peer->text, every[i], &reader->dialect);
 	}
 }
 
@@ -213,20 +211,20 @@ void cilium_read_rule(struct import *import, const char *where, json_t *rule, bo
 {
 	static const char *const known[] = { PEERS, "toPorts", "icmps", NULL };
 	AUTO_JSON json_t *services = json_array();
-	struct reading reading = { import, where, { .deny = deny }, .services = services };
+	struct rule_reader reader = { import, where, { .deny = deny }, .services = services };
 	const char *other = import_other_key(rule, known);
 
 	if (other || !json_is_object(rule)) {
 		AUTO_FREE char *why =
-			xasprintf("a policy has nothing like '%s'", import_shown(other));
+			xasprintf("a policy has nothing like '%s'", import_safe_text(other));
 
-		drop(&reading, "", why);
+		drop(&reader, "", why);
 		return;
 	}
-	read_peers(&reading, rule);
-	if (reading.peers.count)
-		read_services(&reading, rule);
-	for (size_t i = 0; i < reading.peers.count; i++)
-		add_rules(&reading, &reading.peers.items[i]);
-	hosts_clear(&reading.peers);
+	read_peers(&reader, rule);
+	if (reader.peers.count)
+		read_services(&reader, rule);
+	for (size_t i = 0; i < reader.peers.count; i++)
+		add_rules(&reader, &reader.peers.items[i]);
+	hosts_clear(&reader.peers);
 }

@@ -46,7 +46,7 @@ static void read_channels(struct import *import, const char *key, json_t *value)
 		import_warn(import,
 		            "the channel %s is left out, as the file does not name its host; "
 		            "write its URL, or set %s",
-		            import_shown(text),
+		            import_safe_text(text),
 		            strcmp(text, "defaults") != 0 ? "channel_alias" : "default_channels");
 	json_array_foreach(value, index, child)
 		read_channels(import, key, child);
@@ -74,7 +74,7 @@ static void read_conda(struct import *import)
 const struct format format_conda = {
 	.name = "conda",
 	.title = "conda configuration",
-	.sign = "channels, default_channels, custom_channels or channel_alias",
+	.signature = "channels, default_channels, custom_channels or channel_alias",
 	.structured = true,
 	.matches = matches,
 	.read = read_conda,

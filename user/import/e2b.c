@@ -1,4 +1,4 @@
-/* E2B: whatever is not denied is allowed, and an allowance beats a denial. */
+/* E2B: whatever is not denied is allowed, and an allow rule overrides a deny rule. */
 #include <string.h>
 
 #include "import/importer.h"
@@ -16,7 +16,7 @@ static const char *const keys[] = {
 	"deny_out", "allowInternetAccess", "allow_internet_access",
 	NULL,
 };
-static const struct dialect allowing = { .stars = STARS_LEADING, .prefixes = true };
+static const struct dialect allowing = { .wildcards = WILDCARDS_LEADING, .prefixes = true };
 static const struct dialect denying = { .deny = true };
 
 struct lists {
@@ -94,7 +94,7 @@ static void read_e2b(struct import *import)
 const struct format format_e2b = {
 	.name = "e2b",
 	.title = "E2B",
-	.sign = "allowOut, denyOut or allow_internet_access",
+	.signature = "allowOut, denyOut or allow_internet_access",
 	.structured = true,
 	.matches = matches,
 	.read = read_e2b,

@@ -7,7 +7,7 @@
 #define KEY "allowed-endpoints"
 
 static const struct dialect endpoints = {
-	.stars = STARS_LEADING, .ports = true, .name_ports = ":443", .address_ports = ":443"
+	.wildcards = WILDCARDS_LEADING, .ports = true, .name_ports = ":443", .address_ports = ":443"
 };
 
 /* Adds the inputs of every step that has endpoints, at any depth, so a fragment will do too. */
@@ -112,7 +112,7 @@ static void read_harden_runner(struct import *import)
 const struct format format_harden_runner = {
 	.name = "harden-runner",
 	.title = "harden-runner",
-	.sign = "a step with " KEY,
+	.signature = "a step with " KEY,
 	.structured = true,
 	.has_subjects = true,
 	.matches = matches,

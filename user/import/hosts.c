@@ -1,4 +1,4 @@
-/* Hosts as other tools spell them, and prefixes with holes in them. */
+/* Reads hosts in other tools' syntax, and subtracts prefixes from each other. */
 #include <errno.h>
 #include <string.h>
 
@@ -7,27 +7,29 @@
 #include "util/text.h"
 
 /* Would the source read these wildcards as a policy does, once a leading "*." is "**."? */
-static bool stars_are_known(const char *text, enum stars stars)
+static bool wildcards_are_supported(const char *text, enum wildcards wildcards)
 {
 	if (*text == '.')
 		return false;
 	for (const char *star = text; (star = strchr(star, '*')); star++) {
 		bool whole = (star == text || star[-1] == '.') && (!star[1] || star[1] == '.');
 
-		if (stars == STARS_NONE || (stars != STARS_AS_OURS && !whole) ||
-		    (stars == STARS_LEADING && star != text))
+		if (wildcards == WILDCARDS_NONE ||
+		    (wildcards != WILDCARDS_AS_IN_POLICY && !whole) ||
+		    (wildcards == WILDCARDS_LEADING && star != text))
 			return false;
 	}
 	return true;
 }
 
-/* A policy's grammar is richer than most, and must not lend an entry a wider meaning. */
-static const char *objection(const char *text, const struct host *host,
-                             const struct dialect *dialect)
+/* A policy's grammar is richer than most, so an entry must not mean more there than in its
+ * source. */
+static const char *why_unsupported(const char *text, const struct host *host,
+                                   const struct dialect *dialect)
 {
 	if (dialect->deny)
 		return NULL;
-	if (!stars_are_known(text, dialect->stars))
+	if (!wildcards_are_supported(text, dialect->wildcards))
 		return "the source format has no such wildcard";
 	if (strchr(text, '/') && !dialect->prefixes)
 		return "the source format has no prefixes here";
@@ -47,16 +49,16 @@ bool hosts_read(struct import *import, const char *where, const char *text,
 		return false;
 	}
 
-	bool deep = dialect->stars != STARS_AS_OURS && text_starts_with(text, "*.");
+	bool deep = dialect->wildcards != WILDCARDS_AS_IN_POLICY && text_starts_with(text, "*.");
 	AUTO_FREE char *ours = xasprintf("%s%s", deep ? "*" : "", text);
-	const char *shown = import_shown(text), *why;
+	const char *shown = import_safe_text(text), *why;
 	struct host host = { 0 };
 	struct error error;
 
 	if (host_parse(ours, &host, &error))
 		why = shown == text ? error.text : "it is not a name or an address";
 	else
-		why = objection(text, &host, dialect);
+		why = why_unsupported(text, &host, dialect);
 	if (!why) {
 		*APPEND(hosts->items, hosts->count) = host;
 		return true;
@@ -103,8 +105,8 @@ static void keep_piece(const struct host *piece, struct hosts *rest)
 	                  piece->length - (address_is_ipv4(&piece->address) ? IPV4_PREFIX : 0));
 }
 
-/* A piece more guarded than `guard` is left out: a rule for it would open private or metadata
- * addresses that a rule for the whole leaves closed. */
+/* A piece inside a private range that is longer than `guard` bits is left out: a rule for it would
+ * open private or metadata addresses that a rule for the whole prefix leaves closed. */
 static void split(const struct host *piece, struct hosts holes, __u32 guard, struct hosts *rest)
 {
 	size_t inside = 0;

@@ -43,10 +43,10 @@ static int find_named(const char *name, const struct source *source, const char 
 		if (syntax && (formats[i]->structured || source->is_json))
 			return fail(error, EINVAL, "%s", syntax);
 		/* Where the default is to allow, a wrong file would read as "allow all". */
-		if (formats[i]->sign && !formats[i]->matches(source))
+		if (formats[i]->signature && !formats[i]->matches(source))
 			return fail(error, EINVAL,
 			            "--from %s needs %s; check the file and the format",
-			            formats[i]->name, formats[i]->sign);
+			            formats[i]->name, formats[i]->signature);
 		return 0;
 	}
 	return fail(error, EINVAL, "'%s' is no format; --from takes one of: %s", name, all);

@@ -1,7 +1,8 @@
-/* What the readers of the formats share. Each reader has a file, import_FORMAT.c.
+/* What the readers of the formats share. Each reader has a file, FORMAT.c.
  *
- * An allowance that cannot be expressed is left out with a warning. A denial that cannot be
- * expressed fails the import, since to leave it out would widen the policy. */
+ * An allow rule that cannot be expressed is left out with a warning. A deny rule that cannot be
+ * expressed fails the import, since leaving it out would widen the policy.
+ */
 #pragma once
 
 #include "policy/host.h"
@@ -25,8 +26,8 @@ struct import {
 
 struct format {
 	const char *name, *title;
-	const char *sign; /* what it is recognised by, for errors */
-	bool structured;  /* it is always JSON or YAML */
+	const char *signature; /* what identifies the format, for errors */
+	bool structured;       /* it is always JSON or YAML */
 	bool has_subjects;
 	bool (*matches)(const struct source *source);
 	void (*read)(struct import *import);
@@ -36,17 +37,17 @@ extern const struct format format_e2b, format_vercel, format_sandbox_runtime, fo
 	format_cilium, format_smokescreen, format_list, format_apt, format_npm, format_conda,
 	format_pip;
 
-enum stars {
-	STARS_NONE,
-	STARS_LEADING, /* "*" is any name, and a leading "*." is any depth */
-	STARS_LABELS,  /* the same, and further in, a label of "*" is any one label */
-	STARS_AS_OURS, /* as in a policy */
+enum wildcards {
+	WILDCARDS_NONE,
+	WILDCARDS_LEADING,      /* "*" is any name, and a leading "*." is any depth */
+	WILDCARDS_LABELS,       /* the same, and further in, a label of "*" is any one label */
+	WILDCARDS_AS_IN_POLICY, /* as in a policy */
 };
 
 /* What the entries of one list may hold, and what they mean. */
 struct dialect {
 	bool deny;
-	enum stars stars;
+	enum wildcards wildcards;
 	bool prefixes;             /* ADDRESS/LENGTH */
 	bool ports;                /* HOST:PORT */
 	bool public_only;          /* the tool never connects to a private address */
@@ -59,18 +60,18 @@ struct hosts {
 	size_t count;
 };
 
-/* import_source.c: errors give a line, and quote nothing. */
+/* source.c: errors give a line, and quote nothing. */
 int source_parse(struct source *source, struct error *error);
 void source_clear(struct source *source); /* for AUTO() */
 
-/* import_notes.c. `where` names a field or line of the source. */
+/* diagnostics.c. `where` names a field or line of the source. */
 PRINTF(2, 3) void import_warn(struct import *import, const char *format, ...);
 PRINTF(2, 3) void import_fail(struct import *import, const char *format, ...);
 void import_drop(struct import *import, const char *where, bool deny, const char *why);
 
-/* The text if it has the shape of a host or a field's name, which no URL or setting with a
- * credential has; otherwise "...". */
-const char *import_shown(const char *text);
+/* Returns the text if it looks like a host or a field's name, and otherwise "...". So no URL or
+ * setting with a credential is ever quoted. */
+const char *import_safe_text(const char *text);
 
 /* The first key that is not among `known`, which ends with NULL; or NULL. */
 const char *import_other_key(json_t *object, const char *const *known);
@@ -82,7 +83,7 @@ json_t *import_array(struct import *import, const json_t *object, const char *ke
 /* The value of `subjects` that --for names, or else the only one. `noun` says what they are. */
 json_t *import_choose(struct import *import, json_t *subjects, const char *noun);
 
-/* import_rules.c. `ports` is what follows the host in an entry, such as ":53/udp". */
+/* rules.c. `ports` is what follows the host in an entry, such as ":53/udp". */
 void import_keep(struct import *import, const struct rule *rule);
 void import_add(struct import *import, const char *host, const char *ports,
                 const struct dialect *dialect);
@@ -93,8 +94,8 @@ void import_entries(struct import *import, const json_t *object, const char *key
 void import_everything(struct import *import);
 void import_url(struct import *import, const char *where, const char *url);
 
-/* import_hosts.c: these add to `hosts`, and drop what they cannot read. A NULL text is a value
- * that is no string. */
+/* hosts.c: these add to `hosts`, and drop what they cannot read. A NULL text stands for a value
+ * that is not a string. */
 bool hosts_read(struct import *import, const char *where, const char *text,
                 const struct dialect *dialect, struct hosts *hosts);
 bool hosts_read_list(struct import *import, const json_t *object, const char *key,
@@ -104,8 +105,8 @@ bool hosts_read_list(struct import *import, const json_t *object, const char *ke
 void hosts_subtract(const struct host *whole, struct hosts *holes, bool deny, struct hosts *rest);
 void hosts_clear(struct hosts *hosts); /* for AUTO() */
 
-/* import_ini.c: { SECTION: { KEY: [LINE] } }, with "" for what precedes any section. With `python`,
- * a colon may stand for "=", an indented line continues a value, and keys are spelled like
- * options. */
+/* ini.c: returns { SECTION: { KEY: [LINE] } }, with "" for what precedes any section. With
+ * `python`, a colon may stand for "=", an indented line continues a value, and keys get lower case
+ * and hyphens. */
 json_t *ini_parse(const char *text, bool python);
 char *import_trim(char *text);

@@ -12,9 +12,10 @@ static unsigned read_lines(const char *text, struct import *import, bool *has_ho
 	for (char *rest = copy; rest; number++) {
 		char *line = strsep(&rest, "\n");
 		AUTO(rule_clear) struct rule rule = { 0 };
-		struct error unshown;
+		struct error ignored;
 
-		/* A '#' inside a word may be in a password, whose user is then no host. */
+		/* A '#' inside a word may be part of a password. Cutting there would turn the user
+		 * name into a host. */
 		for (char *mark = line; (mark = strchr(mark, '#')); mark++) {
 			if (mark == line || mark[-1] == ' ' || mark[-1] == '\t') {
 				*mark = '\0';
@@ -24,7 +25,7 @@ static unsigned read_lines(const char *text, struct import *import, bool *has_ho
 		line = import_trim(line);
 		if (!*line)
 			continue;
-		if (rule_parse(line, false, &rule, &unshown))
+		if (rule_parse(line, false, &rule, &ignored))
 			return number;
 		*has_host |= strpbrk(line, ".:") != NULL;
 		if (import)
@@ -33,7 +34,7 @@ static unsigned read_lines(const char *text, struct import *import, bool *has_ho
 	return 0;
 }
 
-/* Any word is a name, so words alone are not taken for a list. */
+/* Any word is a valid name, so a list must have at least one entry with a dot or a colon. */
 static bool matches(const struct source *source)
 {
 	bool has_host = false;

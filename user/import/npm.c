@@ -51,8 +51,9 @@ static void read_npm(struct import *import)
 			continue;
 
 		AUTO_FREE char *scope = xstrndup(key + 1, strcspn(key + 1, ":"));
-		AUTO_FREE char *where =
-			*key == '@' ? xasprintf("@%s:registry", import_shown(scope)) : xstrdup(key);
+		AUTO_FREE char *where = *key == '@'
+		                                ? xasprintf("@%s:registry", import_safe_text(scope))
+		                                : xstrdup(key);
 
 		import_url(import, where, json_string_value(value));
 	}
@@ -67,7 +68,7 @@ static void read_npm(struct import *import)
 const struct format format_npm = {
 	.name = "npm",
 	.title = "npm configuration",
-	.sign = "a registry setting",
+	.signature = "a registry setting",
 	.matches = matches,
 	.read = read_npm,
 };

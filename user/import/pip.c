@@ -28,7 +28,7 @@ static bool is_on(const json_t *section, const char *key)
 static void read_urls(struct import *import, const char *name, const json_t *section,
                       const char *key)
 {
-	AUTO_FREE char *where = xasprintf("a value of %s in [%s]", key, import_shown(name));
+	AUTO_FREE char *where = xasprintf("a value of %s in [%s]", key, import_safe_text(name));
 	json_t *lines = json_object_get(section, key), *line;
 	size_t index;
 
@@ -71,7 +71,7 @@ static void read_pip(struct import *import)
 const struct format format_pip = {
 	.name = "pip",
 	.title = "pip configuration",
-	.sign = "a section such as [global]",
+	.signature = "a section such as [global]",
 	.matches = matches,
 	.read = read_pip,
 };

@@ -128,11 +128,11 @@ void import_url(struct import *import, const char *where, const char *url)
 
 	AUTO_FREE char *authority = url_authority(url + strlen(scheme));
 	__u16 port = secure ? 443 : 80;
-	struct error unshown;
+	struct error ignored;
 	struct host host;
 
 	if (!authority || strchr(authority, '*') || *authority == '.' || *authority == '_' ||
-	    host_parse(cut_port(authority, &port), &host, &unshown)) {
+	    host_parse(cut_port(authority, &port), &host, &ignored)) {
 		import_drop(
 			import, where, false,
 			"its host cannot be read; look for a variable, or a password that needs "

@@ -7,7 +7,7 @@
 #define FETCH_RULE "WebFetch(domain:"
 
 static const struct dialect allowing = {
-	.stars = STARS_LEADING, .ports = true, .name_ports = ":*", .address_ports = ":*"
+	.wildcards = WILDCARDS_LEADING, .ports = true, .name_ports = ":*", .address_ports = ":*"
 };
 static const struct dialect denying = { .deny = true, .ports = true };
 
@@ -46,7 +46,7 @@ static void read_permissions(struct import *import, const char *key, bool deny)
 			import_entry(import, where, domain, &denying);
 		else
 			import_warn(import, "%s (%s) is left out: it is a permission of one tool",
-			            where, import_shown(domain));
+			            where, import_safe_text(domain));
 	}
 }
 
@@ -67,7 +67,7 @@ static void read_sandbox_runtime(struct import *import)
 const struct format format_sandbox_runtime = {
 	.name = "sandbox-runtime",
 	.title = "sandbox-runtime or Claude Code",
-	.sign = "network.allowedDomains or network.deniedDomains",
+	.signature = "network.allowedDomains or network.deniedDomains",
 	.structured = true,
 	.matches = matches,
 	.read = read_sandbox_runtime,

@@ -5,7 +5,7 @@
 #include "import/importer.h"
 #include "util/text.h"
 
-static const struct dialect allowing = { .stars = STARS_LEADING, .public_only = true };
+static const struct dialect allowing = { .wildcards = WILDCARDS_LEADING, .public_only = true };
 static const struct dialect denying = { .deny = true };
 
 static bool matches(const struct source *source)
@@ -84,8 +84,8 @@ static void remove_covered(struct hosts *hosts, const struct hosts *denied)
 	hosts->count = kept;
 }
 
-/* In a policy a denial wins. So one that would hide a name of the role's is kept only where a
- * wider allowance makes it necessary. */
+/* In a policy, a deny rule wins. So one that would block a name in the role's list is kept only
+ * where a wider allow rule makes it necessary. */
 static void add_denial(struct import *import, const char *denied, const struct hosts *own,
                        bool necessary)
 {
@@ -141,7 +141,7 @@ static void read_smokescreen(struct import *import)
 const struct format format_smokescreen = {
 	.name = "smokescreen",
 	.title = "Smokescreen",
-	.sign = "services, default, global_allow_list or global_deny_list",
+	.signature = "services, default, global_allow_list or global_deny_list",
 	.structured = true,
 	.has_subjects = true,
 	.matches = matches,

@@ -38,7 +38,7 @@ static json_t *scalar_to_json(const struct node *node, struct problem *problem)
 		return json_null();
 	if (node->plain && (!strcasecmp(text, "true") || !strcasecmp(text, "false")))
 		return json_boolean(!strcasecmp(text, "true"));
-	return json_string(text) ?: refuse(problem, node->place.line, "a string is not UTF-8");
+	return json_string(text) ?: refuse(problem, node->location.line, "a string is not UTF-8");
 }
 
 static json_t *node_to_json(const struct node *node, struct problem *problem);
@@ -79,7 +79,7 @@ static json_t *map_to_json(const struct node *node, struct problem *problem)
 		                                            : json_dumps(json, JSON_ENCODE_ANY);
 
 		if (json_object_get(map, name))
-			refuse(problem, key->end_line ?: key->place.line, "a key is repeated");
+			refuse(problem, key->end_line ?: key->location.line, "a key is repeated");
 		if (i + 1 < node->count)
 			json_object_set_new(map, name, node_to_json(node->items[i + 1], problem));
 	}
@@ -110,7 +110,7 @@ static const char *describe(const struct tree_fault *fault)
 	}
 }
 
-/* The usual causes, which libyaml's own words do not name. */
+/* Names the usual causes of a syntax error, which libyaml's messages do not. */
 static const char *advise(const char *text)
 {
 	if (text_starts_with(text, "```"))
@@ -135,7 +135,7 @@ static int parse_yaml(struct source *source, struct error *error)
 	AUTO_JSON json_t *documents = node_to_json(&tree.stream, &problem);
 
 	if (!complete)
-		refuse(&problem, fault.place.line, describe(&fault));
+		refuse(&problem, fault.location.line, describe(&fault));
 	if (problem.text)
 		return fail(error, EINVAL, "line %u is not valid YAML: %s%s", problem.line,
 		            problem.text, advise(source->text));

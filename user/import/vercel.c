@@ -4,7 +4,7 @@
 #include "import/importer.h"
 
 static const char *const policy_keys[] = { "allow", "subnets", NULL };
-static const struct dialect domains = { .stars = STARS_LABELS,
+static const struct dialect domains = { .wildcards = WILDCARDS_LABELS,
 	                                .name_ports = ":443",
 	                                .address_ports = ":443" };
 
@@ -21,7 +21,7 @@ static bool is_mode(const json_t *policy, const char *mode)
 	return json_is_string(policy) && !strcmp(json_string_value(policy), mode);
 }
 
-/* In YAML, or beside other keys, a bare `allow` list is a policy of ours. */
+/* In YAML, or beside other keys, a bare `allow` list is a Postern policy. */
 static bool matches(const struct source *source)
 {
 	json_t *policy = find_policy(source), *allow = json_object_get(policy, "allow");
@@ -51,7 +51,7 @@ static void read_domain_map(struct import *import, json_t *map)
 	json_t *rules;
 
 	json_object_foreach(map, domain, rules) {
-		AUTO_FREE char *where = xasprintf("allow[%s]", import_shown(domain));
+		AUTO_FREE char *where = xasprintf("allow[%s]", import_safe_text(domain));
 
 		if (!only_transforms(rules)) {
 			import_drop(
@@ -96,7 +96,7 @@ static void read_vercel(struct import *import)
 const struct format format_vercel = {
 	.name = "vercel",
 	.title = "Vercel Sandbox",
-	.sign = "\"allow-all\", \"deny-all\", or JSON with only allow and subnets",
+	.signature = "\"allow-all\", \"deny-all\", or JSON with only allow and subnets",
 	.structured = true,
 	.matches = matches,
 	.read = read_vercel,

@@ -29,8 +29,8 @@ static bool is_kernel_control(int fd)
 	       info.f_type == NSFS_MAGIC || info.f_type == ANON_INODE_FS_MAGIC;
 }
 
-/* What makes the descriptor unfit for a sandbox, or NULL. */
-static const char *hazard(int fd)
+/* Returns why a sandbox may not inherit the descriptor, or NULL. */
+static const char *why_unsafe(int fd)
 {
 	struct stat info;
 
@@ -68,7 +68,7 @@ int descriptors_check_standard(struct error *error)
 	static const char *const names[] = { "input", "output", "error" };
 
 	for (int fd = 0; fd <= STDERR_FILENO; fd++) {
-		const char *problem = hazard(fd);
+		const char *problem = why_unsafe(fd);
 
 		if (problem)
 			return fail(error, EPERM,
@@ -91,7 +91,7 @@ int descriptors_list(int **fds, size_t *count, struct error *error)
 		int fd = strtol(entry->d_name, NULL, 10);
 
 		/* All that Postern opens for itself is close-on-exec. */
-		if (fd > STDERR_FILENO && !fcntl(fd, F_GETFD) && !hazard(fd))
+		if (fd > STDERR_FILENO && !fcntl(fd, F_GETFD) && !why_unsafe(fd))
 			*APPEND(*fds, *count) = fd;
 	}
 	closedir(directory);
@@ -99,17 +99,17 @@ int descriptors_list(int **fds, size_t *count, struct error *error)
 }
 
 /* Closes from `first` up to but not including `end`. */
-static int close_gap(unsigned int first, unsigned int end, unsigned int spared)
+static int close_gap(unsigned int first, unsigned int end, unsigned int keep_fd)
 {
-	if (first <= spared && spared < end) {
-		if (first < spared && close_range(first, spared - 1, 0) < 0)
+	if (first <= keep_fd && keep_fd < end) {
+		if (first < keep_fd && close_range(first, keep_fd - 1, 0) < 0)
 			return -errno;
-		first = spared + 1;
+		first = keep_fd + 1;
 	}
 	return first < end && close_range(first, end - 1, 0) < 0 ? -errno : 0;
 }
 
-int descriptors_close_others(int spared, struct error *error)
+int descriptors_close_others(int keep_fd, struct error *error)
 {
 	AUTO_FREE int *kept = NULL;
 	unsigned int first = STDERR_FILENO + 1;
@@ -119,7 +119,7 @@ int descriptors_close_others(int spared, struct error *error)
 	if (result)
 		return result;
 	for (size_t i = 0; !result && i < count; first = kept[i++] + 1)
-		result = close_gap(first, kept[i], spared);
-	result = result ?: close_gap(first, ~0U, spared);
+		result = close_gap(first, kept[i], keep_fd);
+	result = result ?: close_gap(first, ~0U, keep_fd);
 	return result ? fail(error, -result, "cannot close inherited descriptors: %m") : 0;
 }

@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "launch/cover.h"
+#include "launch/mount_ops.h"
 
 /* Relative to /dev. */
 #define KEPT                                                                                       \
@@ -58,7 +58,8 @@ int devices_replace(struct error *error)
 	if (chdir("/dev") < 0 || glob(KEPT, GLOB_BRACE | GLOB_NOSORT, NULL, &kept))
 		return fail(error, ENOENT, "cannot list /dev");
 
-	int result = cover_restrict("/", MOUNT_ATTR_NODEV, error) ?: cover_scratch("/dev", error);
+	int result =
+		mount_restrict("/", MOUNT_ATTR_NODEV, error) ?: mount_writable_tmpfs("/dev", error);
 
 	for (size_t i = 0; !result && i < kept.gl_pathc; i++)
 		result = keep(kept.gl_pathv[i], error);

@@ -21,23 +21,25 @@
 #endif
 
 /* Refuses `call` when its argument, under the mask, has the value. With no mask, always. */
-static const struct refusal {
+static const struct deny_rule {
 	int call, code;
 	unsigned int argument;
 	uint32_t mask, value;
-} refusals[] = {
+} deny_rules[] = {
 	{ SCMP_SYS(bpf), .code = EPERM },
 	{ SCMP_SYS(setns), .code = EPERM },
 	{ SCMP_SYS(open_by_handle_at), .code = EPERM },
 	/* The kernel would run its DNS helper outside the sandbox. */
 	{ SCMP_SYS(request_key), .code = ENOSYS },
-	/* A filter cannot see what these two are asked. On ENOSYS their users fall back. */
+	/* seccomp cannot inspect the arguments of these two calls. On ENOSYS, their users fall back
+	 * to others. */
 	{ SCMP_SYS(clone3), .code = ENOSYS },
 	{ SCMP_SYS(io_uring_setup), .code = ENOSYS },
-	/* Typing into the caller's terminal. */
+	/* These two would inject input into the caller's terminal. */
 	{ SCMP_SYS(ioctl), EPERM, 1, UINT32_MAX, TIOCSTI },
 	{ SCMP_SYS(ioctl), EPERM, 1, UINT32_MAX, TIOCLINUX },
-	/* A mount point resists renaming only in its own mount namespace. */
+	/* A mount point is protected from renaming only in its own mount namespace; see
+	 * path_lock.h. */
 	{ SCMP_SYS(clone), EPERM, CLONE_FLAGS_ARGUMENT, CLONE_NEWNS, CLONE_NEWNS },
 	{ SCMP_SYS(unshare), EPERM, 0, CLONE_NEWNS, CLONE_NEWNS },
 	{ SCMP_SYS(unshare), EPERM, 0, UNSHARE_EMPTY_MOUNTS, UNSHARE_EMPTY_MOUNTS },
@@ -47,8 +49,8 @@ static int refuse_calls(scmp_filter_ctx filter)
 {
 	int result = 0;
 
-	for (size_t i = 0; !result && i < ARRAY_SIZE(refusals); i++) {
-		const struct refusal *rule = &refusals[i];
+	for (size_t i = 0; !result && i < ARRAY_SIZE(deny_rules); i++) {
+		const struct deny_rule *rule = &deny_rules[i];
 
 		result = seccomp_rule_add(
 			filter, SCMP_ACT_ERRNO(rule->code), rule->call, rule->mask ? 1 : 0,
@@ -57,7 +59,8 @@ static int refuse_calls(scmp_filter_ctx filter)
 	return result;
 }
 
-/* The hooks judge IP alone, and Unix and netlink sockets stay on the host. The rest could leave. */
+/* The hooks see only IP. Unix and netlink sockets stay on the host, but other families could leave
+ * it. */
 static int refuse_families(scmp_filter_ctx filter)
 {
 	const uint32_t action = SCMP_ACT_ERRNO(EAFNOSUPPORT);

@@ -1,4 +1,4 @@
-/* Refuses the few system calls that lead around the cgroup hooks or the mounts. */
+/* A seccomp filter for the few system calls that would bypass the cgroup hooks or the mounts. */
 #pragma once
 
 #include "util/error.h"

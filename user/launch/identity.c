@@ -44,7 +44,7 @@ int identity_of_peer(int socket, struct identity *identity, struct error *error)
 	return 0;
 }
 
-/* The highest number is left out: to the kernel it means "do not change". */
+/* (id_t)-1 is refused, since to the kernel it means "do not change". */
 static bool parse_id(const char *text, id_t *id)
 {
 	char *end;

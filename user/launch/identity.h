@@ -1,4 +1,4 @@
-/* Who a command runs as, and the one-way step down to that. */
+/* The user and groups that a command runs as, and dropping privileges to them. */
 #pragma once
 
 #include <sys/types.h>

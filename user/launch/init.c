@@ -10,10 +10,10 @@
 #include "launch/descriptors.h"
 #include "launch/filter.h"
 #include "launch/job.h"
+#include "launch/mount_ns.h"
 #include "launch/signals.h"
-#include "launch/view.h"
 
-static int shut_out_abstract_bus(const struct launch *launch, struct error *error)
+static int block_abstract_bus(const struct launch *launch, struct error *error)
 {
 	const char *bus = launch_getenv(launch, "DBUS_SESSION_BUS_ADDRESS");
 
@@ -34,12 +34,13 @@ static int confine(const struct launch *launch, int channel, struct error *error
 		return fail(error, errno, "cannot find the working directory: %m");
 	umask(0);
 
-	int result = descriptors_close_others(channel, error) ?: view_build(launch, error);
+	int result = descriptors_close_others(channel, error) ?: mount_ns_set_up(launch, error);
 
 	if (result)
 		return result;
 
-	/* Some directories admit only root, and on FUSE and NFS some admit only the user. */
+	/* chdir() is tried before and after dropping privileges: some directories allow only root,
+	 * and on FUSE and NFS some allow only the user. */
 	bool entered = !chdir(directory);
 
 	result = identity_assume(launch->identity, error);
@@ -47,10 +48,11 @@ static int confine(const struct launch *launch, int channel, struct error *error
 		return result;
 	if (!entered && chdir(directory) < 0)
 		return fail(error, errno, "cannot enter %s inside the sandbox: %m", directory);
-	/* A change of user resets both. Had the parent died by now, the channel would show it. */
+	/* A change of user resets both settings. If the parent has died already, init sees its
+	 * channel close. */
 	if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
 		return fail(error, errno, "cannot shield the sandbox's init: %m");
-	return filter_install(error) ?: shut_out_abstract_bus(launch, error);
+	return filter_install(error) ?: block_abstract_bus(launch, error);
 }
 
 /* execvp() says EACCES for a missing command too, if it could not search a directory of PATH. */
@@ -93,7 +95,7 @@ static int execute(const struct launch *launch)
 }
 
 /* A signal sent by name or pattern to `postern run` must miss init; see job.c. */
-static void forget_arguments(char **argv)
+static void overwrite_argv(char **argv)
 {
 	char *start = program_invocation_name, *end = start;
 
@@ -116,7 +118,8 @@ int init_main(const struct launch *launch, int channel)
 	sigemptyset(&child_signal);
 	sigaddset(&child_signal, SIGCHLD);
 	sigprocmask(SIG_BLOCK, &child_signal, NULL);
-	/* What reached the process group before the command existed has not reached the command. */
+	/* Signals that the process group got before the command existed must not count as delivered
+	 * to it. */
 	signals_discard_relayed();
 
 	int children = signalfd(-1, &child_signal, SFD_CLOEXEC);
@@ -128,7 +131,7 @@ int init_main(const struct launch *launch, int channel)
 	}
 	if (!command)
 		return execute(launch);
-	forget_arguments(launch->argv);
+	overwrite_argv(launch->argv);
 	return job_serve(&(struct job){ .command = command,
 	                                .channel = channel,
 	                                .children = children,

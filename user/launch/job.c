@@ -13,9 +13,10 @@
 
 #define RUNNING (-1)
 
-/* Init shares a process group with its parent and the command, and keeps signals blocked. So if one
- * from outside is pending here, it went to the whole group, and the command has had it already. */
-static bool came_to_group(const struct job *job, int signal)
+/* Init shares a process group with its parent and the command, and keeps signals blocked. So if a
+ * signal from outside is pending here, it went to the whole group, and the command has had it
+ * already. */
+static bool was_sent_to_group(const struct job *job, int signal)
 {
 	siginfo_t info;
 
@@ -24,22 +25,25 @@ static bool came_to_group(const struct job *job, int signal)
 
 static void deliver(struct job *job, int signal)
 {
-	bool had_it = came_to_group(job, signal);
+	bool already_delivered = was_sent_to_group(job, signal);
 
 	if (signal == SIGCONT) {
-		/* A new stop would have wiped the pending one, so ask about the command itself. */
+		/* A new stop signal would have cleared the pending SIGCONT, so check the command's
+		 * own state. */
 		if (job->stop_reported)
-			had_it = signals_was_continued(job->command);
+			already_delivered = signals_was_continued(job->command);
 		job->stop_reported = false;
 		job->continues++;
 	} else if (signals_is_stop(signal) && job->stop_reported) {
-		/* It was sent before the launcher stopped, and the shell may have said `fg`. */
-		had_it = true;
+		/* This signal was sent before the launcher stopped, and the shell may have
+		 * continued the job since. */
+		already_delivered = true;
 	}
-	if (had_it)
+	if (already_delivered)
 		return;
 	kill(job->command, signal);
-	/* This may have undone its opposite, whose relay must then not pass for a repeat. */
+	/* SIGCONT and the stop signals cancel each other. The pending ones are discarded, so that a
+	 * later relay of the opposite signal is not taken for a duplicate. */
 	if (signal == SIGCONT || signals_is_stop(signal))
 		signals_discard_job_control();
 }

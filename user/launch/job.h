@@ -1,8 +1,8 @@
-/* Init's care of the running command: it passes signals on, reports stops, and reaps.
+/* Job control in the sandbox's init: it forwards signals, reports stops, and reaps children.
  *
- * The launcher sends signal numbers over the channel. With job control, init answers a stop of the
- * command with a report, the launcher stops too, and it sends SIGCONT when it wakes. The shell
- * signals the whole group meanwhile, so each side drops what the other sent too late to be true.
+ * The launcher sends signal numbers over the channel. With job control, init reports a stop of the
+ * command, the launcher stops too, and it sends SIGCONT when it is continued. The shell signals the
+ * whole process group meanwhile, so each side drops messages from the other that have become stale.
  */
 #pragma once
 
@@ -11,7 +11,7 @@
 
 struct stop_report {
 	int signal;
-	unsigned int continues; /* how many SIGCONTs init had had from the launcher */
+	unsigned int continues; /* how many SIGCONTs init had received from the launcher */
 };
 
 struct job {

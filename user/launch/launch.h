@@ -1,8 +1,8 @@
 /* Starts a command inside a cgroup, confined so that it cannot get out.
  *
  * The command is the child of a small init, which is the first process of new PID, mount and cgroup
- * namespaces and is born in the cgroup. When init ends, the kernel ends all the rest; and init ends
- * when the command does, or the process that launched it.
+ * namespaces and is created in the cgroup by CLONE_INTO_CGROUP. When init exits, the kernel kills
+ * the rest. Init exits when the command or the launching process does.
  */
 #pragma once
 
@@ -23,7 +23,7 @@ struct launch {
 	const struct identity *identity;
 	mode_t umask;
 	sigset_t blocked;   /* the command's signal mask */
-	bool job_control;   /* whether to hear of the command's stops */
+	bool job_control;   /* whether init reports the command's stops */
 	const char *cgroup; /* its directory */
 	const char **files; /* absolute paths that the command may read but not change */
 	size_t file_count;

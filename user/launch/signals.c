@@ -75,7 +75,7 @@ bool signals_stop_like(int signal)
 	raise(signal);
 	sigprocmask(SIG_UNBLOCK, &one, &before);
 	sigprocmask(SIG_SETMASK, &before, NULL);
-	/* A new stop may have wiped the SIGCONT. */
+	/* A new stop signal may have cleared the pending SIGCONT. */
 	return signals_take(SIGCONT, NULL) || stop_is_pending();
 }
 

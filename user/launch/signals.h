@@ -1,16 +1,17 @@
-/* Signals, for a process that stands in for a command. It keeps the relayed ones blocked. */
+/* Signal handling for a process that relays signals to a command. It keeps those signals
+ * blocked. */
 #pragma once
 
 #include <signal.h>
 #include <stdbool.h>
 
-/* Those that people and terminals send to a command. */
+/* Fills `set` with the relayed signals: those that users and terminals send to a command. */
 void signals_relayed(sigset_t *set);
 
-/* Whether it is one of those that stop a process. */
+/* Whether the signal is SIGTSTP, SIGTTIN or SIGTTOU. */
 bool signals_is_stop(int signal);
 
-/* Whether the signal was pending, which it then no longer is. `info` may be NULL. */
+/* Dequeues the signal, and returns whether it was pending. `info` may be NULL. */
 bool signals_take(int signal, siginfo_t *info);
 
 void signals_discard_relayed(void);

@@ -15,7 +15,8 @@ struct supervisor {
 	int signals;
 };
 
-/* All of them, so that a SIGCONT goes out before the report of a stop that it ended is read. */
+/* Relays all pending signals, so that a SIGCONT is sent before the report of the stop that it ended
+ * is read. */
 static void relay_own_signals(struct supervisor *supervisor)
 {
 	struct signalfd_siginfo pending[32];
@@ -23,11 +24,11 @@ static void relay_own_signals(struct supervisor *supervisor)
 
 	for (ssize_t i = 0; i < size / (ssize_t)sizeof(*pending); i++)
 		if (pending[i].ssi_signo != SIGPIPE &&
-		    !sudo_is_repeating(supervisor->caller, &pending[i]))
+		    !sudo_is_duplicate_stop(supervisor->caller, &pending[i]))
 			launch_signal(&supervisor->child, pending[i].ssi_signo);
 }
 
-/* Both of these return false when the command has ended, or must. */
+/* This function and the next return false when the command has ended or must be killed. */
 
 static bool relay_callers_signal(struct supervisor *supervisor)
 {
@@ -38,7 +39,7 @@ static bool relay_callers_signal(struct supervisor *supervisor)
 	return signal;
 }
 
-static bool follow_command(struct supervisor *supervisor)
+static bool handle_command_stop(struct supervisor *supervisor)
 {
 	struct pollfd caller = { supervisor->caller->channel, POLLIN, 0 };
 	int signal;
@@ -55,7 +56,7 @@ static bool follow_command(struct supervisor *supervisor)
 	return true;
 }
 
-static bool attend(struct supervisor *supervisor)
+static bool poll_once(struct supervisor *supervisor)
 {
 	enum {
 		SIGNALS,
@@ -78,10 +79,11 @@ static bool attend(struct supervisor *supervisor)
 		session_read(supervisor->session);
 	if (watched[CALLER].revents && !relay_callers_signal(supervisor))
 		return false;
-	return !watched[COMMAND].revents || follow_command(supervisor);
+	return !watched[COMMAND].revents || handle_command_stop(supervisor);
 }
 
-/* A shell in the sandbox takes the terminal, and cannot name the process group to return it to. */
+/* A shell in the sandbox takes the terminal, and cannot give it back to a process group outside its
+ * PID namespace. */
 static void reclaim_terminal(int terminal)
 {
 	pid_t owner = tcgetpgrp(terminal);
@@ -111,7 +113,7 @@ int supervise(struct launch *launch, struct session *session, const struct sudo_
 
 	if (result)
 		return result;
-	while (attend(&supervisor))
+	while (poll_once(&supervisor))
 		;
 	result = launch_finish(&supervisor.child);
 	reclaim_terminal(terminal);

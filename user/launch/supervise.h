@@ -1,4 +1,5 @@
-/* Stands in for a running command: passes on signals, stops when it stops, records its events. */
+/* Supervises a running command: relays signals to it, stops when it stops, and records its
+ * events. */
 #pragma once
 
 #include "client/session.h"

@@ -74,7 +74,7 @@ void class_keep_pages(const struct class *class, struct table *pages)
 		class_each_page(class, keep_page, pages);
 }
 
-static struct class *seal(struct class *class)
+static struct class *finalize(struct class *class)
 {
 	if (!class || !class->count) {
 		free(class);
@@ -86,7 +86,7 @@ static struct class *seal(struct class *class)
 	return xrealloc(class, class_size(class->count));
 }
 
-/* Neighbours that say the same become one span, so that a class has only one form. */
+/* Adjacent spans with the same verdict are merged, so that a class has one canonical form. */
 static void push(struct class *class, struct span span, enum winner winner)
 {
 	if (winner == DENY_WINS && span.denial)
@@ -115,7 +115,8 @@ static struct sweep sweep_start(const struct class *class)
 	             : (struct sweep){ 0 };
 }
 
-/* Adds what one class says at the start of `piece`, and ends the piece where that changes. */
+/* Applies one class's verdict at the start of `piece`, and ends the piece where that verdict
+ * changes. */
 static void sweep_apply(struct sweep *sweep, struct span *piece)
 {
 	if (sweep->next != sweep->end && sweep->next->last < piece->first)
@@ -170,7 +171,7 @@ static struct class *merge_spans(const struct span *spans, size_t count)
 
 struct class *class_from_spans(const struct span *spans, size_t count)
 {
-	return count ? seal(merge_spans(spans, count)) : NULL;
+	return count ? finalize(merge_spans(spans, count)) : NULL;
 }
 
 struct class *class_copy(const struct class *class)
@@ -180,12 +181,12 @@ struct class *class_copy(const struct class *class)
 
 struct class *class_combine(const struct class *one, const struct class *other)
 {
-	return one && other ? seal(merge(one, other, DENY_WINS)) : class_copy(one ?: other);
+	return one && other ? finalize(merge(one, other, DENY_WINS)) : class_copy(one ?: other);
 }
 
 struct class *class_union(const struct class *one, const struct class *other)
 {
 	if (!one || !other || one->id == other->id)
 		return class_copy(one ?: other);
-	return seal(merge(one, other, ALLOW_WINS));
+	return finalize(merge(one, other, ALLOW_WINS));
 }

@@ -1,4 +1,5 @@
-/* Classes: all that some rules say of one prefix or name, as sorted, disjoint spans of services. */
+/* A class is the combined effect of some rules on one prefix or name, as sorted, disjoint spans of
+ * services. */
 #pragma once
 
 #include <stddef.h>
@@ -20,7 +21,8 @@ static inline __u64 class_id(const struct class *class)
 	return class ? class->id : 0;
 }
 
-/* From spans in any order, which may overlap. Where one denies, nothing is allowed. */
+/* Builds a class from spans in any order, which may overlap. Where one denies, nothing is
+ * allowed. */
 struct class *class_from_spans(const struct span *spans, size_t count);
 
 struct class *class_copy(const struct class *class);
@@ -40,5 +42,5 @@ int class_each_page(const struct class *class, class_page_visitor *visit, void *
 /* Copies those pages into a table by id, unless it has them. Clear the table with free(). */
 void class_keep_pages(const struct class *class, struct table *pages);
 
-/* Until when the span allows with any check; zero if it allows nothing. */
+/* Returns the time until which the span allows with any check, or zero if it allows nothing. */
 __u64 span_until(const struct span *span);

@@ -25,7 +25,7 @@ static int read_version(const struct document *document, const struct node *valu
 {
 	if (value->text && !strcmp(value->text, "1"))
 		return 0;
-	return fail_at(document->loader->error, &value->place,
+	return fail_at(document->loader->error, &value->location,
 	               "this Postern reads only 'version: 1'; correct it, or upgrade");
 }
 
@@ -38,17 +38,17 @@ static int read_mode(const struct document *document, const struct node *value)
 	if (audit < 0)
 		return audit;
 	if (document->depth && audit)
-		return fail_at(loader->error, &value->place,
+		return fail_at(loader->error, &value->location,
 		               "a used file cannot switch to audit mode; set the mode in the file "
 		               "that uses it, or pass --audit");
 	if (document->depth)
 		return 0;
 	if (loader->mode_origin && loader->policy->audit != audit)
-		return fail_at(loader->error, &value->place,
+		return fail_at(loader->error, &value->location,
 		               "'mode: %s' contradicts %s; remove one of them", modes[audit],
 		               loader->mode_origin);
 	if (!loader->mode_origin)
-		loader->mode_origin = place_format(&value->place);
+		loader->mode_origin = location_format(&value->location);
 	loader->policy->audit = audit;
 	return 0;
 }
@@ -60,9 +60,9 @@ static int read_use(const struct document *document, const struct node *value)
 
 		if (!item->text || !*item->text)
 			return fail_at(
-				document->loader->error, &item->place,
+				document->loader->error, &item->location,
 				"'use' lists presets and files, as in [github, ./base.yaml]");
-		if (document_use(document, item->text, &item->place))
+		if (document_use(document, item->text, &item->location))
 			return -EINVAL;
 	}
 	return 0;
@@ -84,7 +84,7 @@ static int read_max_sent(const struct document *document, const struct node *val
 	__u64 size;
 
 	if (!value->text || !size_parse(value->text, &size))
-		return fail_at(document->loader->error, &value->place,
+		return fail_at(document->loader->error, &value->location,
 		               "'max_sent' is a size, such as 100MiB, 1GB or 4096");
 	if (size < policy->max_sent)
 		policy->max_sent = size;
@@ -110,14 +110,14 @@ static int read_upstreams(struct loader *loader, const struct node *list)
 	bool same = count == policy->upstream_count;
 
 	if (!count || count > MAX_UPSTREAMS)
-		return fail_at(loader->error, &list->place,
+		return fail_at(loader->error, &list->location,
 		               "'upstream' lists from 1 to %d resolvers", MAX_UPSTREAMS);
 	for (size_t i = 0; i < count; i++) {
 		const struct node *item = item_at(list, i);
 
 		if (!item->text || !upstream_parse(item->text, &upstreams[i]))
 			return fail_at(
-				loader->error, &item->place,
+				loader->error, &item->location,
 				"a resolver is ADDRESS or ADDRESS:PORT, such as 192.0.2.53 or "
 				"\"[2001:db8::53]:5353\"");
 		same = same && upstreams[i].port == policy->upstreams[i].port &&
@@ -126,10 +126,10 @@ static int read_upstreams(struct loader *loader, const struct node *list)
 	}
 	if (loader->upstream_origin)
 		return same ? 0
-		            : fail_at(loader->error, &list->place,
+		            : fail_at(loader->error, &list->location,
 		                      "'upstream' contradicts %s; remove one of them",
 		                      loader->upstream_origin);
-	loader->upstream_origin = place_format(&list->place);
+	loader->upstream_origin = location_format(&list->location);
 	policy->upstreams = xmemdup(upstreams, count * sizeof(*upstreams));
 	policy->upstream_count = count;
 	return 0;
@@ -142,7 +142,7 @@ static int read_dns(const struct document *document, const struct node *value)
 	const struct node *upstream = NULL;
 
 	if (value->kind != NODE_MAP)
-		return fail_at(loader->error, &value->place,
+		return fail_at(loader->error, &value->location,
 		               "'dns' holds keys, as in dns: {upstream: [192.0.2.53]}");
 	if (node_fields(value, keys, &upstream, loader->error))
 		return -EINVAL;
@@ -175,7 +175,8 @@ static bool starts_with_key(const char *text)
 	return colon > text && *colon == ':' && strchr(" \t\n[{\"", colon[1]);
 }
 
-/* No entry of a plain list starts in any of these ways, but for one with options. */
+/* Whether the line starts as YAML does. No entry of a plain list starts so, except one with
+ * options. */
 static bool is_yaml_line(const char *line)
 {
 	if (*line == '{') {
@@ -193,7 +194,7 @@ enum format {
 	FORMAT_YAML
 };
 
-static enum format tell_format(const char *text)
+static enum format detect_format(const char *text)
 {
 	enum format format = FORMAT_EMPTY;
 
@@ -216,20 +217,20 @@ int document_read(const struct document *document, char *text, size_t size)
 	if (encoding_clean(document->name, text, size, loader->error))
 		return -EINVAL;
 
-	enum format format = tell_format(text);
+	enum format format = detect_format(text);
 
 	if (format == FORMAT_LIST)
 		return loader_add_lines(loader, document->name, text);
 	if (format == FORMAT_YAML && tree_parse(document->name, text, &tree, loader->error))
 		return -EINVAL;
 	if (!tree.root || (!tree.root->count && !tree.root->bytes)) {
-		struct place start = { document->name, 1, 1 };
+		struct location start = { document->name, 1, 1 };
 
 		return fail_at(loader->error, &start,
 		               "the policy is empty; to allow nothing, write 'allow: []'");
 	}
 	if (tree.root->kind == NODE_SCALAR)
-		return fail_at(loader->error, &tree.root->place,
+		return fail_at(loader->error, &tree.root->location,
 		               "expected a key such as 'allow:', with a space after its colon");
 	if (tree.root->kind == NODE_LIST)
 		return loader_add_list(loader, tree.root, false);

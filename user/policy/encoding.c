@@ -38,32 +38,34 @@ static bool is_control(int point)
 
 int encoding_clean(const char *file, char *text, size_t size, struct error *error)
 {
-	struct place place = { file, 1, 1 };
+	struct location location = { file, 1, 1 };
 	char *out = text;
 	size_t length;
 
 	if (size >= 2 &&
 	    (!memcmp(text, "\xff\xfe", 2) || !memcmp(text, "\xfe\xff", 2) || !text[0] != !text[1]))
-		return fail_at(error, &place, "the file is UTF-16 or binary; save it as UTF-8");
+		return fail_at(error, &location, "the file is UTF-16 or binary; save it as UTF-8");
 	for (const char *at = text; at < text + size; at += length) {
 		int point = decode((const unsigned char *)at, &length);
 
 		if (point == BYTE_ORDER_MARK || (point == '\r' && at[1] == '\n'))
 			continue;
 		if (point == NOT_UTF8)
-			return fail_at(error, &place, "this is not UTF-8; save the file as UTF-8");
+			return fail_at(error, &location,
+			               "this is not UTF-8; save the file as UTF-8");
 		if (point == '\r' || point == '\n') {
 			*out++ = '\n';
-			place = (struct place){ file, place.line + 1, 1 };
+			location = (struct location){ file, location.line + 1, 1 };
 			continue;
 		}
 		if (is_control(point))
-			return fail_at(error, &place, "remove the control character U+%04X", point);
+			return fail_at(error, &location, "remove the control character U+%04X",
+			               point);
 		if (point == NO_BREAK_SPACE)
 			*out++ = ' ';
 		else
 			out = (char *)memmove(out, at, length) + length;
-		place.column++;
+		location.column++;
 	}
 	*out = '\0';
 	return 0;

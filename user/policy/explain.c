@@ -54,7 +54,7 @@ static bool tables_own_address(const struct tables *tables, const struct address
 }
 
 /* A search for the rule that gave a verdict. */
-struct inquiry {
+struct rule_search {
 	const struct verdict *verdict;
 	__u32 service;
 	bool any_service; /* for a look-up */
@@ -64,37 +64,37 @@ struct inquiry {
 	const struct rule *rule;
 };
 
-static bool gave_verdict(const struct inquiry *inquiry, const struct rule *rule)
+static bool gave_verdict(const struct rule_search *search, const struct rule *rule)
 {
-	const struct verdict *verdict = inquiry->verdict;
+	const struct verdict *verdict = search->verdict;
 
-	if (!inquiry->any_service && !rule_covers(rule, inquiry->service))
+	if (!search->any_service && !rule_covers(rule, search->service))
 		return false;
 	if (!verdict->until && verdict->reason == REASON_DENY_RULE)
 		return rule->deny && rule->quiet == verdict->quiet;
-	if (rule->deny || !inquiry->may_allow ||
-	    (inquiry->guarded && rule_is_by_name(rule) && !rule->private))
+	if (rule->deny || !search->may_allow ||
+	    (search->guarded && rule_is_by_name(rule) && !rule->private))
 		return false;
 	if (!verdict->until)
-		return verdict->reason == REASON_EXPIRED && rule->until <= inquiry->now;
+		return verdict->reason == REASON_EXPIRED && rule->until <= search->now;
 	if (rule->until != verdict->until)
 		return false;
-	return inquiry->any_service || !verdict->checks == !rule_check(rule, inquiry->service);
+	return search->any_service || !verdict->checks == !rule_check(rule, search->service);
 }
 
-/* Of several rules that did, the first in the policy is named. */
-static void inquire(void *value, void *context)
+/* If several rules gave the verdict, the first in the policy is chosen. */
+static void search_group(void *value, void *context)
 {
 	const struct group *group = value;
-	struct inquiry *inquiry = context;
+	struct rule_search *search = context;
 
 	for (size_t i = 0; i < group->rule_count; i++) {
 		const struct rule *rule = group->rules[i];
 
-		if (inquiry->rule && rule >= inquiry->rule)
+		if (search->rule && rule >= search->rule)
 			return;
-		if (gave_verdict(inquiry, rule))
-			inquiry->rule = rule;
+		if (gave_verdict(search, rule))
+			search->rule = rule;
 	}
 }
 
@@ -104,21 +104,21 @@ static const struct rule *find_rule(const struct tables *tables, const struct qu
 	const struct destination *destination = tables->destination;
 	struct address address = address_canonical(&question->address);
 	__u32 guard = guard_length(&address) ?: destination->own_address ? ADDRESS_BITS : 0;
-	struct inquiry inquiry = { .verdict = verdict,
-		                   .service = question->service,
-		                   .guarded = guard,
-		                   .now = question->now };
+	struct rule_search search = { .verdict = verdict,
+		                      .service = question->service,
+		                      .guarded = guard,
+		                      .now = question->now };
 
 	for (const struct group *group = find_prefix(tables, &address, ADDRESS_BITS); group;
 	     group = find_prefix(tables, &address, group->prefix.value.length - 1)) {
-		inquiry.may_allow = group->prefix.value.length >= guard;
-		inquire((void *)group, &inquiry);
+		search.may_allow = group->prefix.value.length >= guard;
+		search_group((void *)group, &search);
 	}
-	if (!inquiry.rule && destination->name) {
-		inquiry.may_allow = name_is_plain(destination->name);
-		index_match(&tables->ruleset->names, destination->name, inquire, &inquiry);
+	if (!search.rule && destination->name) {
+		search.may_allow = name_is_plain(destination->name);
+		index_match(&tables->ruleset->names, destination->name, search_group, &search);
 	}
-	return inquiry.rule;
+	return search.rule;
 }
 
 static struct learned learn(struct tables *tables, const char *name)
@@ -196,10 +196,10 @@ struct explanation ruleset_explain_lookup(const struct ruleset *ruleset, const c
 		verdict = (struct verdict){ .reason = REASON_DENY_RULE,
 			                    .quiet = denial == DENIAL_QUIET };
 
-	struct inquiry inquiry = {
+	struct rule_search search = {
 		.verdict = &verdict, .any_service = true, .may_allow = until, .now = now
 	};
 
-	index_match(&ruleset->names, name, inquire, &inquiry);
-	return (struct explanation){ verdict, inquiry.rule };
+	index_match(&ruleset->names, name, search_group, &search);
+	return (struct explanation){ verdict, search.rule };
 }

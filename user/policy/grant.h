@@ -1,4 +1,4 @@
-/* Grants: rules that end, added to a policy while it is in force. */
+/* Grants: rules with an expiry time, added to a policy while it is in force. */
 #pragma once
 
 #include "policy/policy.h"

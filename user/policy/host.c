@@ -111,7 +111,8 @@ static int parse_length(const char *text, bool ipv6, __u8 *length, struct error 
 	return 0;
 }
 
-/* Destinations that carry an IPv4 address are judged by it, so rules for them must be IPv4 too. */
+/* A destination that embeds an IPv4 address is decided by that address, so a rule for it must be
+ * IPv4 too. */
 static int unwrap_ipv4(struct host *host, struct error *error)
 {
 	struct address inner = address_canonical(&host->address);

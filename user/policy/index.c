@@ -6,16 +6,16 @@
 #include "util/alloc.h"
 #include "util/text.h"
 
-/* The lengths of a glob's fixed ends. */
+/* The lengths of a glob's literal prefix and suffix. */
 struct shape {
 	uint8_t head, tail;
 };
 
-struct branch {
+struct trie_node {
 	void *exact, *below, *exact_and_below; /* the values of NAME, **.NAME and .NAME */
 	struct shape *shapes;                  /* of the globs among its children, each once */
 	size_t shape_count;
-	struct branch *alike; /* the next glob with the same parent and ends */
+	struct trie_node *next_glob; /* the next glob with the same parent and ends */
 	char label[];
 };
 
@@ -31,7 +31,7 @@ struct search {
 	void *context;
 };
 
-static struct key label_key(const struct branch *parent, const char *label, size_t length)
+static struct key label_key(const struct trie_node *parent, const char *label, size_t length)
 {
 	uintptr_t id = (uintptr_t)parent;
 	struct key key = { .size = sizeof(id) + length };
@@ -40,7 +40,7 @@ static struct key label_key(const struct branch *parent, const char *label, size
 	return key;
 }
 
-static struct key glob_key(const struct branch *parent, const char *label, size_t length,
+static struct key glob_key(const struct trie_node *parent, const char *label, size_t length,
                            struct shape shape)
 {
 	struct key key = label_key(parent, label, shape.head);
@@ -58,24 +58,24 @@ static const char *last_label(const char *name, const char *end)
 	return dot ? dot + 1 : name;
 }
 
-static void add_glob(struct index *index, struct branch *parent, struct branch *glob)
+static void add_glob(struct index *index, struct trie_node *parent, struct trie_node *glob)
 {
 	const char *label = glob->label;
 	struct shape shape = { strcspn(label, "*"), strlen(strrchr(label, '*') + 1) };
 	struct key key = glob_key(parent, label, strlen(label), shape);
 
-	glob->alike = table_put(&index->globs, key.bytes, key.size, glob);
+	glob->next_glob = table_put(&index->globs, key.bytes, key.size, glob);
 	for (size_t i = 0; i < parent->shape_count; i++)
 		if (parent->shapes[i].head == shape.head && parent->shapes[i].tail == shape.tail)
 			return;
 	*APPEND(parent->shapes, parent->shape_count) = shape;
 }
 
-static struct branch *add_child(struct index *index, struct branch *parent, const char *label,
-                                size_t length)
+static struct trie_node *add_child(struct index *index, struct trie_node *parent, const char *label,
+                                   size_t length)
 {
 	struct key key = label_key(parent, label, length);
-	struct branch *child = table_get(&index->labels, key.bytes, key.size);
+	struct trie_node *child = table_get(&index->labels, key.bytes, key.size);
 
 	if (child)
 		return child;
@@ -96,19 +96,19 @@ void **index_slot(struct index *index, const char *pattern)
 
 	bool below = text_starts_with(pattern, "**."), both = *pattern == '.';
 	const char *name = pattern + (below ? strlen("**.") : both);
-	struct branch *branch = index->root;
+	struct trie_node *node = index->root;
 
 	for (const char *end = name + strlen(name), *label;; end = label - 1) {
 		label = last_label(name, end);
-		branch = add_child(index, branch, label, end - label);
+		node = add_child(index, node, label, end - label);
 		if (label == name)
 			break;
 	}
-	return below ? &branch->below : both ? &branch->exact_and_below : &branch->exact;
+	return below ? &node->below : both ? &node->exact_and_below : &node->exact;
 }
 
-/* Taking each fixed piece as early as it occurs is never wrong, so nothing is tried twice. The
- * ends are known to match. */
+/* Matches each literal piece at its first occurrence, which needs no backtracking. The prefix and
+ * suffix are known to match. */
 static bool middle_matches(const char *glob, const char *label, size_t length, struct shape shape)
 {
 	const char *at = label + shape.head, *end = label + length - shape.tail;
@@ -130,10 +130,10 @@ static void report(const struct search *search, void *value)
 }
 
 /* `end` ends the part of the name that is left, and is NULL if none is. */
-static void descend(const struct search *search, const struct branch *branch, const char *end)
+static void descend(const struct search *search, const struct trie_node *node, const char *end)
 {
-	report(search, branch->exact_and_below);
-	report(search, end ? branch->below : branch->exact);
+	report(search, node->exact_and_below);
+	report(search, end ? node->below : node->exact);
 	if (!end)
 		return;
 
@@ -142,23 +142,25 @@ static void descend(const struct search *search, const struct branch *branch, co
 	size_t length = end - label;
 
 	if (length <= LABEL_MAX_LENGTH && !memchr(label, '*', length)) {
-		struct key key = label_key(branch, label, length);
-		const struct branch *child = table_get(&search->index->labels, key.bytes, key.size);
+		struct key key = label_key(node, label, length);
+		const struct trie_node *child =
+			table_get(&search->index->labels, key.bytes, key.size);
 
 		if (child)
 			descend(search, child, rest);
 	}
-	for (size_t i = 0; i < branch->shape_count; i++) {
-		struct shape shape = branch->shapes[i];
+	for (size_t i = 0; i < node->shape_count; i++) {
+		struct shape shape = node->shapes[i];
 
 		if ((size_t)shape.head + shape.tail > length || memchr(label, '*', shape.head) ||
 		    memchr(end - shape.tail, '*', shape.tail))
 			continue;
 
-		struct key key = glob_key(branch, label, length, shape);
-		const struct branch *glob = table_get(&search->index->globs, key.bytes, key.size);
+		struct key key = glob_key(node, label, length, shape);
+		const struct trie_node *glob =
+			table_get(&search->index->globs, key.bytes, key.size);
 
-		for (; glob; glob = glob->alike)
+		for (; glob; glob = glob->next_glob)
 			if (middle_matches(glob->label, label, length, shape))
 				descend(search, glob, rest);
 	}
@@ -171,18 +173,18 @@ void index_match(const struct index *index, const char *name, index_visitor *vis
 		        name + strlen(name));
 }
 
-static void free_branch(void *value)
+static void free_node(void *value)
 {
-	struct branch *branch = value;
+	struct trie_node *node = value;
 
-	if (branch)
-		free(branch->shapes);
-	free(branch);
+	if (node)
+		free(node->shapes);
+	free(node);
 }
 
 void index_clear(struct index *index)
 {
 	table_clear(&index->globs, NULL);
-	table_clear(&index->labels, free_branch);
-	free_branch(TAKE(index->root));
+	table_clear(&index->labels, free_node);
+	free_node(TAKE(index->root));
 }

@@ -1,5 +1,5 @@
-/* An index of names and patterns: a tree of labels, read from the right. A search visits only the
- * branches that match, each once. */
+/* An index of names and patterns: a trie of labels, read from the right. A search visits only the
+ * nodes that match, each once. */
 #pragma once
 
 #include "util/table.h"
@@ -8,7 +8,7 @@
 struct index {
 	struct table labels; /* by parent and label */
 	struct table globs; /* by parent, and what stands before the first '*' and after the last */
-	struct branch *root;
+	struct trie_node *root;
 };
 
 /* Where the value of a canonical name or pattern is kept. It is NULL at first. */
@@ -18,5 +18,5 @@ void **index_slot(struct index *index, const char *pattern);
 typedef void index_visitor(void *value, void *context);
 void index_match(const struct index *index, const char *name, index_visitor *visit, void *context);
 
-/* Leaves the values alone. */
+/* Frees the index, but not the values. */
 void index_clear(struct index *index);

@@ -29,7 +29,7 @@ static int read_choice(const struct node *node, const char *key, enum choice *ch
 static int refuse_accidental_map(const struct node *map, struct error *error)
 {
 	if (map->count && map->items[0]->kind == NODE_LIST)
-		return fail_at(error, &map->place,
+		return fail_at(error, &map->location,
 		               "YAML reads brackets as a list; put an IPv6 address in quotes");
 	if (map->count != 2 || !map->items[0]->text || !map->items[1]->text)
 		return 0;
@@ -41,7 +41,7 @@ static int refuse_accidental_map(const struct node *map, struct error *error)
 	for (size_t i = 0; keys[i]; i++)
 		if (!strcmp(key, keys[i]))
 			return 0;
-	return fail_at(error, &map->place,
+	return fail_at(error, &map->location,
 	               "YAML reads a colon before a space as a key; write \"%.100s%s%.100s\"", key,
 	               *value || strchr(key, ':') ? ":" : "", value);
 }
@@ -55,7 +55,7 @@ static int read_options(const struct node *map, struct entry *entry, struct erro
 	    read_choice(values[KEY_QUIET], "quiet", &entry->quiet, error))
 		return -EINVAL;
 	if (!values[KEY_TO] || !values[KEY_TO]->text)
-		return fail_at(error, &map->place,
+		return fail_at(error, &map->location,
 		               "an entry with options needs one 'to', as in "
 		               "{to: \"db.example.com:5432\", private: true}");
 	entry->to = values[KEY_TO]->text;
@@ -70,12 +70,12 @@ static int rule_from_node(const struct node *node, bool deny, struct rule *rule,
 	struct entry entry = { .to = node->text, .deny = deny };
 
 	if (node->kind == NODE_LIST)
-		return fail_at(error, &node->place,
+		return fail_at(error, &node->location,
 		               "a list cannot hold a list; put an IPv6 address in quotes");
 	if (node->kind == NODE_MAP && read_options(node, &entry, error))
 		return -EINVAL;
 	if (rule_from_entry(&entry, rule, error))
-		return error_code(place_blame(&node->place, error));
+		return error_code(location_prefix_error(&node->location, error));
 	return 0;
 }
 
@@ -91,35 +91,36 @@ int rule_parse(const char *text, bool deny, struct rule *rule, struct error *err
 	return rule_from_node(tree.root, deny, rule, error);
 }
 
-int loader_count_entry(struct loader *loader, const struct place *place)
+int loader_count_entry(struct loader *loader, const struct location *location)
 {
 	if (++loader->entries <= POLICY_MAX_ENTRIES)
 		return 0;
-	return fail_at(loader->error, place, "the policy has more than %d entries",
+	return fail_at(loader->error, location, "the policy has more than %d entries",
 	               POLICY_MAX_ENTRIES);
 }
 
-/* Takes the rule over, unless the policy has it already. */
-static int add_rule(struct loader *loader, struct rule *rule, const struct place *place)
+/* Takes ownership of the rule, unless the policy has it already. */
+static int add_rule(struct loader *loader, struct rule *rule, const struct location *location)
 {
 	AUTO_FREE char *key = xasprintf("%c%s", rule->deny ? '-' : '+', rule->text);
 	struct policy *policy = loader->policy;
 
 	if (!table_put(&loader->rules, key, strlen(key), loader)) {
-		rule->origin = place_format(place);
+		rule->origin = location_format(location);
 		*APPEND(policy->rules, policy->rule_count) = *rule;
 		*rule = (struct rule){ 0 };
 	}
-	return loader_count_entry(loader, place);
+	return loader_count_entry(loader, location);
 }
 
-int loader_add_text(struct loader *loader, const char *text, bool deny, const struct place *place)
+int loader_add_text(struct loader *loader, const char *text, bool deny,
+                    const struct location *location)
 {
 	AUTO(rule_clear) struct rule rule = { 0 };
 
 	if (rule_parse(text, deny, &rule, loader->error))
-		return error_code(place_blame(place, loader->error));
-	return add_rule(loader, &rule, place);
+		return error_code(location_prefix_error(location, loader->error));
+	return add_rule(loader, &rule, location);
 }
 
 static void cut_comment(char *line)
@@ -134,14 +135,14 @@ static void cut_comment(char *line)
 
 int loader_add_lines(struct loader *loader, const char *file, char *text)
 {
-	struct place place = { file, 1, 1 };
+	struct location location = { file, 1, 1 };
 
-	for (char *line; (line = strsep(&text, "\n")); place.line++) {
+	for (char *line; (line = strsep(&text, "\n")); location.line++) {
 		size_t indent = strspn(line, BLANKS);
 
 		cut_comment(line);
-		place.column = indent + 1;
-		if (line[indent] && loader_add_text(loader, line + indent, false, &place))
+		location.column = indent + 1;
+		if (line[indent] && loader_add_text(loader, line + indent, false, &location))
 			return -EINVAL;
 	}
 	return 0;
@@ -151,22 +152,22 @@ int loader_add_lines(struct loader *loader, const char *file, char *text)
 static int add_words(struct loader *loader, const struct node *node, bool deny)
 {
 	AUTO_FREE char *copy = xstrdup(node->block ?: node->text);
-	struct place place = node->place;
+	struct location location = node->location;
 	size_t before = loader->entries;
 
 	for (char *rest = copy, *line; (line = strsep(&rest, "\n"));) {
 		cut_comment(line);
-		place.line += node->block != NULL;
+		location.line += node->block != NULL;
 		for (char *words = line, *word; (word = strsep(&words, BLANKS));) {
 			if (node->block)
-				place.column = word - line + 1;
-			if (*word && loader_add_text(loader, word, deny, &place))
+				location.column = word - line + 1;
+			if (*word && loader_add_text(loader, word, deny, &location))
 				return -EINVAL;
 		}
 	}
-	/* A file that was cut short may end so. */
+	/* A file that was truncated may end with an empty list, so that is an error. */
 	if (loader->entries == before)
-		return fail_at(loader->error, &node->place,
+		return fail_at(loader->error, &node->location,
 		               "'%1$s' has no entries; if you mean that, write '%1$s: []'",
 		               deny ? "deny" : "allow");
 	return 0;
@@ -177,14 +178,14 @@ int loader_add_list(struct loader *loader, const struct node *list, bool deny)
 	if (list->kind == NODE_SCALAR)
 		return add_words(loader, list, deny);
 	if (list->kind == NODE_MAP)
-		return fail_at(loader->error, &list->place,
+		return fail_at(loader->error, &list->location,
 		               "'%s' is a list; start each entry with '- '",
 		               deny ? "deny" : "allow");
 	for (size_t i = 0; i < list->count; i++) {
 		AUTO(rule_clear) struct rule rule = { 0 };
 
 		if (rule_from_node(list->items[i], deny, &rule, loader->error) ||
-		    add_rule(loader, &rule, &list->items[i]->place))
+		    add_rule(loader, &rule, &list->items[i]->location))
 			return -EINVAL;
 	}
 	return 0;

@@ -11,7 +11,7 @@
 
 /* A file is read once, however many others use it. Its directory is part of its identity, as the
  * paths in it start from there. */
-struct identity {
+struct file_id {
 	__u64 device, inode, directory_device, directory_inode;
 };
 
@@ -36,8 +36,9 @@ static char *path_beside(const char *file, const char *path)
 	return xasprintf("%.*s/%s", (int)(slash - file), file, path);
 }
 
-/* Opening a device or a FIFO could block or have effects, so the kind is looked at first. */
-static int open_regular(const char *path, struct identity *identity, struct error *error)
+/* Opening a device or a FIFO could block or have side effects, so the file's type is checked
+ * first. */
+static int open_regular(const char *path, struct file_id *id, struct error *error)
 {
 	AUTO_FREE char *directory = path_beside(path, ".");
 	AUTO_CLOSE int fd = -1;
@@ -53,7 +54,7 @@ static int open_regular(const char *path, struct identity *identity, struct erro
 	if (!S_ISREG(file.st_mode))
 		return fail(error, EINVAL, "cannot read %s: it is %s", path,
 		            S_ISDIR(file.st_mode) ? "a directory" : "not a regular file");
-	*identity = (struct identity){ file.st_dev, file.st_ino, parent.st_dev, parent.st_ino };
+	*id = (struct file_id){ file.st_dev, file.st_ino, parent.st_dev, parent.st_ino };
 	return take_fd(&fd);
 }
 
@@ -73,26 +74,26 @@ static int read_file(const struct document *document, int fd)
 }
 
 static int add_file(struct loader *loader, const char *path, unsigned depth,
-                    const struct place *place)
+                    const struct location *location)
 {
 	struct policy *policy = loader->policy;
-	struct identity identity;
-	AUTO_CLOSE int fd = open_regular(path, &identity, loader->error);
+	struct file_id id;
+	AUTO_CLOSE int fd = open_regular(path, &id, loader->error);
 
 	if (fd < 0)
-		return error_code(place_blame(place, loader->error));
+		return error_code(location_prefix_error(location, loader->error));
 	if (!table_put(&loader->paths, path, strlen(path), loader))
 		*APPEND(policy->files, policy->file_count) = xstrdup(path);
 
-	struct visit *visit = table_get(&loader->visits, &identity, sizeof(identity));
+	struct visit *visit = table_get(&loader->visits, &id, sizeof(id));
 
 	if (visit && !visit->finished)
-		return fail_at(loader->error, place,
+		return fail_at(loader->error, location,
 		               "'use' makes a cycle: %s leads back here; remove one 'use'", path);
 	if (visit)
 		return 0;
 	visit = xalloc(sizeof(*visit));
-	table_put(&loader->visits, &identity, sizeof(identity), visit);
+	table_put(&loader->visits, &id, sizeof(id), visit);
 
 	int result = read_file(&(struct document){ loader, path, path, depth }, fd);
 
@@ -101,13 +102,13 @@ static int add_file(struct loader *loader, const char *path, unsigned depth,
 }
 
 static int add_preset(struct loader *loader, const char *name, unsigned depth,
-                      const struct place *place)
+                      const struct location *location)
 {
 	const struct preset *preset = preset_find(name);
 
 	if (!preset)
 		return fail_at(
-			loader->error, place,
+			loader->error, location,
 			"there is no such preset as '%1$.100s'; 'postern presets' lists them; "
 			"for a file, write ./%1$.100s",
 			name);
@@ -120,27 +121,27 @@ static int add_preset(struct loader *loader, const char *name, unsigned depth,
 	return document_read(&(struct document){ loader, label, NULL, depth }, text, strlen(text));
 }
 
-int document_use(const struct document *document, const char *what, const struct place *place)
+int document_use(const struct document *document, const char *what, const struct location *location)
 {
 	struct loader *loader = document->loader;
 
-	if (loader_count_entry(loader, place))
+	if (loader_count_entry(loader, location))
 		return -EINVAL;
 	if (document->depth == POLICY_MAX_DEPTH)
-		return fail_at(loader->error, place, "'use' is nested more than %d levels deep",
+		return fail_at(loader->error, location, "'use' is nested more than %d levels deep",
 		               POLICY_MAX_DEPTH);
 	if (!strpbrk(what, "/."))
-		return add_preset(loader, what, document->depth + 1, place);
+		return add_preset(loader, what, document->depth + 1, location);
 	/* The daemon's working directory is not the user's. */
 	if (!document->path && document->name && *what != '/')
-		return fail_at(loader->error, place,
+		return fail_at(loader->error, location,
 		               "a policy that is not a file has no directory to find '%.100s' in; "
 		               "write an absolute path",
 		               what);
 
 	AUTO_FREE char *path = path_beside(document->path, what);
 
-	return add_file(loader, path, document->depth + 1, place);
+	return add_file(loader, path, document->depth + 1, location);
 }
 
 static int add_document(struct loader *loader, const json_t *json)
@@ -164,7 +165,7 @@ static int add_item(struct loader *loader, const char *key, const json_t *item)
 {
 	const char *text = json_string_value(item);
 	char flag[16];
-	struct place place = { .file = flag };
+	struct location location = { .file = flag };
 
 	if (!strcmp(key, "documents"))
 		return add_document(loader, item);
@@ -173,12 +174,12 @@ static int add_item(struct loader *loader, const char *key, const json_t *item)
 	if (!strcmp(key, "files")) {
 		AUTO_FREE char *path = path_absolute(text);
 
-		return add_file(loader, path, 0, &(struct place){ 0 });
+		return add_file(loader, path, 0, &(struct location){ 0 });
 	}
 	snprintf(flag, sizeof(flag), "--%s", key);
 	if (!strcmp(key, "use"))
-		return document_use(&(struct document){ .loader = loader }, text, &place);
-	return loader_add_text(loader, text, !strcmp(key, "deny"), &place);
+		return document_use(&(struct document){ .loader = loader }, text, &location);
+	return loader_add_text(loader, text, !strcmp(key, "deny"), &location);
 }
 
 static int add_source(struct loader *loader, const json_t *source)

@@ -27,14 +27,16 @@ struct document {
 };
 
 /* load.c: adds a preset or a file that the document uses. */
-int document_use(const struct document *document, const char *what, const struct place *place);
+int document_use(const struct document *document, const char *what,
+                 const struct location *location);
 
-/* document.c: adds all that the text says, and overwrites the text. */
+/* document.c: adds the document's rules and settings to the policy. It overwrites the text. */
 int document_read(const struct document *document, char *text, size_t size);
 
 /* list.c */
-int loader_count_entry(struct loader *loader, const struct place *place);
-int loader_add_text(struct loader *loader, const char *text, bool deny, const struct place *place);
+int loader_count_entry(struct loader *loader, const struct location *location);
+int loader_add_text(struct loader *loader, const char *text, bool deny,
+                    const struct location *location);
 int loader_add_list(struct loader *loader, const struct node *list, bool deny);
 int loader_add_lines(struct loader *loader, const char *file, char *text);
 

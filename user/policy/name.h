@@ -1,4 +1,4 @@
-/* Names, and patterns of names, in their one spelling. */
+/* Names and name patterns, in canonical form. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,7 +7,7 @@
 
 #define LABEL_MAX_LENGTH 63
 
-/* From a name or pattern with no final dot, to lower-case ASCII. The caller frees it. */
+/* Converts a name or pattern with no final dot to lower-case ASCII. The caller frees it. */
 int name_parse(const char *text, char **name, struct error *error);
 
 /* Is each label made of lower-case letters, digits, hyphens and underscores alone? */

@@ -8,22 +8,23 @@
 #define MAX_WORD 32
 #define MAX_TYPOS 2
 
-char *place_format(const struct place *place)
+char *location_format(const struct location *location)
 {
-	return xasprintf(place->line ? "%s:%u:%u" : "%s", place->file, place->line, place->column);
+	return xasprintf(location->line ? "%s:%u:%u" : "%s", location->file, location->line,
+	                 location->column);
 }
 
-int place_blame(const struct place *place, struct error *error)
+int location_prefix_error(const struct location *location, struct error *error)
 {
-	if (place->file) {
-		AUTO_FREE char *where = place_format(place);
+	if (location->file) {
+		AUTO_FREE char *where = location_format(location);
 
 		error_format(error, EINVAL, "%s: %s", where, error->text);
 	}
 	return EINVAL;
 }
 
-/* The edit distance from one of our own words. */
+/* Returns the edit distance between what was typed and a known word. */
 static size_t count_typos(const char *typed, const char *word)
 {
 	size_t row[MAX_WORD + 1], length = strnlen(word, MAX_WORD);
@@ -78,7 +79,7 @@ int node_choose(const struct node *node, const char *what, const char *const *wo
 
 	AUTO_FREE char *suggestion = suggest(text, words);
 
-	return fail_at(error, &node->place, "'%s' cannot be '%.100s'; %s", what,
+	return fail_at(error, &node->location, "'%s' cannot be '%.100s'; %s", what,
 	               node->text ?: "[...]", suggestion);
 }
 
@@ -92,11 +93,11 @@ int node_fields(const struct node *map, const char *const *keys, const struct no
 		if (index < 0) {
 			AUTO_FREE char *suggestion = suggest(key->text ?: "", keys);
 
-			return fail_at(error, &key->place, "unknown key '%.100s'; %s",
+			return fail_at(error, &key->location, "unknown key '%.100s'; %s",
 			               key->text ?: "[...]", suggestion);
 		}
 		if (values[index])
-			return fail_at(error, &key->place,
+			return fail_at(error, &key->location,
 			               "the key '%s' is repeated; merge it with the one above",
 			               key->text);
 		values[index] = map->items[i + 1];

@@ -6,7 +6,7 @@
 #include "util/error.h"
 
 /* Lines and columns count from one. In a flag, which has neither, the line is zero. */
-struct place {
+struct location {
 	const char *file;
 	unsigned line, column;
 };
@@ -19,7 +19,7 @@ enum node_kind {
 
 struct node {
 	enum node_kind kind;
-	struct place place;
+	struct location location;
 	unsigned end_line; /* of a list or map; zero if an error came before its end */
 	bool plain;        /* a scalar with neither quotes nor a tag */
 	char *text;        /* of a scalar */
@@ -58,10 +58,10 @@ enum tree_fault_kind {
 
 struct tree_fault {
 	enum tree_fault_kind kind;
-	struct place place;
+	struct location location;
 	const char *problem,
 		*context; /* libyaml's words for a syntax error; `context` may be NULL */
-	struct place context_place;
+	struct location context_location;
 };
 
 /* Lines must end in "\n". After a fault, the tree holds what came before it. Clear the tree in any
@@ -75,12 +75,13 @@ int tree_parse(const char *file, const char *text, struct tree *tree, struct err
 void tree_clear(struct tree *tree); /* for AUTO() */
 
 /* "FILE:LINE:COLUMN". The caller frees it. */
-char *place_format(const struct place *place);
+char *location_format(const struct location *location);
 
-/* Like fail(), with EINVAL and the place in front. */
-#define fail_at(error, place, ...)                                                                 \
-	(error_format(error, EINVAL, __VA_ARGS__), error_code(place_blame(place, error)))
-int place_blame(const struct place *place, struct error *error);
+/* Like fail(), with EINVAL and the location in front of the message. */
+#define fail_at(error, location, ...)                                                              \
+	(error_format(error, EINVAL, __VA_ARGS__),                                                 \
+	 error_code(location_prefix_error(location, error)))
+int location_prefix_error(const struct location *location, struct error *error);
 
 /* Sorts a map's values by `keys`, which ends with NULL. Unknown and repeated keys are errors. */
 int node_fields(const struct node *map, const char *const *keys, const struct node **values,

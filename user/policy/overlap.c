@@ -19,7 +19,7 @@ struct overlap {
 	struct shortlist unchecked, names; /* of allow rules that are not overridden */
 };
 
-/* Is `other`, whose host includes that of `rule`, what a search is for? */
+/* Whether `other`, whose host includes that of `rule`, is the rule that a search looks for. */
 typedef bool rule_test(const struct rule *other, const struct rule *rule);
 
 struct search {
@@ -53,7 +53,7 @@ static bool ports_meet(const struct rule *one, const struct rule *other)
 	return false;
 }
 
-static bool asks_no_more(const struct rule *wide, const struct rule *rule, __u32 service)
+static bool check_is_no_stricter(const struct rule *wide, const struct rule *rule, __u32 service)
 {
 	enum check check = rule_check(wide, service);
 
@@ -65,11 +65,11 @@ static bool asks_no_more(const struct rule *wide, const struct rule *rule, __u32
 static bool checks_include(const struct rule *wide, const struct rule *rule)
 {
 	for (size_t i = 0; i < rule->range_count; i++)
-		if (!asks_no_more(wide, rule, rule->ranges[i].first) ||
-		    !asks_no_more(wide, rule, rule->ranges[i].last))
+		if (!check_is_no_stricter(wide, rule, rule->ranges[i].first) ||
+		    !check_is_no_stricter(wide, rule, rule->ranges[i].last))
 			return false;
-	return asks_no_more(wide, rule, SERVICE(PROTO_TCP, 80)) &&
-	       asks_no_more(wide, rule, SERVICE(PROTO_TCP, 443));
+	return check_is_no_stricter(wide, rule, SERVICE(PROTO_TCP, 80)) &&
+	       check_is_no_stricter(wide, rule, SERVICE(PROTO_TCP, 443));
 }
 
 static bool opens_as_much(const struct rule *wide, const struct rule *rule)
@@ -81,7 +81,7 @@ static bool opens_as_much(const struct rule *wide, const struct rule *rule)
 	return wide->host.length >= guard_length(&rule->host.address);
 }
 
-static bool does_the_work_of(const struct rule *wide, const struct rule *rule)
+static bool subsumes(const struct rule *wide, const struct rule *rule)
 {
 	return wide->deny == rule->deny && ports_include(wide, rule) &&
 	       (rule->deny ? wide->quiet <= rule->quiet : opens_as_much(wide, rule));
@@ -97,8 +97,8 @@ static bool is_deep(const char *pattern)
 	return *pattern == '.' || text_starts_with(pattern, "**.") || !strcmp(pattern, "*");
 }
 
-/* Only a wildcard matches '?', so what matches this name matches all that the pattern does at the
- * same depth. */
+/* Returns a name with '?' for each '*'. Only a wildcard matches '?', so a pattern that matches this
+ * name matches all that the given pattern does at the same depth. */
 static char *typical_name(const char *pattern)
 {
 	char *name = xstrdup(pattern + (*pattern == '.' || text_starts_with(pattern, "**.")));
@@ -117,12 +117,11 @@ static bool same_hosts(const struct host *one, const struct host *other)
 	return is_deep(one->text) == is_deep(other->text) && !strcmp(name, other_name);
 }
 
-/* Of two rules that say the same, the earlier stays. */
+/* Of two equivalent rules, the earlier shadows the later. */
 static bool shadows(const struct rule *other, const struct rule *rule)
 {
-	return does_the_work_of(other, rule) &&
-	       (other < rule || !same_hosts(&other->host, &rule->host) ||
-	        !does_the_work_of(rule, other));
+	return subsumes(other, rule) &&
+	       (other < rule || !same_hosts(&other->host, &rule->host) || !subsumes(rule, other));
 }
 
 static void try_group(void *value, void *context)
@@ -164,7 +163,7 @@ static const struct rule *find_wider(const struct ruleset *ruleset, const struct
 	return search.found;
 }
 
-static bool asks_for_no_name(const struct rule *rule)
+static bool skips_name_check(const struct rule *rule)
 {
 	if (rule_is_by_name(rule))
 		return rule->check == CHECK_NONE;
@@ -195,7 +194,7 @@ struct overlap *overlap_index(const struct policy *policy, const struct ruleset 
 
 		if (rule->deny || overlap_overrider(overlap, rule))
 			continue;
-		if (asks_for_no_name(rule))
+		if (skips_name_check(rule))
 			shortlist_add(&overlap->unchecked, rule);
 		if (rule_is_by_name(rule))
 			shortlist_add(&overlap->names, rule);

@@ -1,5 +1,5 @@
-/* How the rules of one policy bear on each other. Every answer is true, but in a long list of rules
- * for one host only the first few are tried, so that the work stays linear. */
+/* Finds rules of a policy that override, shadow or bypass each other. There are no false positives,
+ * but only the first few rules for one host are tried, so that the work stays linear. */
 #pragma once
 
 #include "policy/ruleset.h"
@@ -11,14 +11,14 @@ struct overlap *overlap_index(const struct policy *policy, const struct ruleset 
 
 /* Each returns another rule, or NULL. */
 
-/* One that denies all that an allow rule allows. */
+/* Finds a rule that denies all that an allow rule allows. */
 const struct rule *overlap_overrider(const struct overlap *overlap, const struct rule *rule);
 
-/* One that makes the rule needless. All rules that have one can be removed together. */
+/* Finds a rule that makes this one redundant. All rules that have one can be removed together. */
 const struct rule *overlap_shadower(const struct overlap *overlap, const struct rule *rule);
 
-/* For a denied name: one that opens public addresses on its ports, and asks for no name. */
+/* For a denied name, finds a rule that opens public addresses on its ports with no name check. */
 const struct rule *overlap_bypass(const struct overlap *overlap, const struct rule *rule);
 
-/* An allowed name that shares a port with the rule. */
+/* Finds an allowed name that shares a port with the rule. */
 const struct rule *overlap_allowed_name(const struct overlap *overlap, const struct rule *rule);

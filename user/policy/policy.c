@@ -63,7 +63,7 @@ static json_t *rule_to_json(const struct rule *rule)
 	                 text_json(rule->origin), "until", limit_to_json(rule->until));
 }
 
-/* All but the rules, which come last. */
+/* Converts everything but the rules, whose empty list comes last. */
 static json_t *settings_to_json(const struct policy *policy)
 {
 	json_t *upstreams = json_array(), *files = json_array();

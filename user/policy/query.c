@@ -26,7 +26,7 @@ static void trim_url(char *text)
 		memmove(host, user_end + 1, strlen(user_end));
 }
 
-/* It may also be a 6to4 address, which stands for the IPv4 address inside. */
+/* Turns a destination into an entry. A 6to4 address becomes the IPv4 address inside it. */
 static char *as_entry(const char *text)
 {
 	AUTO_FREE char *copy = xstrdup(text);
@@ -72,7 +72,7 @@ int query_parse(const char *text, struct query *query, struct error *error)
 
 int query_mark_own(struct query *query, struct error *error)
 {
-	struct address judged = address_canonical(&query->address);
+	struct address canonical = address_canonical(&query->address);
 	AUTO_FREE struct address *own = NULL;
 	size_t count = 0;
 	int result = query->has_address ? address_list_own(&own, &count) : 0;
@@ -80,13 +80,13 @@ int query_mark_own(struct query *query, struct error *error)
 	if (result)
 		return fail(error, -result, "cannot list this host's addresses: %m");
 	for (size_t i = 0; i < count; i++)
-		query->own_address |= address_equal(&own[i], &judged);
+		query->own_address |= address_equal(&own[i], &canonical);
 	return 0;
 }
 
 /* A name that cannot be looked up is never connected to, whatever address rules say. */
-static struct explanation judge(const struct ruleset *ruleset,
-                                const struct destination *destination, __u64 now)
+static struct explanation explain_connection(const struct ruleset *ruleset,
+                                             const struct destination *destination, __u64 now)
 {
 	struct explanation connection = ruleset_explain(ruleset, destination, now);
 
@@ -162,7 +162,7 @@ json_t *query_answer(const struct query *query, const struct policy *policy,
 	struct destination destination = { *query->name ? query->name : NULL,
 		                           query->has_address ? &address : NULL, query->own_address,
 		                           query->service };
-	struct explanation said = judge(ruleset, &destination, now);
+	struct explanation said = explain_connection(ruleset, &destination, now);
 	struct address_text address_text = address_format(&address);
 	bool has_port = SERVICE_PROTO(query->service) != PROTO_ICMP;
 	const char *denial = policy->audit ? "would-deny" : "deny";

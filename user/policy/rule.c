@@ -173,7 +173,7 @@ static int set_options(const struct entry *entry, struct rule *rule, struct erro
 	return 0;
 }
 
-static char *spell(const struct rule *rule)
+static char *format_rule(const struct rule *rule)
 {
 	AUTO_FREE char *ports = ports_format(rule);
 	bool brackets = *ports == ':' && strchr(rule->host.text, ':');
@@ -204,7 +204,7 @@ static int parse(const struct entry *entry, char *text, struct rule *rule, struc
 	    set_ranges(&parts, rule, error) || set_check(entry->check, &parts, rule, error) ||
 	    set_options(entry, rule, error))
 		return -EINVAL;
-	rule->text = spell(rule);
+	rule->text = format_rule(rule);
 	return 0;
 }
 

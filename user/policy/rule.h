@@ -1,4 +1,4 @@
-/* One rule, and the grammar of the entry that spells it. */
+/* One rule, and the grammar of the entry that it is written as. */
 #pragma once
 
 #include "shared/postern.h"
@@ -22,7 +22,7 @@ struct range {
 	__u32 first, last; /* services */
 };
 
-/* A rule's check when it has not chosen one. */
+/* The check of a rule that sets none: it depends on the port. */
 #define CHECK_BY_PORT CHECK_COUNT
 
 struct rule {
@@ -38,7 +38,7 @@ struct rule {
 };
 
 enum choice {
-	CHOICE_UNSAID,
+	CHOICE_UNSET,
 	CHOICE_NO,
 	CHOICE_YES,
 };
@@ -66,5 +66,5 @@ static inline bool rule_is_by_name(const struct rule *rule)
 
 bool rule_covers(const struct rule *rule, __u32 service);
 
-/* How the rule makes a connection to that service prove its name. */
+/* Returns the name check that the rule applies to a connection to that service. */
 enum check rule_check(const struct rule *rule, __u32 service);

@@ -80,7 +80,8 @@ static const struct class *build_class(struct ruleset *ruleset, const struct gro
 	return TAKE(class);
 }
 
-static struct group *join(struct ruleset *ruleset, struct group *group, const struct rule *rule)
+static struct group *add_to_group(struct ruleset *ruleset, struct group *group,
+                                  const struct rule *rule)
 {
 	if (!group) {
 		group = xalloc(sizeof(*group));
@@ -98,12 +99,12 @@ static void add_rule(struct ruleset *ruleset, const struct rule *rule)
 	if (rule_is_by_name(rule)) {
 		void **slot = index_slot(&ruleset->names, rule->host.text);
 
-		*slot = join(ruleset, *slot, rule);
+		*slot = add_to_group(ruleset, *slot, rule);
 	}
 	for (size_t i = 0, count = host_prefixes(&rule->host, prefixes); i < count; i++) {
 		struct prefix_id id = { prefixes[i].address, prefixes[i].length };
-		struct group *group =
-			join(ruleset, table_get(&ruleset->by_prefix, &id, sizeof(id)), rule);
+		struct group *group = add_to_group(
+			ruleset, table_get(&ruleset->by_prefix, &id, sizeof(id)), rule);
 
 		group->prefix.address = id.address;
 		group->prefix.value.length = id.length;
@@ -189,7 +190,7 @@ const struct ruleset_prefix *ruleset_prefixes(const struct ruleset *ruleset, siz
 	return ruleset->prefixes;
 }
 
-static void absorb(struct class **class, const struct class *more)
+static void combine_into(struct class **class, const struct class *more)
 {
 	if (more) {
 		AUTO_FREE struct class *before = *class;
@@ -198,29 +199,29 @@ static void absorb(struct class **class, const struct class *more)
 	}
 }
 
-static void absorb_group(void *value, void *context)
+static void combine_group(void *value, void *context)
 {
 	const struct group *group = value;
 	struct name_classes *classes = context;
 
-	absorb(&classes->all, group->all);
-	absorb(&classes->private, group->private);
+	combine_into(&classes->all, group->all);
+	combine_into(&classes->private, group->private);
 }
 
-static void absorb_denials(void *value, void *context)
+static void combine_denials(void *value, void *context)
 {
 	const struct group *group = value;
 	struct name_classes *classes = context;
 
-	absorb(&classes->all, group->denied);
-	absorb(&classes->private, group->denied);
+	combine_into(&classes->all, group->denied);
+	combine_into(&classes->private, group->denied);
 }
 
 struct name_classes ruleset_classify(const struct ruleset *ruleset, const char *name)
 {
 	struct name_classes classes = { 0 };
 
-	index_match(&ruleset->names, name, name_is_plain(name) ? absorb_group : absorb_denials,
+	index_match(&ruleset->names, name, name_is_plain(name) ? combine_group : combine_denials,
 	            &classes);
 	return classes;
 }

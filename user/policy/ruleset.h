@@ -19,7 +19,7 @@ void ruleset_release(struct ruleset **ruleset); /* for AUTO() */
 
 const struct ruleset_prefix *ruleset_prefixes(const struct ruleset *ruleset, size_t *count);
 
-/* What the rules say of a name. In each class, what `deny` covers is not allowed. */
+/* The classes of the rules that match a name. In each, what `deny` covers is not allowed. */
 struct name_classes {
 	struct class *all;     /* from every rule that matches */
 	struct class *private; /* from `deny`, and the rules that open private addresses */

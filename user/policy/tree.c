@@ -24,13 +24,13 @@ struct builder {
 	size_t depth;
 	size_t nodes, bytes;
 	struct table anchors;
-	struct place place; /* of the current event */
+	struct location location; /* of the current event */
 	struct tree_fault *fault;
 };
 
-static struct place place_of(const struct builder *builder, yaml_mark_t mark)
+static struct location location_of(const struct builder *builder, yaml_mark_t mark)
 {
-	return (struct place){ builder->file, mark.line + 1, mark.column + 1 };
+	return (struct location){ builder->file, mark.line + 1, mark.column + 1 };
 }
 
 /* Columns count characters, not bytes. */
@@ -53,7 +53,7 @@ static const char *text_at(struct cursor *cursor, unsigned line, unsigned column
 
 static bool refuse(struct builder *builder, enum tree_fault_kind kind)
 {
-	*builder->fault = (struct tree_fault){ .kind = kind, .place = builder->place };
+	*builder->fault = (struct tree_fault){ .kind = kind, .location = builder->location };
 	return false;
 }
 
@@ -111,8 +111,8 @@ static bool fill_scalar(struct builder *builder, struct node *node, const yaml_e
 		return refuse(builder, TREE_NUL);
 	/* Folding joins lines, after which nothing would show where a comment ends. */
 	if (style == YAML_FOLDED_SCALAR_STYLE || style == YAML_LITERAL_SCALAR_STYLE) {
-		struct place last = place_of(builder, event->end_mark);
-		const char *start = text_at(&builder->cursor, node->place.line + 1, 1);
+		struct location last = location_of(builder, event->end_mark);
+		const char *start = text_at(&builder->cursor, node->location.line + 1, 1);
 		const char *end = text_at(&builder->cursor, last.line, last.column);
 
 		node->block = xstrndup(start, end > start ? end - start : 0);
@@ -127,7 +127,7 @@ static bool add_node(struct builder *builder, const yaml_event_t *event, enum no
 	struct node *node = xalloc(sizeof(*node));
 
 	*node = (struct node){ .kind = kind,
-		               .place = builder->place,
+		               .location = builder->location,
 		               .nodes = builder->nodes,
 		               .bytes = builder->bytes - builder->limits->event_bytes,
 		               .older = builder->tree->newest };
@@ -153,13 +153,13 @@ static bool end_collection(struct builder *builder)
 
 	struct node *node = builder->open[builder->depth--];
 
-	node->end_line = builder->place.line;
+	node->end_line = builder->location.line;
 	return end_node(builder, node);
 }
 
 static bool take_event(struct builder *builder, const yaml_event_t *event)
 {
-	builder->place = place_of(builder, event->start_mark);
+	builder->location = location_of(builder, event->start_mark);
 	builder->bytes += builder->limits->event_bytes;
 	switch (event->type) {
 	case YAML_DOCUMENT_START_EVENT:
@@ -188,9 +188,9 @@ static bool take_event(struct builder *builder, const yaml_event_t *event)
 static bool refuse_syntax(struct builder *builder, const yaml_parser_t *parser)
 {
 	*builder->fault =
-		(struct tree_fault){ TREE_SYNTAX, place_of(builder, parser->problem_mark),
+		(struct tree_fault){ TREE_SYNTAX, location_of(builder, parser->problem_mark),
 		                     parser->problem ?: "it cannot be read", parser->context,
-		                     place_of(builder, parser->context_mark) };
+		                     location_of(builder, parser->context_mark) };
 	return false;
 }
 
@@ -239,15 +239,15 @@ void tree_clear(struct tree *tree)
 	*tree = (struct tree){ 0 };
 }
 
-static int advise_quotes(struct cursor *cursor, struct place place, struct error *error)
+static int advise_quotes(struct cursor *cursor, struct location location, struct error *error)
 {
-	const char *word = text_at(cursor, place.line, place.column);
+	const char *word = text_at(cursor, location.line, location.column);
 	int length = strcspn(word, " \t\n");
 
 	while (length > 1 && strchr(",]}", word[length - 1]))
 		length--;
 	return fail_at(
-		error, &place,
+		error, &location,
 		"YAML gives a leading '%c' another meaning; put the entry in quotes: \"%.*s\"",
 		*word, length, word);
 }
@@ -255,14 +255,14 @@ static int advise_quotes(struct cursor *cursor, struct place place, struct error
 static int explain_syntax(struct cursor *cursor, const struct tree_fault *fault,
                           struct error *error)
 {
-	struct place place = fault->place;
-	const char *line = text_at(cursor, place.line, 1);
-	const char *problem = text_at(cursor, place.line, place.column);
+	struct location location = fault->location;
+	const char *line = text_at(cursor, location.line, 1);
+	const char *problem = text_at(cursor, location.line, location.column);
 
 	if (fault->context && strstr(fault->context, "alias"))
-		return advise_quotes(cursor, fault->context_place, error);
+		return advise_quotes(cursor, fault->context_location, error);
 	if (memchr(line, '\t', strspn(line, " \t-")))
-		return fail_at(error, &place, "YAML cannot be indented by tabs; use spaces");
+		return fail_at(error, &location, "YAML cannot be indented by tabs; use spaces");
 
 	/* An IPv6 address that starts with a bracket or a colon. */
 	const char *word = problem;
@@ -275,50 +275,50 @@ static int explain_syntax(struct cursor *cursor, const struct tree_fault *fault,
 			word[1] == '[' || *close != ']' || (close[1] != ':' && close[1] != '/');
 
 		word += *word == '[' && opens_list;
-		place.column -= problem - word;
-		return advise_quotes(cursor, place, error);
+		location.column -= problem - word;
+		return advise_quotes(cursor, location, error);
 	}
 	if (text_starts_with(line, "```"))
-		return fail_at(error, &place, "this is a Markdown fence; remove the line");
-	if (fault->context && fault->context_place.line != place.line)
-		return fail_at(error, &place,
+		return fail_at(error, &location, "this is a Markdown fence; remove the line");
+	if (fault->context && fault->context_location.line != location.line)
+		return fail_at(error, &location,
 		               "this is not valid YAML: %s %s from line %u; check the indentation, "
 		               "quotes and brackets",
-		               fault->problem, fault->context, fault->context_place.line);
-	return fail_at(error, &place,
+		               fault->problem, fault->context, fault->context_location.line);
+	return fail_at(error, &location,
 	               "this is not valid YAML: %s; check the indentation, quotes and brackets",
 	               fault->problem);
 }
 
 static int explain_fault(const char *text, const struct tree_fault *fault, struct error *error)
 {
-	const struct place *place = &fault->place;
+	const struct location *location = &fault->location;
 	struct cursor cursor = { .text = text };
 
 	switch (fault->kind) {
 	case TREE_UNKNOWN_ALIAS:
-		return advise_quotes(&cursor, *place, error);
+		return advise_quotes(&cursor, *location, error);
 	case TREE_RECURSIVE_ALIAS:
-		return fail_at(error, place, "the alias is inside its own anchor");
+		return fail_at(error, location, "the alias is inside its own anchor");
 	case TREE_NUL:
-		return fail_at(error, place, "the text holds a NUL; remove it");
+		return fail_at(error, location, "the text holds a NUL; remove it");
 	case TREE_TAG:
-		return fail_at(error, place,
+		return fail_at(error, location,
 		               "a '!' means nothing here; to exclude a host, list it under 'deny'");
 	case TREE_SECOND_DOCUMENT:
-		return fail_at(error, place,
+		return fail_at(error, location,
 		               "a second document starts here; give each its own file");
 	case TREE_TOO_DEEP:
-		return fail_at(error, place, "this is nested more than %d levels deep",
+		return fail_at(error, location, "this is nested more than %d levels deep",
 		               POLICY_MAX_DEPTH);
 	case TREE_TOO_LARGE:
 		return fail_at(
-			error, place,
+			error, location,
 			"the policy, with its aliases expanded, is past the limit of %d MiB or "
 			"%d entries",
 			POLICY_MAX_BYTES >> 20, POLICY_MAX_ENTRIES);
 	case TREE_TOO_MANY_ITEMS:
-		return fail_at(error, place, "the policy has more than %d entries",
+		return fail_at(error, location, "the policy has more than %d entries",
 		               POLICY_MAX_ENTRIES);
 	default:
 		return explain_syntax(&cursor, fault, error);
@@ -327,11 +327,11 @@ static int explain_fault(const char *text, const struct tree_fault *fault, struc
 
 static int refuse_tag_directives(const char *file, const char *text, struct error *error)
 {
-	struct place place = { file, 1, 1 };
+	struct location location = { file, 1, 1 };
 
-	for (const char *line = text; line; place.line++) {
+	for (const char *line = text; line; location.line++) {
 		if (text_starts_with(line, "%TAG"))
-			return fail_at(error, &place, "a policy has no tags; remove %%TAG");
+			return fail_at(error, &location, "a policy has no tags; remove %%TAG");
 		line = strchr(line, '\n');
 		line = line ? line + 1 : NULL;
 	}

@@ -10,14 +10,15 @@
 #include "util/net.h"
 #include "util/text.h"
 
-struct review {
+struct analysis {
 	const struct overlap *overlap;
 	struct table hazards;
 };
 
-/* Each returns a message for the caller to free, or NULL. The second kind sees the other rules. */
-typedef char *rule_critic(const struct rule *rule);
-typedef char *policy_critic(const struct review *review, const struct rule *rule);
+/* Each lint returns a message for the caller to free, or NULL. A policy_lint also sees the other
+ * rules. */
+typedef char *rule_lint(const struct rule *rule);
+typedef char *policy_lint(const struct analysis *analysis, const struct rule *rule);
 
 /* Where the guarded ranges start; guard_length() knows how long they are. */
 static const char *const guarded_starts[] = {
@@ -28,7 +29,7 @@ static const char *const guarded_starts[] = {
 	"100.100.100.200", "fd00:ec2::254",
 };
 
-static char *reaches_into_the_guard(const struct rule *rule)
+static char *overlaps_private_range(const struct rule *rule)
 {
 	const struct host *host = &rule->host;
 
@@ -71,7 +72,7 @@ static char *opens_every_private_port(const struct rule *rule)
 	return NULL;
 }
 
-static char *matches_strangers(const struct rule *rule)
+static char *covers_public_suffix(const struct rule *rule)
 {
 	const char *pattern = rule->host.text;
 
@@ -107,16 +108,16 @@ static bool is_whole_family(const struct host *host)
 	       host->length == (address_is_ipv4(&host->address) ? IPV4_PREFIX : 0);
 }
 
-static char *opens_a_hazard(const struct review *review, const struct rule *rule)
+static char *opens_a_hazard(const struct analysis *analysis, const struct rule *rule)
 {
-	const struct hazard *hazard = hazard_of(&review->hazards, rule);
+	const struct hazard *hazard = hazard_of(&analysis->hazards, rule);
 
 	if (!hazard || is_whole_family(&rule->host))
 		return NULL;
 
-	AUTO_FREE char *said_already = matches_strangers(rule);
+	AUTO_FREE char *already_reported = covers_public_suffix(rule);
 
-	if (said_already)
+	if (already_reported)
 		return NULL;
 	if (hazard->kind == HAZARD_RESOLVER)
 		return xasprintf(
@@ -136,13 +137,13 @@ static char *cite(const struct rule *rule)
 }
 
 /* A preset cannot be edited, and denying a part of one is the way to trim it. */
-static char *has_no_effect(const struct review *review, const struct rule *rule)
+static char *has_no_effect(const struct analysis *analysis, const struct rule *rule)
 {
 	if (text_starts_with(rule->origin ?: "", PRESET_ORIGIN))
 		return NULL;
 
-	const struct rule *other =
-		overlap_overrider(review->overlap, rule) ?: overlap_shadower(review->overlap, rule);
+	const struct rule *other = overlap_overrider(analysis->overlap, rule)
+	                                   ?: overlap_shadower(analysis->overlap, rule);
 
 	if (!other)
 		return NULL;
@@ -161,9 +162,9 @@ static char *has_no_effect(const struct review *review, const struct rule *rule)
 	                 may_be_own ? ", unless this is the host's own address" : "");
 }
 
-static char *can_be_bypassed(const struct review *review, const struct rule *rule)
+static char *can_be_bypassed(const struct analysis *analysis, const struct rule *rule)
 {
-	const struct rule *other = overlap_bypass(review->overlap, rule);
+	const struct rule *other = overlap_bypass(analysis->overlap, rule);
 
 	if (!other)
 		return NULL;
@@ -177,12 +178,12 @@ static char *can_be_bypassed(const struct review *review, const struct rule *rul
 	                                        : "allow names instead, or deny the addresses too");
 }
 
-static char *denies_allowed_names(const struct review *review, const struct rule *rule)
+static char *denies_allowed_names(const struct analysis *analysis, const struct rule *rule)
 {
 	if (!rule->deny || !is_whole_family(&rule->host))
 		return NULL;
 
-	const struct rule *other = overlap_allowed_name(review->overlap, rule);
+	const struct rule *other = overlap_allowed_name(analysis->overlap, rule);
 
 	if (!other)
 		return NULL;
@@ -195,7 +196,7 @@ static char *denies_allowed_names(const struct review *review, const struct rule
 		address_is_ipv4(&rule->host.address) ? 4 : 6, cited);
 }
 
-/* Takes the message over. */
+/* Frees the message, which may be NULL. */
 static void add_warning(json_t *warnings, const struct rule *rule, char *message)
 {
 	if (message)
@@ -207,13 +208,13 @@ static void add_warning(json_t *warnings, const struct rule *rule, char *message
 
 json_t *policy_warnings(const struct policy *policy)
 {
-	static rule_critic *const rule_critics[] = {
-		reaches_into_the_guard,
+	static rule_lint *const rule_lints[] = {
+		overlaps_private_range,
 		opens_every_private_port,
-		matches_strangers,
+		covers_public_suffix,
 		denies_one_level,
 	};
-	static policy_critic *const policy_critics[] = {
+	static policy_lint *const policy_lints[] = {
 		opens_a_hazard,
 		has_no_effect,
 		can_be_bypassed,
@@ -221,18 +222,18 @@ json_t *policy_warnings(const struct policy *policy)
 	};
 	AUTO(ruleset_release) struct ruleset *ruleset = ruleset_compile(policy);
 	AUTO_FREE struct overlap *overlap = overlap_index(policy, ruleset);
-	struct review review = { .overlap = overlap };
+	struct analysis analysis = { .overlap = overlap };
 	json_t *warnings = json_array();
 
-	hazards_find(ruleset, &review.hazards);
+	hazards_find(ruleset, &analysis.hazards);
 	for (size_t i = 0; i < policy->rule_count; i++) {
 		const struct rule *rule = &policy->rules[i];
 
-		for (size_t j = 0; j < ARRAY_SIZE(rule_critics); j++)
-			add_warning(warnings, rule, rule_critics[j](rule));
-		for (size_t j = 0; j < ARRAY_SIZE(policy_critics); j++)
-			add_warning(warnings, rule, policy_critics[j](&review, rule));
+		for (size_t j = 0; j < ARRAY_SIZE(rule_lints); j++)
+			add_warning(warnings, rule, rule_lints[j](rule));
+		for (size_t j = 0; j < ARRAY_SIZE(policy_lints); j++)
+			add_warning(warnings, rule, policy_lints[j](&analysis, rule));
 	}
-	table_clear(&review.hazards, NULL);
+	table_clear(&analysis.hazards, NULL);
 	return warnings;
 }

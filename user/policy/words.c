@@ -41,7 +41,7 @@ const char *check_word(enum check check)
 
 struct proto_word proto_word(__u32 service)
 {
-	static const struct proto_word judged[] = {
+	static const struct proto_word known[] = {
 		[PROTO_TCP] = { "tcp" },
 		[PROTO_UDP] = { "udp" },
 		[PROTO_ICMP] = { "icmp" },
@@ -61,7 +61,7 @@ struct proto_word proto_word(__u32 service)
 	struct proto_word word;
 
 	if (SERVICE_PROTO(service) < PROTO_OTHER)
-		return judged[SERVICE_PROTO(service)];
+		return known[SERVICE_PROTO(service)];
 	for (size_t i = 0; i < ARRAY_SIZE(others); i++)
 		if (others[i].number == SERVICE_PORT(service))
 			return others[i].word;
@@ -78,7 +78,7 @@ static bool a_rule_would_help(enum reason reason)
 
 /* The entry goes through the parser, so a hint is canonical and is of the kind that was meant: a
  * sandbox may ask for the name "10.0.0.1". */
-static char *spell_hint(const char *host, enum host_kind kind, __u32 service, bool private)
+static char *format_hint(const char *host, enum host_kind kind, __u32 service, bool private)
 {
 	bool web = service == SERVICE(PROTO_TCP, 443) || service == SERVICE(PROTO_TCP, 80);
 	AUTO(rule_clear) struct rule rule = { 0 };
@@ -93,7 +93,7 @@ static char *spell_hint(const char *host, enum host_kind kind, __u32 service, bo
 		to = xasprintf(strchr(host, ':') ? "[%s]:%u/%s" : "%s:%u/%s", host,
 		               SERVICE_PORT(service), proto_word(service).text);
 
-	struct entry entry = { .to = to, .private = private ? CHOICE_YES : CHOICE_UNSAID };
+	struct entry entry = { .to = to, .private = private ? CHOICE_YES : CHOICE_UNSET };
 
 	if (rule_from_entry(&entry, &rule, &ignored) || rule.host.kind != kind)
 		return NULL;
@@ -114,11 +114,11 @@ char *hint_for(const struct destination *destination, enum reason reason)
 	}
 	if (name && !address_is_metadata(&address))
 		return name_is_plain(name)
-		               ? spell_hint(name, HOST_NAME, destination->service, private)
+		               ? format_hint(name, HOST_NAME, destination->service, private)
 		               : NULL;
 	if (!destination->address)
 		return NULL;
-	return spell_hint(address_format(&address).text, HOST_PREFIX, destination->service, false);
+	return format_hint(address_format(&address).text, HOST_PREFIX, destination->service, false);
 }
 
 char *hint_for_lookup(const char *name, enum reason reason)

@@ -7,7 +7,7 @@
  * mapping of a rule with options is YAML already. */
 NOT_NULL char *yaml_rule(const char *text);
 
-/* Any text as one YAML string. What text_printable() spells out stays spelled out. */
+/* Formats any text as one YAML string, with the escapes of text_printable(). */
 NOT_NULL char *yaml_scalar(const char *text);
 
 /* Writes "# ..." and ends the line. Nothing in the arguments can end it sooner. */

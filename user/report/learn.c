@@ -10,8 +10,8 @@
 #include "util/text.h"
 
 /* Look-ups are counted apart, so that a flood of them crowds out no connection. */
-#define MAX_NEEDS 20000
-#define ADDRESSES_PER_NEED 8
+#define MAX_USES 20000
+#define ADDRESSES_PER_USE 8
 
 static bool read_service(const json_t *event, __u32 *service)
 {
@@ -39,7 +39,7 @@ static bool is_one_name(const char *name)
 }
 
 /* Fills in the host, address and service. Returns why no rule may be made of them, or NULL. */
-static const char *read_destination(const json_t *event, struct need *seen)
+static const char *read_destination(const json_t *event, struct use *seen)
 {
 	seen->has_address = address_parse(json_text(event, "addr") ?: "", &seen->address);
 	seen->address = address_canonical(&seen->address);
@@ -64,27 +64,27 @@ static const char *read_destination(const json_t *event, struct need *seen)
 	return NULL;
 }
 
-/* NULL once there are too many. */
-static struct need *find_need(struct learner *learner, const json_t *event, const struct need *seen)
+/* Returns NULL once the table is full. */
+static struct use *find_use(struct learner *learner, const json_t *event, const struct use *seen)
 {
 	bool lookup = json_says(event, "proto", "dns");
-	struct table *table = lookup ? &learner->lookups : &learner->needs;
-	AUTO_FREE char *label = seen->refusal && !lookup ? field_destination(event) : NULL;
+	struct table *table = lookup ? &learner->lookups : &learner->uses;
+	AUTO_FREE char *label = seen->excluded && !lookup ? field_destination(event) : NULL;
 	AUTO_FREE char *key = xasprintf("%d %u %s %s", seen->by_name, seen->service,
-	                                seen->refusal ?: "", label ?: seen->host);
-	struct need *need = table_get(table, key, strlen(key));
+	                                seen->excluded ?: "", label ?: seen->host);
+	struct use *use = table_get(table, key, strlen(key));
 
-	if (need)
-		return need;
-	if (table->count >= (learner->limit ?: MAX_NEEDS)) {
+	if (use)
+		return use;
+	if (table->count >= (learner->limit ?: MAX_USES)) {
 		learner->overflowed = true;
 		return NULL;
 	}
-	need = xmemdup(seen, sizeof(*seen));
-	need->host = TAKE(label) ?: xstrdup(seen->host);
-	need->invalid = need->by_name && !need->refusal && !is_one_name(need->host);
-	table_put(table, key, strlen(key), need);
-	return need;
+	use = xmemdup(seen, sizeof(*seen));
+	use->host = TAKE(label) ?: xstrdup(seen->host);
+	use->invalid = use->by_name && !use->excluded && !is_one_name(use->host);
+	table_put(table, key, strlen(key), use);
+	return use;
 }
 
 /* The name check could not read the connection, so its event has no name. */
@@ -93,11 +93,10 @@ static bool is_unreadable(const json_t *event)
 	return json_says(event, "reason", "name-mismatch") && !json_text(event, "name");
 }
 
-/* Such a connection was opened by the name that the address last went by. */
-static void recover_name(const struct learner *learner, struct need *seen)
+/* A connection with no readable name gets the name that was last seen with its address. */
+static void recover_name(const struct learner *learner, struct use *seen)
 {
-	const struct need *last =
-		table_get(&learner->latest, &seen->address, sizeof(seen->address));
+	const struct use *last = table_get(&learner->latest, &seen->address, sizeof(seen->address));
 
 	if (!last)
 		return;
@@ -106,11 +105,11 @@ static void recover_name(const struct learner *learner, struct need *seen)
 	seen->by_name = true;
 }
 
-static void remember_name(struct learner *learner, const struct address *address, struct need *need)
+static void remember_name(struct learner *learner, const struct address *address, struct use *use)
 {
-	if (learner->latest.count < ADDRESSES_PER_NEED * learner->needs.count ||
+	if (learner->latest.count < ADDRESSES_PER_USE * learner->uses.count ||
 	    table_get(&learner->latest, address, sizeof(*address)))
-		table_put(&learner->latest, address, sizeof(*address), need);
+		table_put(&learner->latest, address, sizeof(*address), use);
 }
 
 /* A connection that was allowed is known to pass its rule's check, and no other. */
@@ -127,7 +126,7 @@ static enum check check_passed(const json_t *event, const struct rule *allowed_b
 	return rule_check(allowed_by->text ? allowed_by : &plain, service);
 }
 
-static void note_connection(struct need *need, const struct need *seen, const json_t *event)
+static void note_connection(struct use *use, const struct use *seen, const json_t *event)
 {
 	const char *text = json_says(event, "verdict", "allow") ? json_text(event, "rule") : NULL;
 	AUTO(rule_clear) struct rule rule = { 0 };
@@ -135,15 +134,15 @@ static void note_connection(struct need *need, const struct need *seen, const js
 
 	if (text && rule_parse(text, false, &rule, &ignored))
 		rule = (struct rule){ 0 };
-	need->checks |= 1 << check_passed(event, &rule, need->service);
+	use->checks |= 1 << check_passed(event, &rule, use->service);
 
 	/* The host's own addresses are guarded too, which only the reason or the rule tells. */
 	if ((seen->has_address && guard_length(&seen->address)) ||
 	    json_says(event, "reason", "private-address") ||
-	    (rule.private && strchr(need->host, '.'))) {
-		need->private = true;
-		need->address = seen->address;
-		need->has_address = seen->has_address;
+	    (rule.private && strchr(use->host, '.'))) {
+		use->private = true;
+		use->address = seen->address;
+		use->has_address = seen->has_address;
 	}
 }
 
@@ -151,40 +150,40 @@ void learner_add(struct learner *learner, const json_t *event)
 {
 	bool denied =
 		json_says(event, "verdict", "deny") || json_says(event, "verdict", "would-deny");
-	struct need seen = { 0 };
+	struct use seen = { 0 };
 
 	if (!denied && !json_says(event, "verdict", "allow"))
 		return;
-	seen.refusal = read_destination(event, &seen);
-	if (!seen.refusal && is_unreadable(event))
+	seen.excluded = read_destination(event, &seen);
+	if (!seen.excluded && is_unreadable(event))
 		recover_name(learner, &seen);
 
-	struct need *need = find_need(learner, event, &seen);
+	struct use *use = find_use(learner, event, &seen);
 
 	free(seen.host);
-	if (!need)
+	if (!use)
 		return;
-	need->denied |= denied;
-	programs_add(&need->programs, json_text(event, "comm"));
-	if (need->refusal)
+	use->denied |= denied;
+	programs_add(&use->programs, json_text(event, "comm"));
+	if (use->excluded)
 		return;
-	note_connection(need, &seen, event);
-	if (need->by_name && seen.has_address)
-		remember_name(learner, &seen.address, need);
+	note_connection(use, &seen, event);
+	if (use->by_name && seen.has_address)
+		remember_name(learner, &seen.address, use);
 }
 
-static void need_free(void *value)
+static void use_free(void *value)
 {
-	struct need *need = value;
+	struct use *use = value;
 
-	programs_clear(&need->programs);
-	free(need->host);
-	free(need);
+	programs_clear(&use->programs);
+	free(use->host);
+	free(use);
 }
 
 void learner_release(struct learner *learner)
 {
-	table_clear(&learner->needs, need_free);
-	table_clear(&learner->lookups, need_free);
+	table_clear(&learner->uses, use_free);
+	table_clear(&learner->lookups, use_free);
 	table_clear(&learner->latest, NULL);
 }

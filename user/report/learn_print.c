@@ -1,4 +1,4 @@
-/* A lesson as a policy file. */
+/* Prints a proposal as a policy file. */
 #include <string.h>
 #include <sys/param.h>
 
@@ -69,18 +69,18 @@ static void print_suggestion(const json_t *suggestion, FILE *out)
 		yaml_comment(out, "  - \"%s\"  covers %s", json_text(suggestion, "allow"), covered);
 }
 
-void lesson_print(const json_t *lesson, FILE *out)
+void proposal_print(const json_t *proposal, FILE *out)
 {
-	const json_t *notes = json_object_get(lesson, "left_out");
+	const json_t *notes = json_object_get(proposal, "left_out");
 	const json_t *item;
 	size_t i;
 
-	json_array_foreach(json_object_get(lesson, "gaps"), i, item)
+	json_array_foreach(json_object_get(proposal, "gaps"), i, item)
 		yaml_comment(out, "INCOMPLETE: %s.", json_string_value(item));
-	print_rules(json_object_get(lesson, "allow"), out);
+	print_rules(json_object_get(proposal, "allow"), out);
 	for (i = 0; i < json_array_size(notes);)
 		i += print_left_out(notes, i, out);
-	json_array_foreach(json_object_get(lesson, "suggestions"), i, item) {
+	json_array_foreach(json_object_get(proposal, "suggestions"), i, item) {
 		if (!i)
 			fputs("\n# Shorter, but wider:\n", out);
 		print_suggestion(item, out);

@@ -1,4 +1,4 @@
-/* Turns needs into rules, one for all of a host's ports that take the same options. */
+/* Turns uses into rules, one for all of a host's ports that take the same options. */
 #include <string.h>
 
 #include "policy/words.h"
@@ -6,139 +6,139 @@
 #include "shared/address.h"
 #include "util/text.h"
 
-/* So many fit into an entry. */
+/* This many ports fit into one entry. */
 #define PORTS_PER_RULE 500
 
 #define WEB_QUIC SERVICE(PROTO_UDP, 443)
 #define WEB_TLS SERVICE(PROTO_TCP, 443)
 
-struct want {
-	const struct need *need;
+struct candidate {
+	const struct use *use;
 	enum check check; /* CHECK_BY_PORT if the default will do */
 };
 
-struct draft {
+struct builder {
 	const struct baseline *baseline;
-	struct want *wants;
-	size_t want_count;
+	struct candidate *candidates;
+	size_t candidate_count;
 	json_t **notes;
 	size_t note_count;
 	struct table connected, over_tls; /* sets of names */
 };
 
-static bool has_name(const struct table *names, const struct need *need)
+static bool has_name(const struct table *names, const struct use *use)
 {
-	return table_get(names, need->host, strlen(need->host));
+	return table_get(names, use->host, strlen(use->host));
 }
 
-static char *spell_destination(const struct need *need, const char *ports)
+static char *format_destination(const struct use *use, const char *ports)
 {
-	enum proto proto = SERVICE_PROTO(need->service);
+	enum proto proto = SERVICE_PROTO(use->service);
 
 	if (proto == PROTO_ICMP)
-		return xasprintf("%s/icmp", need->host);
-	return xasprintf(strchr(need->host, ':') ? "[%s]:%s%s" : "%s:%s%s", need->host, ports,
+		return xasprintf("%s/icmp", use->host);
+	return xasprintf(strchr(use->host, ':') ? "[%s]:%s%s" : "%s:%s%s", use->host, ports,
 	                 proto == PROTO_UDP ? "/udp" : "");
 }
 
-static void leave_out(struct draft *draft, const struct need *need, const char *why)
+static void leave_out(struct builder *builder, const struct use *use, const char *why)
 {
-	AUTO_FREE char *port = xasprintf("%u", SERVICE_PORT(need->service));
+	AUTO_FREE char *port = xasprintf("%u", SERVICE_PORT(use->service));
 	AUTO_FREE char *destination =
-		need->refusal ? xstrdup(need->host) : spell_destination(need, port);
+		use->excluded ? xstrdup(use->host) : format_destination(use, port);
 
-	*APPEND(draft->notes, draft->note_count) =
+	*APPEND(builder->notes, builder->note_count) =
 		json_pack("{s:o, s:s, s:o}", "destination", text_json(destination), "why", why,
-	                  "processes", programs_json(&need->programs));
+	                  "processes", programs_json(&use->programs));
 }
 
-/* What the baseline's rules say. With none, it is a denial. */
-static struct verdict judge(const struct baseline *baseline, const struct need *need)
+/* Returns the verdict of the baseline's rules. With no rules, it is a denial. */
+static struct verdict baseline_verdict(const struct baseline *baseline, const struct use *use)
 {
 	struct destination to = {
-		.name = need->by_name ? need->host : NULL,
-		.address = need->has_address ? &need->address : NULL,
-		.own_address =
-			need->private && !(need->has_address && guard_length(&need->address)),
-		.service = need->service,
+		.name = use->by_name ? use->host : NULL,
+		.address = use->has_address ? &use->address : NULL,
+		.own_address = use->private && !(use->has_address && guard_length(&use->address)),
+		.service = use->service,
 	};
 
 	return baseline->ruleset ? ruleset_explain(baseline->ruleset, &to, 0).verdict
 	                         : (struct verdict){ 0 };
 }
 
-/* Those of the need's checks that take a rule. A rule with no check lets every connection pass. */
-static unsigned missing_checks(const struct need *need, const struct verdict *verdict)
+/* Returns those of the use's checks that need a new rule. A rule with no check lets every
+ * connection pass. */
+static unsigned missing_checks(const struct use *use, const struct verdict *verdict)
 {
 	if (verdict->until && !verdict->checks)
 		return 0;
-	if (!need->by_name || need->checks & 1 << CHECK_NONE)
+	if (!use->by_name || use->checks & 1 << CHECK_NONE)
 		return 1 << CHECK_NONE;
-	return need->checks & ~(verdict->until ? verdict->checks : 0);
+	return use->checks & ~(verdict->until ? verdict->checks : 0);
 }
 
-static void want(struct draft *draft, const struct need *need, unsigned checks)
+static void add_candidates(struct builder *builder, const struct use *use, unsigned checks)
 {
-	struct rule plain = { .host.kind = need->by_name ? HOST_NAME : HOST_PREFIX,
+	struct rule plain = { .host.kind = use->by_name ? HOST_NAME : HOST_PREFIX,
 		              .check = CHECK_BY_PORT };
-	enum check usual = rule_check(&plain, need->service);
+	enum check usual = rule_check(&plain, use->service);
 
 	for (enum check check = 0; check < CHECK_COUNT; check++)
 		if (checks & 1 << check)
-			*APPEND(draft->wants, draft->want_count) =
-				(struct want){ need, check == usual ? CHECK_BY_PORT : check };
+			*APPEND(builder->candidates, builder->candidate_count) =
+				(struct candidate){ use, check == usual ? CHECK_BY_PORT : check };
 }
 
-static void consider_connection(struct draft *draft, const struct need *need)
+static void consider_connection(struct builder *builder, const struct use *use)
 {
-	if (need->refusal || need->invalid) {
-		leave_out(draft, need, need->refusal ?: "not a plain name");
+	if (use->excluded || use->invalid) {
+		leave_out(builder, use, use->excluded ?: "not a plain name");
 		return;
 	}
 
-	struct verdict verdict = judge(draft->baseline, need);
-	unsigned checks = missing_checks(need, &verdict);
+	struct verdict verdict = baseline_verdict(builder->baseline, use);
+	unsigned checks = missing_checks(use, &verdict);
 
 	if (!verdict.until && verdict.reason == REASON_DENY_RULE)
-		leave_out(draft, need, "a deny rule covers it");
-	else if (checks && need->service == WEB_QUIC && has_name(&draft->over_tls, need))
-		leave_out(draft, need, "QUIC, which has no name check; clients fall back to TCP");
+		leave_out(builder, use, "a deny rule covers it");
+	else if (checks && use->service == WEB_QUIC && has_name(&builder->over_tls, use))
+		leave_out(builder, use, "QUIC, which has no name check; clients fall back to TCP");
 	else
-		want(draft, need, checks);
+		add_candidates(builder, use, checks);
 }
 
-static void consider_lookup(struct draft *draft, const struct need *need)
+static void consider_lookup(struct builder *builder, const struct use *use)
 {
-	const struct ruleset *ruleset = draft->baseline->ruleset;
+	const struct ruleset *ruleset = builder->baseline->ruleset;
 
-	if (!has_name(&draft->connected, need) &&
-	    !(ruleset && ruleset_explain_lookup(ruleset, need->host, 0).verdict.until))
-		leave_out(draft, need, need->refusal);
+	if (!has_name(&builder->connected, use) &&
+	    !(ruleset && ruleset_explain_lookup(ruleset, use->host, 0).verdict.until))
+		leave_out(builder, use, use->excluded);
 }
 
-static void consider_all(struct draft *draft, const struct learner *learner)
+static void consider_all(struct builder *builder, const struct learner *learner)
 {
-	struct need *need;
+	struct use *use;
 
-	table_foreach(&learner->needs, need) {
-		if (need->by_name)
-			table_put(&draft->connected, need->host, strlen(need->host), need);
-		if (need->by_name && need->service == WEB_TLS)
-			table_put(&draft->over_tls, need->host, strlen(need->host), need);
+	table_foreach(&learner->uses, use) {
+		if (use->by_name)
+			table_put(&builder->connected, use->host, strlen(use->host), use);
+		if (use->by_name && use->service == WEB_TLS)
+			table_put(&builder->over_tls, use->host, strlen(use->host), use);
 	}
-	table_foreach(&learner->needs, need)
-		if (need->denied || !draft->baseline->only_denied)
-			consider_connection(draft, need);
-	table_foreach(&learner->lookups, need)
-		consider_lookup(draft, need);
-	table_clear(&draft->connected, NULL);
-	table_clear(&draft->over_tls, NULL);
+	table_foreach(&learner->uses, use)
+		if (use->denied || !builder->baseline->only_denied)
+			consider_connection(builder, use);
+	table_foreach(&learner->lookups, use)
+		consider_lookup(builder, use);
+	table_clear(&builder->connected, NULL);
+	table_clear(&builder->over_tls, NULL);
 }
 
 /* Zero if one rule can hold both. Names come before addresses. */
-static int compare_rules(const struct want *one, const struct want *other)
+static int compare_rules(const struct candidate *one, const struct candidate *other)
 {
-	const struct need *a = one->need, *b = other->need;
+	const struct use *a = one->use, *b = other->use;
 	int order = b->by_name - a->by_name ?: strverscmp(a->host, b->host);
 
 	order = order ?: (int)SERVICE_PROTO(a->service) - (int)SERVICE_PROTO(b->service);
@@ -146,11 +146,11 @@ static int compare_rules(const struct want *one, const struct want *other)
 	return order ?: (int)other->check - (int)one->check;
 }
 
-static int compare_wants(const void *one, const void *other)
+static int compare_candidates(const void *one, const void *other)
 {
-	const struct want *a = one, *b = other;
+	const struct candidate *a = one, *b = other;
 
-	return compare_rules(a, b) ?: (int)a->need->service - (int)b->need->service;
+	return compare_rules(a, b) ?: (int)a->use->service - (int)b->use->service;
 }
 
 static int compare_notes(const void *one, const void *other)
@@ -162,72 +162,74 @@ static int compare_notes(const void *one, const void *other)
 }
 
 /* The entry goes through the parser, so it is canonical, and its ports are joined into ranges. */
-static void add_rule(struct draft *draft, const struct want *wants, size_t count, json_t *rules)
+static void add_rule(struct builder *builder, const struct candidate *candidates, size_t count,
+                     json_t *rules)
 {
 	AUTO(programs_clear) struct programs programs = { 0 };
 	char ports[PORTS_PER_RULE * sizeof(",65535")] = "", *end = ports;
-	const struct need *need = wants->need;
+	const struct use *use = candidates->use;
 
 	for (size_t i = 0; i < count; i++) {
-		end += sprintf(end, i ? ",%u" : "%u", SERVICE_PORT(wants[i].need->service));
+		end += sprintf(end, i ? ",%u" : "%u", SERVICE_PORT(candidates[i].use->service));
 		for (size_t j = 0; j < MAX_PROGRAMS; j++)
-			programs_add(&programs, wants[i].need->programs.names[j]);
+			programs_add(&programs, candidates[i].use->programs.names[j]);
 	}
 
-	AUTO_FREE char *to = spell_destination(need, ports);
+	AUTO_FREE char *to = format_destination(use, ports);
 	AUTO(rule_clear) struct rule rule = { 0 };
 	struct entry entry = {
 		.to = to,
-		.private = need->private ? CHOICE_YES : CHOICE_NO,
-		.check = wants->check == CHECK_BY_PORT ? NULL : check_word(wants->check),
+		.private = use->private ? CHOICE_YES : CHOICE_NO,
+		.check = candidates->check == CHECK_BY_PORT ? NULL : check_word(candidates->check),
 	};
 	struct error ignored;
 
 	if (rule_from_entry(&entry, &rule, &ignored))
-		leave_out(draft, need, "no rule can allow it");
+		leave_out(builder, use, "no rule can allow it");
 	else
 		json_array_append_new(rules, json_pack("{s:s, s:o}", "entry", rule.text,
 		                                       "processes", programs_json(&programs)));
 }
 
-static json_t *make_rules(struct draft *draft)
+static json_t *make_rules(struct builder *builder)
 {
-	const struct want *wants = draft->wants;
+	const struct candidate *candidates = builder->candidates;
 	json_t *rules = json_array();
 
-	if (!wants)
+	if (!candidates)
 		return rules;
-	qsort(draft->wants, draft->want_count, sizeof(*wants), compare_wants);
-	for (size_t first = 0, end = 1; first < draft->want_count; first = end++) {
-		while (end < draft->want_count && end - first < PORTS_PER_RULE &&
-		       !compare_rules(&wants[first], &wants[end]))
+	qsort(builder->candidates, builder->candidate_count, sizeof(*candidates),
+	      compare_candidates);
+	for (size_t first = 0, end = 1; first < builder->candidate_count; first = end++) {
+		while (end < builder->candidate_count && end - first < PORTS_PER_RULE &&
+		       !compare_rules(&candidates[first], &candidates[end]))
 			end++;
-		add_rule(draft, &wants[first], end - first, rules);
+		add_rule(builder, &candidates[first], end - first, rules);
 	}
 	return rules;
 }
 
-static json_t *take_notes(struct draft *draft)
+static json_t *take_notes(struct builder *builder)
 {
-	AUTO_FREE json_t **notes = TAKE(draft->notes);
+	AUTO_FREE json_t **notes = TAKE(builder->notes);
 	json_t *list = json_array();
 
 	if (!notes)
 		return list;
-	qsort(notes, draft->note_count, sizeof(json_t *), compare_notes);
-	for (size_t i = 0; i < draft->note_count; i++)
+	qsort(notes, builder->note_count, sizeof(json_t *), compare_notes);
+	for (size_t i = 0; i < builder->note_count; i++)
 		json_array_append_new(list, notes[i]);
 	return list;
 }
 
-json_t *learner_lesson(const struct learner *learner, const struct baseline *baseline)
+json_t *learner_propose(const struct learner *learner, const struct baseline *baseline)
 {
-	struct draft draft = { .baseline = baseline };
+	struct builder builder = { .baseline = baseline };
 
-	consider_all(&draft, learner);
+	consider_all(&builder, learner);
 
-	json_t *rules = make_rules(&draft);
+	json_t *rules = make_rules(&builder);
 
-	free(draft.wants);
-	return json_pack("{s:o, s:o}", "allow", rules, "left_out", take_notes(&draft));
+	free(builder.candidates);
+	return json_pack("{s:o, s:o}", "allow", rules, "left_out", take_notes(&builder));
 }

@@ -6,14 +6,14 @@
 
 #include "events/fields.h"
 #include "events/history.h"
-#include "events/moment.h"
+#include "events/timestamp.h"
 #include "util/clock.h"
 #include "util/paths.h"
 #include "util/text.h"
 #include "util/units.h"
 
 #define PROGRESS_INTERVAL (200 * MILLISECOND)
-#define EVENTS_PER_GLANCE 1024
+#define EVENTS_PER_PROGRESS_CHECK 1024
 
 struct pass {
 	const struct replay *replay;
@@ -41,10 +41,10 @@ static void show_progress(struct pass *pass, struct history_progress progress)
 
 static bool is_recent(const struct replay *replay, const json_t *event)
 {
-	__u64 moment;
+	__u64 timestamp;
 
-	return !replay->since || !moment_parse(json_text(event, "time") ?: "", &moment) ||
-	       moment >= replay->since;
+	return !replay->since || !timestamp_parse(json_text(event, "time") ?: "", &timestamp) ||
+	       timestamp >= replay->since;
 }
 
 static bool is_selected(const struct replay *replay, const json_t *event)
@@ -61,7 +61,7 @@ static void note_skipped(struct pass *pass, __u64 skipped_in_all, bool matters)
 	pass->skipped_in_all = skipped_in_all;
 }
 
-static void take(struct pass *pass, const json_t *event, __u64 skipped_in_all)
+static void handle_event(struct pass *pass, const json_t *event, __u64 skipped_in_all)
 {
 	const struct replay *replay = pass->replay;
 	bool recent = is_recent(replay, event), selected = recent && is_selected(replay, event);
@@ -132,8 +132,8 @@ int replay_run(const struct replay *replay, json_t *gaps, struct error *error)
 	while ((result = history_next(history, &event, error)) > 0) {
 		struct history_progress progress = history_progress(history);
 
-		take(&pass, event, progress.skipped);
-		if (++pass.events % EVENTS_PER_GLANCE == 0)
+		handle_event(&pass, event, progress.skipped);
+		if (++pass.events % EVENTS_PER_PROGRESS_CHECK == 0)
 			show_progress(&pass, progress);
 	}
 	if (pass.progress_shown)

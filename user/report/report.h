@@ -15,11 +15,11 @@ enum report_side {
 /* A zeroed report is empty. */
 struct report {
 	struct table by_id;
-	struct chapter **chapters; /* one for each sandbox, in order of first sighting */
-	size_t chapter_count, calm_count;
+	struct section **sections; /* one for each sandbox, in the order first seen */
+	size_t section_count, no_denials_count;
 	size_t rows[SIDE_COUNT];
 	json_int_t denied, would_deny; /* exact, whatever was too much to list */
-	bool overflowed;               /* some sandbox has no chapter */
+	bool overflowed;               /* some sandbox has no section */
 };
 
 void report_add(struct report *report, const json_t *event);

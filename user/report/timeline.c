@@ -5,23 +5,23 @@
 
 #include "util/clock.h"
 
-/* It doubles, so it comes to a whole second. */
+/* The step doubles as needed, so it reaches exactly one second. */
 #define FINEST_STEP (125 * MILLISECOND)
 
-static size_t index_of(const struct timeline *timeline, __u64 moment)
+static size_t index_of(const struct timeline *timeline, __u64 timestamp)
 {
 	__u64 step = MAX(timeline->step, FINEST_STEP);
 
-	return moment / step - timeline->first / step;
+	return timestamp / step - timeline->first / step;
 }
 
 /* Steps start at multiples of their length, so each old one lies within one new one. */
-static void extend(struct timeline *timeline, __u64 moment)
+static void extend(struct timeline *timeline, __u64 timestamp)
 {
 	struct timeline old = *timeline;
 
-	*timeline = (struct timeline){ .first = MIN(old.first, moment),
-		                       .last = MAX(old.last, moment),
+	*timeline = (struct timeline){ .first = MIN(old.first, timestamp),
+		                       .last = MAX(old.last, timestamp),
 		                       .step = old.step };
 	while (index_of(timeline, timeline->last) >= TIMELINE_STEPS)
 		timeline->step *= 2;
@@ -30,26 +30,27 @@ static void extend(struct timeline *timeline, __u64 moment)
 			old.counts[i];
 }
 
-void timeline_add(struct timeline *timeline, __u64 moment, json_int_t count)
+void timeline_add(struct timeline *timeline, __u64 timestamp, json_int_t count)
 {
 	if (!timeline->step)
-		*timeline =
-			(struct timeline){ .first = moment, .last = moment, .step = FINEST_STEP };
-	if (moment < timeline->first || index_of(timeline, moment) >= TIMELINE_STEPS)
-		extend(timeline, moment);
-	timeline->last = MAX(timeline->last, moment);
-	timeline->counts[index_of(timeline, moment)] += count;
+		*timeline = (struct timeline){ .first = timestamp,
+			                       .last = timestamp,
+			                       .step = FINEST_STEP };
+	if (timestamp < timeline->first || index_of(timeline, timestamp) >= TIMELINE_STEPS)
+		extend(timeline, timestamp);
+	timeline->last = MAX(timeline->last, timestamp);
+	timeline->counts[index_of(timeline, timestamp)] += count;
 }
 
-json_t *timeline_moment_json(__u64 moment)
+json_t *timeline_timestamp_json(__u64 timestamp)
 {
 	struct tm calendar;
 	char text[32];
 
-	if (!moment)
+	if (!timestamp)
 		return NULL;
-	strftime(text, sizeof(text), "%FT%T", gmtime_r(&(time_t){ moment / SECOND }, &calendar));
-	return json_sprintf("%s.%03lluZ", text, moment % SECOND / MILLISECOND);
+	strftime(text, sizeof(text), "%FT%T", gmtime_r(&(time_t){ timestamp / SECOND }, &calendar));
+	return json_sprintf("%s.%03lluZ", text, timestamp % SECOND / MILLISECOND);
 }
 
 json_t *timeline_json(const struct timeline *timeline)
@@ -61,9 +62,10 @@ json_t *timeline_json(const struct timeline *timeline)
 
 	for (size_t i = 0; i <= index_of(timeline, timeline->last); i++)
 		json_array_append_new(counts, json_integer(timeline->counts[i]));
-	return json_pack("{s:o*, s:f, s:o}", "start",
-	                 timeline_moment_json(timeline->first - timeline->first % timeline->step),
-	                 "step", (double)timeline->step / SECOND, "counts", counts);
+	return json_pack(
+		"{s:o*, s:f, s:o}", "start",
+		timeline_timestamp_json(timeline->first - timeline->first % timeline->step), "step",
+		(double)timeline->step / SECOND, "counts", counts);
 }
 
 char *timeline_bars(const json_t *timeline)

@@ -1,7 +1,7 @@
 /* Changes to a live sandbox. Those that need compiling take turns, and compile on the worker. */
 #include <errno.h>
 
-#include "policy/difference.h"
+#include "policy/diff.h"
 #include "policy/grant.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/core/commit.h"

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "events/log.h"
-#include "policy/difference.h"
+#include "policy/diff.h"
 #include "policy/words.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/targets/coverage.h"

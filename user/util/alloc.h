@@ -20,7 +20,7 @@
 #define AUTO_FCLOSE AUTO(release_file)
 #define AUTO_JSON AUTO(release_json)
 
-/* Hands a pointer over, so that leaving the scope does not release it. */
+/* Moves a pointer out of a variable, so that leaving the scope does not release it. */
 #define TAKE(pointer)                                                                              \
 	({                                                                                         \
 		__typeof__(pointer) taken = (pointer);                                             \

@@ -31,13 +31,13 @@ static int await(pid_t child, bool reaping, const char *program, struct error *e
 	return child_status(status);
 }
 
-/* Socket activation names the process that the descriptors are meant for. */
-static void claim_sockets(void)
+/* Under socket activation, LISTEN_PID must name the process that inherits the descriptors. */
+static void update_listen_pid(void)
 {
-	const char *heir = getenv("LISTEN_PID");
+	const char *listen_pid = getenv("LISTEN_PID");
 	AUTO_FREE char *parent = xasprintf("%d", getppid()), *self = xasprintf("%d", getpid());
 
-	if (heir && !strcmp(heir, parent))
+	if (listen_pid && !strcmp(listen_pid, parent))
 		setenv("LISTEN_PID", self, 1);
 }
 
@@ -52,7 +52,7 @@ int child_run(const char *const argv[], struct error *error)
 	pid_t child = fork();
 
 	if (!child) {
-		claim_sockets();
+		update_listen_pid();
 		execvp(argv[0], (char **)argv);
 		code = errno;
 		file_write_fd(ends[1], &code, sizeof(code));
@@ -68,7 +68,7 @@ int child_run(const char *const argv[], struct error *error)
 	return failed ? fail(error, code, "cannot run %s: %m", argv[0]) : status;
 }
 
-static int run_into(const char *const argv[], int output, int complaints, bool reaping,
+static int run_into(const char *const argv[], int output, int errors, bool reaping,
                     struct error *error)
 {
 	posix_spawn_file_actions_t actions;
@@ -77,7 +77,7 @@ static int run_into(const char *const argv[], int output, int complaints, bool r
 	signal(SIGCHLD, SIG_DFL);
 	posix_spawn_file_actions_init(&actions);
 	posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-	posix_spawn_file_actions_adddup2(&actions, complaints, STDERR_FILENO);
+	posix_spawn_file_actions_adddup2(&actions, errors, STDERR_FILENO);
 	posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
 
 	int code = posix_spawnp(&child, argv[0], &actions, NULL, (char **)argv, environ);
@@ -101,46 +101,46 @@ static const char *last_line(char *text)
 	return last;
 }
 
-static int ask(const char *const argv[], bool reaping, char **output, struct error *error)
+static int capture(const char *const argv[], bool reaping, char **output, struct error *error)
 {
 	AUTO_CLOSE int answer = memfd_create("output", MFD_CLOEXEC);
-	AUTO_CLOSE int complaints = memfd_create("complaints", MFD_CLOEXEC);
-	AUTO_FREE char *said = NULL;
+	AUTO_CLOSE int errors = memfd_create("complaints", MFD_CLOEXEC);
+	AUTO_FREE char *error_text = NULL;
 
-	if (answer < 0 || complaints < 0)
+	if (answer < 0 || errors < 0)
 		return fail(error, errno, "cannot run %s: %m", argv[0]);
 
-	int status = run_into(argv, answer, complaints, reaping, error);
+	int status = run_into(argv, answer, errors, reaping, error);
 
 	if (status < 0)
 		return status;
 
-	int result = status ? read_back(complaints, &said) : read_back(answer, output);
+	int result = status ? read_back(errors, &error_text) : read_back(answer, output);
 
 	if (result)
 		return fail(error, -result, "cannot read what %s wrote: %m", argv[0]);
 	if (status)
 		return fail(error, EREMOTEIO, "%s ended with status %d: %s", argv[0], status,
-		            last_line(said));
+		            last_line(error_text));
 	return 0;
 }
 
-int child_ask(const char *const argv[], char **output, struct error *error)
+int child_capture(const char *const argv[], char **output, struct error *error)
 {
-	return ask(argv, false, output, error);
+	return capture(argv, false, output, error);
 }
 
-int child_ask_reaping(const char *const argv[], struct error *error)
+int child_run_reaping(const char *const argv[], struct error *error)
 {
 	AUTO_FREE char *output = NULL;
 
-	return ask(argv, true, &output, error);
+	return capture(argv, true, &output, error);
 }
 
-int child_ask_json(const char *const argv[], json_t **output, struct error *error)
+int child_capture_json(const char *const argv[], json_t **output, struct error *error)
 {
 	AUTO_FREE char *text = NULL;
-	int result = child_ask(argv, &text, error);
+	int result = child_capture(argv, &text, error);
 
 	if (result)
 		return result;

@@ -6,13 +6,13 @@
 /* Runs a program with this process's descriptors, and returns its exit status as a shell would. */
 int child_run(const char *const argv[], struct error *error);
 
-/* Runs a program for its output. If it fails, the error has its last words, and is -EREMOTEIO. A
- * program that is not installed is -ENOENT. */
-int child_ask(const char *const argv[], char **output, struct error *error);
-int child_ask_json(const char *const argv[], json_t **output, struct error *error);
+/* Runs a program and captures its output. If it fails, the result is -EREMOTEIO, and the error has
+ * the last line of its standard error. A program that is not installed gives -ENOENT. */
+int child_capture(const char *const argv[], char **output, struct error *error);
+int child_capture_json(const char *const argv[], json_t **output, struct error *error);
 
-/* As child_ask(), less the output. Meanwhile it reaps any other child that ends. */
-int child_ask_reaping(const char *const argv[], struct error *error);
+/* As child_capture(), but discards the output, and reaps any other child that exits meanwhile. */
+int child_run_reaping(const char *const argv[], struct error *error);
 
-/* From what wait() gives: the exit code, or 128 and the signal. */
+/* Converts a wait status to the exit code, or to 128 plus the signal. */
 int child_status(int wait_status);

@@ -1,5 +1,5 @@
-/* The one error convention: a function returns a negative errno, and where a person will read of
- * the failure, it fills in what failed, on what, and what to do. */
+/* The error convention: a function returns a negative errno. If the failure is shown to a user, the
+ * function also fills in what failed, on what, and what to do. */
 #pragma once
 
 #include "util/alloc.h"

@@ -70,15 +70,15 @@ int file_write_control(const char *path, const char *text)
 
 int file_replace(const char *path, const void *content, size_t size)
 {
-	AUTO_FREE char *draft = xasprintf("%s.new", path);
+	AUTO_FREE char *temporary = xasprintf("%s.new", path);
 	AUTO_CLOSE int fd =
-		open(draft, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
+		open(temporary, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
 	int result = fd < 0 ? -errno : file_write_fd(fd, content, size);
 
-	if (!result && rename(draft, path) < 0)
+	if (!result && rename(temporary, path) < 0)
 		result = -errno;
 	if (result)
-		unlink(draft);
+		unlink(temporary);
 	return result;
 }
 

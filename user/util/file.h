@@ -12,7 +12,7 @@ int file_read(const char *path, size_t limit, char **content, size_t *size);
 
 int file_write_fd(int fd, const void *content, size_t size);
 
-/* Writes to a file that exists, as the kernel's control files want. */
+/* Writes to a file that must exist already, such as a control file of the kernel. */
 int file_write_control(const char *path, const char *text);
 
 /* False if either is missing. Links are followed. */

@@ -1,4 +1,4 @@
-/* Where Postern keeps its things. POSTERN_DIR moves them all into one directory. */
+/* The paths of Postern's files. POSTERN_DIR moves them all into one directory. */
 #pragma once
 
 struct paths {

@@ -22,7 +22,8 @@ static char *full_name(const char *unit)
 	return xasprintf("%s.service", unit);
 }
 
-/* The cgroup below the mount, "" if the unit has none, or NULL if systemd cannot be asked. */
+/* Returns the unit's cgroup below the mount, "" if it has none, or NULL if systemd cannot be
+ * asked. */
 static char *ask_systemd(const char *name)
 {
 	const char *argv[] = { "systemctl", "show", "--property=ControlGroup", "--value", "--",
@@ -30,7 +31,8 @@ static char *ask_systemd(const char *name)
 	AUTO_FREE char *answer = NULL;
 	struct error ignored;
 
-	return child_ask(argv, &answer, &ignored) ? NULL : xstrndup(answer, strcspn(answer, "\n"));
+	return child_capture(argv, &answer, &ignored) ? NULL
+	                                              : xstrndup(answer, strcspn(answer, "\n"));
 }
 
 struct search {

@@ -12,8 +12,8 @@ struct entry {
 	char key[];
 };
 
-/* Open addressing. The hash is here so that probing and growing touch no entry. A slot with a hash
- * and no entry has been vacated. */
+/* Open addressing. The slot stores the hash, so that probing and growing touch no entry. A slot
+ * with a hash and no entry is a tombstone. */
 struct table_slot {
 	uint64_t hash;
 	struct entry *entry;
@@ -45,7 +45,7 @@ uint64_t hash_bytes(const void *bytes, size_t size)
 	return siphash_finish(&state);
 }
 
-/* The key's slot, or else the empty one that ends its run. */
+/* Returns the key's slot, or else the empty slot that ends its probe sequence. */
 static struct table_slot *find(const struct table *table, uint64_t hash, const void *key,
                                size_t size)
 {

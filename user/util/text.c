@@ -24,7 +24,7 @@ static size_t decode(const unsigned char *text, uint32_t *point)
 	return length;
 }
 
-static bool steers_terminal(uint32_t point)
+static bool is_terminal_control(uint32_t point)
 {
 	return point < 0x20 || (point >= 0x7f && point < 0xa0) ||
 	       (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
@@ -38,7 +38,7 @@ static char *escape(const char *text, bool for_terminal)
 		uint32_t point;
 		size_t length = decode(at, &point);
 
-		if (!length || (for_terminal && steers_terminal(point))) {
+		if (!length || (for_terminal && is_terminal_control(point))) {
 			end += sprintf(end, "\\x%02x", *at++);
 			continue;
 		}

@@ -11,10 +11,10 @@
 
 struct unit {
 	const char *name;
-	__u64 worth;
+	__u64 value;
 };
 
-/* Each table falls in worth, and ends with zeros. */
+/* Each table is sorted from the largest unit down, and ends with zeros. */
 static const struct unit durations[] = {
 	{ "d", 86400 * SECOND }, { "h", 3600 * SECOND }, { "m", 60 * SECOND },
 	{ "s", SECOND },         { "ms", MILLISECOND },  { 0 },
@@ -75,10 +75,10 @@ static const struct unit *read_unit(const char **text, const struct unit *units)
 	return NULL;
 }
 
-static bool add(__u64 *total, const struct number *number, __u64 worth)
+static bool add(__u64 *total, const struct number *number, __u64 value)
 {
-	unsigned __int128 sum = *total + (unsigned __int128)number->whole * worth +
-	                        (unsigned __int128)number->fraction * worth / number->scale;
+	unsigned __int128 sum = *total + (unsigned __int128)number->whole * value +
+	                        (unsigned __int128)number->fraction * value / number->scale;
 
 	*total = sum;
 	return sum <= INT64_MAX;
@@ -96,7 +96,7 @@ bool duration_parse(const char *text, __u64 *duration)
 		if (!*text && unit == durations)
 			return add(duration, &number, SECOND);
 		unit = read_unit(&text, unit);
-		if (!unit || !add(duration, &number, unit->worth))
+		if (!unit || !add(duration, &number, unit->value))
 			return false;
 		unit++;
 	} while (*text);
@@ -109,9 +109,9 @@ struct units_text duration_format(__u64 duration)
 	char *end = out.text;
 
 	for (const struct unit *unit = durations; unit->name; unit++) {
-		if (duration >= unit->worth)
-			end += sprintf(end, "%llu%s", duration / unit->worth, unit->name);
-		duration %= unit->worth;
+		if (duration >= unit->value)
+			end += sprintf(end, "%llu%s", duration / unit->value, unit->name);
+		duration %= unit->value;
 	}
 	return out;
 }
@@ -128,7 +128,7 @@ bool size_parse(const char *text, __u64 *size)
 
 	const struct unit *unit = read_unit(&text, sizes);
 
-	return unit && !*text && add(size, &number, unit->worth);
+	return unit && !*text && add(size, &number, unit->value);
 }
 
 struct units_text size_format(__u64 size)
@@ -138,14 +138,14 @@ struct units_text size_format(__u64 size)
 
 	if (!size)
 		return out;
-	for (unit = sizes; size % unit->worth; unit++)
+	for (unit = sizes; size % unit->value; unit++)
 		;
-	if (size / unit->worth < 1024) {
-		snprintf(out.text, sizeof(out.text), "%llu%s", size / unit->worth, unit->name);
+	if (size / unit->value < 1024) {
+		snprintf(out.text, sizeof(out.text), "%llu%s", size / unit->value, unit->name);
 		return out;
 	}
-	for (unit = sizes; size < unit->worth || !strchr(unit->name, 'i'); unit++)
+	for (unit = sizes; size < unit->value || !strchr(unit->name, 'i'); unit++)
 		;
-	snprintf(out.text, sizeof(out.text), "%.1f%s", (double)size / unit->worth, unit->name);
+	snprintf(out.text, sizeof(out.text), "%.1f%s", (double)size / unit->value, unit->name);
 	return out;
 }

@@ -50,7 +50,7 @@ static struct job *pop(struct jobs *queue, int count)
 	return job;
 }
 
-static void *serve(void *unused)
+static void *thread_main(void *unused)
 {
 	for (struct job *job; (job = pop(&waiting, waiting_count));) {
 		job->work(job->context);
@@ -76,7 +76,7 @@ int worker_start(struct event_base *loop)
 	if (waiting_count < 0 || finished_count < 0)
 		return -errno;
 
-	int failure = pthread_create(&thread, NULL, serve, NULL);
+	int failure = pthread_create(&thread, NULL, thread_main, NULL);
 
 	if (failure)
 		return -failure;

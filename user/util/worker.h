@@ -1,4 +1,4 @@
-/* One thread for what would stall the event loop. Jobs run in the order given. */
+/* One thread for work that would block the event loop. Jobs run in the order submitted. */
 #pragma once
 
 #include <event2/event.h>
@@ -8,11 +8,11 @@ typedef void worker_step(void *context);
 
 int worker_start(struct event_base *loop);
 
-/* Finishes every job, and those that they give rise to. */
+/* Finishes every job, including those that are submitted meanwhile. */
 void worker_stop(void);
 
 /* Runs `work` on the thread, then `done`, if there is one, on the loop. */
 void worker_submit(worker_step *work, worker_step *done, void *context);
 
-/* Some job is not done yet. */
+/* Whether any job is unfinished. */
 bool worker_is_busy(void);

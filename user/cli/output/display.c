@@ -4,7 +4,7 @@
 #include <wchar.h>
 
 #include "cli/output/print.h"
-#include "events/moment.h"
+#include "events/timestamp.h"
 #include "util/clock.h"
 #include "util/text.h"
 
@@ -45,7 +45,7 @@ static char *describe_destination(const json_t *event)
 	return xasprintf(strchr(host, ':') ? "%s [%s]:%lld" : "%s %s:%lld", proto, host, port);
 }
 
-/* Who tried, and how often. */
+/* Formats the process, and the number of attempts. */
 static char *describe_process(const json_t *event)
 {
 	json_int_t pid = json_count(event, "pid"), count = json_count(event, "count");
@@ -74,7 +74,7 @@ static const char *verdict_colour(const char *verdict)
 	return DIM;
 }
 
-/* In cells. Bytes that the locale cannot read count as one each. */
+/* Returns the width in terminal cells. Bytes that the locale cannot decode count as one each. */
 static int text_width(const char *text)
 {
 	AUTO_FREE wchar_t *wide = xalloc((strlen(text) + 1) * sizeof(*wide));
@@ -84,7 +84,8 @@ static int text_width(const char *text)
 	return width < 0 ? (int)strlen(text) : width;
 }
 
-/* Padding is owed until something follows, so that no line ends in spaces. Returns the width. */
+/* Padding is deferred until more text follows, so that no line ends in spaces. Returns the
+ * width. */
 static int put(struct display *display, const char *colour, const char *text)
 {
 	if (!text || !*text)
@@ -125,7 +126,7 @@ static void end_line(struct display *display)
 	display->position = display->padding = 0;
 }
 
-/* What does not fit goes below, at `indent` if it fits there. */
+/* Starts a new line if `text` does not fit on this one, indented by `indent` if it fits there. */
 static void make_room(struct display *display, const char *text, int indent)
 {
 	if (display->style != DISPLAY_TABLE || !text || !*text ||
@@ -139,13 +140,13 @@ static void put_time(struct display *display, const char *text)
 {
 	char day[sizeof(display->day)], clock[CLOCK_WIDTH + 1];
 	struct tm calendar;
-	__u64 moment;
+	__u64 timestamp;
 
-	if (display->style != DISPLAY_TABLE || !moment_parse(text, &moment)) {
+	if (display->style != DISPLAY_TABLE || !timestamp_parse(text, &timestamp)) {
 		put(display, DIM, text);
 		return;
 	}
-	localtime_r(&(time_t){ moment / SECOND }, &calendar);
+	localtime_r(&(time_t){ timestamp / SECOND }, &calendar);
 	strftime(day, sizeof(day), "%A %F %Z", &calendar);
 	strftime(clock, sizeof(clock), "%T", &calendar);
 	if (strcmp(day, display->day) != 0) {

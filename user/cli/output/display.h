@@ -1,4 +1,4 @@
-/* Events as `tail` prints them. Whatever they hold, they cannot steer a terminal. */
+/* Prints events for `tail`, with terminal control characters escaped. */
 #pragma once
 
 #include <stdbool.h>
@@ -26,7 +26,7 @@ struct display {
 	bool colour;
 	int width; /* of the terminal */
 
-	/* What a table remembers. Its columns widen as longer values come. */
+	/* The state of DISPLAY_TABLE. Its columns widen as longer values arrive. */
 	int widths[COLUMN_COUNT];
 	int position, padding;
 	char day[48];

@@ -29,7 +29,7 @@ void grid_add_heading(struct grid *grid, const char *words)
 	}
 }
 
-/* In characters, not bytes. */
+/* Counts characters, not bytes. */
 static int width_of(const char *text)
 {
 	int width = 0;

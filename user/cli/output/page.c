@@ -5,7 +5,7 @@
 
 #include "cli/output/grid.h"
 #include "cli/output/print.h"
-#include "events/moment.h"
+#include "events/timestamp.h"
 #include "report/learn.h"
 #include "report/timeline.h"
 #include "util/clock.h"
@@ -34,16 +34,16 @@ struct time_text {
 	char text[48];
 };
 
-/* Markdown is read elsewhere, so it has UTC. */
+/* Markdown may be read in another time zone, so its times are in UTC. */
 static struct time_text format_time(const struct page *page, const char *format, const char *text)
 {
 	struct time_text out = { "-" };
 	struct tm calendar;
-	__u64 moment;
+	__u64 timestamp;
 
-	if (!moment_parse(text ?: "", &moment))
+	if (!timestamp_parse(text ?: "", &timestamp))
 		return out;
-	(page->style == PAGE_MARKDOWN ? gmtime_r : localtime_r)(&(time_t){ moment / SECOND },
+	(page->style == PAGE_MARKDOWN ? gmtime_r : localtime_r)(&(time_t){ timestamp / SECOND },
 	                                                        &calendar);
 	strftime(out.text, sizeof(out.text), format, &calendar);
 	return out;
@@ -59,7 +59,8 @@ static void put(const struct page *page, const char *colour, const char *text)
 		fputs(safe, stdout);
 }
 
-/* A code span, less what could end it or its table cell, or be taken for a tag. */
+/* Prints a Markdown code span, escaping what could end the span or its table cell, or start a
+ * tag. */
 static void put_code(const char *text)
 {
 	AUTO_FREE char *safe = text_printable(text);
@@ -116,7 +117,7 @@ static bool fits(const struct page *page, const struct grid *grid)
 	return !page->width || width <= page->width;
 }
 
-/* For a narrow terminal: the count and the destination, and below them the rest. */
+/* On a narrow terminal, each row takes two lines: the count and destination, then the rest. */
 static void print_stacked(const struct page *page, const struct grid *grid, bool denial)
 {
 	size_t columns = strlen(grid->align);
@@ -216,8 +217,8 @@ static void print_timeline(const struct page *page, const json_t *sandbox)
 	putchar('\n');
 }
 
-/* No line of a lesson can end the fence: each begins with a key, a dash or a '#'. */
-static void print_lesson(const struct page *page, const json_t *lesson)
+/* No line of a proposal can close the Markdown fence: each begins with a key, a dash or a '#'. */
+static void print_proposal(const struct page *page, const json_t *proposal)
 {
 	AUTO_FREE char *text = NULL;
 	size_t size;
@@ -225,7 +226,7 @@ static void print_lesson(const struct page *page, const json_t *lesson)
 
 	if (!memory)
 		abort();
-	lesson_print(lesson, memory);
+	proposal_print(proposal, memory);
 	fclose(memory);
 	put_heading(page, BOLD, "Rules to add, if you trust them");
 	if (page->style == PAGE_MARKDOWN) {
@@ -293,7 +294,7 @@ static void print_sandbox(struct page *page, const json_t *sandbox)
 		print_table(page, sandbox, "allowed");
 	}
 	if (json_array_size(json_object_get(sandbox, "denials")))
-		print_lesson(page, json_object_get(sandbox, "to_add"));
+		print_proposal(page, json_object_get(sandbox, "to_add"));
 }
 
 void page_print(const json_t *report, enum page_style style, size_t width)

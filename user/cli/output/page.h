@@ -1,4 +1,4 @@
-/* A report for people: on a terminal, or in Markdown. Whatever it holds stays text in both. */
+/* Prints a report for a terminal or as Markdown. Text from events is escaped in both. */
 #pragma once
 
 #include "util/alloc.h"

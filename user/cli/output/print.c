@@ -7,7 +7,7 @@
 #include "util/clock.h"
 #include "util/text.h"
 
-bool print_takes_colour(void)
+bool print_uses_colour(void)
 {
 	return isatty(STDOUT_FILENO) && !*(getenv("NO_COLOR") ?: "") &&
 	       strcmp(getenv("TERM") ?: "", "dumb") != 0;

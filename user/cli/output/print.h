@@ -1,4 +1,4 @@
-/* The daemon's answers on standard output. No text that passes here can steer a terminal. */
+/* Prints the daemon's replies on standard output, with terminal control characters escaped. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,10 +6,10 @@
 #include "util/alloc.h"
 #include "util/units.h"
 
-/* Standard output is a terminal, and the user has not turned colour off. */
-bool print_takes_colour(void);
+/* Whether standard output is a terminal, and the user has not turned colour off. */
+bool print_uses_colour(void);
 
-/* On one line. */
+/* Prints the JSON on one line. */
 void print_json(const json_t *json);
 
 PRINTF(1, 2) void print_line(const char *format, ...);
@@ -20,7 +20,7 @@ void print_field(const char *label, const char *text);
 /* A field for each string of an array. */
 void print_fields(const char *label, const json_t *texts);
 
-/* What a reload, a grant or a lockdown did to a sandbox. */
+/* Prints what a reload, a grant or a lockdown did to a sandbox. */
 void print_change(const json_t *change);
 
 /* The number under `key`, or zero. */

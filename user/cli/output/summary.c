@@ -9,7 +9,7 @@
 #define MAX_GROUPS 25
 #define ALLOW "allow "
 
-/* NULL once there are too many. */
+/* Returns NULL once there are too many groups. */
 static json_t *find_group(struct summary *summary, const json_t *event)
 {
 	AUTO_FREE char *destination = field_destination(event);

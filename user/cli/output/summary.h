@@ -7,7 +7,7 @@
 
 /* A zeroed summary is empty. Its memory is bounded, whatever the sandbox does. */
 struct summary {
-	json_t *groups; /* by what was denied and why, in order of first sighting */
+	json_t *groups; /* one for each destination and reason, in the order first seen */
 	json_int_t denied, would_deny, lost;
 	bool incomplete; /* an unknown number of events is missing */
 };

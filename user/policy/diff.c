@@ -1,4 +1,4 @@
-#include "policy/difference.h"
+#include "policy/diff.h"
 
 #include <string.h>
 
@@ -10,7 +10,7 @@
 
 #define MAX_LISTED 100
 
-/* Lines are compared by their sorted hashes, and spelled out only if they are listed. */
+/* Lines are compared by their sorted hashes, and formatted again only if they are listed. */
 struct line {
 	__u64 hash;
 	size_t number;

@@ -1,11 +1,11 @@
-#include "events/moment.h"
+#include "events/timestamp.h"
 
 #include <ctype.h>
 
 #include "util/clock.h"
 #include "util/units.h"
 
-/* Later ones do not fit into 64 bits. */
+/* Later years do not fit into 64 bits of nanoseconds. */
 #define LAST_YEAR 2500
 
 /* Returns what follows, or NULL. */
@@ -22,7 +22,7 @@ static const char *read_calendar(const char *text, struct tm *calendar, __u64 *f
 	return text;
 }
 
-bool moment_parse(const char *text, __u64 *moment)
+bool timestamp_parse(const char *text, __u64 *timestamp)
 {
 	struct tm calendar = { .tm_isdst = -1 }, zone = { 0 };
 	__u64 fraction = 0;
@@ -37,16 +37,16 @@ bool moment_parse(const char *text, __u64 *moment)
 	int day = calendar.tm_mday;
 	time_t seconds = local ? mktime(&calendar) : timegm(&calendar) - zone.tm_gmtoff;
 
-	*moment = seconds < 0 ? 0 : seconds * SECOND + fraction;
+	*timestamp = seconds < 0 ? 0 : seconds * SECOND + fraction;
 	return calendar.tm_mday == day;
 }
 
-bool moment_parse_since(const char *text, __u64 now, __u64 *moment)
+bool timestamp_parse_since(const char *text, __u64 now, __u64 *timestamp)
 {
 	__u64 ago;
 
 	if (!duration_parse(text, &ago))
-		return moment_parse(text, moment);
-	*moment = ago < now ? now - ago : 0;
+		return timestamp_parse(text, timestamp);
+	*timestamp = ago < now ? now - ago : 0;
 	return true;
 }

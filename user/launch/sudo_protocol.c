@@ -1,4 +1,4 @@
-#include "launch/handover.h"
+#include "launch/sudo_protocol.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,7 +14,7 @@
 
 /* In the order in which they are sent. */
 enum part {
-	PART_CEILING,     /* the value is above every inherited descriptor */
+	PART_FD_LIMIT,    /* the value is above every inherited descriptor */
 	PART_INHERITED,   /* a descriptor, with its number as the value */
 	PART_LOG,         /* a descriptor */
 	PART_ENVIRONMENT, /* a file of strings, each with its terminator */
@@ -68,7 +68,7 @@ static int receive_part(int channel, struct message *message, int *fd)
 
 static int send_strings(int channel, enum part part, char *const *strings)
 {
-	AUTO_CLOSE int fd = memfd_create("handover", MFD_CLOEXEC);
+	AUTO_CLOSE int fd = memfd_create("sudo-strings", MFD_CLOEXEC);
 	int result = fd < 0 ? -errno : 0;
 
 	for (; !result && *strings; strings++)
@@ -78,7 +78,7 @@ static int send_strings(int channel, enum part part, char *const *strings)
 	return result ?: send_part(channel, part, 0, fd);
 }
 
-int handover_send(int channel, const struct sudo_caller *caller, struct error *error)
+int sudo_protocol_send(int channel, const struct sudo_caller *caller, struct error *error)
 {
 	AUTO_FREE char *request = json_dumps(caller->request, JSON_COMPACT);
 	AUTO_FREE int *fds = NULL;
@@ -87,7 +87,7 @@ int handover_send(int channel, const struct sudo_caller *caller, struct error *e
 
 	if (result)
 		return result;
-	result = send_part(channel, PART_CEILING, count ? fds[count - 1] + 1 : 0, -1);
+	result = send_part(channel, PART_FD_LIMIT, count ? fds[count - 1] + 1 : 0, -1);
 	for (size_t i = 0; !result && i < count; i++)
 		result = send_part(channel, PART_INHERITED, fds[i], fds[i]);
 	result = result ?: send_part(channel, PART_LOG, 0, caller->log);
@@ -108,9 +108,9 @@ static int read_environment(int fd, struct sudo_caller *caller)
 	return result;
 }
 
-static int move_channel(struct sudo_caller *caller, int ceiling)
+static int move_channel(struct sudo_caller *caller, int fd_limit)
 {
-	int moved = fcntl(caller->channel, F_DUPFD_CLOEXEC, ceiling);
+	int moved = fcntl(caller->channel, F_DUPFD_CLOEXEC, fd_limit);
 
 	if (moved < 0)
 		return -errno;
@@ -122,7 +122,7 @@ static int move_channel(struct sudo_caller *caller, int ceiling)
 static int accept_part(struct sudo_caller *caller, const struct message *message, int *fd)
 {
 	switch (message->part) {
-	case PART_CEILING:
+	case PART_FD_LIMIT:
 		return move_channel(caller, message->value);
 	case PART_INHERITED:
 		if (*fd == message->value)
@@ -145,7 +145,7 @@ static int accept_part(struct sudo_caller *caller, const struct message *message
 	}
 }
 
-int handover_receive(struct sudo_caller *caller, struct error *error)
+int sudo_protocol_receive(struct sudo_caller *caller, struct error *error)
 {
 	struct message message = { 0 };
 

@@ -1,11 +1,11 @@
-#include "launch/cover.h"
+#include "launch/mount_ops.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-int cover_bind(const char *source, const char *target, unsigned int flags, uint64_t attributes,
+int mount_bind(const char *source, const char *target, unsigned int flags, uint64_t attributes,
                struct error *error)
 {
 	struct mount_attr change = { .attr_set = attributes };
@@ -19,7 +19,7 @@ int cover_bind(const char *source, const char *target, unsigned int flags, uint6
 	return 0;
 }
 
-int cover_restrict(const char *path, uint64_t attributes, struct error *error)
+int mount_restrict(const char *path, uint64_t attributes, struct error *error)
 {
 	struct mount_attr change = { .attr_set = attributes };
 
@@ -35,12 +35,12 @@ static int mount_tmpfs(const char *path, unsigned long flags, struct error *erro
 	return 0;
 }
 
-int cover_scratch(const char *path, struct error *error)
+int mount_writable_tmpfs(const char *path, struct error *error)
 {
 	return mount_tmpfs(path, 0, error);
 }
 
-int cover_hide(const char *path, struct error *error)
+int mount_mask(const char *path, struct error *error)
 {
 	AUTO_FREE char *real = realpath(path, NULL);
 	struct stat info;
@@ -51,5 +51,5 @@ int cover_hide(const char *path, struct error *error)
 		return fail(error, errno, "cannot hide %s: %m", path);
 	if (S_ISDIR(info.st_mode))
 		return mount_tmpfs(real, MS_RDONLY, error);
-	return cover_bind("/dev/null", real, 0, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV, error);
+	return mount_bind("/dev/null", real, 0, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV, error);
 }

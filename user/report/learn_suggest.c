@@ -1,4 +1,5 @@
-/* Presets and wildcards that could stand for learned rules. They allow more, so are only advice. */
+/* Presets and wildcards that could replace learned rules. They allow more, so they are only
+ * suggested. */
 #include <libpsl.h>
 #include <string.h>
 
@@ -19,7 +20,7 @@ static struct policy *load_flag(const char *flag, const char *value)
 	return policy_load(source, &policy, &ignored) ? NULL : policy;
 }
 
-/* Takes an entry by itself, which is neither private nor has a check of its own. */
+/* Accepts only an entry without options, so one that is not private and has no check of its own. */
 static bool parse_public_name(const json_t *learned, struct rule *rule)
 {
 	const char *entry = json_text(learned, "entry");
@@ -30,7 +31,7 @@ static bool parse_public_name(const json_t *learned, struct rule *rule)
 }
 
 /* A rule for every name covers anything, which says nothing of the job. */
-static bool names_it(const struct ruleset *ruleset, const struct destination *to)
+static bool allows_by_name(const struct ruleset *ruleset, const struct destination *to)
 {
 	struct explanation explanation = ruleset_explain(ruleset, to, 0);
 
@@ -45,7 +46,7 @@ static bool covers(const struct ruleset *ruleset, const struct rule *rule)
 	for (const struct range *range = rule->ranges; range < rule->ranges + rule->range_count;
 	     range++)
 		for (to.service = range->first; to.service <= range->last; to.service++)
-			if (!names_it(ruleset, &to))
+			if (!allows_by_name(ruleset, &to))
 				return false;
 	return true;
 }
@@ -111,13 +112,13 @@ static void suggest_wildcards(const json_t *rules, json_t *suggestions)
 			                                             wildcard, "covers", siblings));
 }
 
-void lesson_advise(json_t *lesson)
+void proposal_add_suggestions(json_t *proposal)
 {
-	const json_t *rules = json_object_get(lesson, "allow");
+	const json_t *rules = json_object_get(proposal, "allow");
 	json_t *suggestions = json_array();
 
 	for (const struct preset *preset = presets; preset->name; preset++)
 		suggest_preset(preset->name, rules, suggestions);
 	suggest_wildcards(rules, suggestions);
-	json_object_set_new(lesson, "suggestions", suggestions);
+	json_object_set_new(proposal, "suggestions", suggestions);
 }

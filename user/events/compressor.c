@@ -1,4 +1,4 @@
-#include "events/archivist.h"
+#include "events/compressor.h"
 
 #include <pthread.h>
 #include <semaphore.h>
@@ -18,57 +18,57 @@ static struct {
 	pthread_t thread;
 	sem_t work;
 	atomic_bool stopping;
-} archivist;
+} compressor;
 
-static void *serve(void *unused)
+static void *thread_main(void *unused)
 {
 	for (int before = 0;;) {
-		bool last = archivist.stopping;
-		int result = archives_tidy(archivist.log, archivist.keep);
+		bool last = compressor.stopping;
+		int result = archives_prune_and_compress(compressor.log, compressor.keep);
 
 		if (result && result != before)
 			complain("cannot compress or remove the rotated files of %s: %s; they stay "
 			         "as they are for now",
-			         archivist.log, strerror(-result));
+			         compressor.log, strerror(-result));
 		before = result;
 		if (last)
 			return unused;
 		if (result)
-			sem_timedwait(&archivist.work,
+			sem_timedwait(&compressor.work,
 			              &(struct timespec){ .tv_sec = time(NULL) + RETRY_SECONDS });
 		else
-			sem_wait(&archivist.work);
-		while (!sem_trywait(&archivist.work))
+			sem_wait(&compressor.work);
+		while (!sem_trywait(&compressor.work))
 			;
 	}
 }
 
-int archivist_start(const char *log, size_t keep)
+int compressor_start(const char *log, size_t keep)
 {
 	sigset_t all, before;
 
-	archivist.log = log;
-	archivist.keep = keep;
-	archivist.stopping = false;
-	sem_init(&archivist.work, 0, 0);
+	compressor.log = log;
+	compressor.keep = keep;
+	compressor.stopping = false;
+	sem_init(&compressor.work, 0, 0);
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 
-	int result = pthread_create(&archivist.thread, NULL, serve, NULL);
+	int result = pthread_create(&compressor.thread, NULL, thread_main, NULL);
 
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
 	return -result;
 }
 
-void archivist_wake(void)
+void compressor_wake(void)
 {
-	sem_post(&archivist.work);
+	sem_post(&compressor.work);
 }
 
-void archivist_stop(void)
+void compressor_stop(void)
 {
-	archivist.stopping = true;
-	archivist_wake();
-	pthread_join(archivist.thread, NULL);
-	sem_destroy(&archivist.work);
+	compressor.stopping = true;
+	compressor_wake();
+	pthread_join(compressor.thread, NULL);
+	sem_destroy(&compressor.work);
 }

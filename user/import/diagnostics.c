@@ -1,4 +1,4 @@
-/* Warnings and failures, and the looks at a source's shape that lead to them. */
+/* Warnings and failures, and the checks of a source's structure that produce them. */
 #include <errno.h>
 #include <stdarg.h>
 #include <string.h>
@@ -46,7 +46,7 @@ void import_drop(struct import *import, const char *where, bool deny, const char
 		import_warn(import, "%s is left out: %s", where, why);
 }
 
-const char *import_shown(const char *text)
+const char *import_safe_text(const char *text)
 {
 	if (!text || strlen(text) > NAME_MAX_LENGTH)
 		return "...";
@@ -83,7 +83,7 @@ void import_warn_of_others(struct import *import, json_t *object, const char *co
 	json_object_foreach(object, key, value)
 		if (!is_among(key, known))
 			import_warn(import, "'%s' is not imported: a policy has no such setting",
-			            import_shown(key));
+			            import_safe_text(key));
 }
 
 json_t *import_array(struct import *import, const json_t *object, const char *key)

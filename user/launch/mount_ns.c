@@ -1,4 +1,4 @@
-#include "launch/view.h"
+#include "launch/mount_ns.h"
 
 #include <ctype.h>
 #include <dirent.h>
@@ -10,14 +10,14 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "launch/anchor.h"
-#include "launch/cover.h"
 #include "launch/devices.h"
+#include "launch/mount_ops.h"
+#include "launch/path_lock.h"
 #include "util/file.h"
 #include "util/mounts.h"
 #include "util/paths.h"
 
-#define PLAIN (MS_NOSUID | MS_NODEV | MS_NOEXEC)
+#define SAFE_FLAGS (MS_NOSUID | MS_NODEV | MS_NOEXEC)
 #define CGROUPS "/sys/fs/cgroup"
 #define RESOLVED "/run/systemd/resolve"
 #define MAX_RESOLV_CONF (1 << 20)
@@ -54,80 +54,80 @@ static const char *const control_types[] = {
 	"tracefs", "configfs", "securityfs", "efivarfs", "binfmt_misc",
 };
 
-struct view {
+struct mount_ns {
 	struct mounts mounts;
-	struct anchors anchors;
+	struct path_locks locks;
 };
 
-static void view_release(struct view *view)
+static void mount_ns_release(struct mount_ns *ns)
 {
-	mounts_release(&view->mounts);
-	anchors_release(&view->anchors);
+	mounts_release(&ns->mounts);
+	path_locks_release(&ns->locks);
 }
 
-typedef int cover_fn(const char *path, struct error *error);
+typedef int mount_fn(const char *path, struct error *error);
 
 static int make_read_only(const char *path, struct error *error)
 {
-	return cover_bind(path, path, 0, MOUNT_ATTR_RDONLY, error);
+	return mount_bind(path, path, 0, MOUNT_ATTR_RDONLY, error);
 }
 
-/* Covers `path`, and the same file wherever a bind mount shows it again. */
-static int cover_everywhere(const struct view *view, const char *path, cover_fn *cover,
-                            struct error *error)
+/* Applies the mount to `path`, and to the same file wherever a bind mount shows it again. */
+static int mount_on_all_aliases(const struct mount_ns *ns, const char *path, mount_fn *apply,
+                                struct error *error)
 {
 	AUTO_FREE char *real = realpath(path, NULL);
-	const struct mount_entry *home = real ? mounts_find(&view->mounts, real) : NULL;
+	const struct mount_entry *home = real ? mounts_find(&ns->mounts, real) : NULL;
 
-	for (size_t i = 0; home && i < view->mounts.count; i++) {
-		const struct mount_entry *other = &view->mounts.entries[i];
+	for (size_t i = 0; home && i < ns->mounts.count; i++) {
+		const struct mount_entry *other = &ns->mounts.entries[i];
 		AUTO_FREE char *alias = mounts_alias(home, real, other);
-		int result = alias && strcmp(alias, real) != 0 ? cover(alias, error) : 0;
+		int result = alias && strcmp(alias, real) != 0 ? apply(alias, error) : 0;
 
 		if (result)
 			return result;
 	}
-	return cover(real ?: path, error);
+	return apply(real ?: path, error);
 }
 
-static int protect_file(struct view *view, const char *path, struct error *error)
+static int protect_file(struct mount_ns *ns, const char *path, struct error *error)
 {
 	AUTO_FREE char *real = NULL;
-	int result = anchors_add(&view->anchors, path, &real, error);
+	int result = path_locks_add(&ns->locks, path, &real, error);
 
-	return result || !real ? result : cover_everywhere(view, real, make_read_only, error);
+	return result || !real ? result : mount_on_all_aliases(ns, real, make_read_only, error);
 }
 
-/* The daemon reads the first two, and root runs the third. */
-static int protect_files(struct view *view, const struct launch *launch, struct error *error)
+/* The daemon reads /etc/hosts and /etc/resolv.conf, and root runs Postern's own program. */
+static int protect_files(struct mount_ns *ns, const struct launch *launch, struct error *error)
 {
 	AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
-	int result = protect_file(view, "/etc/hosts", error);
+	int result = protect_file(ns, "/etc/hosts", error);
 
-	result = result ?: protect_file(view, "/etc/resolv.conf", error);
+	result = result ?: protect_file(ns, "/etc/resolv.conf", error);
 	if (!result && program)
-		result = protect_file(view, program, error);
+		result = protect_file(ns, program, error);
 	for (size_t i = 0; !result && i < launch->file_count; i++)
-		result = protect_file(view, launch->files[i], error);
+		result = protect_file(ns, launch->files[i], error);
 	return result;
 }
 
-static int hide_postern(struct view *view, struct error *error)
+static int hide_postern(struct mount_ns *ns, struct error *error)
 {
 	AUTO_FREE char *state = NULL;
 	AUTO_FREE char *logs = NULL;
-	int result = anchors_add(&view->anchors, paths()->state, &state, error);
+	int result = path_locks_add(&ns->locks, paths()->state, &state, error);
 
-	result = result ?: anchors_add(&view->anchors, paths()->logs, &logs, error);
+	result = result ?: path_locks_add(&ns->locks, paths()->logs, &logs, error);
 	if (result)
 		return result;
 	if (!state)
 		return fail(error, ENOENT, "%s is gone", paths()->state);
-	result = cover_everywhere(view, state, cover_hide, error);
-	result = result ?: anchors_stack(&view->anchors, state, error);
-	result = result ?: cover_hide(state, error);
+	result = mount_on_all_aliases(ns, state, mount_mask, error);
+	result = result ?: path_locks_apply(&ns->locks, state, error);
+	result = result ?: mount_mask(state, error);
 	if (!result && logs && strcmp(logs, state) != 0)
-		result = cover_everywhere(view, logs, cover_hide, error);
+		result = mount_on_all_aliases(ns, logs, mount_mask, error);
 	return result;
 }
 
@@ -139,19 +139,19 @@ static int hide_resolved(struct error *error)
 	size_t size;
 
 	if (!real || !path_below(real, RESOLVED) || file_read(real, MAX_RESOLV_CONF, &text, &size))
-		return cover_hide(RESOLVED, error);
+		return mount_mask(RESOLVED, error);
 
-	int result = cover_scratch(RESOLVED, error);
+	int result = mount_writable_tmpfs(RESOLVED, error);
 
 	if (result)
 		return result;
 	result = file_replace(real, text, size);
 	if (result || chmod(real, 0644) < 0)
 		return fail(error, result ? -result : errno, "cannot copy %s: %m", real);
-	return cover_restrict(RESOLVED, MOUNT_ATTR_RDONLY, error);
+	return mount_restrict(RESOLVED, MOUNT_ATTR_RDONLY, error);
 }
 
-static int hide_matches(const struct view *view, const char *pattern, struct error *error)
+static int hide_matches(const struct mount_ns *ns, const char *pattern, struct error *error)
 {
 	AUTO(globfree) glob_t found = { 0 };
 	int result = glob(pattern, GLOB_BRACE | GLOB_NOSORT, NULL, &found);
@@ -160,11 +160,11 @@ static int hide_matches(const struct view *view, const char *pattern, struct err
 		return fail(error, ENOMEM, "cannot look for %s: %m", pattern);
 	result = 0;
 	for (size_t i = 0; !result && i < found.gl_pathc; i++)
-		result = cover_everywhere(view, found.gl_pathv[i], cover_hide, error);
+		result = mount_on_all_aliases(ns, found.gl_pathv[i], mount_mask, error);
 	return result;
 }
 
-static int hide_named_socket(const struct view *view, const char *address, const char *prefix,
+static int hide_named_socket(const struct mount_ns *ns, const char *address, const char *prefix,
                              struct error *error)
 {
 	const char *start = address ? strstr(address, prefix) : NULL;
@@ -178,18 +178,18 @@ static int hide_named_socket(const struct view *view, const char *address, const
 
 	if (stat(path, &info) < 0 || !S_ISSOCK(info.st_mode))
 		return 0;
-	return cover_everywhere(view, path, cover_hide, error);
+	return mount_on_all_aliases(ns, path, mount_mask, error);
 }
 
-static int hide_services(const struct view *view, const struct launch *launch, struct error *error)
+static int hide_services(const struct mount_ns *ns, const struct launch *launch,
+                         struct error *error)
 {
 	int result = hide_resolved(error);
 
 	for (size_t i = 0; !result && i < ARRAY_SIZE(services); i++)
-		result = hide_matches(view, services[i], error);
+		result = hide_matches(ns, services[i], error);
 	for (size_t i = 0; !result && i < ARRAY_SIZE(service_variables); i++)
-		result = hide_named_socket(view,
-		                           launch_getenv(launch, service_variables[i].variable),
+		result = hide_named_socket(ns, launch_getenv(launch, service_variables[i].variable),
 		                           service_variables[i].prefix, error);
 	return result;
 }
@@ -202,7 +202,7 @@ static bool is_control(const struct mount_entry *mount)
 	return false;
 }
 
-/* /proc and the cgroup tree are replaced whole, and /sys stays to be read. */
+/* /proc and the cgroup tree are replaced whole, and /sys stays visible but read-only. */
 static bool must_hide(const struct mount_entry *mount)
 {
 	if (!is_control(mount) || path_below(mount->point, "/proc") ||
@@ -219,7 +219,7 @@ static int hide_control_mounts(const struct mounts *mounts, struct error *error)
 		const struct mount_entry *mount = &mounts->entries[i];
 
 		if (must_hide(mount) && mounts_find(mounts, mount->point) == mount)
-			result = cover_hide(mount->point, error);
+			result = mount_mask(mount->point, error);
 	}
 	return result;
 }
@@ -229,18 +229,19 @@ static int replace_sys(const struct mounts *mounts, struct error *error)
 {
 	const struct mount_entry *sys = mounts_find(mounts, "/sys");
 
-	if (!access(CGROUPS, F_OK) &&
-	    (cover_hide(CGROUPS, error) || mount("cgroup2", CGROUPS, "cgroup2", PLAIN, NULL) < 0))
+	if (!access(CGROUPS, F_OK) && (mount_mask(CGROUPS, error) ||
+	                               mount("cgroup2", CGROUPS, "cgroup2", SAFE_FLAGS, NULL) < 0))
 		return fail(error, errno, "cannot mount the sandbox's cgroup on " CGROUPS ": %m");
 	if (!sys || strcmp(sys->point, "/sys") != 0)
-		return cover_hide("/sys", error);
-	return cover_restrict("/sys", MOUNT_ATTR_RDONLY, error);
+		return mount_mask("/sys", error);
+	return mount_restrict("/sys", MOUNT_ATTR_RDONLY, error);
 }
 
-/* All of /proc that is not about a process is the host's, and uid 0 owns it. */
+/* The entries of /proc that are not about a process control the host, and uid 0 owns them. So they
+ * become read-only. */
 static int replace_proc(struct error *error)
 {
-	DIR *proc = mount("proc", "/proc", "proc", PLAIN, NULL) ? NULL : opendir("/proc");
+	DIR *proc = mount("proc", "/proc", "proc", SAFE_FLAGS, NULL) ? NULL : opendir("/proc");
 	int result = 0;
 
 	if (!proc)
@@ -258,23 +259,24 @@ static int replace_proc(struct error *error)
 	return result;
 }
 
-int view_build(const struct launch *launch, struct error *error)
+int mount_ns_set_up(const struct launch *launch, struct error *error)
 {
-	AUTO(view_release) struct view view = { .anchors.as_root = launch->identity->uid == 0 };
+	AUTO(mount_ns_release) struct mount_ns ns = { .locks.as_root = launch->identity->uid == 0 };
 
-	/* Nothing done here reaches the host, and none of its later mounts arrives uncovered. */
+	/* With private propagation, no mount made here reaches the host, and no later mount of the
+	 * host appears here unmasked. */
 	if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
 		return fail(error, errno, "cannot make the mounts private: %m");
 
-	int result = mounts_read(&view.mounts, error);
+	int result = mounts_read(&ns.mounts, error);
 
-	result = result ?: protect_files(&view, launch, error);
-	result = result ?: hide_postern(&view, error);
-	result = result ?: hide_control_mounts(&view.mounts, error);
-	result = result ?: hide_services(&view, launch, error);
-	result = result ?: replace_sys(&view.mounts, error);
+	result = result ?: protect_files(&ns, launch, error);
+	result = result ?: hide_postern(&ns, error);
+	result = result ?: hide_control_mounts(&ns.mounts, error);
+	result = result ?: hide_services(&ns, launch, error);
+	result = result ?: replace_sys(&ns.mounts, error);
 	result = result ?: replace_proc(error);
-	if (!result && view.anchors.as_root)
+	if (!result && ns.locks.as_root)
 		result = devices_replace(error);
 	return result;
 }

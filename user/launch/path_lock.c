@@ -1,4 +1,4 @@
-#include "launch/anchor.h"
+#include "launch/path_lock.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "launch/cover.h"
+#include "launch/mount_ops.h"
 #include "util/mounts.h"
 
 #define MAX_LINKS 40
@@ -60,7 +60,7 @@ static int follow_link(struct walk *walk, struct error *error)
 	if (++walk->links > MAX_LINKS || strlen(rest) >= sizeof(walk->rest))
 		return fail(error, ELOOP, "cannot follow %s: %m", walk->done);
 
-	int result = cover_bind(walk->done, walk->done, 0, MOUNT_ATTR_RDONLY, error);
+	int result = mount_bind(walk->done, walk->done, 0, MOUNT_ATTR_RDONLY, error);
 
 	memcpy(walk->rest, rest, strlen(rest) + 1);
 	if (target[0] == '/')
@@ -69,21 +69,21 @@ static int follow_link(struct walk *walk, struct error *error)
 	return result;
 }
 
-static void note_directory(struct anchors *anchors, const char *path)
+static void add_directory(struct path_locks *locks, const char *path)
 {
-	free(table_put(&anchors->directories, path, strlen(path), xstrdup(path)));
+	free(table_put(&locks->directories, path, strlen(path), xstrdup(path)));
 }
 
 /* Nothing can be mounted on a missing file. Only a read-only directory keeps it missing. */
-static int keep_missing(const struct anchors *anchors, struct walk *walk, struct error *error)
+static int keep_missing(const struct path_locks *locks, struct walk *walk, struct error *error)
 {
 	step_back(walk);
-	if (!anchors->as_root || !walk->done[0])
+	if (!locks->as_root || !walk->done[0])
 		return 0;
-	return cover_bind(walk->done, walk->done, AT_RECURSIVE, MOUNT_ATTR_RDONLY, error);
+	return mount_bind(walk->done, walk->done, AT_RECURSIVE, MOUNT_ATTR_RDONLY, error);
 }
 
-int anchors_add(struct anchors *anchors, const char *path, char **real, struct error *error)
+int path_locks_add(struct path_locks *locks, const char *path, char **real, struct error *error)
 {
 	struct walk walk = { 0 };
 	struct stat info;
@@ -94,10 +94,10 @@ int anchors_add(struct anchors *anchors, const char *path, char **real, struct e
 		return fail(error, ENAMETOOLONG, "cannot protect %s: %m", path);
 	while ((result = step(&walk)) > 0) {
 		if (lstat(walk.done, &info) < 0)
-			return errno == ENOENT ? keep_missing(anchors, &walk, error)
+			return errno == ENOENT ? keep_missing(locks, &walk, error)
 			                       : fail(error, errno, "cannot protect %s: %m", path);
 		if (S_ISDIR(info.st_mode))
-			note_directory(anchors, walk.done);
+			add_directory(locks, walk.done);
 		else if (S_ISLNK(info.st_mode) && (result = follow_link(&walk, error)))
 			return result;
 	}
@@ -107,14 +107,15 @@ int anchors_add(struct anchors *anchors, const char *path, char **real, struct e
 	return 0;
 }
 
-int anchors_stack(const struct anchors *anchors, const char *stash, struct error *error)
+int path_locks_apply(const struct path_locks *locks, const char *hidden_dir, struct error *error)
 {
 	const char *directory;
 
-	table_foreach(&anchors->directories, directory) {
-		int result = path_below(directory, stash)
-		                     ? 0
-		                     : cover_bind(directory, stash, 0, MOUNT_ATTR_RDONLY, error);
+	table_foreach(&locks->directories, directory) {
+		int result =
+			path_below(directory, hidden_dir)
+				? 0
+				: mount_bind(directory, hidden_dir, 0, MOUNT_ATTR_RDONLY, error);
 
 		if (result)
 			return result;
@@ -122,7 +123,7 @@ int anchors_stack(const struct anchors *anchors, const char *stash, struct error
 	return 0;
 }
 
-void anchors_release(struct anchors *anchors)
+void path_locks_release(struct path_locks *locks)
 {
-	table_clear(&anchors->directories, free);
+	table_clear(&locks->directories, free);
 }
