@@ -52,7 +52,7 @@ static int add_document(struct options *options, const char *path)
 	}
 	return append(options, "documents",
 	              json_pack("{s:o, s:o}", "name", text_json(input ? "<stdin>" : path), "text",
-	                        text_json(text)));
+	                        json_string(text)));
 }
 
 static int add_path(struct options *options, const char *key, const char *path)

@@ -95,3 +95,10 @@ def test_bad_usage(arguments, error):
     done = explain(*arguments.split())
     assert (done.returncode, done.stdout) == (2, "")
     assert error in done.stderr
+
+
+@pytest.mark.parametrize("encoding, status", [("utf-8", 0), ("latin-1", 2)])
+def test_a_piped_policy_must_be_utf8(encoding, status):
+    done = subprocess.run([POSTERN, "explain", "-p", "-", "café.test"], capture_output=True,
+                          input='allow: ["café.test"]'.encode(encoding), timeout=60)
+    assert (done.returncode, b"not UTF-8" in done.stderr) == (status, bool(status))
