@@ -17,7 +17,7 @@ HARDENING := -fPIE -fstack-protector-strong -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 HOST_FLAGS = -std=gnu11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Iuser -Ibpf -isystem $(BUILD)/gen \
 	$(WARNINGS) $(CPPFLAGS)
-LIBS = -Wl,--as-needed $(shell $(PKG_CONFIG) --libs $(LIBRARY_NAMES)) -lresolv -pthread $(LDLIBS)
+LIBS = -Wl,--as-needed $(shell $(PKG_CONFIG) --libs $(LIBRARY_NAMES)) -lresolv -lunistring -pthread $(LDLIBS)
 
 SOURCES := $(wildcard user/*/*.c user/*/*/*.c)
 PRESETS := $(sort $(wildcard policies/*.yaml))

@@ -1,36 +1,14 @@
 /* The text of a policy as editors save it, made into the one form that the parsers read. */
 #include <string.h>
+#include <unistr.h>
 
 #include "policy/loader.h"
 
 #define BYTE_ORDER_MARK 0xfeff
 #define NO_BREAK_SPACE 0xa0
-#define NOT_UTF8 (-1)
-
-static int decode(const unsigned char *at, size_t *length)
-{
-	static const int least[] = { 0, 0, 0x80, 0x800, 0x10000 };
-
-	*length = *at < 0x80 ? 1 : *at < 0xe0 ? 2 : *at < 0xf0 ? 3 : 4;
-	if (*length == 1)
-		return *at;
-	if (*at < 0xc0 || *at > 0xf4)
-		return NOT_UTF8;
-
-	int point = *at & (0x7f >> *length);
-
-	for (size_t i = 1; i < *length; i++) {
-		if ((at[i] & 0xc0) != 0x80)
-			return NOT_UTF8;
-		point = point << 6 | (at[i] & 0x3f);
-	}
-	if (point < least[*length] || point > 0x10ffff || (point >= 0xd800 && point < 0xe000))
-		return NOT_UTF8;
-	return point;
-}
 
 /* YAML ends a line at some of these, where an editor may not: a comment could hide a rule. */
-static bool is_control(int point)
+static bool is_control(ucs4_t point)
 {
 	return (point < ' ' && point != '\t' && point != '\n') || (point >= 0x7f && point < 0xa0) ||
 	       point == 0x2028 || point == 0x2029 || point == 0xfffe || point == 0xffff;
@@ -40,19 +18,20 @@ int encoding_clean(const char *file, char *text, size_t size, struct error *erro
 {
 	struct location location = { file, 1, 1 };
 	char *out = text;
-	size_t length;
+	int length;
 
 	if (size >= 2 &&
 	    (!memcmp(text, "\xff\xfe", 2) || !memcmp(text, "\xfe\xff", 2) || !text[0] != !text[1]))
 		return fail_at(error, &location, "the file is UTF-16 or binary; save it as UTF-8");
 	for (const char *at = text; at < text + size; at += length) {
-		int point = decode((const unsigned char *)at, &length);
+		ucs4_t point;
 
-		if (point == BYTE_ORDER_MARK || (point == '\r' && at[1] == '\n'))
-			continue;
-		if (point == NOT_UTF8)
+		length = u8_mbtoucr(&point, (const uint8_t *)at, text + size - at);
+		if (length < 0)
 			return fail_at(error, &location,
 			               "this is not UTF-8; save the file as UTF-8");
+		if (point == BYTE_ORDER_MARK || (point == '\r' && at[1] == '\n'))
+			continue;
 		if (point == '\r' || point == '\n') {
 			*out++ = '\n';
 			location = (struct location){ file, location.line + 1, 1 };

@@ -2,27 +2,7 @@
 
 #include <stdint.h>
 #include <string.h>
-
-/* The length of the valid UTF-8 sequence at `text`, or zero. */
-static size_t decode(const unsigned char *text, uint32_t *point)
-{
-	static const uint32_t smallest[] = { 0, 0, 0x80, 0x800, 0x10000 };
-	size_t length = __builtin_clz(~((unsigned)text[0] << 24));
-
-	*point = text[0] & (0x7f >> length);
-	if (length == 0)
-		return 1;
-	if (length == 1 || length > 4)
-		return 0;
-	for (size_t i = 1; i < length; i++) {
-		if ((text[i] & 0xc0) != 0x80)
-			return 0;
-		*point = *point << 6 | (text[i] & 0x3f);
-	}
-	if (*point < smallest[length] || *point > 0x10ffff || (*point & ~0x7ffU) == 0xd800)
-		return 0;
-	return length;
-}
+#include <unistr.h>
 
 static bool is_terminal_control(uint32_t point)
 {
@@ -32,13 +12,14 @@ static bool is_terminal_control(uint32_t point)
 
 static char *escape(const char *text, bool for_terminal)
 {
+	const uint8_t *at = (const uint8_t *)text, *stop = at + strlen(text);
 	char *copy = xalloc(4 * strlen(text) + 1), *end = copy;
 
-	for (const unsigned char *at = (const unsigned char *)text; *at;) {
-		uint32_t point;
-		size_t length = decode(at, &point);
+	while (at < stop) {
+		ucs4_t point;
+		int length = u8_mbtoucr(&point, at, stop - at);
 
-		if (!length || (for_terminal && is_terminal_control(point))) {
+		if (length < 0 || (for_terminal && is_terminal_control(point))) {
 			end += sprintf(end, "\\x%02x", *at++);
 			continue;
 		}
