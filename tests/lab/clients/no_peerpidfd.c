@@ -11,25 +11,24 @@
 
 #define PEERPIDFD 77
 
-int getsockopt(int fd, int level, int name, void *value, socklen_t *size)
+int getsockopt(int fd, int level, int optname, void *optval, socklen_t *optlen)
 {
-	if (level != SOL_SOCKET || name != PEERPIDFD)
-		return syscall(SYS_getsockopt, fd, level, name, value, size);
+	if (level != SOL_SOCKET || optname != PEERPIDFD)
+		return syscall(SYS_getsockopt, fd, level, optname, optval, optlen);
 	errno = ENOPROTOOPT;
 	return -1;
 }
 
-ssize_t send(int fd, const void *bytes, size_t size, int flags)
+ssize_t send(int fd, const void *buf, size_t n, int flags)
 {
-	const struct nlmsghdr *header = bytes;
+	const struct nlmsghdr *header = buf;
 	const struct unix_diag_req *query = NLMSG_DATA(header);
 	int family = 0;
 
 	getsockopt(fd, SOL_SOCKET, SO_DOMAIN, &family, &(socklen_t){ sizeof(family) });
-	if (!getenv("NO_UNIX_DIAG") || family != AF_NETLINK ||
-	    size < NLMSG_LENGTH(sizeof(*query)) || header->nlmsg_type != SOCK_DIAG_BY_FAMILY ||
-	    query->sdiag_family != AF_UNIX)
-		return syscall(SYS_sendto, fd, bytes, size, flags, NULL, 0);
+	if (!getenv("NO_UNIX_DIAG") || family != AF_NETLINK || n < NLMSG_LENGTH(sizeof(*query)) ||
+	    header->nlmsg_type != SOCK_DIAG_BY_FAMILY || query->sdiag_family != AF_UNIX)
+		return syscall(SYS_sendto, fd, buf, n, flags, NULL, 0);
 	errno = ENOENT;
 	return -1;
 }
