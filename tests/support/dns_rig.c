@@ -44,9 +44,9 @@ static int resolved(void *context, const struct dns_asker *asker, const char *na
 	return rig.resolved_result;
 }
 
-static void forwarded(void *context, __u32 sandbox, size_t size)
+static void count_forwarded(__u32 sandbox, size_t size)
 {
-	(void)context, (void)sandbox;
+	(void)sandbox;
 	rig.forwarded_count++;
 	rig.forwarded_size += size;
 }
@@ -55,6 +55,27 @@ static void hosts_changed(void *context)
 {
 	(void)context;
 	rig.hosts_changes++;
+}
+
+static const struct dns_gate gate = {
+	.terms = terms, .denied = denied, .resolved = resolved, .hosts_changed = hosts_changed
+};
+
+static void decide(const struct dns_asker *asker, const char *name, bool report,
+                   struct dns_decision *decision)
+{
+	dns_decide(&rig.decider, asker, name, report, decision);
+}
+
+static int open_addresses(const struct dns_asker *asker, const char *name,
+                          struct address *addresses, size_t *count, __u32 ttl)
+{
+	return dns_decider_open(&rig.decider, asker, name, addresses, count, ttl);
+}
+
+static int connect_to(const struct dns_endpoint *server, int type)
+{
+	return dns_decider_connect(&rig.decider, server, type);
 }
 
 /* False if the port that TCP was given is taken for UDP. */
@@ -109,8 +130,8 @@ const char *rig_resolv_conf(const struct fake_upstream *upstream)
 
 int rig_setup(void **state)
 {
-	static const struct dns_gate gate = { terms,         denied, resolved, forwarded,
-		                              hosts_changed, NULL,   NULL,     NULL };
+	static const struct dns_daemon_ops daemon = { decide, open_addresses, connect_to,
+		                                      count_forwarded, NULL };
 	struct error error;
 
 	(void)state;
@@ -127,14 +148,16 @@ int rig_setup(void **state)
 	open_upstream(&rig.other);
 	rig_write(rig.resolv_conf, rig_resolv_conf(&rig.upstream));
 	rig_write(rig.hosts, "192.0.2.9 host.ok.test unlisted.test\n");
-	return dns_service_start(rig.loop, &gate, &(struct dns_files){ rig.resolv_conf, rig.hosts },
-	                         &rig.service, &error);
+	dns_decider_start(&rig.decider, rig.loop, &gate,
+	                  &(struct dns_files){ rig.resolv_conf, rig.hosts });
+	return dns_responder_start(&rig.responder, rig.loop, &daemon, &error);
 }
 
 int rig_teardown(void **state)
 {
 	(void)state;
-	dns_service_stop(rig.service);
+	dns_responder_stop(&rig.responder);
+	dns_decider_stop(&rig.decider);
 	event_base_free(rig.loop);
 	close_upstream(&rig.upstream);
 	close_upstream(&rig.other);
@@ -149,6 +172,12 @@ void rig_step(void)
 {
 	event_base_loop(rig.loop, EVLOOP_NONBLOCK);
 	usleep(100);
+}
+
+void rig_forget(__u32 sandbox)
+{
+	dns_responder_forget(&rig.responder, sandbox);
+	dns_denials_forget(&rig.decider.denials, sandbox);
 }
 
 static void on_reply(const __u8 *message, size_t size, void *context)
@@ -167,7 +196,7 @@ void rig_send(struct call *call, const struct packet *query)
 
 	call->replies = 0;
 	call->reply.size = 0;
-	dns_service_datagram(rig.service, &rig.asker, copy, query->size, on_reply, call);
+	dns_responder_datagram(&rig.responder, &rig.asker, copy, query->size, on_reply, call);
 }
 
 void rig_ask(struct call *call, const char *name, int type)

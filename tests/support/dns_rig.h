@@ -1,8 +1,10 @@
-/* The DNS service between a fake gate and a fake upstream on loopback, all on the test's thread.
+/* The decider and the responder, joined by plain calls, between a fake gate and a fake upstream on
+ * loopback, all on the test's thread.
  * The gate allows ok.test and what lies below it, and withholds addresses in 10.0.0.0/8. */
 #pragma once
 
-#include "dns/service.h"
+#include "dns/decider.h"
+#include "dns/responder.h"
 #include "support/dns_packet.h"
 #include "util/clock.h"
 #include "util/net.h"
@@ -34,7 +36,8 @@ struct call {
 
 struct rig {
 	struct event_base *loop;
-	struct dns_service *service;
+	struct dns_decider decider;
+	struct dns_responder responder;
 	struct fake_upstream upstream, other; /* resolv.conf names the first */
 	char directory[32], *resolv_conf, *hosts;
 	struct dns_asker asker;
@@ -55,6 +58,7 @@ extern struct rig rig;
 int rig_setup(void **state);
 int rig_teardown(void **state);
 void rig_step(void);
+void rig_forget(__u32 sandbox);
 void rig_write(const char *path, const char *text);
 
 /* A resolv.conf that names the server, and the search domains a.test and b.test. Valid until the

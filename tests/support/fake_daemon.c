@@ -47,10 +47,17 @@ static void visit_no_host(struct dns_service *service, dns_host_visitor *visit, 
 	(void)service, (void)visit, (void)context;
 }
 
+static bool read_at_once(const struct dns_service *service, __u32 sandbox)
+{
+	(void)service, (void)sandbox;
+	return false;
+}
+
 static const struct dns_backend fake_dns = { .start = start_dns,
 	                                     .datagram = answer_nothing,
 	                                     .forget = forget_nothing,
-	                                     .each_host = visit_no_host };
+	                                     .each_host = visit_no_host,
+	                                     .is_reading = read_at_once };
 
 bool host_resolve(__u32 id, const char *name, const char *address)
 {

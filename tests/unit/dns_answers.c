@@ -261,7 +261,7 @@ static void one_sandbox_cannot_make_noise_of_anothers_denial(UNUSED void **state
 	deny("wiki.a.test");
 	rig.asker.sandbox = 2;
 	deny("wiki");
-	dns_service_forget(rig.service, 1);
+	rig_forget(1);
 	assert_string_equal(rig.denied, "wiki wiki.a.test ");
 }
 
@@ -282,7 +282,7 @@ static void no_held_report_is_lost(UNUSED void **state)
 		deny(name);
 	}
 	assert_true(rig.denied_count >= 400);
-	dns_service_forget(rig.service, 1);
+	rig_forget(1);
 	assert_int_equal(rig.denied_count, 500);
 	assert_null(strchr(rig.denied, '('));
 }
@@ -309,7 +309,7 @@ static void garbage_gets_a_sound_reply_or_none(UNUSED void **state)
 		assert_memory_equal(call.reply.bytes, query.bytes, 2);
 		assert_int_equal(packet_count(&call.reply, ns_s_an), 0);
 	}
-	dns_service_forget(rig.service, 1);
+	rig_forget(1);
 	assert_true(silent > 500 && denied > 5000);
 	assert_int_equal(rig.denied_count, denied);
 	assert_false(rig_readable(rig.upstream.datagrams));

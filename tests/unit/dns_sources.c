@@ -38,7 +38,7 @@ static void equal_questions_are_joined_and_outlive_the_first_asker(UNUSED void *
 	rig.asker.sandbox = 2;
 	rig_ask(&calls[1], "OK.test", ns_t_a);
 	rig_ask(&calls[2], "ok.test", ns_t_a);
-	dns_service_forget(rig.service, 1);
+	rig_forget(1);
 	assert_string_equal(rig_await(&calls[0]), "silence");
 	answer_next(&rig.upstream, "192.0.2.1");
 	assert_string_equal(rig_await(&calls[1]), "NOERROR 60 192.0.2.1");
@@ -94,7 +94,7 @@ static void a_flood_is_capped_and_starves_no_neighbour(UNUSED void **state)
 	rig.asker.sandbox = 2;
 	rig_ask(&call, "n1000.ok.test", ns_t_a);
 	assert_int_equal(rig.forwarded_count, OPEN_EACH + 1);
-	dns_service_forget(rig.service, 1);
+	rig_forget(1);
 	for (int i = 0; i < WAITING_EACH; i++)
 		assert_string_equal(rig_await(&calls[i]), "silence");
 	for (int i = 0; i <= OPEN_EACH; i++)
@@ -244,7 +244,7 @@ static void mutated_responses_harm_nothing(UNUSED void **state)
 		packet_mutate(&response, &seed);
 		rig_respond(&arrival, &response);
 		rig_step();
-		dns_service_forget(rig.service, 1);
+		rig_forget(1);
 		answered += strstr(rig_await(&call), "NOERROR ") != NULL;
 		failed += !strcmp(rig_await(&call), "SERVFAIL");
 		while (rig_readable(rig.upstream.datagrams))
@@ -266,7 +266,7 @@ static const char *list_hosts(void)
 	AUTO_FCLOSE FILE *out = fmemopen(text, sizeof(text), "w");
 
 	*text = '\0';
-	dns_service_each_host(rig.service, list_host, out);
+	dns_decider_each_host(&rig.decider, list_host, out);
 	return text;
 }
 

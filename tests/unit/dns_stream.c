@@ -12,7 +12,7 @@ static int connect_client(void)
 	int ends[2];
 
 	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
-	dns_service_stream(rig.service, &rig.asker, ends[1]);
+	dns_streams_add(&rig.responder.streams, &rig.asker, ends[1]);
 	return ends[0];
 }
 
@@ -131,7 +131,7 @@ static void streams_are_capped_for_each_sandbox_and_end_with_it(UNUSED void **st
 
 	AUTO_CLOSE int neighbour = connect_client();
 
-	dns_service_forget(rig.service, 1);
+	rig_forget(1);
 	for (int i = 0; i < STREAMS_EACH; i++) {
 		assert_string_equal(next_reply(clients[i]), "silence");
 		close(clients[i]);

@@ -8,6 +8,7 @@
 
 #include "cli/options.h"
 #include "cli/output/print.h"
+#include "dns/process.h"
 #include "kernel/probe.h"
 #include "launch/launch.h"
 #include "util/cgroup.h"
@@ -129,6 +130,10 @@ static const struct check {
 	  .needs_root = true },
 	{ "confinement", "namespaces and seccomp", launch_probe,
 	  "keep CAP_SYS_ADMIN, on a kernel built with CONFIG_PID_NS and CONFIG_SECCOMP_FILTER",
+	  .needs_root = true },
+	{ "jail", "an unprivileged resolver process", dns_process_probe,
+	  "keep CAP_SYS_ADMIN, CAP_SYS_CHROOT, CAP_SETUID, CAP_SETGID and CAP_SETPCAP, on a kernel "
+	  "built with CONFIG_SECCOMP_FILTER",
 	  .needs_root = true },
 	{ "resolver", "a resolver", check_resolver,
 	  "add a nameserver line to /etc/resolv.conf, or dns.upstream to the policy",

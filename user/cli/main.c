@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cli/command.h"
+#include "dns/process.h"
 #include "util/error.h"
 
 static const struct command *const commands[] = {
@@ -49,6 +50,8 @@ static int dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
+	if (argc == 1 && !strcmp(argv[0], DNS_PROCESS_NAME))
+		dns_process_main();
 	if (argc < 2) {
 		list_commands(stderr);
 		return EXIT_USAGE;

@@ -121,7 +121,7 @@ static int start_sandboxes(struct daemon *daemon, __u64 min_ttl, struct error *e
 {
 	struct sandbox_environment environment = { .loop = daemon->loop,
 		                                   .kernel = &linux_kernel,
-		                                   .dns = &dns_in_process,
+		                                   .dns = &dns_jailed,
 		                                   .now = clock_now,
 		                                   .state_folder = paths()->state,
 		                                   .min_ttl = min_ttl };

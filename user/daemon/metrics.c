@@ -124,6 +124,8 @@ static void send_metrics(struct evhttp_request *request, const struct sandbox_ma
 	           statistics->lookups_failed);
 	put_single(out, "dns_dropped_total", "Queries that never reached the daemon.",
 	           statistics->lookups_dropped);
+	put_single(out, "resolver_restarts_total", "Times that the resolver process ended.",
+	           statistics->resolver_restarts);
 	put_header(out, "reloads_total", "counter", "Reloads, by whether they worked.");
 	evbuffer_add_printf(out,
 	                    "postern_reloads_total{result=\"ok\"} %llu\n"

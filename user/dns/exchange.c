@@ -1,8 +1,11 @@
 #include "dns/exchange.h"
 
 #include <ares.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/eventfd.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include "dns/query.h"
@@ -17,7 +20,9 @@
 
 struct dns_exchange {
 	struct event_base *loop;
-	struct dns_servers servers; /* without its list */
+	const struct dns_daemon_ops *daemon;
+	__u64 engine;
+	int socket_type; /* of the socket that c-ares is about to connect */
 	ares_channel channel;
 	struct event *timer;
 	struct table sockets; /* descriptor -> event */
@@ -125,31 +130,78 @@ static bool set_servers(ares_channel channel, struct dns_servers servers)
 	return ares_set_servers_ports(channel, nodes) == ARES_SUCCESS;
 }
 
-/* Swaps the socket that c-ares has just made for one that reaches the engine. */
-static int relocate(ares_socket_t fd, int type, void *context)
+/* Only the daemon can make a socket, and it has to know the server first. So c-ares gets a
+ * placeholder, which connect_socket() replaces. */
+static ares_socket_t open_socket(int family, int type, int protocol, void *context)
 {
-	const struct dns_servers *servers = context;
-	AUTO_CLOSE int other = servers->open_socket(servers->context, servers->engine, type);
+	struct dns_exchange *exchange = context;
 
-	return other < 0 || dup3(other, fd, O_CLOEXEC) < 0 ? -1 : ARES_SUCCESS;
+	(void)family, (void)protocol;
+	exchange->socket_type = type;
+	return eventfd(0, EFD_CLOEXEC);
 }
 
-struct dns_exchange *dns_exchange_start(struct event_base *loop, struct dns_servers servers,
-                                        const __u8 *query, size_t size, dns_exchange_done *done,
-                                        void *context)
+static int connect_socket(ares_socket_t fd, const struct sockaddr *to, ares_socklen_t length,
+                          void *context)
+{
+	const struct dns_exchange *exchange = context;
+	struct dns_endpoint server = { .engine = exchange->engine };
+	__u16 port = 0;
+
+	(void)length;
+	address_from_socket(to, &server.address, &port);
+	server.port = port;
+
+	AUTO_CLOSE int connected = exchange->daemon->connect(&server, exchange->socket_type);
+
+	if (connected < 0)
+		errno = -connected;
+	return connected < 0 || dup3(connected, fd, O_CLOEXEC) < 0 ? -1 : 0;
+}
+
+static int close_socket(ares_socket_t fd, void *context)
+{
+	(void)context;
+	return close(fd);
+}
+
+static ares_ssize_t read_socket(ares_socket_t fd, void *buffer, size_t size, int flags,
+                                struct sockaddr *from, ares_socklen_t *length, void *context)
+{
+	(void)context;
+	return recvfrom(fd, buffer, size, flags, from, length);
+}
+
+static ares_ssize_t write_socket(ares_socket_t fd, const struct iovec *parts, int count,
+                                 void *context)
+{
+	(void)context;
+	return writev(fd, parts, count);
+}
+
+static const struct ares_socket_functions socket_functions = {
+	open_socket, close_socket, connect_socket, read_socket, write_socket,
+};
+
+struct dns_exchange *dns_exchange_start(struct event_base *loop,
+                                        const struct dns_daemon_ops *daemon,
+                                        struct dns_servers servers, const __u8 *query, size_t size,
+                                        dns_exchange_done *done, void *context)
 {
 	struct dns_exchange *exchange = xalloc(sizeof(*exchange));
 
-	*exchange = (struct dns_exchange){ .loop = loop, .done = done, .context = context };
+	*exchange = (struct dns_exchange){ .loop = loop,
+		                           .daemon = daemon,
+		                           .engine = servers.engine,
+		                           .done = done,
+		                           .context = context };
 	exchange->timer = evtimer_new(loop, on_ready, exchange);
 	/* With no server, c-ares would fall back on the local host. */
 	if (!servers.count || !open_channel(exchange) || !set_servers(exchange->channel, servers)) {
 		dns_exchange_free(exchange);
 		return NULL;
 	}
-	exchange->servers = servers;
-	if (servers.open_socket)
-		ares_set_socket_configure_callback(exchange->channel, relocate, &exchange->servers);
+	ares_set_socket_functions(exchange->channel, &socket_functions, exchange);
 	ares_send(exchange->channel, query, size, on_response, exchange);
 	arm_timer(exchange);
 	return exchange;

@@ -4,7 +4,7 @@
  * down to another query, and it can be dropped at any time. */
 #pragma once
 
-#include "dns/service.h"
+#include "dns/protocol.h"
 
 struct dns_exchange;
 
@@ -12,7 +12,8 @@ struct dns_exchange;
 typedef void dns_exchange_done(const __u8 *response, size_t size, void *context);
 
 /* NULL if there is no server, or c-ares cannot start. */
-struct dns_exchange *dns_exchange_start(struct event_base *loop, struct dns_servers servers,
-                                        const __u8 *query, size_t size, dns_exchange_done *done,
-                                        void *context);
+struct dns_exchange *dns_exchange_start(struct event_base *loop,
+                                        const struct dns_daemon_ops *daemon,
+                                        struct dns_servers servers, const __u8 *query, size_t size,
+                                        dns_exchange_done *done, void *context);
 void dns_exchange_free(struct dns_exchange *exchange);

@@ -1,7 +1,5 @@
 #include "dns/request.h"
 
-#include <string.h>
-
 #include "dns/reply.h"
 #include "util/net.h"
 
@@ -52,12 +50,11 @@ static void send_code(const struct dns_request *request, int rcode)
 static void send_addresses(const struct dns_request *request, struct address *addresses,
                            size_t count, __u32 ttl)
 {
-	const struct dns_gate *gate = request->requests->gate;
 	size_t size = request->query.type == ns_t_a ? NS_INADDRSZ : NS_IN6ADDRSZ;
 	__u8 message[NS_MAXMSG];
 
-	if (count && gate->resolved(gate->context, &request->caller.asker, request->name, addresses,
-	                            &count, ttl) < 0) {
+	if (request->requests->daemon->open(&request->caller.asker, request->name, addresses,
+	                                    &count, ttl) < 0) {
 		send_code(request, ns_r_servfail);
 		return;
 	}
@@ -82,7 +79,7 @@ static bool wants_service(const struct dns_request *request)
 /* A client that is offered a server which it may not reach would try it, and fail. */
 static bool is_withheld(const struct dns_request *request, const struct dns_record *record)
 {
-	const struct dns_gate *gate = request->requests->gate;
+	struct dns_decision decision;
 	char text[DNS_TEXT_SIZE];
 	struct dns_name target;
 
@@ -92,8 +89,8 @@ static bool is_withheld(const struct dns_request *request, const struct dns_reco
 	if (target.size == 1) /* the root says that there is no such service */
 		return false;
 	dns_name_format(&target, text);
-	return gate->terms(gate->context, request->caller.asker.sandbox, text).access !=
-	       DNS_ALLOWED;
+	request->requests->daemon->decide(&request->caller.asker, text, false, &decision);
+	return decision.access != DNS_ALLOWED;
 }
 
 static void send_records(const struct dns_request *request, const struct dns_answer *answer)
@@ -115,7 +112,7 @@ static void send_answer(const struct dns_request *request, const struct dns_answ
 	int family = request->query.type == ns_t_a ? AF_INET : AF_INET6;
 	struct address addresses[DNS_MAX_RECORDS];
 
-	if (!wants_addresses(request) || !answer->count) {
+	if (!wants_addresses(request) || answer->rcode != ns_r_noerror) {
 		send_records(request, answer);
 		return;
 	}
@@ -124,18 +121,17 @@ static void send_answer(const struct dns_request *request, const struct dns_answ
 	send_addresses(request, addresses, answer->count, answer->ttl);
 }
 
-static bool answer_from_hosts(const struct dns_request *request)
+static bool answer_from_hosts(const struct dns_request *request,
+                              const struct dns_decision *decision)
 {
-	const struct dns_host *host =
-		table_get(request->requests->hosts, request->name, strlen(request->name));
 	struct address addresses[DNS_MAX_RECORDS];
 	size_t count = 0;
 
-	if (!host || !wants_addresses(request))
+	if (!decision->host_count || !wants_addresses(request))
 		return false;
-	for (size_t i = 0; i < host->count; i++)
-		if (address_is_ipv4(&host->addresses[i]) == (request->query.type == ns_t_a))
-			addresses[count++] = host->addresses[i];
+	for (size_t i = 0; i < decision->host_count; i++)
+		if (address_is_ipv4(&decision->hosts[i]) == (request->query.type == ns_t_a))
+			addresses[count++] = decision->hosts[i];
 	send_addresses(request, addresses, count, HOSTS_TTL);
 	return true;
 }
@@ -159,54 +155,41 @@ static bool answer_by_type(const struct dns_request *request)
 	return true;
 }
 
-/* Asks the gate. Returns whether the look-up may go on, and if not, replies. */
-static bool admit(struct dns_request *request, struct dns_servers *servers)
+/* Asks the daemon. Returns whether the look-up may go on, and if not, replies. */
+static bool admit(struct dns_request *request, struct dns_decision *decision)
 {
-	struct dns_requests *requests = request->requests;
-	const struct dns_asker *asker = &request->caller.asker;
-	const char *subject = dns_name_subject(request->name);
-	struct dns_terms terms =
-		requests->gate->terms(requests->gate->context, asker->sandbox, subject);
-
-	if ((terms.access == DNS_DENIED || terms.access == DNS_AUDITED) && !request->reported) {
-		request->reported = true;
-		dns_denials_report(requests->denials, asker, request->name);
-		/* The list of servers did not outlast the report's own calls to the gate. */
-		if (terms.access == DNS_AUDITED)
-			terms = requests->gate->terms(requests->gate->context, asker->sandbox,
-			                              subject);
-	}
-	if (terms.access == DNS_GONE) {
+	request->requests->daemon->decide(&request->caller.asker, request->name, !request->reported,
+	                                  decision);
+	request->reported |= decision->access != DNS_ALLOWED;
+	request->unfiltered = decision->unfiltered;
+	if (decision->access == DNS_GONE)
 		send_nothing(&request->caller);
-		return false;
-	}
-	if (terms.access == DNS_DENIED) {
+	else if (decision->access == DNS_DENIED)
 		send_code(request, ns_r_nxdomain);
-		return false;
-	}
-	request->unfiltered = terms.unfiltered;
-	*servers = (struct dns_servers){ .list = terms.upstreams, .count = terms.upstream_count };
-	if (!servers->count)
-		*servers = (struct dns_servers){ .list = requests->config->servers,
-			                         .count = requests->config->server_count };
-	/* What an engine does not know, it forwards over the link. That must not go back to it. */
-	if (requests->gate->engine_servers && !asker->on_link)
-		requests->gate->engine_servers(requests->gate->context, asker->sandbox, subject,
-		                               servers);
-	return true;
+	else
+		return true;
+	return false;
+}
+
+static struct dns_servers servers_of(const struct dns_decision *decision)
+{
+	return (struct dns_servers){ .list = decision->servers,
+		                     .count = decision->server_count,
+		                     .engine = decision->engine };
 }
 
 /* Replies if it can, or else says whom to ask. It runs again after each wait, with the answer if
  * there is one, since the policy may have changed meanwhile. */
 static bool try_to_reply(struct dns_request *request, const struct dns_answer *answer,
-                         struct dns_servers *servers)
+                         struct dns_decision *decision)
 {
 	struct dns_key *key = &request->wait.key;
 	__u64 answered_by = answer ? key->servers : 0;
 
-	if (!admit(request, servers) || answer_by_type(request) || answer_from_hosts(request))
+	if (!admit(request, decision) || answer_by_type(request) ||
+	    answer_from_hosts(request, decision))
 		return true;
-	dns_key_init(key, *servers, &request->query.name, request->query.type);
+	dns_key_init(key, servers_of(decision), &request->query.name, request->query.type);
 	if (!answer || answered_by != key->servers)
 		answer = dns_resolver_cached(request->requests->resolver, key);
 	if (answer)
@@ -237,12 +220,12 @@ static void ask_upstream(struct dns_request *request, struct dns_servers servers
 
 static void on_wake(const struct dns_answer *answer, void *request)
 {
-	struct dns_servers servers;
+	struct dns_decision decision;
 
-	if (try_to_reply(request, answer, &servers))
+	if (try_to_reply(request, answer, &decision))
 		end_waiting(request);
 	else
-		ask_upstream(request, servers);
+		ask_upstream(request, servers_of(&decision));
 }
 
 static void on_deadline(evutil_socket_t fd, short what, void *request)
@@ -277,7 +260,7 @@ void dns_requests_serve(struct dns_requests *requests, const struct dns_caller *
 {
 	struct dns_request request = { .requests = requests, .caller = *caller };
 	int rcode = dns_query_read(message, size, &request.query);
-	struct dns_servers servers;
+	struct dns_decision decision;
 
 	if (rcode < 0) {
 		send_nothing(caller);
@@ -290,8 +273,8 @@ void dns_requests_serve(struct dns_requests *requests, const struct dns_caller *
 	if (caller->stream)
 		request.query.reply_limit = NS_MAXMSG;
 	dns_name_format(&request.query.name, request.name);
-	if (!try_to_reply(&request, NULL, &servers))
-		start_waiting(&request, servers);
+	if (!try_to_reply(&request, NULL, &decision))
+		start_waiting(&request, servers_of(&decision));
 }
 
 void dns_requests_drop(struct dns_requests *requests, const __u32 *sandbox)

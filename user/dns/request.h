@@ -1,18 +1,14 @@
-/* The life of a query: the policy's verdict, then an answer from the hosts file, the cache or
- * upstream, which leaves only once the gate has opened its addresses. */
+/* The life of a query: the daemon's decision, then an answer from the hosts file, the cache or
+ * upstream, which leaves only once the daemon has opened its addresses. */
 #pragma once
 
-#include "dns/denials.h"
 #include "dns/resolver.h"
 #include "dns/share.h"
 
 struct dns_requests {
 	struct event_base *loop;
-	const struct dns_gate *gate;
-	const struct dns_config *config;
-	const struct table *hosts;
+	const struct dns_daemon_ops *daemon;
 	struct dns_resolver *resolver;
-	struct dns_denials *denials;
 	struct timeval deadline; /* for a request that has to wait */
 	struct dns_share share;
 	LIST_HEAD(, dns_request) waiting;

@@ -17,7 +17,7 @@ TAILQ_HEAD(wait_list, dns_wait);
 
 struct dns_resolver {
 	struct event_base *loop;
-	const struct dns_gate *gate;
+	const struct dns_daemon_ops *daemon;
 	struct dns_cache cache;
 	struct table lookups; /* by key */
 	struct dns_share open;
@@ -88,11 +88,11 @@ static int send_query(struct dns_lookup *lookup, __u32 sandbox)
 	size_t size = dns_query_write(query, id, &lookup->chain.name, lookup->chain.type);
 
 	dns_exchange_free(lookup->exchange);
-	lookup->exchange = dns_exchange_start(lookup->resolver->loop, lookup->servers, query, size,
-	                                      on_response, lookup);
+	lookup->exchange = dns_exchange_start(lookup->resolver->loop, lookup->resolver->daemon,
+	                                      lookup->servers, query, size, on_response, lookup);
 	if (!lookup->exchange)
 		return -EHOSTUNREACH;
-	lookup->resolver->gate->forwarded(lookup->resolver->gate->context, sandbox, size);
+	lookup->resolver->daemon->forwarded(sandbox, size);
 	return 0;
 }
 
@@ -195,12 +195,12 @@ const struct dns_answer *dns_resolver_cached(struct dns_resolver *resolver,
 	return dns_cache_get(&resolver->cache, key, clock_now());
 }
 
-struct dns_resolver *dns_resolver_new(struct event_base *loop, const struct dns_gate *gate)
+struct dns_resolver *dns_resolver_new(struct event_base *loop, const struct dns_daemon_ops *daemon)
 {
 	struct dns_resolver *resolver = xalloc(sizeof(*resolver));
 
 	resolver->loop = loop;
-	resolver->gate = gate;
+	resolver->daemon = daemon;
 	resolver->open.limits = open_limits;
 	resolver->room_made = event_new(loop, -1, 0, on_room_made, resolver);
 	dns_cache_init(&resolver->cache, CACHE_BUDGET);

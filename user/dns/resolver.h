@@ -21,8 +21,7 @@ struct dns_wait {
 	TAILQ_ENTRY(dns_wait) link;
 };
 
-/* The gate's `forwarded` hears of each query that is sent. */
-struct dns_resolver *dns_resolver_new(struct event_base *loop, const struct dns_gate *gate);
+struct dns_resolver *dns_resolver_new(struct event_base *loop, const struct dns_daemon_ops *daemon);
 
 /* No wait may be left. */
 void dns_resolver_free(struct dns_resolver *resolver);

@@ -1,5 +1,6 @@
 /* The DNS service: answers the sandboxes' queries from the hosts file, its cache or upstream. It
- * knows sandboxes only by number, and reaches them only through `struct dns_gate`. */
+ * knows sandboxes only by number, and reaches them only through `struct dns_gate`. The daemon calls
+ * it, and it has every message parsed by the unprivileged resolver process. */
 #pragma once
 
 #include <event2/event.h>
@@ -13,6 +14,7 @@ struct dns_asker {
 	struct process process; /* all zero if it is not known */
 	bool on_link;           /* it cannot fall back to TCP, so each answer has to fit */
 	bool background;        /* Postern asks by itself, and logs no denial */
+	__u64 ticket;           /* set only in the resolver process */
 };
 
 enum dns_access {
@@ -25,8 +27,9 @@ enum dns_access {
 struct dns_terms {
 	enum dns_access access;
 	bool unfiltered; /* audit mode: no record is withheld */
-	const struct upstream
-		*upstreams; /* none: those of resolv.conf. Valid until the next call */
+
+	/* With none, those of resolv.conf are used. Valid until the policy changes. */
+	const struct upstream *upstreams;
 	size_t upstream_count;
 };
 
@@ -57,8 +60,14 @@ struct dns_gate {
 	/* A query of that many bytes went upstream for the sandbox. */
 	void (*forwarded)(void *context, __u32 sandbox, size_t size);
 
+	/* A query was given up unread, so nobody knows whether its name was denied. */
+	void (*dropped)(void *context, const struct dns_asker *asker);
+
 	/* The hosts file changed. */
 	void (*hosts_changed)(void *context);
+
+	/* The resolver process ended, and will be started again. */
+	void (*restarted)(void *context, const char *why);
 
 	/* These two may be NULL. The first changes `servers` if a container engine serves the name.
 	 * The second gives the domains of the container's own search list, then NULL. */
@@ -73,39 +82,39 @@ struct dns_files {
 	const char *resolv_conf, *hosts;
 };
 
-/* Missing or broken files are no error: look-ups fail until they are mended. */
-int dns_service_start(struct event_base *loop, const struct dns_gate *gate,
-                      const struct dns_files *files, struct dns_service **service,
-                      struct error *error);
-void dns_service_stop(struct dns_service *service);
-
-/* Called exactly once for each datagram, perhaps before dns_service_datagram() returns. A size of
+/* Called exactly once for each datagram, perhaps before the call that gave it returns. A size of
  * zero means that there is nothing to send. */
 typedef void dns_reply(const __u8 *message, size_t size, void *context);
 
-void dns_service_datagram(struct dns_service *service, const struct dns_asker *asker,
-                          const __u8 *query, size_t size, dns_reply *reply, void *context);
-
-/* Serves a TCP client, and takes over its non-blocking socket. */
-void dns_service_stream(struct dns_service *service, const struct dns_asker *asker, int fd);
-
-/* Reports the denials that are still held back for the sandbox, and drops all that is its own. */
-void dns_service_forget(struct dns_service *service, __u32 sandbox);
-
-/* Clients read the hosts file without asking, so its addresses have to be opened in advance. */
 typedef void dns_host_visitor(const char *name, const struct address *addresses, size_t count,
                               void *context);
-void dns_service_each_host(struct dns_service *service, dns_host_visitor *visit, void *context);
 
-/* The calls above as a table, so that their user need not know in which process the service runs.
- */
+/* The service's functions, as a table that a test can replace. */
 struct dns_backend {
-	typeof(dns_service_start) *start;
-	typeof(dns_service_stop) *stop;
-	typeof(dns_service_datagram) *datagram;
-	typeof(dns_service_stream) *stream;
-	typeof(dns_service_forget) *forget;
-	typeof(dns_service_each_host) *each_host;
+	/* Missing or broken files are no error: look-ups fail until they are mended. */
+	int (*start)(struct event_base *loop, const struct dns_gate *gate,
+	             const struct dns_files *files, struct dns_service **service,
+	             struct error *error);
+	void (*stop)(struct dns_service *service);
+
+	void (*datagram)(struct dns_service *service, const struct dns_asker *asker,
+	                 const __u8 *query, size_t size, dns_reply *reply, void *context);
+
+	/* Serves a TCP client, and takes over its non-blocking socket. */
+	void (*stream)(struct dns_service *service, const struct dns_asker *asker, int fd);
+
+	/* Reports the sandbox's denials that are still held back, and drops its queries. */
+	void (*forget)(struct dns_service *service, __u32 sandbox);
+
+	/* Clients read the hosts file without asking, so its addresses are opened in advance. */
+	void (*each_host)(struct dns_service *service, dns_host_visitor *visit, void *context);
+
+	/* True while one of the sandbox's queries is unread, and so may yet be logged as denied. */
+	bool (*is_reading)(const struct dns_service *service, __u32 sandbox);
+
+	/* From the first call on, each TCP connection is closed as soon as it has been answered.
+	 * Returns whether none is left. */
+	bool (*drain)(struct dns_service *service);
 };
 
-extern const struct dns_backend dns_in_process;
+extern const struct dns_backend dns_jailed;

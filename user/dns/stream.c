@@ -3,16 +3,19 @@
 #include <arpa/nameser.h>
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
-#include <netinet/tcp.h>
 #include <unistd.h>
 
-#include "util/net.h"
+#include "util/alloc.h"
 
 #define MAX_QUERY_SIZE 4096
 
-/* Past either of these, the client's next query waits. */
+/* Past either of these, the client's next query waits. The second is small so that one
+ * client's pipelined queries, each a call to the daemon, do not keep the others waiting. */
 #define MAX_PENDING 32
-#define MAX_UNSENT 16384
+#define MAX_UNSENT 512
+
+/* While draining, a client that has sent no query yet gets this long to send one. */
+static const struct timeval drain_grace = { .tv_usec = 250000 };
 
 /* It outlives its socket while replies are pending. */
 struct dns_stream {
@@ -22,7 +25,7 @@ struct dns_stream {
 	struct bufferevent *socket; /* NULL once it is closed */
 	struct event *idle;
 	size_t pending;
-	bool input_ended;
+	bool asked, input_ended;
 };
 
 static void free_if_done(struct dns_stream *stream)
@@ -31,12 +34,19 @@ static void free_if_done(struct dns_stream *stream)
 		free(stream);
 }
 
+static void report_closed(const struct dns_streams *streams, const struct dns_asker *asker)
+{
+	if (streams->closed)
+		streams->closed(asker);
+}
+
 static void close_stream(struct dns_stream *stream)
 {
 	LIST_REMOVE(stream, link);
 	dns_share_return(&stream->streams->share, stream->asker.sandbox);
 	bufferevent_free(TAKE(stream->socket));
 	event_free(stream->idle);
+	report_closed(stream->streams, &stream->asker);
 	free_if_done(stream);
 }
 
@@ -84,6 +94,7 @@ static bool serve_queries(struct dns_stream *stream)
 			break;
 		evbuffer_remove(input, frame, NS_INT16SZ + size);
 		evtimer_add(stream->idle, &streams->idle);
+		stream->asked = true;
 		stream->pending++;
 		streams->serve(streams->service, &stream->asker, frame + NS_INT16SZ, size, on_reply,
 		               stream);
@@ -91,12 +102,20 @@ static bool serve_queries(struct dns_stream *stream)
 	return true;
 }
 
+static bool is_finished(const struct dns_stream *stream)
+{
+	if (stream->pending || unsent(stream))
+		return false;
+	return stream->input_ended || (stream->streams->draining && stream->asked &&
+	                               !evbuffer_get_length(bufferevent_get_input(stream->socket)));
+}
+
 /* Runs when input has come, and when all output has gone. */
 static void on_progress(struct bufferevent *socket, void *context)
 {
 	struct dns_stream *stream = context;
 
-	if (!serve_queries(stream) || (stream->input_ended && !stream->pending && !unsent(stream)))
+	if (!serve_queries(stream) || is_finished(stream))
 		close_stream(stream);
 	else if (stream->input_ended || is_busy(stream))
 		bufferevent_disable(socket, EV_READ);
@@ -126,21 +145,29 @@ void dns_streams_add(struct dns_streams *streams, const struct dns_asker *asker,
 {
 	if (!dns_share_take(&streams->share, asker->sandbox)) {
 		close(fd);
+		report_closed(streams, asker);
 		return;
 	}
 
 	struct dns_stream *stream = xalloc(sizeof(*stream));
 
-	/* The second of two replies must not wait for the first to be acknowledged. */
-	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
 	stream->streams = streams;
 	stream->asker = *asker;
 	stream->idle = evtimer_new(streams->loop, on_idle, stream);
 	stream->socket = bufferevent_socket_new(streams->loop, fd, BEV_OPT_CLOSE_ON_FREE);
 	LIST_INSERT_HEAD(&streams->open, stream, link);
-	evtimer_add(stream->idle, &streams->idle);
+	evtimer_add(stream->idle, streams->draining ? &drain_grace : &streams->idle);
 	bufferevent_setcb(stream->socket, on_progress, on_progress, on_end, stream);
 	bufferevent_enable(stream->socket, EV_READ);
+}
+
+void dns_streams_drain(struct dns_streams *streams)
+{
+	streams->draining = true;
+	for (struct dns_stream *stream = LIST_FIRST(&streams->open); stream;
+	     stream = LIST_NEXT(stream, link))
+		if (!stream->asked || is_finished(stream))
+			evtimer_add(stream->idle, &drain_grace);
 }
 
 void dns_streams_close(struct dns_streams *streams, const __u32 *sandbox)

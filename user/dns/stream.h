@@ -1,5 +1,5 @@
 /* DNS over TCP: cuts a client's stream into queries, and writes the replies as they come. The
- * process must ignore SIGPIPE. */
+ * process must ignore or block SIGPIPE. */
 #pragma once
 
 #include <sys/queue.h>
@@ -13,6 +13,8 @@ struct dns_streams {
 	void (*serve)(void *service, const struct dns_asker *asker, const __u8 *query, size_t size,
 	              dns_reply *reply, void *context);
 	void *service;
+	void (*closed)(const struct dns_asker *asker); /* may be NULL */
+	bool draining;
 	struct timeval idle; /* a stream ends when it has sent no whole query for this long */
 	struct dns_share share;
 	LIST_HEAD(, dns_stream) open;
@@ -20,6 +22,9 @@ struct dns_streams {
 
 /* Takes over the socket, and closes it at once if the sandbox has too many. */
 void dns_streams_add(struct dns_streams *streams, const struct dns_asker *asker, int fd);
+
+/* From now on, each stream is closed as soon as all its queries have been answered. */
+void dns_streams_drain(struct dns_streams *streams);
 
 /* Closes the streams of one sandbox, or with NULL those of all. */
 void dns_streams_close(struct dns_streams *streams, const __u32 *sandbox);

@@ -32,7 +32,7 @@ struct ending {
 	const char *why;
 	struct waiter *waiters;
 	size_t waiter_count;
-	__u64 deadline;
+	__u64 deadline, read_by;
 	struct event *retry;
 	long pause;
 };
@@ -105,7 +105,6 @@ static void finish(struct sandbox *sandbox)
 
 	if (ending->waiter_count)
 		json_object_set_new(details, "uid", json_integer(ending->waiters[0].uid));
-	requests_drain(sandbox->manager);
 	lookups_forget(sandbox);
 	unhook(sandbox);
 	tally_reader_finish(sandbox);
@@ -119,6 +118,13 @@ static void finish(struct sandbox *sandbox)
 	conclude(ended, id, 0);
 }
 
+/* A query that its sender did not wait for may still have to be logged as denied. */
+static bool queries_are_read(const struct sandbox *sandbox)
+{
+	requests_drain(sandbox->manager);
+	return !lookups_is_reading(sandbox) || sandbox_now(sandbox) > sandbox->ending->read_by;
+}
+
 /* The cgroup of a `run` has to be empty first. The pauses between tries back off exponentially. */
 static void try_to_finish(int fd, short what, void *context)
 {
@@ -126,9 +132,10 @@ static void try_to_finish(int fd, short what, void *context)
 	struct ending *ending = sandbox->ending;
 
 	(void)fd, (void)what;
-	if (!sandbox->runner.pid ||
-	    (!cgroup_destroy(sandbox->cgroups[0].path) &&
-	     (sandbox_now(sandbox) > ending->deadline || !connections_are_closing(sandbox)))) {
+	if ((!sandbox->runner.pid ||
+	     (!cgroup_destroy(sandbox->cgroups[0].path) &&
+	      (sandbox_now(sandbox) > ending->deadline || !connections_are_closing(sandbox)))) &&
+	    queries_are_read(sandbox)) {
 		finish(sandbox);
 		return;
 	}
@@ -145,6 +152,7 @@ static void end(struct sandbox *sandbox, const char *why, const struct waiter *w
 		*sandbox->ending = (struct ending){
 			.why = why,
 			.deadline = sandbox_now(sandbox) + LINGER,
+			.read_by = sandbox_now(sandbox) + SECOND,
 			.retry = evtimer_new(sandbox->manager->loop, try_to_finish, sandbox),
 			.pause = FIRST_PAUSE_US,
 		};

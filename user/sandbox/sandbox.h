@@ -148,7 +148,7 @@ static inline __u64 latency_bound(int bucket)
 /* Counts since the manager started. */
 struct sandbox_statistics {
 	__u64 verdicts[OUTCOME_COUNT][REASON_COUNT];
-	__u64 lost, lookups_dropped, lookups_failed, evicted;
+	__u64 lost, lookups_dropped, lookups_failed, evicted, resolver_restarts;
 	__u64 reloads[2]; /* that worked, and that failed */
 	__u64 latencies[LATENCY_BUCKETS + 1], latency_sum;
 };

@@ -5,6 +5,7 @@
 #include "policy/diff.h"
 #include "policy/words.h"
 #include "sandbox/audit/event_builder.h"
+#include "sandbox/lookup/lookups.h"
 #include "sandbox/targets/coverage.h"
 #include "sandbox/targets/discovery.h"
 #include "sandbox/targets/targets.h"
@@ -108,6 +109,11 @@ json_t *sandbox_manager_problems(const struct sandbox_manager *manager)
 			problems,
 			json_sprintf("the log cannot be written: %s; make room on its disk",
 		                     strerror(log_fault())));
+	if (lookups_recent_failure(manager))
+		json_array_append_new(problems,
+		                      json_sprintf("the resolver process ended in the last minute "
+		                                   "(%s); if look-ups fail, run 'postern doctor'",
+		                                   lookups_recent_failure(manager)));
 	if (unadopted)
 		json_array_append_new(
 			problems,

@@ -39,7 +39,8 @@ def test_the_lab_is_healthy_and_stays_untouched(call, own_postern):
     done = call([], "doctor", "--json")
     assert (done.returncode, json.loads(done.stdout)["ok"]) == (0, True), done.stdout
     assert set(findings(done, "ok")) == {"root", "kernel", "cgroup2", "bpffs", "btf", "bpf",
-                                         "confinement", "resolver", "directories", *FEATURES}
+                                         "confinement", "jail", "resolver", "directories",
+                                         *FEATURES}
     assert not own_postern.state.exists()
 
 
@@ -50,6 +51,7 @@ def test_the_lab_is_healthy_and_stays_untouched(call, own_postern):
     (after("mount -t tmpfs none /sys/kernel/btf"), "btf", "CONFIG_DEBUG_INFO_BTF"),
     (["setpriv", "--bounding-set=-net_admin"], "abort", "CAP_NET_ADMIN"),
     (["setpriv", "--bounding-set=-sys_admin"], "confinement", "CAP_SYS_ADMIN"),
+    (["setpriv", "--bounding-set=-sys_chroot"], "jail", "CAP_SYS_CHROOT"),
     (after("mount -o remount,bind,ro /run"), "directories", "POSTERN_DIR"),
 ])
 def test_what_is_missing_is_named_with_its_fix(call, prefix, name, fix):
@@ -93,7 +95,8 @@ def test_no_resolver_is_only_a_warning(call, etc):
 def test_an_ordinary_user_learns_what_only_root_can_try(call):
     done = call([], "doctor", "--json", user=UID)
     assert done.returncode == 0
-    assert set(findings(done, "unknown")) == {"bpf", "confinement", "directories", *FEATURES}
+    assert set(findings(done, "unknown")) == {"bpf", "confinement", "jail", "directories",
+                                              *FEATURES}
     done = call([], "doctor", "--json", user=UID, env={"PATH": "/nowhere"})
     assert (done.returncode, set(findings(done, "missing"))) == (1, {"root"})
 

@@ -2,20 +2,28 @@
 
 #include <errno.h>
 
+#include "events/event_bus.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/core/commit.h"
 #include "sandbox/lookup/container_dns.h"
 #include "sandbox/lookup/quota.h"
 #include "shared/address.h"
 #include "shared/gate.h"
+#include "util/text.h"
 
 /* A binding lasts a little longer than it must, so that most answers need not renew it. */
 #define SLACK_SHARE 16
+
+/* A restart of the resolver process is a problem for this long, and is logged at most this often.
+ */
+#define FAILURE_TIME (60 * SECOND)
 
 struct lookups {
 	const struct dns_backend *backend;
 	struct dns_service *service;
 	__u64 min_ttl;
+	char *failure; /* why the resolver process last ended */
+	__u64 failed_at, next_notice;
 };
 
 static struct explanation explain_name(const struct sandbox *sandbox, const char *name)
@@ -138,6 +146,15 @@ static void forwarded(void *manager, __u32 id, size_t size)
 		budget_charge(sandbox->slot, size);
 }
 
+/* It is counted and logged with those that the hooks could not queue. */
+static void dropped(void *manager, const struct dns_asker *asker)
+{
+	const struct sandbox *sandbox = sandbox_by_id(manager, asker->sandbox);
+
+	if (sandbox && !asker->background)
+		__atomic_add_fetch(&sandbox->slot->lookups_lost, 1, __ATOMIC_RELAXED);
+}
+
 struct hosts_import {
 	const struct rules *rules;
 	struct bindings *bindings;
@@ -187,6 +204,33 @@ static void hosts_changed(void *context)
 			         error.text);
 }
 
+static void restarted(void *context, const char *why)
+{
+	struct sandbox_manager *manager = context;
+	struct lookups *lookups = manager->lookups;
+
+	manager->statistics.resolver_restarts++;
+	free(lookups->failure);
+	lookups->failure = text_printable(why);
+	lookups->failed_at = manager->now();
+	if (lookups->failed_at < lookups->next_notice)
+		return;
+	lookups->next_notice = lookups->failed_at + FAILURE_TIME;
+
+	AUTO_FREE char *message =
+		xasprintf("the resolver process ended, and is started again: %s", lookups->failure);
+
+	complain("%s", message);
+	event_bus_publish(0, event_of_notice(NULL, "resolver-restarted", message));
+}
+
+const char *lookups_recent_failure(const struct sandbox_manager *manager)
+{
+	const struct lookups *lookups = manager->lookups;
+
+	return manager->now() - lookups->failed_at < FAILURE_TIME ? lookups->failure : NULL;
+}
+
 int lookups_start(struct sandbox_manager *manager, const struct dns_backend *backend, __u64 min_ttl,
                   struct error *error)
 {
@@ -196,7 +240,9 @@ int lookups_start(struct sandbox_manager *manager, const struct dns_backend *bac
 		                 .denied = denied,
 		                 .resolved = resolved,
 		                 .forwarded = forwarded,
+		                 .dropped = dropped,
 		                 .hosts_changed = hosts_changed,
+		                 .restarted = restarted,
 		                 .engine_servers = container_dns_servers,
 		                 .engine_search = container_dns_search,
 		                 .context = manager };
@@ -209,6 +255,8 @@ void lookups_stop(struct sandbox_manager *manager)
 {
 	if (manager->lookups && manager->lookups->service)
 		manager->lookups->backend->stop(manager->lookups->service);
+	if (manager->lookups)
+		free(manager->lookups->failure);
 	free(TAKE(manager->lookups));
 }
 
@@ -229,4 +277,16 @@ void lookups_forget(const struct sandbox *sandbox)
 	const struct lookups *lookups = sandbox->manager->lookups;
 
 	lookups->backend->forget(lookups->service, sandbox->subject.id);
+}
+
+bool lookups_is_reading(const struct sandbox *sandbox)
+{
+	const struct lookups *lookups = sandbox->manager->lookups;
+
+	return lookups->backend->is_reading(lookups->service, sandbox->subject.id);
+}
+
+bool lookups_drain(struct sandbox_manager *manager)
+{
+	return manager->lookups->backend->drain(manager->lookups->service);
 }

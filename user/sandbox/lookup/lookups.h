@@ -14,6 +14,11 @@ void lookups_datagram(struct sandbox_manager *manager, const struct dns_asker *a
                       const __u8 *query, size_t size, dns_reply *reply, void *context);
 void lookups_stream(struct sandbox_manager *manager, const struct dns_asker *asker, int fd);
 void lookups_forget(const struct sandbox *sandbox);
+bool lookups_is_reading(const struct sandbox *sandbox);
+bool lookups_drain(struct sandbox_manager *manager);
+
+/* Why the resolver process ended, if it did in the last minute; or NULL. */
+const char *lookups_recent_failure(const struct sandbox_manager *manager);
 
 /* Binds the addresses that the hosts file, and a container engine's, give to allowed names. */
 void lookups_bind_hosts(const struct sandbox *sandbox, const struct rules *rules,

@@ -1,0 +1,111 @@
+#include "dns/reply_cache.h"
+
+#include <string.h>
+
+#include "util/clock.h"
+
+#define MAX_REPLIES 1024
+#define ID_SIZE NS_INT16SZ
+
+struct cached_reply {
+	struct dns_outcome outcome;
+	size_t size;
+	__u8 reply[];
+};
+
+struct reply_key {
+	__u32 sandbox, on_link;
+	__u8 query[MAX_QUERY];
+};
+
+/* Returns the size of the key. */
+static size_t make_key(const struct dns_job *job, struct reply_key *key)
+{
+	size_t size = job->size > ID_SIZE ? job->size - ID_SIZE : 0;
+
+	key->sandbox = job->sandbox;
+	key->on_link = job->on_link;
+	memcpy(key->query, job->query + ID_SIZE, size);
+	return offsetof(struct reply_key, query) + size;
+}
+
+void dns_outcome_clear(struct dns_outcome *outcome)
+{
+	free(TAKE(outcome->name));
+	free(TAKE(outcome->addresses));
+}
+
+static void free_entry(void *value)
+{
+	struct cached_reply *entry = value;
+
+	if (entry)
+		dns_outcome_clear(&entry->outcome);
+	free(entry);
+}
+
+void dns_reply_cache_clear(struct dns_reply_cache *cache)
+{
+	table_clear(&cache->replies, free_entry);
+}
+
+static void expire(struct dns_reply_cache *cache)
+{
+	__u64 now = clock_now();
+
+	if (now < cache->expires)
+		return;
+	dns_reply_cache_clear(cache);
+	cache->expires = now + SECOND;
+}
+
+/* A TTL is rounded down, so one that is not zero outlasts the entry. */
+void dns_reply_cache_put(struct dns_reply_cache *cache, const struct dns_job *job,
+                         struct dns_outcome *outcome, const __u8 *reply, size_t size)
+{
+	struct reply_key key;
+
+	expire(cache);
+	if (!outcome->ttl || size < NS_HFIXEDSZ || cache->replies.count >= MAX_REPLIES)
+		return;
+
+	struct cached_reply *entry = xalloc(sizeof(*entry) + size);
+
+	entry->outcome = *outcome;
+	entry->size = size;
+	memcpy(entry->reply, reply, size);
+	*outcome = (struct dns_outcome){ 0 };
+	free_entry(table_put(&cache->replies, &key, make_key(job, &key), entry));
+}
+
+size_t dns_reply_cache_get(struct dns_reply_cache *cache, struct dns_decider *decider,
+                           const struct dns_asker *asker, const struct dns_job *job,
+                           __u8 reply[DNS_DATAGRAM_MAX])
+{
+	struct address addresses[DNS_MAX_RECORDS];
+	struct dns_decision decision;
+	struct reply_key key;
+
+	expire(cache);
+
+	const struct cached_reply *entry = table_get(&cache->replies, &key, make_key(job, &key));
+
+	if (!entry)
+		return 0;
+
+	const struct dns_outcome *outcome = &entry->outcome;
+	size_t count = outcome->count;
+
+	/* The resolver process has to see a query that is to be logged, or is for an engine. */
+	dns_decide(decider, asker, outcome->name, false, &decision);
+	if (decision.access != DNS_ALLOWED || decision.engine ||
+	    hash_bytes(&decision, dns_decision_size(&decision)) != outcome->decision)
+		return 0;
+	memcpy(addresses, outcome->addresses, count * sizeof(*addresses));
+	if (dns_decider_open(decider, asker, outcome->name, addresses, &count, outcome->ttl) ||
+	    count != outcome->count)
+		return 0;
+	memcpy(reply, entry->reply, entry->size);
+	memcpy(reply, job->query, ID_SIZE);
+	return entry->size;
+}
