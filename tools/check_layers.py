@@ -11,7 +11,7 @@ BASE = {"shared", "util"}
 SANDBOX = {*BASE, "policy", "events", "kernel", "dns", "sandbox/sandbox.h"}
 LAYERS = ["sandbox/tables", "sandbox/core", "sandbox/audit", "sandbox/targets", "sandbox/lookup",
           "sandbox"]
-MAY_INCLUDE = {
+MAY_INCLUDE: dict[str, set[str]] = {
     "shared": set(),
     "inspect": {"shared", "."},
     ".": {"shared", "inspect"},
@@ -56,7 +56,7 @@ def check_file(path: Path, name: str, includes: list[str]) -> Iterator[str]:
         yield f"{path}: add its folder to {sys.argv[0]}"
         return
     for included in includes:
-        if folder_of(included) not in {folder, *MAY_INCLUDE[folder]}:
+        if folder_of(included) not in MAY_INCLUDE[folder] | {folder}:
             yield f"{path}: {folder} may not include {included}"
     for pattern, folders in ONLY_IN.items():
         if (found := re.search(pattern, text)) and not str(path).startswith(folders):
