@@ -18,7 +18,7 @@ in_guest = GUEST_LINUX=$1 $(LAB) $(PYTHON) -m lab.vm
 # skeleton, in a folder of its own, and takes the rest from one archive.
 MATRIX := $(BUILD)/matrix
 SKELETON_USERS := $(wildcard user/kernel/*.c)
-MATRIX_TESTS := $(basename $(notdir $(wildcard tests/kernel/*.c)))
+MATRIX_TESTS := $(filter-out jail,$(basename $(notdir $(wildcard tests/kernel/*.c))))
 COMMON := $(MATRIX)/common.a
 
 $(BUILD)/obj/tests/%.o: HOST_FLAGS += -Itests

@@ -60,13 +60,21 @@ def starting(stack: ExitStack, report: Report) -> None:
     report.row("postern run / runc", ratio(run, runc), at_most=1)
 
 
-def mebibytes(pid: int) -> Figure:
-    """Resident memory, and all that its maps and programs take. Mapped ones count once."""
+def resident(pid: int) -> int:
     status = Path(f"/proc/{pid}/status").read_text()
     total = sum(int(size) << 10 for size in re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", status))
     for mapping in re.split(r"^(?=[0-9a-f]+-)", Path(f"/proc/{pid}/smaps").read_text(), flags=re.M):
         if re.match(r".* /", mapping):
             total += int(re.findall(r"^Rss:\s+(\d+)", mapping, re.M)[0]) << 10
+    return total
+
+
+def mebibytes(pid: int) -> Figure:
+    """Resident memory, and all that its maps and programs take. Mapped ones count once, and so do
+    the files that the resolver process maps too."""
+    [resolver] = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    [private] = re.findall(r"RssAnon:\s+(\d+)", Path(f"/proc/{resolver}/status").read_text())
+    total = resident(pid) + (int(private) << 10)
     objects = {}
     for descriptor in Path(f"/proc/{pid}/fdinfo").iterdir():
         with suppress(FileNotFoundError):  # the connection of the last request

@@ -25,13 +25,19 @@
 /* Long enough for a script's next `run` to find the programs loaded. */
 #define IDLE_TIME SECOND
 
+/* The first check also lets a TCP handshake that has begun reach the listener. */
+#define DRAIN_CHECK_US 20000
+
+/* A query over TCP is answered within four seconds, if only with SERVFAIL. */
+#define DRAIN_TIME (4500 * MILLISECOND)
+
 struct daemon {
 	struct event_base *loop;
-	struct event *signals[3], *idle_timer, *tick_timer;
+	struct event *signals[3], *idle_timer, *tick_timer, *drain_timer;
 	struct sandbox_manager *manager;
 	int own_lock, start_lock;
 	bool loaded;
-	__u64 last_busy;
+	__u64 last_busy, drain_deadline;
 };
 
 static bool on_demand;
@@ -49,15 +55,32 @@ static int take_locks(struct daemon *daemon, struct error *error)
 	return daemon->own_lock < 0 ? daemon->own_lock : 0;
 }
 
-static void on_signal(int number, short what, void *context)
+static void exit_if_drained(int fd, short what, void *context)
 {
 	const struct daemon *daemon = context;
+
+	(void)fd, (void)what;
+	if (sandbox_manager_is_drained(daemon->manager) || clock_now() > daemon->drain_deadline)
+		event_base_loopbreak(daemon->loop);
+}
+
+static void begin_to_stop(struct daemon *daemon)
+{
+	sandbox_manager_drain(daemon->manager);
+	daemon->drain_deadline = clock_now() + DRAIN_TIME;
+	daemon->drain_timer = event_new(daemon->loop, -1, EV_PERSIST, exit_if_drained, daemon);
+	event_add(daemon->drain_timer, &(struct timeval){ .tv_usec = DRAIN_CHECK_US });
+}
+
+static void on_signal(int number, short what, void *context)
+{
+	struct daemon *daemon = context;
 
 	(void)what;
 	if (number == SIGHUP)
 		sandbox_reload_all(daemon->manager);
-	else
-		event_base_loopbreak(daemon->loop);
+	else if (!daemon->drain_timer)
+		begin_to_stop(daemon);
 }
 
 static void exit_if_idle(int fd, short what, void *context)
@@ -185,6 +208,8 @@ static void stop(struct daemon *daemon)
 		event_free(daemon->signals[i]);
 	if (daemon->idle_timer)
 		event_free(daemon->idle_timer);
+	if (daemon->drain_timer)
+		event_free(daemon->drain_timer);
 	event_base_free(daemon->loop);
 	release_fd(&daemon->own_lock);
 	release_fd(&daemon->start_lock);

@@ -127,6 +127,11 @@ static void on_job(evutil_socket_t channel, short what, void *context)
 	tell(DNS_CALL_TAKEN, job.ticket, 0, NULL, 0);
 }
 
+void dns_process_confine(void)
+{
+	jail_enter(DNS_PROCESS_NAME, allowed, ARRAY_SIZE(allowed));
+}
+
 void dns_process_main(void)
 {
 	static const struct dns_daemon_ops daemon = { decide, open_addresses, connect_to, forwarded,
@@ -138,7 +143,7 @@ void dns_process_main(void)
 	if (loop && !dns_responder_start(&responder, loop, &daemon, &error)) {
 		event_add(event_new(loop, JAIL_JOBS, EV_READ | EV_PERSIST, on_job, &responder),
 		          NULL);
-		jail_enter(DNS_PROCESS_NAME, allowed, ARRAY_SIZE(allowed));
+		dns_process_confine();
 		event_base_dispatch(loop);
 		error_format(&error, errno, "its event loop failed: %m");
 	}

@@ -6,7 +6,9 @@
 /* Its argv[0]. */
 #define DNS_PROCESS_NAME "postern-resolver"
 
-/* Never returns. */
+/* The part of dns_process_main() that enters the jail. */
+void dns_process_confine(void);
+
 _Noreturn void dns_process_main(void);
 
 /* Finds out whether this machine lets the process confine itself. */

@@ -77,6 +77,7 @@ static int start(struct sandbox_manager *manager, const struct sandbox_environme
 
 	if (result)
 		return fail(error, -result, "cannot start a thread: %m");
+	send_heartbeat(manager); /* adopting many sandboxes takes seconds */
 	result = manager->kernel->link_hooks_route(error);
 	result = result ?: manager->kernel->own_addresses_start(manager->loop, error);
 	result = result ?: lookups_start(manager, environment->dns, environment->min_ttl, error);
@@ -92,6 +93,7 @@ static int start(struct sandbox_manager *manager, const struct sandbox_environme
 		                                  "Postern " VERSION " took over the sandboxes"));
 	table_foreach(&manager->by_id, sandbox)
 		resume(sandbox);
+	requests_restore(manager);
 	return 0;
 }
 
@@ -114,11 +116,24 @@ int sandbox_manager_start(const struct sandbox_environment *environment,
 	return result;
 }
 
+void sandbox_manager_drain(struct sandbox_manager *manager)
+{
+	requests_divert_streams(manager);
+	lookups_drain(manager);
+}
+
+bool sandbox_manager_is_drained(struct sandbox_manager *manager)
+{
+	send_heartbeat(manager); /* so that the next daemon has all of its time */
+	return lookups_drain(manager);
+}
+
 void sandbox_manager_stop(struct sandbox_manager *manager)
 {
 	struct sandbox *sandbox;
 
 	worker_stop();
+	requests_save(manager);
 	lookups_stop(manager);
 	table_foreach(&manager->by_id, sandbox)
 		event_builder_flush(sandbox);

@@ -30,7 +30,12 @@ struct sandbox_environment {
 int sandbox_manager_start(const struct sandbox_environment *environment,
                           struct sandbox_manager **out, struct error *error);
 
-/* The sandboxes stay guarded, for the next daemon to adopt. */
+/* DNS over TCP cannot be handed to the next daemon, so a graceful stop first calls drain() once,
+ * and runs the loop until those connections have been answered. All else goes on meanwhile. */
+void sandbox_manager_drain(struct sandbox_manager *manager);
+bool sandbox_manager_is_drained(struct sandbox_manager *manager);
+
+/* The sandboxes stay guarded, for the next daemon to adopt. It also answers their open queries. */
 void sandbox_manager_stop(struct sandbox_manager *manager);
 
 /* The periodic work, to be called every SANDBOX_TICK. A repeated event is logged within two. */

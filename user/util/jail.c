@@ -135,23 +135,6 @@ static char *describe_end(const char *killed_for, int status, const char *output
 	return xasprintf("it exited with status %d", WEXITSTATUS(status));
 }
 
-static void on_exited(evutil_socket_t fd, short what, void *context)
-{
-	struct jail *jail = context;
-	char output[2048] = "";
-
-	(void)fd, (void)what;
-	/* One line is the reason. More is a crash report. */
-	if (read(jail->channels[STDERR_FILENO], output, sizeof(output) - 1) > 0 &&
-	    strchr(output, '\n') != strrchr(output, '\n'))
-		complain("%s wrote: %s", jail->name, output);
-
-	AUTO_FREE char *why = describe_end(TAKE(jail->killed_for), release_child(jail), output);
-
-	start_later(jail);
-	jail->callbacks.ended(jail->callbacks.context, why);
-}
-
 /* `why` is NULL if the child has closed its socket, and so is probably exiting already. */
 void jail_kill(struct jail *jail, const char *why)
 {
@@ -188,6 +171,25 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
 			jail_kill(jail, "it sent an invalid message");
 		}
 	} while (jail->ready && --left);
+}
+
+static void on_exited(evutil_socket_t fd, short what, void *context)
+{
+	struct jail *jail = context;
+	char output[2048] = "";
+
+	(void)fd;
+	if (jail->ready) /* its last calls tell how far it got */
+		on_readable(jail->channels[JAIL_CALLS], what, jail);
+	/* One line is the reason. More is a crash report. */
+	if (read(jail->channels[STDERR_FILENO], output, sizeof(output) - 1) > 0 &&
+	    strchr(output, '\n') != strrchr(output, '\n'))
+		complain("%s wrote: %s", jail->name, output);
+
+	AUTO_FREE char *why = describe_end(TAKE(jail->killed_for), release_child(jail), output);
+
+	start_later(jail);
+	jail->callbacks.ended(jail->callbacks.context, why);
 }
 
 static int start_child(struct jail *jail)
@@ -273,10 +275,10 @@ static void send_on(struct jail *jail, int channel, const void *bytes, size_t si
 			                                     .cmsg_type = SCM_RIGHTS };
 		memcpy(CMSG_DATA((struct cmsghdr *)control), &fd, sizeof(fd));
 	}
-	if (sendmsg(jail->channels[channel], &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0)
-		jail_kill(jail, errno == EPIPE || errno == ECONNRESET
-		                        ? NULL
-		                        : "a message could not be sent to it");
+	/* The loop will hear of a child that has gone. */
+	if (sendmsg(jail->channels[channel], &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 &&
+	    errno != EPIPE && errno != ECONNRESET)
+		jail_kill(jail, "a message could not be sent to it");
 }
 
 void jail_send(struct jail *jail, const void *job, size_t size, int fd)

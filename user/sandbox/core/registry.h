@@ -24,7 +24,7 @@ struct sandbox_manager {
 	struct netns_table *namespaces;
 	struct event *rescan_event;
 	struct lookups *lookups;
-	struct ring_reader *requests;
+	struct requests *requests;
 };
 
 /* An earlier daemon's sandbox that holds a slot and stays guarded, but is not in the registry. */

@@ -1,25 +1,44 @@
 #include "sandbox/lookup/requests.h"
 
+#include <errno.h>
+#include <string.h>
+#include <sys/queue.h>
+#include <unistd.h>
+
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/targets/discovery.h"
 #include "sandbox/targets/links.h"
 #include "sandbox/targets/netns_handles.h"
+#include "util/file.h"
 #include "util/net.h"
 #include "util/wire.h"
 
 #define MAX_ANSWER 4096
 
-/* Where an answer goes. It holds ids, since a namespace or a link may go before the answer comes.
- */
-struct return_path {
-	struct sandbox_manager *manager;
-	__u32 sandbox;
-	__u32 link; /* zero for a socket, and then `netns` is the cookie of its namespace */
-	__u64 netns;
-	struct ethernet_addresses ethernet;
-	struct endpoint server, client;
+/* By this age, a client has sent a saved query again or has given up. */
+#define MAX_SAVED_AGE (10 * SECOND)
+#define MAX_SAVED_SIZE (64 << 20)
+
+/* The file of saved queries is an array of these. Like the ring's records, they are read by later
+ * versions too. */
+struct saved_query {
 	__u64 asked;
+	struct request request;
+};
+ASSERT_SIZE(struct saved_query, 648);
+
+/* A query that waits for its answer. It holds ids, since a namespace or a link may go meanwhile. */
+struct pending_query {
+	struct saved_query saved;
+	struct sandbox_manager *manager;
+	__u64 netns; /* the cookie of a socket's namespace */
+	TAILQ_ENTRY(pending_query) link;
+};
+
+struct requests {
+	struct ring_reader *ring;
+	TAILQ_HEAD(, pending_query) pending;
 };
 
 static void count_latency(struct sandbox_statistics *statistics, __u64 latency)
@@ -34,20 +53,23 @@ static void count_latency(struct sandbox_statistics *statistics, __u64 latency)
 
 static void send_answer(const __u8 *message, size_t size, void *context)
 {
-	AUTO_FREE struct return_path *path = context;
-	struct sandbox *sandbox = sandbox_by_id(path->manager, path->sandbox);
-	struct netns_handle *netns = netns_by_cookie(path->manager, path->netns);
+	AUTO_FREE struct pending_query *query = context;
+	const struct request *request = &query->saved.request;
+	struct sandbox_manager *manager = query->manager;
+	struct sandbox *sandbox = sandbox_by_id(manager, request->sandbox);
+	struct netns_handle *netns = netns_by_cookie(manager, query->netns);
 	__u8 packet[WIRE_HEADROOM + MAX_ANSWER];
 
+	TAILQ_REMOVE(&manager->requests->pending, query, link);
 	if (!sandbox || !size || size > MAX_ANSWER)
 		return;
-	count_latency(&path->manager->statistics, sandbox_now(sandbox) - path->asked);
+	count_latency(&manager->statistics, sandbox_now(sandbox) - query->saved.asked);
 	event_builder_note_answer(sandbox, message, size);
-	size = wire_datagram(packet, &path->server, &path->client, message, size);
-	if (path->link)
-		link_inject(sandbox, path->link, &path->ethernet, packet, size);
+	size = wire_datagram(packet, &request->remote, &request->local, message, size);
+	if (request->link)
+		link_inject(sandbox, request->link, &request->ethernet, packet, size);
 	else if (netns)
-		netns_inject(netns, &path->client.address, packet, size);
+		netns_inject(netns, &request->local.address, packet, size);
 }
 
 static void answer_query(const struct sandbox *sandbox, const struct netns_handle *netns,
@@ -56,17 +78,14 @@ static void answer_query(const struct sandbox *sandbox, const struct netns_handl
 	struct dns_asker asker = { .sandbox = request->sandbox,
 		                   .process = request->process,
 		                   .on_link = request->link };
-	struct return_path path = { .manager = sandbox->manager,
-		                    .sandbox = request->sandbox,
-		                    .link = request->link,
-		                    .netns = netns ? netns->cookie : 0,
-		                    .ethernet = request->ethernet,
-		                    .server = request->remote,
-		                    .client = request->local,
-		                    .asked = sandbox_now(sandbox) };
+	struct pending_query *query = xalloc(sizeof(*query));
 
+	query->saved = (struct saved_query){ sandbox_now(sandbox), *request };
+	query->manager = sandbox->manager;
+	query->netns = netns ? netns->cookie : 0;
+	TAILQ_INSERT_TAIL(&sandbox->manager->requests->pending, query, link);
 	lookups_datagram(sandbox->manager, &asker, request->query, request->size, send_answer,
-	                 xmemdup(&path, sizeof(path)));
+	                 query);
 }
 
 static void abort_connection(const struct netns_handle *netns, const struct request *request)
@@ -116,19 +135,25 @@ static void serve_socket(struct sandbox *sandbox, const struct request *request)
 		reject_locally(netns, request);
 }
 
+static void serve(struct sandbox_manager *manager, const struct request *request)
+{
+	struct sandbox *sandbox = sandbox_by_id(manager, request->sandbox);
+
+	if (sandbox && request->link)
+		serve_link(sandbox, request);
+	else if (sandbox)
+		serve_socket(sandbox, request);
+}
+
 static void on_request(const void *record, void *context)
 {
 	struct sandbox_manager *manager = context;
 	const struct request *request = record;
 	struct slot *slot = manager->kernel->slot(request->slot);
-	struct sandbox *sandbox = sandbox_by_id(manager, request->sandbox);
 
 	if (slot->sandbox == request->sandbox)
 		__atomic_sub_fetch(&slot->requests, 1, __ATOMIC_RELAXED);
-	if (sandbox && request->link)
-		serve_link(sandbox, request);
-	else if (sandbox)
-		serve_socket(sandbox, request);
+	serve(manager, request);
 }
 
 /* Only a connection that the hooks sent here is served. */
@@ -151,9 +176,11 @@ static void on_accepted(const struct netns_handle *netns, int fd)
 int requests_start(struct sandbox_manager *manager, struct error *error)
 {
 	static const struct netns_callbacks callbacks = { on_accepted, discovery_on_link_change };
+	struct requests *requests = manager->requests = xalloc(sizeof(*requests));
 	int result = manager->kernel->ring_open(manager->loop, MAP_REQUESTS, on_request, manager,
-	                                        &manager->requests);
+	                                        &requests->ring);
 
+	TAILQ_INIT(&requests->pending);
 	if (result)
 		return fail(error, -result, "cannot read the kernel's requests: %m");
 	return netns_handles_start(manager, &callbacks, error);
@@ -161,12 +188,66 @@ int requests_start(struct sandbox_manager *manager, struct error *error)
 
 void requests_stop(struct sandbox_manager *manager)
 {
-	manager->kernel->ring_close(TAKE(manager->requests));
+	if (manager->requests)
+		manager->kernel->ring_close(manager->requests->ring);
+	free(TAKE(manager->requests));
 	netns_handles_stop(manager);
 	discovery_stop(manager);
 }
 
 void requests_drain(struct sandbox_manager *manager)
 {
-	manager->kernel->ring_drain(manager->requests);
+	manager->kernel->ring_drain(manager->requests->ring);
+}
+
+static char *saved_path(const struct sandbox_manager *manager)
+{
+	return xasprintf("%s/queries.saved", manager->tables.folder);
+}
+
+void requests_save(const struct sandbox_manager *manager)
+{
+	AUTO_FREE struct saved_query *saved = NULL;
+	const struct pending_query *query;
+	size_t count = 0;
+
+	if (!manager->requests || TAILQ_EMPTY(&manager->requests->pending))
+		return;
+	TAILQ_FOREACH(query, &manager->requests->pending, link)
+		*APPEND(saved, count) = query->saved;
+
+	AUTO_FREE char *path = saved_path(manager);
+	int result = file_replace(path, saved, count * sizeof(*saved));
+
+	if (result)
+		complain("cannot write %s: %s; %zu look-ups will have to be sent again", path,
+		         strerror(-result), count);
+}
+
+void requests_restore(struct sandbox_manager *manager)
+{
+	AUTO_FREE char *path = saved_path(manager), *content = NULL;
+	struct saved_query saved;
+	size_t size = 0;
+	int result = file_read(path, MAX_SAVED_SIZE, &content, &size);
+
+	if (result == -ENOENT)
+		return;
+	if (result)
+		complain("cannot read %s: %s; its look-ups will have to be sent again", path,
+		         strerror(-result));
+	unlink(path);
+	for (size_t at = 0; !result && at + sizeof(saved) <= size; at += sizeof(saved)) {
+		memcpy(&saved, content + at, sizeof(saved));
+		if (saved.request.kind == REQUEST_QUERY && saved.request.size <= MAX_QUERY &&
+		    manager->now() - saved.asked < MAX_SAVED_AGE)
+			serve(manager, &saved.request);
+	}
+}
+
+/* The hooks drop a SYN while no daemon listens on the port, so the client sends it again, and the
+ * next daemon listens there. Closing the listeners instead would reset what is in their backlog. */
+void requests_divert_streams(const struct sandbox_manager *manager)
+{
+	manager->kernel->settings()->resolver_port ^= 1;
 }

@@ -6,5 +6,13 @@
 int requests_start(struct sandbox_manager *manager, struct error *error);
 void requests_stop(struct sandbox_manager *manager);
 
+/* A daemon that stops writes its unanswered queries to the state folder, and the next one answers
+ * them once it has adopted the sandboxes. Later queries wait in the kernel's ring. */
+void requests_save(const struct sandbox_manager *manager);
+void requests_restore(struct sandbox_manager *manager);
+
+/* Makes new connections for DNS over TCP wait for the next daemon. */
+void requests_divert_streams(const struct sandbox_manager *manager);
+
 /* Takes all that are waiting. */
 void requests_drain(struct sandbox_manager *manager);
