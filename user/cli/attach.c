@@ -5,6 +5,7 @@
 #include "cli/output/print.h"
 #include "cli/targets.h"
 #include "client/client.h"
+#include "client/sandboxes.h"
 #include "policy/policy.h"
 #include "util/text.h"
 
@@ -114,6 +115,7 @@ static int attach(const json_t *body, bool json)
 	fflush(stdout);
 	json_array_foreach(json_object_get(sandbox, "warnings"), index, warning)
 		complain("warning: %s", json_string_value(warning) ?: "");
+	client_print_warnings();
 	complain("this guards one life of the target; after a restart, attach again");
 	return EXIT_DONE;
 }

@@ -55,3 +55,17 @@ int client_list_sandboxes(json_t **reply, struct error *error)
 	*reply = json_pack("{s:[]}", "sandboxes");
 	return 0;
 }
+
+void client_print_warnings(void)
+{
+	struct client_request request = { "GET", "/v1/status", .start_daemon = false };
+	AUTO_JSON json_t *status = NULL;
+	const json_t *warning;
+	struct error error;
+	size_t i;
+
+	if (client_call(&request, &status, &error))
+		return;
+	json_array_foreach(json_object_get(status, "warnings"), i, warning)
+		complain("warning: %s", json_string_value(warning) ?: "");
+}

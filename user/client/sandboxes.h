@@ -15,5 +15,8 @@ int client_call_sandbox(const char *method, const char *sandbox, const char *rou
 /* Gives { "sandboxes": [...] }, which is empty when there is no daemon. */
 int client_list_sandboxes(json_t **reply, struct error *error);
 
+/* Prints the daemon's warnings about missing kernel features, if it is still running. */
+void client_print_warnings(void);
+
 /* Percent-encodes text for a path or a query. The caller frees the result. */
 NOT_NULL char *client_uri_encode(const char *text);

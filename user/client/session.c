@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "client/sandboxes.h"
 #include "events/event_bus.h"
 #include "util/file.h"
 #include "util/text.h"
@@ -71,22 +72,6 @@ static void resume(struct session *session)
 		         error.text);
 }
 
-/* Prints the daemon's warnings about missing kernel features. If it has died, resume() reports
- * that. */
-static void print_daemon_warnings(void)
-{
-	struct client_request request = { "GET", "/v1/status", .start_daemon = false };
-	AUTO_JSON json_t *status = NULL;
-	const json_t *warning;
-	struct error error;
-	size_t i;
-
-	if (client_call(&request, &status, &error))
-		return;
-	json_array_foreach(json_object_get(status, "warnings"), i, warning)
-		complain("warning: %s", json_string_value(warning) ?: "");
-}
-
 int session_begin(struct session *session, const json_t *spec, struct error *error)
 {
 	AUTO_JSON json_t *body = json_pack(
@@ -99,7 +84,7 @@ int session_begin(struct session *session, const json_t *spec, struct error *err
 		return result;
 	if (!json_text(session->sandbox, "id") || !json_text(session->sandbox, "cgroup"))
 		return fail(error, EPROTO, "the daemon named no sandbox; is it another version?");
-	print_daemon_warnings();
+	client_print_warnings();
 	return subscribe(session, error);
 }
 

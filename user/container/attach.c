@@ -134,8 +134,11 @@ int container_attach(const json_t *request, const json_t *state, struct error *e
 	json_object_set_new(body, "labels", container_labels(&container));
 	if (container.engine)
 		json_object_set(body, "engine", container.engine);
-	return client_call(&(struct client_request){ "POST", "/v1/sandboxes", body, true }, NULL,
-	                   error);
+	result = client_call(&(struct client_request){ "POST", "/v1/sandboxes", body, true }, NULL,
+	                     error);
+	if (!result)
+		client_print_warnings();
+	return result;
 }
 
 int container_scan_links(const json_t *state, struct error *error)

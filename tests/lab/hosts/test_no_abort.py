@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import pytest
-from lacks import assert_lacks_are_named, assert_unaborted_connections_stop
+from lacks import assert_lacks_are_named, assert_unaborted_connections_stop, warnings_in
 from service import Daemon, strace
 
 from lab.system import sh
@@ -30,6 +30,12 @@ def test_run_repeats_what_the_daemon_found_and_tries_nothing_itself(daemon):
     [warning] = daemon.call("GET", "/status")["warnings"]
     result = daemon.postern.run("true", env={"LD_PRELOAD": ""})
     assert (result.status, result.stderr) == (0, f"postern: warning: {warning}\n")
+
+
+def test_attach_repeats_it_too(daemon, workload):
+    [warning] = daemon.call("GET", "/status")["warnings"]
+    result = daemon.postern.cli("attach", "--cgroup", workload().path)
+    assert (result.status, warnings_in(result.stderr)) == (0, [warning])
 
 
 def test_a_connection_that_loses_its_rule_sends_nothing_more(daemon, workload, wire):
