@@ -123,7 +123,7 @@ static int take(enum map map, const void *key, void *value)
 	return result;
 }
 
-static void each(enum map map, void (*visit)(const void *key, void *context), void *context)
+static int each(enum map map, void (*visit)(const void *key, void *context), void *context)
 {
 	LOCKED;
 
@@ -132,6 +132,7 @@ static void each(enum map map, void (*visit)(const void *key, void *context), vo
 
 		visit(key, context);
 	}
+	return 0;
 }
 
 size_t fake_count(enum map map)
@@ -310,7 +311,7 @@ static int attach_link(int netns, int device, struct link_hooks *hooks)
 	return result;
 }
 
-static bool link_exists(const struct link_hooks *hooks)
+static int link_exists(const struct link_hooks *hooks)
 {
 	for (int tap = 0; tap < FAKE_TAPS; tap++)
 		if (link_constants[tap][LINK_ID] == hooks->stubs[FROM_GUEST])
@@ -319,10 +320,11 @@ static bool link_exists(const struct link_hooks *hooks)
 	return false;
 }
 
-static void detach_link(int netns, int device, struct link_hooks *hooks)
+static int detach_link(int netns, int device, struct link_hooks *hooks)
 {
 	if (netns >= 0 && link_exists(hooks))
 		fake.hooked_by[device - 1] = 0;
+	return 0;
 }
 
 struct link_key fake_connect(int tap, const char *address, __u16 port)

@@ -52,33 +52,26 @@ static int find_peer_inode(int socket, __u32 *inode)
 	return diag < 0 ? diag : netlink_exchange(diag, &request, read_peer_inode, inode);
 }
 
-struct file_search {
-	const char *target;
-	bool found;
-};
-
-static void match_file(const struct process_file *file, void *context)
+static int has_target(const struct process_file *file, void *target)
 {
-	struct file_search *search = context;
-
-	search->found |= !strcmp(file->target, search->target);
+	return !strcmp(file->target, target);
 }
 
-static bool holds_socket(pid_t pid, __u32 inode)
+/* 1, 0 or a negative errno, like started_by(). */
+static int holds_socket(pid_t pid, __u32 inode)
 {
 	AUTO_FREE char *target = xasprintf("socket:[%u]", inode);
-	struct file_search search = { target, false };
 
-	process_each_file(pid, match_file, &search);
-	return search.found;
+	return process_each_file(pid, has_target, target);
 }
 
 /* Start times are in clock ticks, and may be one too high in a time namespace. */
-static bool started_by(pid_t pid, __u64 time)
+static int started_by(pid_t pid, __u64 time)
 {
-	__u64 start = process_start_time(pid);
+	__u64 start;
 
-	return start && start <= time / (SECOND / sysconf(_SC_CLK_TCK)) + 1;
+	return process_start_time(pid, &start)
+	               ?: start && start <= time / (SECOND / sysconf(_SC_CLK_TCK)) + 1;
 }
 
 /*
@@ -93,16 +86,16 @@ static int pin_by_pid(int socket, pid_t pid, __u64 accept_time)
 
 	if (pidfd < 0)
 		return pidfd;
-	if (!started_by(pid, accept_time))
-		return -ESRCH;
 
-	int result = find_peer_inode(socket, &inode);
+	int result = started_by(pid, accept_time);
 
-	if (result && result != -ENOENT)
-		return result;
-	if (!result && !holds_socket(pid, inode))
-		return -ESRCH;
-	return take_fd(&pidfd);
+	if (result <= 0)
+		return result ?: -ESRCH;
+	result = find_peer_inode(socket, &inode);
+	if (result == -ENOENT)
+		return take_fd(&pidfd);
+	result = result ?: holds_socket(pid, inode);
+	return result > 0 ? take_fd(&pidfd) : result ?: -ESRCH;
 }
 
 int peer_pin(int socket, __u64 accept_time, struct api_peer *peer)

@@ -38,6 +38,8 @@ static int attach_one(int cgroup, const struct bpf_program *program)
 	AUTO_CLOSE int old = kernel_find_attached(cgroup, type, 0);
 	LIBBPF_OPTS(bpf_prog_attach_opts, options, .flags = BPF_F_ALLOW_MULTI);
 
+	if (old < 0 && old != -ENOENT)
+		return old;
 	if (old >= 0) {
 		options.flags |= BPF_F_REPLACE;
 		options.replace_prog_fd = old;
@@ -62,25 +64,36 @@ int cgroup_hooks_attach(const char *path, const struct owner *owner, struct erro
 	return result ? fail(error, -result, "cannot attach to the cgroup %s: %m", path) : 0;
 }
 
-void cgroup_hooks_detach(const char *path)
+static int detach_one(int cgroup, const struct bpf_program *program)
+{
+	enum bpf_attach_type type = bpf_program__expected_attach_type(program);
+	AUTO_CLOSE int attached = kernel_find_attached(cgroup, type, 0);
+	int result = attached < 0 ? attached : bpf_prog_detach2(attached, cgroup, type);
+
+	return result == -ENOENT ? 0 : result;
+}
+
+/* The hook that cgroup_hooks_cover() looks for goes last, so it stays as long as any other does. */
+int cgroup_hooks_detach(const char *path)
 {
 	AUTO_CLOSE int cgroup = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	struct hooks hooks = all_hooks();
+	int result = 0;
 
-	for (size_t i = HOOK_COUNT; cgroup >= 0 && i-- > 0;) {
-		enum bpf_attach_type type = bpf_program__expected_attach_type(hooks.programs[i]);
-		AUTO_CLOSE int attached = kernel_find_attached(cgroup, type, 0);
-
-		if (attached >= 0)
-			bpf_prog_detach2(attached, cgroup, type);
-	}
+	if (cgroup < 0)
+		return errno == ENOENT ? 0 : -errno;
+	for (size_t i = HOOK_COUNT; !result && i-- > 0;)
+		result = detach_one(cgroup, hooks.programs[i]);
+	return result;
 }
 
-bool cgroup_hooks_cover(const char *path)
+int cgroup_hooks_cover(const char *path)
 {
 	AUTO_CLOSE int cgroup = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	AUTO_CLOSE int program =
-		kernel_find_attached(cgroup, BPF_CGROUP_INET4_GETPEERNAME, BPF_F_QUERY_EFFECTIVE);
+		cgroup < 0 ? -errno
+			   : kernel_find_attached(cgroup, BPF_CGROUP_INET4_GETPEERNAME,
+	                                          BPF_F_QUERY_EFFECTIVE);
 
-	return program >= 0;
+	return program >= 0 ? 1 : program == -ENOENT ? 0 : program;
 }

@@ -8,7 +8,9 @@
 
 /* Attaches the hooks, and replaces in place those of an earlier daemon. */
 int cgroup_hooks_attach(const char *path, const struct owner *owner, struct error *error);
-void cgroup_hooks_detach(const char *path);
 
-/* Some Postern, this one or another, guards the cgroup or one above it. */
-bool cgroup_hooks_cover(const char *path);
+/* Succeeds if the hooks, or the cgroup, are gone already. After a failure it may be repeated. */
+int cgroup_hooks_detach(const char *path);
+
+/* Whether any Postern guards the cgroup or one above it: 1, 0 or a negative errno. */
+int cgroup_hooks_cover(const char *path);

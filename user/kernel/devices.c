@@ -11,7 +11,8 @@
 #include "kernel/netns.h"
 #include "util/alloc.h"
 
-#define NEWS_PER_TURN 64
+#define MAX_READS 64 /* of a monitor, in one turn of the event loop */
+#define DUMP_ATTEMPTS 8
 
 struct visitor {
 	void (*visit)(const struct device *device, void *context);
@@ -65,9 +66,17 @@ int devices_list(int netns, struct device **devices, size_t *count)
 {
 	struct list list = { devices, count };
 	struct netlink_request request;
+	int result = -EINTR;
 
-	netlink_start(&request, RTM_GETLINK, NLM_F_DUMP, sizeof(struct ifinfomsg));
-	return netlink_route(netns, &request, on_device, &(struct visitor){ append, &list });
+	/* EINTR means that the devices changed during the dump, so it may have skipped some. */
+	for (int attempt = 0; result == -EINTR && attempt < DUMP_ATTEMPTS; attempt++) {
+		free(TAKE(*devices));
+		*count = 0;
+		netlink_start(&request, RTM_GETLINK, NLM_F_DUMP, sizeof(struct ifinfomsg));
+		result = netlink_route(netns, &request, on_device,
+		                       &(struct visitor){ append, &list });
+	}
+	return result;
 }
 
 static void keep(const struct device *device, void *kept)
@@ -98,15 +107,14 @@ static int on_nsid(const struct nlmsghdr *message, void *nsid)
 	return MNL_CB_OK;
 }
 
-int devices_nsid(int netns, int other)
+int devices_nsid(int netns, int other, int *nsid)
 {
 	struct netlink_request request;
-	int nsid = NO_NSID;
 
+	*nsid = NO_NSID;
 	netlink_start(&request, RTM_GETNSID, 0, sizeof(struct rtgenmsg));
 	mnl_attr_put_u32(request.header, NETNSA_FD, other);
-	netlink_route(netns, &request, on_nsid, &nsid);
-	return nsid;
+	return netlink_route(netns, &request, on_nsid, nsid);
 }
 
 int devices_monitor(int netns)
@@ -119,17 +127,19 @@ int devices_monitor(int netns)
 	return bind(fd, (void *)&groups, sizeof(groups)) ? -errno : take_fd(&fd);
 }
 
-bool devices_read_news(int monitor, void (*visit)(const struct device *device, void *context),
-                       void *context)
+bool devices_read_changes(int monitor, void (*visit)(const struct device *device, void *context),
+                          void *context)
 {
-	_Alignas(struct nlmsghdr) char news[16384];
+	_Alignas(struct nlmsghdr) char messages[16384];
 
-	for (int turn = 0; turn < NEWS_PER_TURN; turn++) {
-		ssize_t size = recv(monitor, news, sizeof(news), 0);
+	for (int turn = 0; turn < MAX_READS; turn++) {
+		ssize_t size = recv(monitor, messages, sizeof(messages), 0);
 
 		if (size < 0)
 			return errno == EAGAIN;
-		mnl_cb_run(news, size, 0, 0, on_device, &(struct visitor){ visit, context });
+		if (mnl_cb_run(messages, size, 0, 0, on_device,
+		               &(struct visitor){ visit, context }) == MNL_CB_ERROR)
+			return false;
 	}
 	return true;
 }

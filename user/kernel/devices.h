@@ -13,21 +13,21 @@ struct device {
 	char kind[16]; /* "veth", "tun" and so on; empty for hardware and loopback */
 	bool ethernet, loopback, up, carrier;
 	int peer;      /* the index of a veth's other end, or of a device's parent */
-	int peer_nsid; /* what this namespace calls the one that `peer` is in; or NO_NSID */
+	int peer_nsid; /* the nsid of the namespace that `peer` is in, or NO_NSID */
 };
 
-/* The caller frees them. */
+/* `*devices` starts as NULL. The caller frees it, after a failure too. */
 int devices_list(int netns, struct device **devices, size_t *count);
 
-/* By name, or by index if there is no name. */
+/* By name, or by index if there is no name. Only -ENODEV means that there is none. */
 int device_find(int netns, const char *name, int index, struct device *device);
 
-/* What one namespace calls another, or NO_NSID. */
-int devices_nsid(int netns, int other);
+/* The nsid that `other` has in `netns`, or NO_NSID. */
+int devices_nsid(int netns, int other, int *nsid);
 
-/* A socket that becomes readable when a device changes. */
+/* A netlink socket that receives RTM_NEWLINK notifications. */
 int devices_monitor(int netns);
 
-/* Visits the changed devices that the socket has news of. False if some news was lost. */
-bool devices_read_news(int monitor, void (*visit)(const struct device *device, void *context),
-                       void *context);
+/* Visits the device of each waiting notification. False if some may have been lost. */
+bool devices_read_changes(int monitor, void (*visit)(const struct device *device, void *context),
+                          void *context);

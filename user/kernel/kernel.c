@@ -192,9 +192,11 @@ int kernel_find_attached(int target, enum bpf_attach_type type, __u32 flags)
 		AUTO_CLOSE int fd = bpf_prog_get_fd_by_id(ids[i]);
 		struct bpf_prog_info info = { 0 };
 		__u32 size = sizeof(info);
+		int result = fd < 0 ? fd : bpf_obj_get_info_by_fd(fd, &info, &size);
 
-		if (fd >= 0 && !bpf_obj_get_info_by_fd(fd, &info, &size) &&
-		    text_starts_with(info.name, "postern_"))
+		if (result && result != -ENOENT)
+			return result;
+		if (text_starts_with(info.name, "postern_"))
 			return take_fd(&fd);
 	}
 	return -ENOENT;

@@ -54,9 +54,10 @@ int map_fd(enum map map);
 int map_put(enum map map, const void *key, const void *value);
 int map_replace(enum map map, const void *key, const void *value);
 int map_get(enum map map, const void *key, void *value);
-bool map_has(enum map map, const void *key);
+int map_has(enum map map, const void *key); /* 1, 0 or a negative errno */
 int map_take(enum map map, const void *key, void *value);
 void map_delete(enum map map, const void *key);
 
-/* Visits the keys that the map has now. The visitor may change the map. */
-void map_each(enum map map, void (*visit)(const void *key, void *context), void *context);
+/* Visits the keys that the map has now. The visitor may change the map. After a failure, only
+ * some keys have been visited. */
+int map_each(enum map map, void (*visit)(const void *key, void *context), void *context);

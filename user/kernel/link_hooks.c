@@ -56,6 +56,7 @@ static int load_stub(enum direction direction, const __u32 constants[LINK_CONSTA
 	                     ARRAY_SIZE(code), NULL);
 }
 
+/* After any other error, the tcx call that follows fails by itself on a kernel without tcx. */
 static bool has_tcx(int device)
 {
 	__u32 count = 0;
@@ -63,7 +64,18 @@ static bool has_tcx(int device)
 	return bpf_prog_query(device, TCX_INGRESS, 0, NULL, NULL, &count) != -EINVAL;
 }
 
+static int unless_absent(int result)
+{
+	return result == -ENOENT || result == -ENODEV ? 0 : result;
+}
+
 /* clsact */
+
+/* tc also gives EINVAL for a qdisc or a filter chain that does not exist. */
+static int unless_absent_in_tc(int result)
+{
+	return result == -EINVAL ? 0 : unless_absent(result);
+}
 
 static struct bpf_tc_hook clsact_hook(int device, enum direction direction)
 {
@@ -91,7 +103,7 @@ static int on_qdisc(const struct nlmsghdr *message, void *context)
 	return MNL_CB_OK;
 }
 
-static int survey_clsact(const struct job *job)
+static int check_clsact(const struct job *job)
 {
 	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = FILTER_HANDLE, .priority = FILTER_PRIORITY);
 	struct bpf_tc_hook hook = clsact_hook(job->device, FROM_GUEST);
@@ -104,7 +116,9 @@ static int survey_clsact(const struct job *job)
 
 	job->hooks->own_qdisc = !qdisc.exists;
 	job->hooks->one_way = qdisc.one_way;
-	return result ?: qdisc.exists && !bpf_tc_query(&hook, &filter) ? -EEXIST : 0;
+	if (result || !qdisc.exists)
+		return result;
+	return unless_absent_in_tc(bpf_tc_query(&hook, &filter) ?: -EEXIST);
 }
 
 static int attach_clsact(const struct job *job, enum direction direction)
@@ -126,7 +140,7 @@ static int on_filter(const struct nlmsghdr *message, void *found)
 	return MNL_CB_OK;
 }
 
-static bool has_filters(const struct job *job, __u32 side)
+static int has_filters(const struct job *job, __u32 side)
 {
 	struct netlink_request request;
 	struct tcmsg *info = netlink_start(&request, RTM_GETTFILTER, NLM_F_DUMP, sizeof(*info));
@@ -134,43 +148,50 @@ static bool has_filters(const struct job *job, __u32 side)
 
 	info->tcm_ifindex = job->device;
 	info->tcm_parent = TC_H_MAKE(TC_H_CLSACT, side);
-	return netlink_route(job->netns, &request, on_filter, &found) || found;
+	return netlink_route(job->netns, &request, on_filter, &found) ?: found;
 }
 
-static void detach_clsact(const struct job *job)
+static int detach_filter(const struct job *job, enum direction direction)
 {
-	struct bpf_tc_hook hook;
+	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = FILTER_HANDLE, .priority = FILTER_PRIORITY);
+	struct bpf_tc_opts found = filter;
+	struct bpf_tc_hook hook = clsact_hook(job->device, direction);
+	int result = bpf_tc_query(&hook, &found);
 
-	for (int direction = 0; direction < DIRECTIONS; direction++) {
-		LIBBPF_OPTS(bpf_tc_opts, filter, .handle = FILTER_HANDLE,
-		            .priority = FILTER_PRIORITY);
-		struct bpf_tc_opts found = filter;
+	if (!result && found.prog_id == job->hooks->stubs[direction])
+		result = bpf_tc_detach(&hook, &filter);
+	return unless_absent_in_tc(result);
+}
 
-		hook = clsact_hook(job->device, direction);
-		if (!bpf_tc_query(&hook, &found) && found.prog_id == job->hooks->stubs[direction])
-			bpf_tc_detach(&hook, &filter);
-	}
+static int detach_clsact(const struct job *job)
+{
+	struct bpf_tc_hook hook = clsact_hook(job->device, FROM_GUEST);
+	int result = detach_filter(job, FROM_GUEST) ?: detach_filter(job, TO_GUEST);
+
+	if (result || !job->hooks->own_qdisc)
+		return result;
+	result = has_filters(job, TC_H_MIN_INGRESS) ?: has_filters(job, TC_H_MIN_EGRESS);
+	if (result)
+		return result < 0 ? result : 0;
 	hook.attach_point = BPF_TC_INGRESS | BPF_TC_EGRESS;
-	if (job->hooks->own_qdisc && !has_filters(job, TC_H_MIN_INGRESS) &&
-	    !has_filters(job, TC_H_MIN_EGRESS))
-		bpf_tc_hook_destroy(&hook);
+	return unless_absent_in_tc(bpf_tc_hook_destroy(&hook));
 }
 
 /* These three run inside the device's namespace. */
 
-static int survey(void *context)
+static int check_unguarded(void *context)
 {
 	const struct job *job = context;
 
 	if (!has_tcx(job->device))
-		return survey_clsact(job);
+		return check_clsact(job);
 
 	AUTO_CLOSE int attached = kernel_find_attached(job->device, TCX_INGRESS, 0);
 
-	return attached < 0 ? 0 : -EEXIST;
+	return attached >= 0 ? -EEXIST : attached == -ENOENT ? 0 : attached;
 }
 
-/* The hook that denies comes last, so its presence shows that both are there. */
+/* FROM_GUEST is attached last, so its presence shows that both hooks are there. */
 static int attach(void *context)
 {
 	const struct job *job = context;
@@ -187,21 +208,21 @@ static int attach(void *context)
 static int detach(void *context)
 {
 	const struct job *job = context;
+	int result = 0;
 
-	if (!has_tcx(job->device)) {
-		detach_clsact(job);
-		return 0;
-	}
-	for (int direction = 0; direction < DIRECTIONS; direction++) {
+	if (!has_tcx(job->device))
+		return detach_clsact(job);
+	for (int direction = 0; !result && direction < DIRECTIONS; direction++) {
 		AUTO_CLOSE int stub = bpf_prog_get_fd_by_id(job->hooks->stubs[direction]);
 
-		if (stub >= 0)
-			bpf_prog_detach2(stub, job->device, TCX_INGRESS + direction);
+		result = unless_absent(
+			stub < 0 ? stub
+				 : bpf_prog_detach2(stub, job->device, TCX_INGRESS + direction));
 	}
-	return 0;
+	return result;
 }
 
-static void let_go(struct link_hooks *hooks)
+static void close_stubs(struct link_hooks *hooks)
 {
 	for (int direction = 0; direction < DIRECTIONS; direction++)
 		release_fd(&hooks->fds[direction]);
@@ -212,7 +233,7 @@ int link_hooks_prepare(int netns, int device, const __u32 constants[LINK_CONSTAN
 {
 	*hooks = (struct link_hooks){ .fds = { -1, -1 } };
 
-	int result = netns_within(netns, survey, &(struct job){ netns, device, hooks });
+	int result = netns_within(netns, check_unguarded, &(struct job){ netns, device, hooks });
 
 	for (int direction = 0; !result && direction < DIRECTIONS; direction++) {
 		struct bpf_prog_info info = { 0 };
@@ -222,7 +243,7 @@ int link_hooks_prepare(int netns, int device, const __u32 constants[LINK_CONSTAN
 		hooks->stubs[direction] = info.id;
 	}
 	if (result)
-		let_go(hooks);
+		close_stubs(hooks);
 	return result;
 }
 
@@ -230,30 +251,29 @@ int link_hooks_attach(int netns, int device, struct link_hooks *hooks)
 {
 	int result = netns_within(netns, attach, &(struct job){ netns, device, hooks });
 
-	let_go(hooks);
+	close_stubs(hooks);
 	return result;
 }
 
-void link_hooks_detach(int netns, int device, struct link_hooks *hooks)
+int link_hooks_detach(int netns, int device, struct link_hooks *hooks)
 {
-	let_go(hooks);
-	if (netns >= 0)
-		netns_within(netns, detach, &(struct job){ netns, device, hooks });
+	close_stubs(hooks);
+	return netns < 0 ? 0 : netns_within(netns, detach, &(struct job){ netns, device, hooks });
 }
 
-static bool stub_exists(__u32 id)
+static int stub_exists(__u32 id)
 {
 	AUTO_CLOSE int stub = bpf_prog_get_fd_by_id(id);
 
-	return stub != -ENOENT;
+	return stub >= 0 ? 1 : stub == -ENOENT ? 0 : stub;
 }
 
-bool link_hooks_exist(const struct link_hooks *hooks)
+int link_hooks_exist(const struct link_hooks *hooks)
 {
 	return stub_exists(hooks->stubs[FROM_GUEST]);
 }
 
-bool link_hooks_linger(const struct link_hooks *hooks)
+int link_hooks_linger(const struct link_hooks *hooks)
 {
-	return link_hooks_exist(hooks) || stub_exists(hooks->stubs[TO_GUEST]);
+	return link_hooks_exist(hooks) ?: stub_exists(hooks->stubs[TO_GUEST]);
 }

@@ -22,11 +22,12 @@ int link_hooks_prepare(int netns, int device, const __u32 constants[LINK_CONSTAN
                        struct link_hooks *hooks);
 int link_hooks_attach(int netns, int device, struct link_hooks *hooks);
 
-/* With a negative `netns`, this only lets go of stubs that were never attached. */
-void link_hooks_detach(int netns, int device, struct link_hooks *hooks);
+/* With a negative `netns`, this only closes stubs that were never attached. It succeeds if the
+ * hooks, or the device, are gone already. After a failure it may be repeated. */
+int link_hooks_detach(int netns, int device, struct link_hooks *hooks);
 
-/* False once the device has gone. */
-bool link_hooks_exist(const struct link_hooks *hooks);
+/* 1 while the device has its hooks, 0 once it has gone, or a negative errno. */
+int link_hooks_exist(const struct link_hooks *hooks);
 
-/* Either stub is left, as after a crash between attaching the two. */
-bool link_hooks_linger(const struct link_hooks *hooks);
+/* The same for either stub: a crash between attaching the two leaves only one. */
+int link_hooks_linger(const struct link_hooks *hooks);

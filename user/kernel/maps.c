@@ -1,3 +1,5 @@
+#include <errno.h>
+
 #include "kernel/skeleton.h"
 
 static const struct bpf_map *map_of(enum map map)
@@ -45,11 +47,12 @@ int map_get(enum map map, const void *key, void *value)
 	return bpf_map_lookup_elem(map_fd(map), key, value);
 }
 
-bool map_has(enum map map, const void *key)
+int map_has(enum map map, const void *key)
 {
 	AUTO_FREE void *value = xalloc(bpf_map__value_size(map_of(map)));
+	int result = map_get(map, key, value);
 
-	return !map_get(map, key, value);
+	return result == -ENOENT ? 0 : result ?: 1;
 }
 
 int map_take(enum map map, const void *key, void *value)
@@ -63,17 +66,20 @@ void map_delete(enum map map, const void *key)
 }
 
 /* The keys are listed first, since deleting one would make the kernel start over. */
-void map_each(enum map map, void (*visit)(const void *key, void *context), void *context)
+int map_each(enum map map, void (*visit)(const void *key, void *context), void *context)
 {
 	size_t size = bpf_map__key_size(map_of(map)), count = 0;
 	AUTO_FREE char *keys = NULL;
+	int result;
 
 	for (;; count++) {
 		keys = array_grow(keys, count, size);
-		if (bpf_map_get_next_key(map_fd(map), count ? keys + (count - 1) * size : NULL,
-		                         keys + count * size))
+		result = bpf_map_get_next_key(map_fd(map), count ? keys + (count - 1) * size : NULL,
+		                              keys + count * size);
+		if (result)
 			break;
 	}
 	for (size_t i = 0; i < count; i++)
 		visit(keys + i * size, context);
+	return result == -ENOENT ? 0 : result;
 }

@@ -188,7 +188,8 @@ static int rehook_if_owned(const char *path, void *context)
 {
 	struct handover *handover = context;
 	struct owner owner;
-	int result = map_get(MAP_OWNERS, &(__u64){ cgroup_id(path) }, &owner);
+	__u64 id;
+	int result = cgroup_id(path, &id) ?: map_get(MAP_OWNERS, &id, &owner);
 
 	if (result)
 		return result == -ENOENT ? 0 : result;
@@ -203,8 +204,16 @@ static int rehook_if_owned(const char *path, void *context)
 		return 0;
 	}
 	if (result)
-		return cgroup_id(path) == owner.cgroup ? result : 0;
+		return cgroup_has_id(path, owner.cgroup) ? result : 0;
 	return catch_up(handover, owner.slot);
+}
+
+/* A cgroup whose path is too long to open was never a target. */
+static int rehook_all(const char *root, struct handover *handover)
+{
+	int result = cgroup_each(root, rehook_if_owned, handover);
+
+	return result == -ENAMETOOLONG ? 0 : result;
 }
 
 /* Waits until no old program is still running: an update of a map of maps returns only after an RCU
@@ -250,7 +259,7 @@ static int hand_over(const char *pins, __u32 layout, bool *finished, struct erro
 
 	result = result ?: cgroup_root(&root, &cause);
 	result = result ?: link_hooks_route(&cause) ?: catch_up_all(&handover);
-	result = result ?: cgroup_each(root, rehook_if_owned, &handover);
+	result = result ?: rehook_all(root, &handover);
 	result = result ?: wait_for_running_programs() ?: catch_up_all(&handover);
 	if (!result && lineage.count)
 		result = clear_old_slots(&handover, info.value_size);

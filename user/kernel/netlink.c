@@ -43,7 +43,7 @@ int netlink_exchange(int fd, struct netlink_request *request, mnl_cb_t receive, 
 
 		if (size < 0)
 			return -errno;
-		/* What is left of an answer that was abandoned. */
+		/* Skip the rest of the answer to an earlier request that failed. */
 		if (((struct nlmsghdr *)answer)->nlmsg_seq != request->header->nlmsg_seq)
 			continue;
 		state = mnl_cb_run2(answer, size, 0, 0, receive, context, endings, NLMSG_DONE + 1);

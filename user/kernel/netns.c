@@ -9,6 +9,8 @@
 #include "util/error.h"
 #include "util/process.h"
 
+#define RETURN_ATTEMPTS 8 /* setns() allocates memory, and so can fail for a moment */
+
 struct path {
 	char text[40];
 };
@@ -21,45 +23,63 @@ static struct path path_of(pid_t thread)
 	return path;
 }
 
-ino_t netns_inode(int netns)
+int netns_inode(int netns, ino_t *inode)
 {
 	struct stat info;
 
-	return fstat(netns, &info) ? 0 : info.st_ino;
+	if (fstat(netns, &info))
+		return -errno;
+	*inode = info.st_ino;
+	return 0;
 }
 
-ino_t netns_inode_of(pid_t thread)
+int netns_inode_of(pid_t thread, ino_t *inode)
 {
 	struct stat info;
 
-	return stat(path_of(thread).text, &info) ? 0 : info.st_ino;
+	*inode = 0;
+	if (stat(path_of(thread).text, &info))
+		return process_unless_gone(thread, -errno);
+	*inode = info.st_ino;
+	return 0;
 }
 
-__u64 netns_cookie(int socket)
+int netns_cookie(int socket, __u64 *cookie)
 {
-	__u64 cookie = 0;
+	socklen_t size = sizeof(*cookie);
 
-	getsockopt(socket, SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &(socklen_t){ sizeof(cookie) });
-	return cookie;
+	return getsockopt(socket, SOL_SOCKET, SO_NETNS_COOKIE, cookie, &size) ? -errno : 0;
+}
+
+int netns_has_thread(ino_t netns, pid_t thread)
+{
+	ino_t inode;
+
+	return netns_inode_of(thread, &inode) ?: inode == netns;
 }
 
 static int is_elsewhere(pid_t thread, void *netns)
 {
-	ino_t inode = netns_inode_of(thread);
+	ino_t inode;
 
-	return inode && inode != *(ino_t *)netns;
+	return netns_inode_of(thread, &inode) ?: inode && inode != *(ino_t *)netns;
 }
 
-bool netns_is_home_of(ino_t netns, pid_t pid)
+int netns_has_process(ino_t netns, pid_t pid)
 {
-	return netns_inode_of(pid) == netns && !process_each_thread(pid, is_elsewhere, &netns);
+	int result = netns_has_thread(netns, pid);
+
+	if (result <= 0)
+		return result;
+	result = process_each_thread(pid, is_elsewhere, &netns);
+	return result < 0 ? result : !result;
 }
 
 int netns_open_of(pid_t thread)
 {
 	int fd = open(path_of(thread).text, O_RDONLY | O_CLOEXEC);
 
-	return fd < 0 ? -errno : fd;
+	return fd >= 0 ? fd : process_unless_gone(thread, -errno) ?: -ENOENT;
 }
 
 int netns_within(int netns, int (*act)(void *context), void *context)
@@ -71,12 +91,12 @@ int netns_within(int netns, int (*act)(void *context), void *context)
 
 	int result = act(context);
 
-	/* Carrying on would let the sandbox's network choose the resolver. */
-	if (setns(home, CLONE_NEWNET) < 0) {
-		complain("cannot return to the daemon's network namespace: %m");
-		abort();
-	}
-	return result;
+	for (int attempt = 0; attempt < RETURN_ATTEMPTS; attempt++)
+		if (!setns(home, CLONE_NEWNET))
+			return result;
+	/* Carrying on would make the daemon's later sockets in the sandbox's network. */
+	complain("cannot return to the daemon's network namespace: %m");
+	abort();
 }
 
 static int make_socket(void *context)

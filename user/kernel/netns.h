@@ -5,14 +5,17 @@
 
 #include "shared/postern.h"
 
-/* These give zero if they cannot tell. An inode number is used again, a cookie never. */
-ino_t netns_inode(int netns);
-ino_t netns_inode_of(pid_t thread);
-__u64 netns_cookie(int socket);
+/* The kernel reuses a namespace's inode number, but never its cookie. The inode is zero for a
+ * thread that has exited. */
+int netns_inode(int netns, ino_t *inode);
+int netns_inode_of(pid_t thread, ino_t *inode);
+int netns_cookie(int socket, __u64 *cookie);
 
-/* The process lives in the namespace, and has not just sent one thread to visit. */
-bool netns_is_home_of(ino_t netns, pid_t pid);
+/* Whether the thread, or every thread of the process, is inside: 1, 0 or a negative errno. */
+int netns_has_thread(ino_t netns, pid_t thread);
+int netns_has_process(ino_t netns, pid_t pid);
 
+/* -ENOENT means that the thread has exited. */
 int netns_open_of(pid_t thread);
 
 /* Calls `act` inside a namespace and returns its result. */

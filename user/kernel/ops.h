@@ -48,7 +48,7 @@ struct kernel_ops {
 	typeof(device_find) *device_find;
 	typeof(devices_nsid) *devices_nsid;
 	typeof(devices_monitor) *devices_monitor;
-	typeof(devices_read_news) *devices_read_news;
+	typeof(devices_read_changes) *devices_read_changes;
 	typeof(tap_of_file) *tap_of_file;
 
 	typeof(netns_socket) *netns_socket;

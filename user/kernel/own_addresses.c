@@ -41,8 +41,7 @@ static int refresh(void)
 		table_put(&known, &address, sizeof(address), &known);
 		result = map_put(MAP_OWN_ADDRESSES, &address, &(__u8){ 1 }) ?: result;
 	}
-	map_each(MAP_OWN_ADDRESSES, drop_if_gone, NULL);
-	return result;
+	return map_each(MAP_OWN_ADDRESSES, drop_if_gone, NULL) ?: result;
 }
 
 /* Stops at the first address that needs a refresh. The private guard already covers the others,

@@ -10,5 +10,6 @@
 
 struct postern *kernel_skeleton(void);
 
-/* Opens the program of any Postern on one hook of a cgroup or a device, if there is one. */
+/* Opens the program of any Postern on one hook of a cgroup or a device. Only -ENOENT means that
+ * there is none. */
 int kernel_find_attached(int target, enum bpf_attach_type type, __u32 flags);

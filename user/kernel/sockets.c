@@ -5,7 +5,6 @@
 #include <linux/sock_diag.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -166,71 +165,81 @@ int sockets_abort(int diag, const struct socket_id *id)
 	return netlink_exchange(diag, &request, NULL, NULL);
 }
 
-static bool is_socket_of(const struct process_file *file, __u8 protocol)
+/* -ENOENT means that the file is no socket of that protocol, or has been closed. */
+static int copy_socket(const struct process_file *file, __u8 protocol)
 {
+	if (!text_starts_with(file->target, "socket:"))
+		return -ENOENT;
+
 	AUTO_FREE char *path = xasprintf("/proc/%d/fd/%d", file->pid, file->fd);
-	char name[16] = "";
+	char name[64] = "";
 
-	return text_starts_with(file->target, "socket:") &&
-	       getxattr(path, "system.sockprotoname", name, sizeof(name) - 1) > 0 &&
-	       text_starts_with(name, protocol == IPPROTO_TCP ? "TCP" : "UDP");
+	/* With EOPNOTSUPP, the descriptor's number has been reused for another kind of file. */
+	if (getxattr(path, "system.sockprotoname", name, sizeof(name) - 1) < 0)
+		return errno == EOPNOTSUPP ? -ENOENT : process_unless_gone(file->pid, -errno) ?: -ENOENT;
+	return text_starts_with(name, protocol == IPPROTO_TCP ? "TCP" : "UDP")
+	               ? process_copy_file(file)
+	               : -ENOENT;
 }
 
-static int copy_file(const struct process_file *file)
+static int unless_absent(int result)
 {
-	AUTO_CLOSE int process = process_open(file->pid);
-
-	return process < 0 ? -1 : syscall(SYS_pidfd_getfd, process, file->fd, 0);
+	return result == -ENOENT || result == -ENOTCONN ? 0 : result;
 }
 
-static int copy_if_udp(const struct process_file *file)
+static int get_peer(int fd, union socket_address *peer)
 {
-	return is_socket_of(file, IPPROTO_UDP) ? copy_file(file) : -1;
+	return getpeername(fd, &peer->any, &(socklen_t){ sizeof(*peer) }) ? -errno : 0;
 }
 
-bool sockets_read_file(const struct process_file *file, __u8 protocol, struct socket_entry *entry)
+int sockets_read_file(const struct process_file *file, __u8 protocol, struct socket_entry *entry)
 {
-	if (!is_socket_of(file, protocol))
-		return false;
-
-	AUTO_CLOSE int copy = copy_file(file);
+	AUTO_CLOSE int copy = copy_socket(file, protocol);
 	union socket_address peer;
 
-	*entry = (struct socket_entry){ .id.protocol = protocol };
 	if (copy < 0)
-		return true;
-	map_get(MAP_FLOWS, &copy, &entry->flow);
-	if (!getpeername(copy, &peer.any, &(socklen_t){ sizeof(peer) }))
+		return unless_absent(copy);
+	*entry = (struct socket_entry){ .id.protocol = protocol };
+
+	int result =
+		unless_absent(map_get(MAP_FLOWS, &copy, &entry->flow)) ?: get_peer(copy, &peer);
+
+	if (!result)
 		address_from_socket(&peer.any, &entry->id.remote.address, &entry->id.remote.port);
-	return true;
+	return unless_absent(result) ?: 1;
 }
 
-bool sockets_read_udp_client(const struct process_file *file, __u64 *inode, struct flow *flow)
+int sockets_read_udp_client(const struct process_file *file, __u64 *inode, struct flow *flow)
 {
-	AUTO_CLOSE int copy = copy_if_udp(file);
+	AUTO_CLOSE int copy = copy_socket(file, IPPROTO_UDP);
+	int result = copy < 0 ? copy : map_get(MAP_FLOWS, &copy, flow);
 	struct stat status;
 
-	if (copy < 0 || fstat(copy, &status) || map_get(MAP_FLOWS, &copy, flow))
-		return false;
+	if (result || flow->admission.role != ROLE_OUTBOUND)
+		return unless_absent(result);
+	if (fstat(copy, &status))
+		return -errno;
 	*inode = status.st_ino;
-	return flow->admission.role == ROLE_OUTBOUND && !map_has(MAP_CALLERS, &copy);
+	result = map_has(MAP_CALLERS, &copy);
+	return result < 0 ? result : !result;
 }
 
-void sockets_restore_resolver(const struct process_file *file, __u32 sandbox)
+int sockets_restore_resolver(const struct process_file *file, __u32 sandbox)
 {
-	AUTO_CLOSE int copy = copy_if_udp(file);
+	AUTO_CLOSE int copy = copy_socket(file, IPPROTO_UDP);
 	union socket_address peer;
 	struct flow flow;
+	int result = copy < 0 ? copy : map_get(MAP_FLOWS, &copy, &flow) ?: get_peer(copy, &peer);
 
-	if (copy < 0 || map_get(MAP_FLOWS, &copy, &flow) || flow.sandbox != sandbox ||
-	    !flow.resolving || flow.peer.port != DNS_PORT ||
-	    getpeername(copy, &peer.any, &(socklen_t){ sizeof(peer) }))
-		return;
+	if (result || flow.sandbox != sandbox || !flow.resolving || flow.peer.port != DNS_PORT)
+		return unless_absent(result);
 
 	socklen_t length = address_to_socket(&flow.peer.address, DNS_PORT, &peer);
 
-	/* Disconnecting drops its loopback source address. If the rest fails, so does its next
-	 * send. */
-	if (!connect(copy, &(struct sockaddr){ .sa_family = AF_UNSPEC }, sizeof(struct sockaddr)))
-		(void)connect(copy, &peer.any, length);
+	/* Disconnecting drops the socket's loopback source address. */
+	if (connect(copy, &(struct sockaddr){ .sa_family = AF_UNSPEC }, sizeof(struct sockaddr)))
+		return -errno;
+	/* If this fails, as it does without a route, the owner's next send reports an error. */
+	(void)connect(copy, &peer.any, length);
+	return 0;
 }

@@ -39,17 +39,17 @@ bool sockets_can_list(__u8 protocol);
 int sockets_list(int diag, __u8 protocol, __u32 states, struct socket_entry **entries,
                  size_t *count);
 
-/* Its owner gets ECONNABORTED. */
+/* The socket's owner gets ECONNABORTED. -EOPNOTSUPP means that this kernel cannot abort. */
 int sockets_abort(int diag, const struct socket_id *id);
 
-/* In place of a listing: true if the file is a socket of that protocol. Fills in only the protocol,
- * the flow, and the peer if it has one. */
-bool sockets_read_file(const struct process_file *file, __u8 protocol, struct socket_entry *entry);
+/* In place of a listing: 1 if the file is a socket of that protocol, 0 if not, or a negative
+ * errno. Fills in only the protocol, the flow, and the peer if it has one. */
+int sockets_read_file(const struct process_file *file, __u8 protocol, struct socket_entry *entry);
 
-/* Reads the flow that a listing lacks. True if the file is a UDP socket that has been allowed to
- * send to its peer, and has had no callers. */
-bool sockets_read_udp_client(const struct process_file *file, __u64 *inode, struct flow *flow);
+/* Reads the flow that a listing lacks. Gives 1 if the file is a UDP socket that has been allowed to
+ * send to its peer, and has received from no other client; else 0, or a negative errno. */
+int sockets_read_udp_client(const struct process_file *file, __u64 *inode, struct flow *flow);
 
 /* The hooks connect a UDP socket for port 53 to itself. If the file is such a socket of that
- * sandbox, this connects it to the server that it asked for. The hooks must be dormant. */
-void sockets_restore_resolver(const struct process_file *file, __u32 sandbox);
+ * sandbox, this connects it to the server that it asked for. The slot must have WORD_BYPASS. */
+int sockets_restore_resolver(const struct process_file *file, __u32 sandbox);

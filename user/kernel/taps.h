@@ -10,8 +10,7 @@ struct tap {
 	int netns; /* the caller closes it */
 };
 
-/* Fails with -ENOTTY if the file is no tun or tap device, or is attached to none. */
+/* Gives -ENOTTY if the file is no tun or tap device, is attached to none, or has been closed. Gives
+ * -EMEDIUMTYPE for a macvtap or an ipvtap, whose frames pass no device on which to hook them. Any
+ * other error means that the file may be a tap. */
 int tap_of_file(const struct process_file *file, struct tap *tap);
-
-/* The file is a macvtap or an ipvtap, whose frames pass no device on which to hook them. */
-bool tap_is_direct(const struct process_file *file);

@@ -77,16 +77,23 @@ static int mount_on_all_aliases(const struct mount_ns *ns, const char *path, mou
                                 struct error *error)
 {
 	AUTO_FREE char *real = realpath(path, NULL);
-	const struct mount_entry *home = real ? mounts_find(&ns->mounts, real) : NULL;
+	const struct mount_entry *home = NULL;
+	int failure = real                                  ? mounts_find(&ns->mounts, real, &home)
+	              : errno == ENOENT || errno == ENOTDIR ? 0
+	                                                    : -errno;
 
-	for (size_t i = 0; home && i < ns->mounts.count; i++) {
-		const struct mount_entry *other = &ns->mounts.entries[i];
-		AUTO_FREE char *alias = mounts_alias(home, real, other);
+	for (size_t i = 0; !failure && home && i < ns->mounts.count; i++) {
+		AUTO_FREE char *alias = NULL;
+
+		failure = mounts_alias(home, real, &ns->mounts.entries[i], &alias);
+
 		int result = alias && strcmp(alias, real) != 0 ? apply(alias, error) : 0;
 
 		if (result)
 			return result;
 	}
+	if (failure)
+		return fail(error, -failure, "cannot tell which mounts show %s: %m", path);
 	return apply(real ?: path, error);
 }
 
@@ -216,9 +223,12 @@ static int hide_control_mounts(const struct mounts *mounts, struct error *error)
 	int result = 0;
 
 	for (size_t i = 0; !result && i < mounts->count; i++) {
-		const struct mount_entry *mount = &mounts->entries[i];
+		const struct mount_entry *mount = &mounts->entries[i], *top = NULL;
 
-		if (must_hide(mount) && mounts_find(mounts, mount->point) == mount)
+		result = must_hide(mount) ? mounts_find(mounts, mount->point, &top) : 0;
+		if (result)
+			return fail(error, -result, "cannot hide the mount %s: %m", mount->point);
+		if (top == mount)
 			result = mount_mask(mount->point, error);
 	}
 	return result;
@@ -227,8 +237,11 @@ static int hide_control_mounts(const struct mounts *mounts, struct error *error)
 /* In the sandbox's cgroup namespace, a new mount shows its own cgroup and nothing above. */
 static int replace_sys(const struct mounts *mounts, struct error *error)
 {
-	const struct mount_entry *sys = mounts_find(mounts, "/sys");
+	const struct mount_entry *sys;
+	int result = mounts_find(mounts, "/sys", &sys);
 
+	if (result)
+		return fail(error, -result, "cannot find the mount of /sys: %m");
 	if (!access(CGROUPS, F_OK) && (mount_mask(CGROUPS, error) ||
 	                               mount("cgroup2", CGROUPS, "cgroup2", SAFE_FLAGS, NULL) < 0))
 		return fail(error, errno, "cannot mount the sandbox's cgroup on " CGROUPS ": %m");

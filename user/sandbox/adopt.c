@@ -34,12 +34,9 @@ static void list_learned(const void *found, void *learned)
 	*APPEND(epoch->keys, epoch->count) = *key;
 }
 
-static struct adoption_state adoption_start(struct sandbox_manager *manager)
+static int adoption_start(struct adoption_state *state)
 {
-	struct adoption_state state = { .manager = manager };
-
-	manager->kernel->map_each(MAP_LEARNED, list_learned, &state.learned);
-	return state;
+	return state->manager->kernel->map_each(MAP_LEARNED, list_learned, &state->learned);
 }
 
 static void epoch_keys_free(void *epoch)
@@ -184,9 +181,13 @@ static void note_failure(__u32 id, struct unadopted *entry, int result, const st
 
 int adopt_all(struct sandbox_manager *manager, struct error *error)
 {
-	AUTO(adoption_release) struct adoption_state state = adoption_start(manager);
+	AUTO(adoption_release) struct adoption_state state = { .manager = manager };
+	int failure = adoption_start(&state) ?: tables_inherit(&manager->tables);
 
-	tables_inherit(&manager->tables);
+	if (failure)
+		return fail(error, -failure,
+		            "cannot list the kernel's maps: %m. Any sandboxes stay guarded; start "
+		            "the daemon again");
 	for (__u32 index = 0; index < MAX_SANDBOXES; index++) {
 		__u32 id = manager->kernel->slot(index)->sandbox;
 		int result = id ? adopt(&state, index, error) : 0;
@@ -231,10 +232,12 @@ void adopt_postponed(struct sandbox_manager *manager, void (*resume)(struct sand
 	if (!sandbox_count_postponed(manager) || disk_is_full(manager->tables.folder))
 		return;
 
-	AUTO(adoption_release) struct adoption_state state = adoption_start(manager);
+	AUTO(adoption_release) struct adoption_state state = { .manager = manager };
 	struct unadopted *entry;
 	struct error error;
 
+	if (adoption_start(&state))
+		return; /* until the next call */
 	table_foreach(&manager->unadopted, entry) {
 		if (!entry->postponed)
 			continue;

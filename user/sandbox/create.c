@@ -41,16 +41,46 @@ static void on_runner_gone(int fd, short what, void *sandbox)
 	sandbox_end(sandbox, "its run has ended");
 }
 
-bool sandbox_follow_runner(struct sandbox *sandbox)
+/* -ESRCH means that the process has exited. */
+static int watch_runner(struct sandbox *sandbox)
 {
 	struct run_process *runner = &sandbox->runner;
 	AUTO_CLOSE int fd = process_open(runner->pid);
+	int result = process_started_at(runner->pid, runner->started);
 
-	if (fd < 0 || !process_started_at(runner->pid, runner->started))
-		return false;
-	runner->gone =
-		event_new(sandbox->manager->loop, take_fd(&fd), EV_READ, on_runner_gone, sandbox);
-	return !event_add(runner->gone, NULL);
+	if (result <= 0)
+		return result ?: -ESRCH;
+	/* With EINVAL, the pid has been reused for a thread. */
+	if (fd < 0)
+		return fd == -EINVAL ? -ESRCH : process_unless_gone(runner->pid, fd) ?: -ESRCH;
+	runner->gone = event_new(sandbox->manager->loop, fd, EV_READ, on_runner_gone, sandbox);
+	if (event_add(runner->gone, NULL)) {
+		event_free(TAKE(runner->gone));
+		return -ENOMEM;
+	}
+	take_fd(&fd);
+	return 0;
+}
+
+static void follow_runner_again(int fd, short what, void *context)
+{
+	struct sandbox *sandbox = context;
+
+	event_free(TAKE(sandbox->runner.gone));
+	if (!sandbox_follow_runner(sandbox))
+		on_runner_gone(fd, what, sandbox);
+}
+
+bool sandbox_follow_runner(struct sandbox *sandbox)
+{
+	int result = watch_runner(sandbox);
+
+	if (result && result != -ESRCH) {
+		sandbox->runner.gone =
+			evtimer_new(sandbox->manager->loop, follow_runner_again, sandbox);
+		evtimer_add(sandbox->runner.gone, &(struct timeval){ .tv_sec = 1 });
+	}
+	return result != -ESRCH;
 }
 
 static int add_run_target(struct sandbox *sandbox, pid_t caller, struct error *error)
@@ -59,10 +89,11 @@ static int add_run_target(struct sandbox *sandbox, pid_t caller, struct error *e
 
 	if (result)
 		return result;
-	sandbox->runner =
-		(struct run_process){ .pid = caller, .started = process_start_time(caller) };
-	return sandbox_follow_runner(sandbox) ? 0
-	                                      : fail(error, ESRCH, "process %d has ended", caller);
+	sandbox->runner.pid = caller;
+	result = process_start_time(caller, &sandbox->runner.started) ?: watch_runner(sandbox);
+	if (result == -ESRCH)
+		return fail(error, ESRCH, "process %d has ended", caller);
+	return result ? fail(error, -result, "cannot watch process %d: %m", caller) : 0;
 }
 
 static int add_targets(struct sandbox *sandbox, const struct creation *creation, json_t *warnings,
@@ -75,7 +106,7 @@ static int add_targets(struct sandbox *sandbox, const struct creation *creation,
 	for (size_t i = 0; !result && i < json_array_size(creation->spec.targets); i++)
 		result = targets_add_given(sandbox, json_array_get(creation->spec.targets, i),
 		                           !creation->spec.fresh, error);
-	result = result ?: discovery_survey(sandbox, !creation->spec.fresh, error);
+	result = result ?: discovery_scan(sandbox, !creation->spec.fresh, error);
 	if (result)
 		return result;
 
@@ -137,6 +168,7 @@ static void start_enforcing(struct sandbox *sandbox, const struct creation *crea
 	event_bus_publish(sandbox->subject.id, json_incref(sandbox->attach_event));
 	watch_note_files(sandbox, creation->read_at);
 	expiry_arm(sandbox);
+	discovery_retry_if_failed(sandbox);
 	if (running)
 		prefetch_start(sandbox, NULL);
 	if (creation->spec.watch)
@@ -178,7 +210,7 @@ static int create(const struct creation *creation, struct sandbox **out, json_t 
 
 	int result = try_to_create(creation, out, warnings, error);
 
-	/* A workload can restart, and want its old name or tap, before a tick sees that it went. */
+	/* A restarted workload may ask for its name or tap before a tick ends its old sandbox. */
 	if (result == -EEXIST && sandbox_end_abandoned(creation->manager, true))
 		result = try_to_create(creation, out, warnings, error);
 	return result;

@@ -1,6 +1,7 @@
 #include "sandbox/end.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "events/event_bus.h"
 #include "sandbox/audit/event_builder.h"
@@ -18,6 +19,7 @@
 
 /* How long the kernel gets to deliver what a command wrote just before it ended. */
 #define LINGER (30 * SECOND)
+#define UNHOOK_TIMEOUT (5 * SECOND) /* how long a failed detach is retried */
 #define FIRST_PAUSE_US 500
 #define LONGEST_PAUSE_US 100000
 
@@ -32,38 +34,56 @@ struct ending {
 	const char *why;
 	struct waiter *waiters;
 	size_t waiter_count;
-	__u64 deadline, read_by;
+	__u64 deadline;        /* for closed sockets to deliver their data */
+	__u64 read_by;         /* for the resolver to read its last queries */
+	__u64 unhook_deadline; /* or zero before the first try */
 	struct event *retry;
 	long pause;
 };
 
-static void unhook(struct sandbox *sandbox)
+/* After a failure, this may be repeated. */
+static int unhook(struct sandbox *sandbox)
 {
 	/* Closed sockets can outlive the cgroup of a run. They stay stopped. */
 	if (sandbox->runner.pid) {
 		sandbox_flag(sandbox, WORD_LOCKDOWN, true);
-		cgroup_destroy(sandbox->cgroups[0].path);
-		return;
+		return cgroup_destroy(sandbox->cgroups[0].path);
 	}
+
+	int result = targets_remain(sandbox);
+
+	if (result < 0)
+		return result;
 	/* A removed cgroup's closed sockets keep its hooks, and may hold denied bytes if they could
 	 * not be aborted. Bypassed hooks would pass those. */
-	if (targets_remain(sandbox))
+	if (result)
 		sandbox_flag(sandbox, WORD_BYPASS, true);
-	connections_restore_resolvers(sandbox);
-	targets_unhook(sandbox);
+	result = connections_restore_resolvers(sandbox);
+	if (result)
+		complain("cannot reconnect the DNS sockets of %s to their servers: %s. One that is "
+		         "in use may get no answers until it is opened again",
+		         sandbox->subject.name, strerror(-result));
+	return targets_unhook(sandbox);
+}
+
+static void report_leftover_hooks(const struct sandbox *sandbox, int result, struct error *error)
+{
+	error_format(error, -result,
+	             "cannot take all the hooks off %s: %m. Those that are left deny everything, "
+	             "until their cgroup or device is removed",
+	             sandbox->subject.name);
+	complain("%s", error->text);
 }
 
 /* Answers the waiters, and frees the ending. */
-static void conclude(struct ending *ending, __u32 id, int result)
+static void answer_waiters(struct ending *ending, __u32 id, int result, const struct error *error)
 {
-	static const struct error stopping = { "the daemon is stopping" };
-
 	if (!ending)
 		return;
 	for (size_t i = 0; i < ending->waiter_count; i++)
 		ending->waiters[i].done(
 			result, result ? NULL : json_pack("{s:s}", "id", subject_id_text(id).text),
-			&stopping, ending->waiters[i].context);
+			error, ending->waiters[i].context);
 	event_free(ending->retry);
 	free(ending->waiters);
 	free(ending);
@@ -71,7 +91,9 @@ static void conclude(struct ending *ending, __u32 id, int result)
 
 void sandbox_forget(struct sandbox *sandbox)
 {
-	conclude(sandbox->ending, sandbox->subject.id, -ECANCELED);
+	static const struct error stopping = { "the daemon is stopping" };
+
+	answer_waiters(sandbox->ending, sandbox->subject.id, -ECANCELED, &stopping);
 	event_builder_free(sandbox->events);
 	registry_remove(sandbox);
 }
@@ -90,23 +112,32 @@ static void erase(struct sandbox *sandbox)
 
 void sandbox_discard(struct sandbox *sandbox)
 {
-	if (sandbox->slot->word)
-		unhook(sandbox);
-	else
-		links_unhook(sandbox);
+	int result = sandbox->slot->word ? unhook(sandbox) : links_unhook(sandbox);
+	struct error error;
+
+	/* The hooks are bypassed. Only a sandbox with rules can stay registered for a retry. */
+	if (result && sandbox->rules) {
+		sandbox->notes->cut_pending = sandbox->watched = false;
+		sandbox_end(sandbox, "its attach failed");
+		return;
+	}
+	if (result)
+		report_leftover_hooks(sandbox, result, &error);
 	erase(sandbox);
 }
 
-static void finish(struct sandbox *sandbox)
+/* `result` is that of taking the hooks off. */
+static void finish(struct sandbox *sandbox, int result)
 {
 	json_t *details = json_pack("{s:I}", "sent", (json_int_t)sandbox->slot->sent);
 	const struct ending *ending = sandbox->ending;
 	__u32 id = sandbox->subject.id;
+	struct error error = { "" };
 
+	if (result)
+		report_leftover_hooks(sandbox, result, &error);
 	if (ending->waiter_count)
 		json_object_set_new(details, "uid", json_integer(ending->waiters[0].uid));
-	lookups_forget(sandbox);
-	unhook(sandbox);
 	tally_reader_finish(sandbox);
 	event_builder_flush(sandbox);
 	sandbox_notice(sandbox, "detach", details, "%s", ending->why);
@@ -115,7 +146,7 @@ static void finish(struct sandbox *sandbox)
 	struct ending *ended = TAKE(sandbox->ending);
 
 	erase(sandbox);
-	conclude(ended, id, 0);
+	answer_waiters(ended, id, result, &error);
 }
 
 /* A query that its sender did not wait for may still have to be logged as denied. */
@@ -125,19 +156,32 @@ static bool queries_are_read(const struct sandbox *sandbox)
 	return !lookups_is_reading(sandbox) || sandbox_now(sandbox) > sandbox->ending->read_by;
 }
 
-/* The cgroup of a `run` has to be empty first. The pauses between tries back off exponentially. */
+/* The cgroup of a `run` has to be empty first, and its last data sent. */
+static bool is_ready_to_unhook(const struct sandbox *sandbox)
+{
+	return !sandbox->runner.pid || (!cgroup_destroy(sandbox->cgroups[0].path) &&
+	                                (sandbox_now(sandbox) > sandbox->ending->deadline ||
+	                                 !connections_are_closing(sandbox)));
+}
+
+/* The pauses between tries back off exponentially. */
 static void try_to_finish(int fd, short what, void *context)
 {
 	struct sandbox *sandbox = context;
 	struct ending *ending = sandbox->ending;
 
 	(void)fd, (void)what;
-	if ((!sandbox->runner.pid ||
-	     (!cgroup_destroy(sandbox->cgroups[0].path) &&
-	      (sandbox_now(sandbox) > ending->deadline || !connections_are_closing(sandbox)))) &&
-	    queries_are_read(sandbox)) {
-		finish(sandbox);
-		return;
+	if (is_ready_to_unhook(sandbox) && queries_are_read(sandbox)) {
+		lookups_forget(sandbox);
+
+		int result = unhook(sandbox);
+
+		ending->unhook_deadline =
+			ending->unhook_deadline ?: sandbox_now(sandbox) + UNHOOK_TIMEOUT;
+		if (!result || sandbox_now(sandbox) > ending->unhook_deadline) {
+			finish(sandbox, result);
+			return;
+		}
 	}
 	evtimer_add(ending->retry, &(struct timeval){ .tv_usec = ending->pause });
 	ending->pause = ending->pause < LONGEST_PAUSE_US ? 2 * ending->pause : ending->pause;
@@ -190,7 +234,7 @@ bool sandbox_end_abandoned(struct sandbox_manager *manager, bool at_once)
 	struct sandbox *sandbox;
 
 	table_foreach(&manager->by_id, sandbox)
-		if (!sandbox->runner.pid && !targets_remain(sandbox) &&
+		if (!sandbox->runner.pid && targets_remain(sandbox) == 0 &&
 		    (at_once || !is_delivering(sandbox)))
 			sandbox_end(sandbox, "its targets are gone");
 	return manager->by_id.count < before;

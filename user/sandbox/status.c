@@ -195,11 +195,11 @@ json_t *sandbox_explain(const struct sandbox *sandbox, struct query *query)
 	                              sandbox_now(sandbox));
 
 	if (gate_shut(sandbox->slot, sandbox->slot->word, sandbox_now(sandbox), &shut)) {
-		static const char *const moot[] = { "rule",   "origin", "held_by",
-			                            "checks", "hint",   "quiet" };
+		static const char *const irrelevant[] = { "rule",   "origin", "held_by",
+			                                  "checks", "hint",   "quiet" };
 
-		for (size_t i = 0; i < ARRAY_SIZE(moot); i++)
-			json_object_del(answer, moot[i]);
+		for (size_t i = 0; i < ARRAY_SIZE(irrelevant); i++)
+			json_object_del(answer, irrelevant[i]);
 		json_object_set_new(
 			answer, "verdict",
 			json_string(outcome_word(verdict_outcome(&shut, sandbox->slot->word))));

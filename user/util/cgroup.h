@@ -11,17 +11,21 @@
 int cgroup_root(char **path, struct error *error);
 int cgroup_of_process(pid_t pid, char **path, struct error *error);
 
-/* Zero if there is no such cgroup. */
-__u64 cgroup_id(const char *path);
+/* Succeeds with an id of zero if there is no such cgroup. */
+int cgroup_id(const char *path, __u64 *id);
 
-/* Both are true for the cgroup itself too. */
-bool cgroup_holds(const char *path, __u64 id);
+/* Whether the cgroup with that id is the one at `path`, or for the second, that one or a
+ * descendant: 1, 0 or a negative errno. */
+int cgroup_has_id(const char *path, __u64 id);
+int cgroup_holds(const char *path, __u64 id);
+
+/* Compares paths only. True for the cgroup itself too. */
 bool cgroup_encloses(const char *outer, const char *inner);
 
-/* Both visit the cgroup's descendants too, children first. They stop at, and return, the first
- * result that is not zero. */
+/* Both visit the cgroup's descendants too, children first. See util/walk.h for the results.
+ * -ENAMETOOLONG means that the only failure was a descendant whose path exceeds PATH_MAX. */
 int cgroup_each(const char *path, int (*visit)(const char *path, void *context), void *context);
 int cgroup_each_thread(const char *path, int (*visit)(pid_t thread, void *context), void *context);
 
-/* Kills all that is in the cgroup and removes it. -EBUSY means that some are still dying. */
+/* Kills the cgroup's processes and removes it. -EBUSY means that some have not exited yet. */
 int cgroup_destroy(const char *path);

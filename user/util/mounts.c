@@ -78,16 +78,32 @@ void mounts_release(struct mounts *mounts)
 	free(mounts->text);
 }
 
-const struct mount_entry *mounts_find(const struct mounts *mounts, const char *path)
+static int unless_missing(int result)
+{
+	return result == -ENOENT || result == -ENOTDIR ? 0 : result;
+}
+
+int mounts_find(const struct mounts *mounts, const char *path, const struct mount_entry **found)
 {
 	struct statx info;
 
-	if (statx(AT_FDCWD, path, AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC, STATX_MNT_ID, &info) < 0)
-		return NULL;
-	for (size_t i = 0; i < mounts->count; i++)
+	/* The mount id comes unasked. With any other mask, another user's FUSE mount refuses. */
+	*found = NULL;
+	if (statx(AT_FDCWD, path, AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC, 0, &info) < 0)
+		return unless_missing(-errno);
+	for (size_t i = 0; !*found && i < mounts->count; i++)
 		if (mounts->entries[i].id == info.stx_mnt_id)
-			return &mounts->entries[i];
-	return NULL;
+			*found = &mounts->entries[i];
+	return 0;
+}
+
+int path_is_same_file(const char *one, const char *other)
+{
+	struct stat first, second;
+
+	if (stat(one, &first) || stat(other, &second))
+		return unless_missing(-errno);
+	return first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
 static const char *as_prefix(const char *directory)
@@ -104,22 +120,25 @@ const char *path_below(const char *path, const char *directory)
 	return path + length;
 }
 
-char *mounts_alias(const struct mount_entry *home, const char *path,
-                   const struct mount_entry *other)
+int mounts_alias(const struct mount_entry *home, const char *path, const struct mount_entry *other,
+                 char **alias)
 {
 	const char *rest = path_below(path, home->point);
 
+	*alias = NULL;
 	if (!rest || home->device != other->device)
-		return NULL;
+		return 0;
 
 	AUTO_FREE char *inside = xasprintf("%s%s", as_prefix(home->root), rest);
 
 	rest = path_below(inside, other->root);
 	if (!rest)
-		return NULL;
+		return 0;
 
-	AUTO_FREE char *alias = xasprintf("%s%s", as_prefix(other->point), rest);
+	AUTO_FREE char *candidate = xasprintf("%s%s", as_prefix(other->point), rest);
+	int same = path_is_same_file(path, candidate); /* another mount may hide it */
 
-	/* Another mount may lie over it. */
-	return file_is_same(path, alias) ? TAKE(alias) : NULL;
+	if (same > 0)
+		*alias = TAKE(candidate);
+	return same < 0 ? same : 0;
 }

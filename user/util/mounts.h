@@ -23,13 +23,16 @@ struct mounts {
 int mounts_read(struct mounts *mounts, struct error *error);
 void mounts_release(struct mounts *mounts); /* for AUTO() */
 
-/* The mount that `path` lies on, or NULL. */
-const struct mount_entry *mounts_find(const struct mounts *mounts, const char *path);
+/* The mount that `path` lies on, or NULL if there is no such file. */
+int mounts_find(const struct mounts *mounts, const char *path, const struct mount_entry **found);
 
 /* The name under which `other` shows the file at `path`, which lies on `home` and has no symbolic
  * links; NULL if `other` does not show it. The caller frees it. */
-char *mounts_alias(const struct mount_entry *home, const char *path,
-                   const struct mount_entry *other);
+int mounts_alias(const struct mount_entry *home, const char *path, const struct mount_entry *other,
+                 char **alias);
+
+/* 1, 0 or a negative errno. A missing file is no failure. Symbolic links are followed. */
+int path_is_same_file(const char *one, const char *other);
 
 /* What follows `directory` in `path`, so "" or "/..."; NULL if `path` lies elsewhere. */
 const char *path_below(const char *path, const char *directory);

@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <linux/capability.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -12,6 +13,7 @@
 #include "util/alloc.h"
 #include "util/clock.h"
 #include "util/file.h"
+#include "util/walk.h"
 
 #define FIELDS_FROM_COMM_TO_START 20
 #define GROUPS_LABEL "\nGroups:\t"
@@ -23,28 +25,53 @@ int process_open(pid_t pid)
 	return fd < 0 ? -errno : fd;
 }
 
-__u64 process_start_time(pid_t pid)
+/* /proc gives EACCES, and pidfd_open() EINVAL, for a task that is reaped during the call. */
+int process_unless_gone(pid_t thread, int result)
+{
+	if (result == -ENOENT || result == -ESRCH)
+		return 0;
+	return (result == -EACCES || result == -EINVAL) && kill(thread, 0) && errno == ESRCH
+	               ? 0
+	               : result;
+}
+
+/* For any other thread, pidfd_open() gives EINVAL, or ENOENT on newer kernels. */
+int process_is_leader(pid_t thread)
+{
+	AUTO_CLOSE int fd = process_open(thread);
+
+	return fd >= 0 ? 1 : fd == -EINVAL ? 0 : process_unless_gone(thread, fd);
+}
+
+int process_start_time(pid_t pid, __u64 *start_time)
 {
 	AUTO_FREE char *path = xasprintf("/proc/%d/stat", pid), *line = NULL;
-	const char *field = file_read(path, 4096, &line, NULL) ? NULL : strrchr(line, ')');
+	int result = file_read(path, 4096, &line, NULL);
+
+	*start_time = 0;
+	if (result)
+		return process_unless_gone(pid, result);
+
+	const char *field = strrchr(line, ')');
 
 	for (int i = 0; field && i < FIELDS_FROM_COMM_TO_START; i++)
 		field = strchr(field + 1, ' ');
 	if (!field)
-		return 0;
+		return -EPROTO;
 
-	/* The kernel adds the offset of the reader's time namespace, modulo 2^64, and rounds down.
-	 */
+	/* The kernel adds the reader's time namespace offset, modulo 2^64, and rounds down. */
 	__u64 tick = SECOND / sysconf(_SC_CLK_TCK);
 
-	return (clock_to_host(strtoull(field, NULL, 10) * tick) + tick - 1) / tick;
+	*start_time = (clock_to_host(strtoull(field, NULL, 10) * tick) + tick - 1) / tick;
+	return 0;
 }
 
-bool process_started_at(pid_t pid, __u64 start_time)
+int process_started_at(pid_t pid, __u64 start_time)
 {
-	__u64 found = process_start_time(pid);
+	__u64 found;
 
-	return found && found <= start_time + 1 && start_time <= found + 1;
+	return process_start_time(pid, &found)
+	               ?: found && found <= start_time + 1 && start_time <= found + 1;
 }
 
 bool process_runs_this_program(pid_t pid)
@@ -54,13 +81,16 @@ bool process_runs_this_program(pid_t pid)
 	return file_is_same("/proc/self/exe", path);
 }
 
-static bool shares_user_namespace(pid_t pid)
+static int shares_user_namespace(pid_t pid)
 {
 	AUTO_FREE char *path = xasprintf("/proc/%d/ns/user", pid);
 	struct stat ours, theirs;
 
-	return stat("/proc/self/ns/user", &ours) ||
-	       (!stat(path, &theirs) && ours.st_ino == theirs.st_ino);
+	/* A kernel without user namespaces has no such file. */
+	if (stat("/proc/self/ns/user", &ours))
+		return errno == ENOENT ? 1 : -errno;
+	return stat(path, &theirs) ? process_unless_gone(pid, -errno)
+	                           : ours.st_ino == theirs.st_ino;
 }
 
 bool process_is_capable(pid_t pid, int capability)
@@ -70,7 +100,7 @@ bool process_is_capable(pid_t pid, int capability)
 
 	return pid > 0 && !syscall(SYS_capget, &header, sets) &&
 	       sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability) &&
-	       shares_user_namespace(pid);
+	       shares_user_namespace(pid) > 0;
 }
 
 static __u64 status_field(const char *status, const char *label, int base)
@@ -80,78 +110,114 @@ static __u64 status_field(const char *status, const char *label, int base)
 	return line ? strtoull(line + strlen(label), NULL, base) : 0;
 }
 
-bool process_credentials(pid_t thread, struct credentials *credentials)
+int process_credentials(pid_t thread, struct credentials *credentials)
 {
 	AUTO_FREE char *path = xasprintf("/proc/%d/status", thread), *status = NULL;
+	int result = file_read(path, 1 << 20, &status, NULL);
 
-	if (file_read(path, 1 << 20, &status, NULL))
-		return false;
+	*credentials = (struct credentials){ 0 };
+	if (result)
+		return process_unless_gone(thread, result);
+
+	int shared = shares_user_namespace(thread);
+
+	if (shared < 0)
+		return shared;
 	*credentials = (struct credentials){
 		.pid = status_field(status, "\nTgid:", 10),
 		.uid = status_field(status, "\nUid:", 10),
 		.gid = status_field(status, "\nGid:", 10),
-		.capabilities =
-			shares_user_namespace(thread) ? status_field(status, "\nCapPrm:", 16) : 0,
+		.capabilities = shared ? status_field(status, "\nCapPrm:", 16) : 0,
 	};
-	return true;
+	return 0;
 }
 
-bool process_has_group(pid_t thread, gid_t group)
+int process_has_group(pid_t thread, gid_t group)
 {
 	AUTO_FREE char *path = xasprintf("/proc/%d/status", thread), *status = NULL;
-	char *at = file_read(path, 1 << 20, &status, NULL) ? NULL : strstr(status, GROUPS_LABEL);
+	int result = file_read(path, 1 << 20, &status, NULL);
+	char *at = result ? NULL : strstr(status, GROUPS_LABEL);
 
 	if (!at)
-		return false;
+		return process_unless_gone(thread, result);
 	for (at += strlen(GROUPS_LABEL); isdigit((unsigned char)*at); at += *at == ' ')
 		if (strtoul(at, &at, 10) == group)
 			return true;
 	return false;
 }
 
-void process_each_file(pid_t pid, void (*visit)(const struct process_file *file, void *context),
+/* Visits the entries of a directory in /proc whose names are numbers. `owner` is the process that
+ * the directory belongs to, or zero. */
+static int each_number(const char *path, pid_t owner, int (*visit)(int number, void *context),
                        void *context)
 {
-	AUTO_FREE char *path = xasprintf("/proc/%d/fd", pid);
-	DIR *files = opendir(path);
+	DIR *list = opendir(path);
+	int result = 0, failure = list ? 0 : -errno;
 
-	if (!files)
-		return;
-	for (const struct dirent *entry; (entry = readdir(files));) {
-		char target[64] = "";
+	while (list && result <= 0) {
+		errno = 0;
 
-		if (readlinkat(dirfd(files), entry->d_name, target, sizeof(target) - 1) > 0)
-			visit(&(struct process_file){ pid, strtol(entry->d_name, NULL, 10),
-			                              target },
-			      context);
+		const struct dirent *entry = readdir(list);
+
+		if (!entry) {
+			failure = -errno;
+			break;
+		}
+		if (isdigit((unsigned char)entry->d_name[0]))
+			result =
+				walk_merge(result, visit(strtol(entry->d_name, NULL, 10), context));
 	}
-	closedir(files);
+	if (list)
+		closedir(list);
+	return walk_merge(result, owner ? process_unless_gone(owner, failure) : failure);
 }
 
-static int each_number(const char *path, int (*visit)(pid_t pid, void *context), void *context)
+struct file_visit {
+	pid_t pid;
+	int (*visit)(const struct process_file *file, void *context);
+	void *context;
+};
+
+static int visit_file(int fd, void *context)
 {
-	DIR *list = opendir(path);
-	int result = 0;
+	const struct file_visit *each = context;
+	AUTO_FREE char *path = xasprintf("/proc/%d/fd/%d", each->pid, fd);
+	char target[64] = "/"; /* stands for a path that is too long for the kernel to give */
 
-	if (!list)
-		return 0;
-	for (const struct dirent *entry; !result && (entry = readdir(list));) {
-		pid_t pid = strtol(entry->d_name, NULL, 10);
+	if (readlink(path, target, sizeof(target) - 1) < 0 && errno != ENAMETOOLONG)
+		return process_unless_gone(each->pid, -errno);
+	return each->visit(&(struct process_file){ each->pid, fd, target }, each->context);
+}
 
-		result = pid > 0 ? visit(pid, context) : 0;
-	}
-	closedir(list);
-	return result;
+int process_each_file(pid_t pid, int (*visit)(const struct process_file *file, void *context),
+                      void *context)
+{
+	AUTO_FREE char *path = xasprintf("/proc/%d/fd", pid);
+
+	return each_number(path, pid, visit_file, &(struct file_visit){ pid, visit, context });
+}
+
+int process_copy_file(const struct process_file *file)
+{
+	AUTO_CLOSE int process = process_open(file->pid);
+	int copy = process < 0 ? -1 : syscall(SYS_pidfd_getfd, process, file->fd, 0);
+
+	if (copy >= 0)
+		return copy;
+
+	int result = process < 0 ? process : -errno;
+
+	return result == -EBADF ? -ENOENT : process_unless_gone(file->pid, result) ?: -ENOENT;
 }
 
 int process_each(int (*visit)(pid_t pid, void *context), void *context)
 {
-	return each_number("/proc", visit, context);
+	return each_number("/proc", 0, visit, context);
 }
 
 int process_each_thread(pid_t pid, int (*visit)(pid_t thread, void *context), void *context)
 {
 	AUTO_FREE char *path = xasprintf("/proc/%d/task", pid);
 
-	return each_number(path, visit, context);
+	return each_number(path, pid, visit, context);
 }

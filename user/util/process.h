@@ -1,46 +1,56 @@
-/* Other processes, by their ids. */
+/* Other processes, by their ids. A function that answers yes or no with an int gives 1, 0 or a
+ * negative errno. That a process has exited is never a failure. */
 #pragma once
 
 #include <linux/types.h>
 #include <stdbool.h>
 #include <sys/types.h>
 
-/* A descriptor that becomes readable when the process ends. */
+/* A pidfd. */
 int process_open(pid_t pid);
 
+/* Passes on the result of a call about the thread, but gives zero for an error which means that the
+ * thread has exited. */
+int process_unless_gone(pid_t thread, int result);
+
+/* The thread is a thread group leader. */
+int process_is_leader(pid_t thread);
+
 /* In clock ticks of clock_now(), or zero if there is no such process. */
-__u64 process_start_time(pid_t pid);
+int process_start_time(pid_t pid, __u64 *start_time);
 
 /* Allows for one tick, by which readers in two time namespaces may differ. */
-bool process_started_at(pid_t pid, __u64 start_time);
+int process_started_at(pid_t pid, __u64 start_time);
 
-/* It has the capability in this process's user namespace, not just in one of its own. */
+/* The process has the capability in the caller's user namespace. False if that is unknown. */
 bool process_is_capable(pid_t pid, int capability);
 
-/* Its executable is the same file as this process's. */
+/* The process's executable is the same file as the caller's. False if that is unknown. */
 bool process_runs_this_program(pid_t pid);
 
 struct credentials {
-	pid_t pid; /* of the process that the thread is in */
+	pid_t pid; /* the thread group id, or zero if the thread has exited */
 	uid_t uid;
 	gid_t gid;
 	__u64 capabilities; /* permitted, in this process's user namespace */
 };
 
-bool process_credentials(pid_t thread, struct credentials *credentials);
+int process_credentials(pid_t thread, struct credentials *credentials);
 
-/* Among its supplementary groups. */
-bool process_has_group(pid_t thread, gid_t group);
+/* The group is among the thread's supplementary groups. */
+int process_has_group(pid_t thread, gid_t group);
 
 struct process_file {
 	pid_t pid;
 	int fd;
-	const char *target; /* of its link in /proc */
+	const char *target; /* the start of what its link in /proc points to */
 };
 
-void process_each_file(pid_t pid, void (*visit)(const struct process_file *file, void *context),
-                       void *context);
+/* Duplicates the descriptor into this process. -ENOENT means that it has been closed. */
+int process_copy_file(const struct process_file *file);
 
-/* Both stop at, and return, the first result that is not zero. */
+/* See util/walk.h for the results. */
+int process_each_file(pid_t pid, int (*visit)(const struct process_file *file, void *context),
+                      void *context);
 int process_each(int (*visit)(pid_t pid, void *context), void *context);
 int process_each_thread(pid_t pid, int (*visit)(pid_t thread, void *context), void *context);

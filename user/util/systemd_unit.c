@@ -61,8 +61,11 @@ static int search_tree(const char *root, const char *name, char **path, struct e
 	int result = cgroup_each(root, consider, &search);
 	AUTO_FREE char *found = search.found;
 
-	if (result)
+	if (result == -ENOTUNIQ)
 		return result;
+	if (result && result != -ENAMETOOLONG)
+		return fail(error, -result, "cannot list the cgroups below %s: %m; use --cgroup",
+		            root);
 	if (!found)
 		return fail(error, ENOENT,
 		            "systemctl does not answer, and no cgroup below %s is named %s; "

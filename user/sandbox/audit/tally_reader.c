@@ -76,9 +76,9 @@ int tally_reader_start(struct sandbox_manager *manager, struct error *error)
 	int result = manager->kernel->ring_open(manager->loop, MAP_TALLY_RING, on_new_tally,
 	                                        manager, &reader->ring);
 
+	result = result ?: manager->kernel->map_each(MAP_TALLIES, remember, &reader->open);
 	if (result)
 		return fail(error, -result, "cannot read the kernel's events: %m");
-	manager->kernel->map_each(MAP_TALLIES, remember, &reader->open);
 	manager->kernel->ring_drain(reader->ring);
 	return 0;
 }

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "util/cgroup.h"
+#include "util/walk.h"
 
 #define MAX_NAME 200
 
@@ -106,9 +107,12 @@ void registry_remove(struct sandbox *sandbox)
 	bindings_free(sandbox->bindings);
 	rules_drop_later(sandbox->rules);
 	if (sandbox->runner.gone) {
-		close(event_get_fd(sandbox->runner.gone));
+		AUTO_CLOSE int pidfd = event_get_fd(sandbox->runner.gone);
+
 		event_free(sandbox->runner.gone);
 	}
+	if (sandbox->retry_timer)
+		event_free(sandbox->retry_timer);
 	if (sandbox->expiry_timer)
 		event_free(sandbox->expiry_timer);
 	for (size_t i = 0; i < sandbox->cgroup_count; i++)
@@ -132,8 +136,9 @@ int sandbox_each_thread(const struct sandbox *sandbox, int (*visit)(pid_t thread
 {
 	int result = 0;
 
-	for (size_t i = 0; !result && i < sandbox->cgroup_count; i++)
-		result = cgroup_each_thread(sandbox->cgroups[i].path, visit, context);
+	for (size_t i = 0; result <= 0 && i < sandbox->cgroup_count; i++)
+		result = walk_merge(result,
+		                    cgroup_each_thread(sandbox->cgroups[i].path, visit, context));
 	return result;
 }
 
@@ -148,34 +153,33 @@ bool sandbox_is_populated(const struct sandbox *sandbox)
 	for (size_t i = 0; i < sandbox->link_count; i++)
 		if (sandbox->links[i].preexisting)
 			return true;
-	return sandbox_each_thread(sandbox, is_there, NULL);
+	return sandbox_each_thread(sandbox, is_there, NULL) != 0;
 }
 
-bool sandbox_has_cgroup(const struct sandbox *sandbox, __u64 id)
+int sandbox_has_cgroup(const struct sandbox *sandbox, __u64 id)
 {
-	for (size_t i = 0; i < sandbox->cgroup_count; i++)
-		if (cgroup_holds(sandbox->cgroups[i].path, id))
-			return true;
-	return false;
+	int result = 0;
+
+	for (size_t i = 0; result <= 0 && i < sandbox->cgroup_count; i++)
+		result = walk_merge(result, cgroup_holds(sandbox->cgroups[i].path, id));
+	return result;
 }
 
 struct file_visit {
-	void (*visit)(const struct process_file *file, void *context);
+	int (*visit)(const struct process_file *file, void *context);
 	void *context;
 };
 
 static int visit_files(pid_t thread, void *context)
 {
 	const struct file_visit *files = context;
-	struct credentials credentials;
+	int leader = process_is_leader(thread);
 
-	if (process_credentials(thread, &credentials) && credentials.pid == thread)
-		process_each_file(thread, files->visit, files->context);
-	return 0;
+	return leader > 0 ? process_each_file(thread, files->visit, files->context) : leader;
 }
 
-void sandbox_each_file(const struct sandbox *sandbox,
-                       void (*visit)(const struct process_file *file, void *context), void *context)
+int sandbox_each_file(const struct sandbox *sandbox,
+                      int (*visit)(const struct process_file *file, void *context), void *context)
 {
-	sandbox_each_thread(sandbox, visit_files, &(struct file_visit){ visit, context });
+	return sandbox_each_thread(sandbox, visit_files, &(struct file_visit){ visit, context });
 }

@@ -54,9 +54,9 @@ struct link_target {
 /* The `postern run` that a sandbox was made for. The daemon makes the cgroup of such a sandbox, and
  * removes it when that process ends. */
 struct run_process {
-	pid_t pid;     /* zero if there is none */
-	__u64 started; /* tells it from a later process with the same pid */
-	struct event *gone;
+	pid_t pid;          /* zero if there is none */
+	__u64 started;      /* tells it from a later process with the same pid */
+	struct event *gone; /* on its pidfd; or a timer, while that cannot be opened */
 };
 
 /* The DNS server at which a container engine answers for its own names. */
@@ -78,7 +78,7 @@ struct sandbox {
 	__u32 index; /* of its slot and its notes */
 	struct slot *slot;
 	struct notes *notes;
-	json_t *attach_event; /* also tells when it was made, and by whom */
+	json_t *attach_event; /* the only record of when it was made, and by whom */
 
 	/* Its policy */
 	json_t *source;
@@ -96,11 +96,16 @@ struct sandbox {
 	struct run_process runner;
 	struct netns_searches searches;
 	bool rescan_due;
+	bool links_unrecorded;     /* the record lacks a link, because writing it failed */
+	struct event *retry_timer; /* for another rescan, after a failed one */
+	__u8 rescan_failures;      /* in a row */
+	__u8 cut_failures;         /* in a row */
 
 	/* Its coverage */
 	struct table covered_netns; /* the inodes of namespaces whose every device is guarded */
 	char *discovery_gap;        /* why some link could not be guarded, or NULL */
-	bool partial;               /* the last check found a way around the hooks */
+	bool coverage_stale; /* `partial` rests on a failure, so the next rescan checks again */
+	bool partial;        /* the last check found a way around the hooks */
 
 	/* Its container engine's names */
 	json_t *engine; /* or NULL */
@@ -133,17 +138,16 @@ struct sandbox *registry_add_existing(struct sandbox_manager *manager, __u32 ind
 /* Frees the sandbox with its bindings, and drops its rules. Its slot and hooks stay as they are. */
 void registry_remove(struct sandbox *sandbox);
 
-/* Visits the threads of all its cgroups, like cgroup_each_thread(). */
+/* Visits the threads of all the sandbox's cgroups. See util/walk.h for the results. */
 int sandbox_each_thread(const struct sandbox *sandbox, int (*visit)(pid_t thread, void *context),
                         void *context);
 
-/* Visits the open files of all its processes. */
-void sandbox_each_file(const struct sandbox *sandbox,
-                       void (*visit)(const struct process_file *file, void *context),
-                       void *context);
+/* The same for the open files of its processes. */
+int sandbox_each_file(const struct sandbox *sandbox,
+                      int (*visit)(const struct process_file *file, void *context), void *context);
 
-/* A process is in it, or a guest may be behind one of its links. */
+/* A process may be in the sandbox, or a guest behind one of its links. True if unknown. */
 bool sandbox_is_populated(const struct sandbox *sandbox);
 
-/* The cgroup with that id is one of its own, or lies below one. */
-bool sandbox_has_cgroup(const struct sandbox *sandbox, __u64 id);
+/* Whether that cgroup is one of the sandbox's, or lies below one: 1, 0 or a negative errno. */
+int sandbox_has_cgroup(const struct sandbox *sandbox, __u64 id);

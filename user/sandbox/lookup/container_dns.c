@@ -75,12 +75,13 @@ const char *container_dns_search(void *manager, __u32 id, size_t index)
 	               : NULL;
 }
 
+/* True if that cannot be ruled out. */
 static bool is_sandboxed(const struct sandbox_manager *manager, __u64 cgroup)
 {
 	const struct sandbox *sandbox;
 
 	table_foreach(&manager->by_id, sandbox)
-		if (sandbox_has_cgroup(sandbox, cgroup))
+		if (sandbox_has_cgroup(sandbox, cgroup) != 0)
 			return true;
 	return false;
 }

@@ -26,10 +26,10 @@ static void add_key(const void *key, void *set)
 	table_put(set, key, sizeof(__u64), set);
 }
 
-void tables_inherit(struct policy_tables *tables)
+int tables_inherit(struct policy_tables *tables)
 {
-	tables->kernel->map_each(MAP_PAGES, add_key, &tables->inherited_pages);
-	tables->kernel->map_each(MAP_NAMES, add_key, &tables->inherited_names);
+	return tables->kernel->map_each(MAP_PAGES, add_key, &tables->inherited_pages)
+	               ?: tables->kernel->map_each(MAP_NAMES, add_key, &tables->inherited_names);
 }
 
 __u32 tables_next_epoch(const struct policy_tables *tables)

@@ -33,7 +33,7 @@ void tables_init(struct policy_tables *tables, const struct kernel_ops *kernel, 
 void tables_release(struct policy_tables *tables);
 
 /* Notes which pages and names the maps hold already. */
-void tables_inherit(struct policy_tables *tables);
+int tables_inherit(struct policy_tables *tables);
 
 /* Never zero, and not repeated by any daemon that shares the maps. Any thread may call it. */
 __u32 tables_next_epoch(const struct policy_tables *tables);

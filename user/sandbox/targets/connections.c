@@ -13,53 +13,59 @@
 	(STATE(ESTABLISHED) | STATE(SYN_SENT) | STATE(CLOSE_WAIT) | STATE(FIN_WAIT2) |             \
 	 CLOSING_STATES)
 
-struct survey {
+struct listing {
 	const struct sandbox *sandbox;
-	struct table cgroups; /* its own, by id */
-	struct table ends;    /* of its sockets in one namespace */
+	struct table cgroups; /* the sandbox's, by id */
+	struct table ends;    /* the addresses and ports of its sockets in one namespace */
 	void (*visit)(const struct connection *connection, void *context);
 	void *context;
-	int failure; /* of a listing that this kernel should be able to give */
+	int failure; /* the first error that may have left the list incomplete */
 };
 
 static const __u8 protocols[] = { IPPROTO_TCP, IPPROTO_UDP };
 
-/* A listener is known by its port alone. */
-struct end {
+/* A socket's addresses and ports. For a listener, only the local port is set. */
+struct socket_ends {
 	struct endpoint local, remote;
 };
 
 static int note_cgroup(const char *path, void *cgroups)
 {
-	__u64 id = cgroup_id(path);
+	__u64 id;
+	int result = cgroup_id(path, &id);
 
 	if (id)
 		table_put(cgroups, &id, sizeof(id), cgroups);
-	return 0;
+	return result;
 }
 
-static bool belongs(const struct survey *survey, const struct socket_entry *entry)
+static void note_failure(struct listing *listing, int result)
 {
-	return entry->flow.sandbox == survey->sandbox->subject.id ||
-	       table_get(&survey->cgroups, &entry->cgroup, sizeof(entry->cgroup));
+	listing->failure = listing->failure ?: result;
 }
 
-static bool has_end(const struct survey *survey, struct end end)
+static bool belongs(const struct listing *listing, const struct socket_entry *entry)
 {
-	return table_get(&survey->ends, &end, sizeof(end));
+	return entry->flow.sandbox == listing->sandbox->subject.id ||
+	       table_get(&listing->cgroups, &entry->cgroup, sizeof(entry->cgroup));
 }
 
-/* Infers, as the hooks do, what a socket that they have not seen is for. */
-static enum role role_of(const struct survey *survey, const struct socket_entry *entry)
+static bool has_socket(const struct listing *listing, struct socket_ends end)
 {
-	enum role role = entry->flow.sandbox == survey->sandbox->subject.id
+	return table_get(&listing->ends, &end, sizeof(end));
+}
+
+/* Infers the role of a socket that the hooks have not seen, in the way that they would. */
+static enum role role_of(const struct listing *listing, const struct socket_entry *entry)
+{
+	enum role role = entry->flow.sandbox == listing->sandbox->subject.id
 	                         ? entry->flow.admission.role
 	                         : ROLE_UNKNOWN;
 
-	if (has_end(survey, (struct end){ entry->id.remote, entry->id.local }))
+	if (has_socket(listing, (struct socket_ends){ entry->id.remote, entry->id.local }))
 		return ROLE_OWN;
 	if (role == ROLE_UNKNOWN &&
-	    has_end(survey, (struct end){ .local.port = entry->id.local.port }))
+	    has_socket(listing, (struct socket_ends){ .local.port = entry->id.local.port }))
 		return ROLE_INBOUND;
 	return role;
 }
@@ -84,48 +90,47 @@ struct connection connection_of(int diag, const struct socket_entry *entry, enum
 }
 
 /* A UDP socket is listed without its flow, so it may have been connected just to learn a route, or
- * to answer a caller. It counts as tentative, and keeps its learned address. */
-static void visit_entry(const struct survey *survey, int diag, const struct socket_entry *entry)
+ * to answer a client. It counts as tentative, and keeps its learned address. */
+static void visit_entry(const struct listing *listing, int diag, const struct socket_entry *entry)
 {
 	enum role role =
-		entry->id.protocol == IPPROTO_TCP ? role_of(survey, entry) : ROLE_TENTATIVE;
+		entry->id.protocol == IPPROTO_TCP ? role_of(listing, entry) : ROLE_TENTATIVE;
 	struct connection connection = connection_of(diag, entry, role);
 
-	survey->visit(&connection, survey->context);
+	listing->visit(&connection, listing->context);
 }
 
 /* A failure stops neither the other protocol's listing nor the other namespaces'. */
-static void list_sockets(struct survey *survey, const struct netns_handle *netns, __u8 protocol,
+static void list_sockets(struct listing *listing, const struct netns_handle *netns, __u8 protocol,
                          __u32 states, struct socket_entry **entries, size_t *count)
 {
 	if (netns->manager->kernel->sockets_can_list(protocol))
-		survey->failure = netns->manager->kernel->sockets_list(netns->diag, protocol,
-		                                                       states, entries, count)
-		                          ?: survey->failure;
+		note_failure(listing, netns->manager->kernel->sockets_list(netns->diag, protocol,
+		                                                           states, entries, count));
 }
 
-static int survey_netns(struct netns_handle *netns, void *context)
+static int list_netns(struct netns_handle *netns, void *context)
 {
-	struct survey *survey = context;
+	struct listing *listing = context;
 	AUTO_FREE struct socket_entry *entries = NULL;
 	size_t count = 0, kept = 0;
 
-	list_sockets(survey, netns, IPPROTO_TCP, OPEN_STATES | STATE(LISTEN), &entries, &count);
-	list_sockets(survey, netns, IPPROTO_UDP, STATE(ESTABLISHED), &entries, &count);
+	list_sockets(listing, netns, IPPROTO_TCP, OPEN_STATES | STATE(LISTEN), &entries, &count);
+	list_sockets(listing, netns, IPPROTO_UDP, STATE(ESTABLISHED), &entries, &count);
 	for (size_t i = 0; i < count; i++) {
-		struct end end = { entries[i].id.local, entries[i].id.remote };
+		struct socket_ends end = { entries[i].id.local, entries[i].id.remote };
 
-		if (!belongs(survey, &entries[i]))
+		if (!belongs(listing, &entries[i]))
 			continue;
 		if (entries[i].state == TCP_LISTEN)
-			end = (struct end){ .local.port = end.local.port };
+			end = (struct socket_ends){ .local.port = end.local.port };
 		else
 			entries[kept++] = entries[i];
-		table_put(&survey->ends, &end, sizeof(end), survey);
+		table_put(&listing->ends, &end, sizeof(end), listing);
 	}
 	for (size_t i = 0; i < kept; i++)
-		visit_entry(survey, netns->diag, &entries[i]);
-	table_clear(&survey->ends, NULL);
+		visit_entry(listing, netns->diag, &entries[i]);
+	table_clear(&listing->ends, NULL);
 	return 0;
 }
 
@@ -134,34 +139,38 @@ static bool can_list_all(const struct kernel_ops *kernel)
 	return kernel->sockets_can_list(IPPROTO_TCP) && kernel->sockets_can_list(IPPROTO_UDP);
 }
 
-/* True if the file is a socket of a protocol that this kernel cannot list. */
-static bool read_unlisted(const struct kernel_ops *kernel, const struct process_file *file,
-                          struct socket_entry *entry)
+/* Whether the file is a socket of a protocol that this kernel cannot list: 1, 0 or an error. */
+static int read_unlisted(const struct kernel_ops *kernel, const struct process_file *file,
+                         struct socket_entry *entry)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(protocols); i++)
-		if (!kernel->sockets_can_list(protocols[i]) &&
-		    kernel->sockets_read_file(file, protocols[i], entry))
-			return true;
-	return false;
+	int result = 0;
+
+	for (size_t i = 0; !result && i < ARRAY_SIZE(protocols); i++)
+		if (!kernel->sockets_can_list(protocols[i]))
+			result = kernel->sockets_read_file(file, protocols[i], entry);
+	return result;
 }
 
 /* Such a socket cannot be aborted either, but it must keep its learned address. */
-static void visit_unlisted(const struct process_file *file, void *context)
+static int visit_unlisted(const struct process_file *file, void *context)
 {
-	const struct survey *survey = context;
+	const struct listing *listing = context;
 	struct socket_entry entry;
+	int result = read_unlisted(kernel_of(listing->sandbox), file, &entry);
 
-	if (!read_unlisted(kernel_of(survey->sandbox), file, &entry) || !entry.id.remote.port)
-		return;
+	if (result <= 0)
+		return result;
+	if (entry.id.remote.port) {
+		struct connection connection = connection_of(-1, &entry, ROLE_TENTATIVE);
 
-	struct connection connection = connection_of(-1, &entry, ROLE_TENTATIVE);
-
-	survey->visit(&connection, survey->context);
+		listing->visit(&connection, listing->context);
+	}
+	return 0;
 }
 
 static void visit_link_flow(const struct link_key *key, const struct link_flow *flow, void *context)
 {
-	const struct survey *survey = context;
+	const struct listing *listing = context;
 	const struct admission *admission = &flow->admission;
 	struct connection connection = {
 		.key = key,
@@ -177,33 +186,34 @@ static void visit_link_flow(const struct link_key *key, const struct link_flow *
 		              .open = true },
 	};
 
-	survey->visit(&connection, survey->context);
+	listing->visit(&connection, listing->context);
 }
 
-static void note_cgroups(struct survey *survey)
+static void note_cgroups(struct listing *listing)
 {
-	for (size_t i = 0; i < survey->sandbox->cgroup_count; i++)
-		cgroup_each(survey->sandbox->cgroups[i].path, note_cgroup, &survey->cgroups);
+	for (size_t i = 0; i < listing->sandbox->cgroup_count; i++)
+		note_failure(listing, cgroup_each(listing->sandbox->cgroups[i].path, note_cgroup,
+		                                  &listing->cgroups));
 }
 
 int connections_each(const struct sandbox *sandbox,
                      void (*visit)(const struct connection *connection, void *context),
                      void *context)
 {
-	struct survey survey = { .sandbox = sandbox, .visit = visit, .context = context };
+	struct listing listing = { .sandbox = sandbox, .visit = visit, .context = context };
 
-	note_cgroups(&survey);
+	note_cgroups(&listing);
 	if (sandbox->cgroup_count)
-		netns_each(sandbox, survey_netns, &survey);
+		note_failure(&listing, netns_each(sandbox, list_netns, &listing));
 	if (!can_list_all(kernel_of(sandbox)))
-		sandbox_each_file(sandbox, visit_unlisted, &survey);
-	link_flows_each(sandbox, visit_link_flow, &survey);
-	table_clear(&survey.cgroups, NULL);
-	return survey.failure;
+		note_failure(&listing, sandbox_each_file(sandbox, visit_unlisted, &listing));
+	note_failure(&listing, link_flows_each(sandbox, visit_link_flow, &listing));
+	table_clear(&listing.cgroups, NULL);
+	return listing.failure;
 }
 
 struct search {
-	struct survey survey;
+	struct listing listing;
 	const struct table *inodes;
 	size_t count;
 };
@@ -214,47 +224,47 @@ static int count_foreign(struct netns_handle *netns, void *context)
 	AUTO_FREE struct socket_entry *entries = NULL;
 	size_t count = 0;
 
-	list_sockets(&search->survey, netns, IPPROTO_TCP,
+	list_sockets(&search->listing, netns, IPPROTO_TCP,
 	             OPEN_STATES | STATE(LISTEN) | STATE(CLOSE), &entries, &count);
-	list_sockets(&search->survey, netns, IPPROTO_UDP, STATE(ESTABLISHED) | STATE(CLOSE),
+	list_sockets(&search->listing, netns, IPPROTO_UDP, STATE(ESTABLISHED) | STATE(CLOSE),
 	             &entries, &count);
 	for (size_t i = 0; i < count; i++)
 		search->count +=
 			table_get(search->inodes, &entries[i].inode, sizeof(entries[i].inode)) &&
-			!belongs(&search->survey, &entries[i]);
+			!belongs(&search->listing, &entries[i]);
 	return 0;
 }
 
 int connections_count_foreign(const struct sandbox *sandbox, const struct table *inodes,
                               size_t *count)
 {
-	struct search search = { .survey.sandbox = sandbox, .inodes = inodes };
+	struct search search = { .listing.sandbox = sandbox, .inodes = inodes };
 
-	note_cgroups(&search.survey);
-	netns_each(sandbox, count_foreign, &search);
-	table_clear(&search.survey.cgroups, NULL);
+	note_cgroups(&search.listing);
+	note_failure(&search.listing, netns_each(sandbox, count_foreign, &search));
+	table_clear(&search.listing.cgroups, NULL);
 	*count = search.count;
-	return search.survey.failure;
+	return search.listing.failure;
 }
 
-bool connections_may_be_foreign(const struct sandbox *sandbox, const struct process_file *file)
+int connections_may_be_foreign(const struct sandbox *sandbox, const struct process_file *file)
 {
 	struct socket_entry entry;
+	int result = read_unlisted(kernel_of(sandbox), file, &entry);
 
-	return read_unlisted(kernel_of(sandbox), file, &entry) &&
-	       entry.flow.sandbox != sandbox->subject.id;
+	return result > 0 ? entry.flow.sandbox != sandbox->subject.id : result;
 }
 
-static void restore_file(const struct process_file *file, void *context)
+static int restore_file(const struct process_file *file, void *context)
 {
 	const struct sandbox *sandbox = context;
 
-	kernel_of(sandbox)->sockets_restore_resolver(file, sandbox->subject.id);
+	return kernel_of(sandbox)->sockets_restore_resolver(file, sandbox->subject.id);
 }
 
-void connections_restore_resolvers(const struct sandbox *sandbox)
+int connections_restore_resolvers(const struct sandbox *sandbox)
 {
-	sandbox_each_file(sandbox, restore_file, (void *)sandbox);
+	return sandbox_each_file(sandbox, restore_file, (void *)sandbox);
 }
 
 static int has_closing(struct netns_handle *netns, void *context)
@@ -262,17 +272,18 @@ static int has_closing(struct netns_handle *netns, void *context)
 	const struct sandbox *sandbox = context;
 	AUTO_FREE struct socket_entry *entries = NULL;
 	size_t count = 0;
+	int result = kernel_of(sandbox)->sockets_list(netns->diag, IPPROTO_TCP, CLOSING_STATES,
+	                                              &entries, &count);
 
-	kernel_of(sandbox)->sockets_list(netns->diag, IPPROTO_TCP, CLOSING_STATES, &entries,
-	                                 &count);
 	for (size_t i = 0; i < count; i++)
 		if (entries[i].flow.sandbox == sandbox->subject.id &&
 		    !entries[i].flow.admission.refused)
 			return true;
-	return false;
+	return result;
 }
 
 bool connections_are_closing(const struct sandbox *sandbox)
 {
-	return sandbox->cgroup_count && netns_each(sandbox, has_closing, (void *)sandbox);
+	return sandbox->cgroup_count && kernel_of(sandbox)->sockets_can_list(IPPROTO_TCP) &&
+	       netns_each(sandbox, has_closing, (void *)sandbox) != 0;
 }

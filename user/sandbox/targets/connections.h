@@ -9,7 +9,7 @@ struct connection {
 	const struct link_key *key;
 	const struct link_flow *flow;
 	enum role role;
-	struct question question; /* as the hooks would put it */
+	struct question question; /* the hooks' input to the decision function */
 };
 
 struct connection connection_of(int diag, const struct socket_entry *entry, enum role role);
@@ -25,12 +25,12 @@ int connections_count_foreign(const struct sandbox *sandbox, const struct table 
                               size_t *count);
 
 /* The file is a socket that this kernel cannot list, and the hooks have not seen it. So nothing
- * tells whether it was made outside the sandbox. */
-bool connections_may_be_foreign(const struct sandbox *sandbox, const struct process_file *file);
+ * tells whether it was made outside the sandbox. Gives 1, 0 or a negative errno. */
+int connections_may_be_foreign(const struct sandbox *sandbox, const struct process_file *file);
 
 /* Without the hooks, a UDP socket that they connected for port 53 would hear only its own queries.
  * This connects each to its server. The sandbox must have WORD_BYPASS. */
-void connections_restore_resolvers(const struct sandbox *sandbox);
+int connections_restore_resolvers(const struct sandbox *sandbox);
 
-/* Some socket has been closed with data, or its end, still to be sent. */
+/* Some socket has been closed with data, or its FIN, still to be sent. True if unknown. */
 bool connections_are_closing(const struct sandbox *sandbox);

@@ -1,34 +1,36 @@
 #include "sandbox/targets/coverage.h"
 
+#include <errno.h>
 #include <libgen.h>
 #include <linux/capability.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "sandbox/targets/connections.h"
-#include "util/file.h"
+#include "util/mounts.h"
 #include "util/process.h"
 #include "util/text.h"
+#include "util/walk.h"
 
 #define BIT(number) (1ULL << (number))
 
-static const struct power {
+static const struct capability_gap {
 	__u64 capabilities;
 	const char *sentence;
-} powers[] = {
+} capability_gaps[] = {
 	{ BIT(CAP_SYS_ADMIN) | BIT(CAP_SYS_MODULE) | BIT(CAP_BPF),
 	  "is privileged, so it can leave its cgroup or take the hooks off" },
 	{ BIT(CAP_NET_ADMIN), "has CAP_NET_ADMIN, so it can redirect or tunnel its traffic" },
 	{ BIT(CAP_NET_RAW), "has CAP_NET_RAW, and cgroup hooks do not see packet sockets" },
 };
 
-struct survey {
+struct coverage_check {
 	const struct sandbox *sandbox;
 	pid_t caller;
 	json_t *gaps;
-	bool found[ARRAY_SIZE(powers)];
-	struct table sockets;  /* the inodes that its processes hold */
-	size_t unknown_origin; /* those of them that may have been made anywhere */
+	bool found[ARRAY_SIZE(capability_gaps)];
+	struct table sockets;  /* the inodes of the sockets that the sandbox's processes hold */
+	size_t unknown_origin; /* how many of them may have been made outside its cgroup */
 };
 
 static bool is_attach_command(pid_t thread, pid_t caller)
@@ -36,94 +38,115 @@ static bool is_attach_command(pid_t thread, pid_t caller)
 	return thread == caller && process_runs_this_program(thread);
 }
 
-static void note_socket(const struct process_file *file, void *context)
+static int note_socket(const struct process_file *file, void *context)
 {
-	struct survey *survey = context;
+	struct coverage_check *check = context;
 	__u64 inode = text_starts_with(file->target, "socket:[")
 	                      ? strtoull(file->target + strlen("socket:["), NULL, 10)
 	                      : 0;
 
-	if (inode && !table_put(&survey->sockets, &inode, sizeof(inode), survey))
-		survey->unknown_origin += connections_may_be_foreign(survey->sandbox, file);
+	if (!inode || table_put(&check->sockets, &inode, sizeof(inode), check))
+		return 0;
+
+	int result = connections_may_be_foreign(check->sandbox, file);
+
+	check->unknown_origin += result > 0;
+	return result < 0 ? result : 0;
 }
 
-static void add_socket_gaps(const struct survey *survey)
+static int add_socket_gaps(const struct coverage_check *check)
 {
 	size_t foreign;
-	int result = connections_count_foreign(survey->sandbox, &survey->sockets, &foreign);
+	int result = connections_count_foreign(check->sandbox, &check->sockets, &foreign);
 
 	if (foreign)
 		json_array_append_new(
-			survey->gaps,
+			check->gaps,
 			json_sprintf("it holds %zu network sockets that were made outside its "
 		                     "cgroup, which the hooks do not see; restart it inside",
 		                     foreign));
-	if (survey->unknown_origin)
+	if (check->unknown_origin)
 		json_array_append_new(
-			survey->gaps,
+			check->gaps,
 			json_sprintf("it holds %zu network sockets that the hooks have not seen, "
 		                     "and this kernel cannot tell whether they were made outside "
 		                     "its cgroup; restart it inside, or see 'postern doctor'",
-		                     survey->unknown_origin));
+		                     check->unknown_origin));
 	if (result)
 		json_array_append_new(
-			survey->gaps,
+			check->gaps,
 			json_sprintf("its sockets could not be listed (%s), and some may have been "
 		                     "made outside its cgroup; run 'postern status' to look again",
 		                     strerror(-result)));
+	return result;
 }
 
-static int survey_thread(pid_t thread, void *context)
+static int check_thread(pid_t thread, void *context)
 {
-	struct survey *survey = context;
+	struct coverage_check *check = context;
 	struct credentials credentials;
+	ino_t netns;
 
-	if (is_attach_command(thread, survey->caller) ||
-	    !process_credentials(thread, &credentials) || credentials.pid != thread)
+	if (is_attach_command(thread, check->caller))
 		return 0;
-	process_each_file(thread, note_socket, survey);
 
-	ino_t netns = netns_inode_of(thread);
+	int result = process_credentials(thread, &credentials);
 
-	if (table_get(&survey->sandbox->covered_netns, &netns, sizeof(netns)))
+	if (result || credentials.pid != thread)
+		return result;
+	result = process_each_file(thread, note_socket, check);
+	result = walk_merge(result, netns_inode_of(thread, &netns));
+	if (table_get(&check->sandbox->covered_netns, &netns, sizeof(netns)))
 		credentials.capabilities &= ~(BIT(CAP_NET_ADMIN) | BIT(CAP_NET_RAW));
-	for (size_t i = 0; i < ARRAY_SIZE(powers); i++) {
-		if (survey->found[i] || !(credentials.capabilities & powers[i].capabilities))
+	for (size_t i = 0; i < ARRAY_SIZE(capability_gaps); i++) {
+		if (check->found[i] ||
+		    !(credentials.capabilities & capability_gaps[i].capabilities))
 			continue;
-		survey->found[i] = true;
-		json_array_append_new(survey->gaps,
-		                      json_sprintf("process %d %s", thread, powers[i].sentence));
+		check->found[i] = true;
+		json_array_append_new(check->gaps, json_sprintf("process %d %s", thread,
+		                                                capability_gaps[i].sentence));
 	}
-	return 0;
+	return result;
 }
 
 json_t *coverage_gaps(struct sandbox *sandbox, pid_t caller)
 {
-	struct survey survey = { .sandbox = sandbox, .caller = caller, .gaps = json_array() };
+	struct coverage_check check = { .sandbox = sandbox,
+		                        .caller = caller,
+		                        .gaps = json_array() };
 
-	/* `run` takes all of these away. */
-	if (!sandbox->runner.pid)
-		sandbox_each_thread(sandbox, survey_thread, &survey);
-	if (survey.sockets.count)
-		add_socket_gaps(&survey);
+	/* The command of a `run` has no capabilities, and no sockets from outside. */
+	int result = sandbox->runner.pid ? 0 : sandbox_each_thread(sandbox, check_thread, &check);
+
+	if (result)
+		json_array_append_new(
+			check.gaps,
+			json_sprintf("its processes could not be examined (%s), and some may hold "
+		                     "a way around the hooks; run 'postern status' to look again",
+		                     strerror(-result)));
+	if (check.sockets.count)
+		result = add_socket_gaps(&check) ?: result;
+	sandbox->coverage_stale = result != 0;
 	if (sandbox->discovery_gap)
-		json_array_append_new(survey.gaps, text_json(sandbox->discovery_gap));
+		json_array_append_new(check.gaps, text_json(sandbox->discovery_gap));
 	for (size_t i = 0; i < sandbox->link_count; i++)
 		if (sandbox->links[i].hooks.one_way)
 			json_array_append_new(
-				survey.gaps,
+				check.gaps,
 				json_string("a link has an `ingress` qdisc and this kernel has no "
 			                    "tcx, so frames for the guest are "
 			                    "not seen: `inbound` has no effect, and callers and "
 			                    "plain WebSockets get no answer"));
-	table_clear(&survey.sockets, NULL);
-	sandbox->partial = json_array_size(survey.gaps);
-	return survey.gaps;
+	table_clear(&check.sockets, NULL);
+	sandbox->partial = json_array_size(check.gaps);
+	return check.gaps;
 }
+
+/* From here on, an error counts as a yes, so that the warning is given. */
 
 static bool is_member(const struct credentials *who, gid_t group)
 {
-	return who->gid == group || process_has_group(who->pid, group);
+	return who->gid == group || process_has_group(who->pid, group) != 0;
 }
 
 static bool can_write(const struct credentials *who, const char *path)
@@ -131,7 +154,7 @@ static bool can_write(const struct credentials *who, const char *path)
 	struct stat info;
 
 	if (stat(path, &info))
-		return false;
+		return errno != ENOENT && errno != ENOTDIR;
 	if (!who->uid || who->uid == info.st_uid)
 		return true;
 	return !(info.st_mode & S_ISVTX) &&
@@ -149,19 +172,24 @@ static bool can_change(const struct credentials *who, const char *path)
 	return false;
 }
 
-struct file_survey {
+struct file_check {
 	const char *path;
 	pid_t caller;
 };
 
 static int thread_can_change(pid_t thread, void *context)
 {
-	const struct file_survey *survey = context;
-	AUTO_FREE char *inside = xasprintf("/proc/%d/root%s", thread, survey->path);
+	const struct file_check *check = context;
+	AUTO_FREE char *inside = xasprintf("/proc/%d/root%s", thread, check->path);
 	struct credentials credentials;
+	int result = is_attach_command(thread, check->caller)
+	                     ? 0
+	                     : path_is_same_file(check->path, inside);
 
-	return !is_attach_command(thread, survey->caller) && file_is_same(survey->path, inside) &&
-	       process_credentials(thread, &credentials) && can_change(&credentials, survey->path);
+	if (result <= 0)
+		return process_unless_gone(thread, result);
+	return process_credentials(thread, &credentials)
+	               ?: credentials.pid && can_change(&credentials, check->path);
 }
 
 void coverage_check_files(const struct sandbox *sandbox, pid_t caller, json_t *warnings)
@@ -174,10 +202,10 @@ void coverage_check_files(const struct sandbox *sandbox, pid_t caller, json_t *w
 		                                    "and so change its own policy; put the "
 		                                    "file where only root outside it can write",
 		                                    policy->files[i]);
-		struct file_survey survey = { policy->files[i], caller };
+		struct file_check check = { policy->files[i], caller };
 
-		if (can_change(&anyone, survey.path) ||
-		    sandbox_each_thread(sandbox, thread_can_change, &survey))
+		if (can_change(&anyone, check.path) ||
+		    sandbox_each_thread(sandbox, thread_can_change, &check))
 			json_array_append_new(warnings, text_json(warning));
 	}
 }

@@ -6,7 +6,7 @@
 
 #include "sandbox/core/registry.h"
 
-/* A sentence for each. This also sets `partial`. */
+/* A sentence for each gap. A check that fails is a gap too. This also sets `partial`. */
 json_t *coverage_gaps(struct sandbox *sandbox, pid_t caller);
 
 /* Adds a sentence for each policy file that the workload could change. */

@@ -1,5 +1,6 @@
 #include "sandbox/targets/cut.h"
 
+#include <errno.h>
 #include <netinet/in.h>
 #include <string.h>
 
@@ -7,6 +8,8 @@
 #include "sandbox/targets/connections.h"
 #include "sandbox/targets/link_flows.h"
 #include "shared/gate.h"
+
+#define MAX_ATTEMPTS 25 /* one for each tick */
 
 struct udp_socket {
 	struct socket_entry entry;
@@ -17,12 +20,22 @@ struct cut {
 	struct sandbox *sandbox;
 	struct table udp_sockets; /* the connected ones, by inode, until their flows are read */
 	size_t count;
+	int failure; /* the first error that may have left a connection open */
 };
 
-static bool is_blocked(const struct sandbox *sandbox, const struct connection *connection,
+/* ENOENT and ESTALE mean that the connection has ended by itself. */
+static void note_failure(struct cut *cut, int result)
+{
+	if (!cut->failure && result != -ENOENT && result != -ESTALE)
+		cut->failure = result;
+}
+
+static bool is_blocked(struct cut *cut, const struct connection *connection,
                        struct decision *decision)
 {
+	const struct sandbox *sandbox = cut->sandbox;
 	const struct slot *slot = sandbox->slot;
+	int result = 0;
 
 	*decision = (struct decision){ .question = connection->question, .slot = sandbox->index };
 	if (connection->role == ROLE_OWN || connection->role == ROLE_TENTATIVE ||
@@ -31,10 +44,11 @@ static bool is_blocked(const struct sandbox *sandbox, const struct connection *c
 	if (connection->role == ROLE_INBOUND) {
 		decision->question.word = slot->word;
 		gate_inbound(slot, slot->word, sandbox_now(sandbox), &decision->verdict);
-	} else if (kernel_of(sandbox)->evaluate(decision)) {
-		return false;
+	} else {
+		result = kernel_of(sandbox)->evaluate(decision);
 	}
-	return verdict_blocks(&decision->verdict, slot->word);
+	note_failure(cut, result);
+	return !result && verdict_blocks(&decision->verdict, slot->word);
 }
 
 static void cut_socket(struct cut *cut, const struct connection *connection)
@@ -43,33 +57,42 @@ static void cut_socket(struct cut *cut, const struct connection *connection)
 	bool refused = flow->sandbox == cut->sandbox->subject.id && flow->admission.refused;
 	struct decision decision;
 
-	if ((!is_blocked(cut->sandbox, connection, &decision) && !refused) ||
-	    kernel_of(cut->sandbox)->sockets_abort(connection->diag, &connection->socket->id))
+	if (!is_blocked(cut, connection, &decision) && !refused)
+		return;
+
+	int result =
+		kernel_of(cut->sandbox)->sockets_abort(connection->diag, &connection->socket->id);
+
+	/* The daemon has warned of a kernel that cannot abort sockets. */
+	if (result != -EOPNOTSUPP)
+		note_failure(cut, result);
+	if (result)
 		return;
 	cut->count++;
 	if (!refused)
 		event_builder_decision(cut->sandbox, &decision, &flow->process);
 }
 
-static void cut_udp_client(const struct process_file *file, void *context)
+static int cut_udp_client(const struct process_file *file, void *context)
 {
 	struct cut *cut = context;
 	struct flow flow;
 	__u64 inode;
+	int result = kernel_of(cut->sandbox)->sockets_read_udp_client(file, &inode, &flow);
 
-	if (!kernel_of(cut->sandbox)->sockets_read_udp_client(file, &inode, &flow) ||
-	    flow.sandbox != cut->sandbox->subject.id)
-		return;
+	if (result <= 0 || flow.sandbox != cut->sandbox->subject.id)
+		return result < 0 ? result : 0;
 
 	AUTO_FREE struct udp_socket *udp = table_remove(&cut->udp_sockets, &inode, sizeof(inode));
 
 	if (!udp)
-		return;
+		return 0;
 	udp->entry.flow = flow;
 
 	struct connection connection = connection_of(udp->diag, &udp->entry, ROLE_OUTBOUND);
 
 	cut_socket(cut, &connection);
+	return 0;
 }
 
 /* On a link, a UDP flow has nothing to end: its next datagram gets the error. */
@@ -86,8 +109,12 @@ static void cut_if_blocked(const struct connection *connection, void *context)
 	} else if (connection->socket) {
 		cut_socket(cut, connection);
 	} else if (connection->key->protocol == IPPROTO_TCP &&
-	           is_blocked(cut->sandbox, connection, &decision)) {
-		link_flow_cut(cut->sandbox, connection->key, connection->flow);
+	           is_blocked(cut, connection, &decision)) {
+		int result = link_flow_cut(cut->sandbox, connection->key, connection->flow);
+
+		note_failure(cut, result);
+		if (result)
+			return;
 		event_builder_decision(cut->sandbox, &decision, &(struct process){ 0 });
 		cut->count++;
 	}
@@ -96,15 +123,17 @@ static void cut_if_blocked(const struct connection *connection, void *context)
 size_t cut_connections(struct sandbox *sandbox)
 {
 	struct cut cut = { .sandbox = sandbox };
-	int result = connections_each(sandbox, cut_if_blocked, &cut);
 
+	note_failure(&cut, connections_each(sandbox, cut_if_blocked, &cut));
 	if (cut.udp_sockets.count)
-		sandbox_each_file(sandbox, cut_udp_client, &cut);
+		note_failure(&cut, sandbox_each_file(sandbox, cut_udp_client, &cut));
 	table_clear(&cut.udp_sockets, free);
-	sandbox->notes->cut_pending = false;
-	if (result)
-		complain("cannot list the connections of %s: %s. Those that are no longer allowed "
+	if (cut.failure && !sandbox->cut_failures)
+		complain("cannot list the connections of %s, or end them: %s. Those that are no "
+		         "longer allowed "
 		         "are stopped, and end when they next send",
-		         sandbox->subject.name, strerror(-result));
+		         sandbox->subject.name, strerror(-cut.failure));
+	sandbox->cut_failures = cut.failure ? (sandbox->cut_failures + 1) % MAX_ATTEMPTS : 0;
+	sandbox->notes->cut_pending = sandbox->cut_failures != 0;
 	return cut.count;
 }

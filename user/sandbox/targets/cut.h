@@ -3,6 +3,7 @@
 
 #include "sandbox/core/registry.h"
 
-/* The hooks stop such a connection's bytes by themselves. This tells its owner, and logs it.
- * Returns how many were cut. */
+/* The hooks stop such a connection's bytes by themselves. This aborts it, so that its owner gets an
+ * error, and logs it. Returns how many were cut. After an error `cut_pending` stays set, so later
+ * ticks try again. */
 size_t cut_connections(struct sandbox *sandbox);

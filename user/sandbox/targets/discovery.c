@@ -5,240 +5,348 @@
 
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/core/record.h"
+#include "sandbox/targets/coverage.h"
 #include "sandbox/targets/links.h"
 #include "sandbox/targets/targets.h"
 #include "util/file.h"
 
-struct survey {
+/* Exponential backoff after a failed rescan, up to 5 s. The periodic rescan takes over from there.
+ */
+#define FIRST_RETRY_US 10000L
+#define MAX_RETRIES 10
+
+/* One pass over a sandbox's processes. It goes on after a failure, to guard all that it can. */
+struct scan {
 	struct sandbox_manager *manager;
 	struct sandbox *sandbox;
 	bool running;
-	struct table threads; /* its own */
-	struct netns_handle **namespaces;
+	struct table threads;             /* of the sandbox */
+	struct netns_handle **namespaces; /* that they are in, without the daemon's own */
 	size_t netns_count;
-	int result;
+	int result; /* of the last failure */
 	struct error *error;
 };
 
-static __u32 flags_for(const struct survey *survey, const struct device *device)
+static void note_failure(struct scan *scan, int result, const char *action)
 {
-	return survey->running && device->carrier ? LINK_PREEXISTING : 0;
+	if (result < 0)
+		scan->result = fail(
+			scan->error, -result,
+			"cannot %s: %m, so a tap or veth of the workload may be unguarded", action);
+}
+
+/* True if the sandbox has the link now. */
+static bool add_link(struct scan *scan, const struct netns_handle *netns,
+                     const struct device *device)
+{
+	__u32 flags = (scan->running && device->carrier ? LINK_PREEXISTING : 0) |
+	              (netns == netns_host(scan->manager) ? 0 : LINK_INNER);
+	int result = links_add(scan->sandbox, netns, device, NULL, true, flags, scan->error);
+
+	scan->result = result ?: scan->result;
+	return !result;
 }
 
 /* Taps */
 
-static int add_tap(struct survey *survey, const struct tap *tap)
+static int add_tap(struct scan *scan, const struct tap *tap)
 {
-	const struct netns_handle *netns = netns_by_fd(survey->manager, tap->netns);
+	struct netns_handle *netns;
 	struct device device;
+	int result = netns_by_fd(scan->manager, tap->netns, &netns);
 
-	if (!netns || survey->manager->kernel->device_find(tap->netns, tap->name, 0, &device))
-		return 0;
-	/* A VPN inside a container carries nothing out by itself. */
-	if (!device.ethernet && netns != netns_host(survey->manager))
-		return 0;
-	return links_add(survey->sandbox, netns, &device, NULL, true,
-	                 flags_for(survey, &device) |
-	                         (netns == netns_host(survey->manager) ? 0 : LINK_INNER),
-	                 survey->error);
-}
-
-static void survey_file(const struct process_file *file, void *context)
-{
-	struct survey *survey = context;
-	struct tap tap = { .netns = -1 };
-	int result = survey->manager->kernel->tap_of_file(file, &tap);
-
-	if (!result)
-		result = add_tap(survey, &tap);
-	else if (result != -ENOTTY)
-		result = fail(survey->error, -result,
-		              "cannot tell which tap process %d holds: %m; name it with --link",
-		              file->pid);
-	else if (tap_is_direct(file))
-		result = fail(survey->error, EINVAL,
-		              "process %d holds a macvtap, whose traffic Postern would not see; "
-		              "give the guest a tap",
-		              file->pid);
-	else
-		result = 0;
-	survey->result = result ?: survey->result;
-	release_fd(&tap.netns);
-}
-
-static int survey_thread(pid_t thread, void *context)
-{
-	struct survey *survey = context;
-	AUTO_CLOSE int process = process_open(thread); /* fails unless it leads its process */
-
-	table_put(&survey->threads, &thread, sizeof(thread), survey);
-	if (process >= 0)
-		process_each_file(thread, survey_file, survey);
+	result = result ?: scan->manager->kernel->device_find(tap->netns, tap->name, 0, &device);
+	if (result)
+		return result == -ENODEV ? 0 : result;
+	/* The tun device of a VPN inside a container sends nothing out of it by itself. */
+	if (device.ethernet || netns == netns_host(scan->manager))
+		add_link(scan, netns, &device);
 	return 0;
 }
 
-/* Veths */
+static int scan_file(const struct process_file *file, void *context)
+{
+	struct scan *scan = context;
+	struct tap tap = { .netns = -1 };
+	int result = scan->manager->kernel->tap_of_file(file, &tap) ?: add_tap(scan, &tap);
 
-struct residents {
-	const struct survey *survey;
+	if (result == -EMEDIUMTYPE)
+		scan->result =
+			fail(scan->error, EINVAL,
+		             "process %d holds a macvtap, whose traffic Postern would not see; "
+		             "give the guest a tap",
+		             file->pid);
+	else if (result && result != -ENOTTY)
+		scan->result =
+			fail(scan->error, -result,
+		             "cannot tell which tap process %d holds: %m; name it with --link",
+		             file->pid);
+	release_fd(&tap.netns);
+	return 0;
+}
+
+static int scan_thread(pid_t thread, void *context)
+{
+	struct scan *scan = context;
+	int leader = process_is_leader(thread);
+
+	table_put(&scan->threads, &thread, sizeof(thread), scan);
+	return leader > 0 ? process_each_file(thread, scan_file, scan) : leader;
+}
+
+/* Veths. The functions that answer yes or no give 1, 0 or a negative errno. */
+
+struct oldest_processes {
+	const struct scan *scan;
 	ino_t netns;
-	__u64 oldest[2]; /* start times: of the outsiders, and of the sandbox's own */
+	__u64 own, other; /* start times, inside the sandbox and outside it */
 };
 
-static int note_resident(pid_t pid, void *context)
+static int note_start_time(pid_t pid, void *context)
 {
-	struct residents *residents = context;
+	struct oldest_processes *oldest = context;
+	bool own = table_get(&oldest->scan->threads, &pid, sizeof(pid));
+	__u64 started = 0, *earliest = own ? &oldest->own : &oldest->other;
+	int result = netns_has_process(oldest->netns, pid);
 
-	if (!netns_is_home_of(residents->netns, pid))
-		return 0;
-
-	__u64 *oldest = &residents->oldest[table_get(&residents->survey->threads, &pid,
-	                                             sizeof(pid)) != NULL];
-	__u64 started = process_start_time(pid);
-
-	if (started && started < *oldest)
-		*oldest = started;
-	return 0;
+	if (result > 0)
+		result = process_start_time(pid, &started);
+	if (started && started < *earliest)
+		*earliest = started;
+	/* A security module may hide other processes for good. Skipping one can only guard more. */
+	return result == -EACCES && !own ? 0 : result;
 }
 
 /* A namespace belongs to the oldest process in it. Guarding another's would cut that one off. */
-static bool is_own(const struct survey *survey, const struct netns_handle *netns)
+static int owns_netns(const struct scan *scan, const struct netns_handle *netns)
 {
-	struct residents residents = { survey, netns->inode, { FOREVER, FOREVER } };
+	struct oldest_processes oldest = { scan, netns->inode, FOREVER, FOREVER };
 
-	process_each(note_resident, &residents);
-	return residents.oldest[true] <= residents.oldest[false];
+	return process_each(note_start_time, &oldest) ?: oldest.own <= oldest.other;
 }
 
-static bool leads_to(const struct netns_handle *netns, const struct device *device,
-                     const struct netns_handle *other)
+static int peer_is_in(const struct netns_handle *netns, const struct device *veth,
+                      const struct netns_handle *other)
 {
-	return device->peer_nsid != NO_NSID &&
-	       netns->manager->kernel->devices_nsid(netns->fd, other->fd) == device->peer_nsid;
+	int nsid;
+
+	return netns->manager->kernel->devices_nsid(netns->fd, other->fd, &nsid)
+	               ?: nsid == veth->peer_nsid;
 }
 
-/* True if nothing leaves by the device unseen. */
-static bool cover_device(struct survey *survey, const struct netns_handle *netns,
-                         const struct device *device)
+/* Adds the host's end of a veth, if the sandbox should guard it. Gives 1 if the sandbox has it. */
+static int cover_host_end(struct scan *scan, const struct netns_handle *netns, int index)
 {
+	const struct netns_handle *host = netns_host(scan->manager);
+	struct sandbox *holder;
 	struct device peer;
+	int result = scan->manager->kernel->device_find(host->fd, NULL, index, &peer);
 
-	if (strcmp(device->kind, "veth") != 0)
-		return device->loopback || !strcmp(device->kind, "bridge") ||
-		       !strcmp(device->kind, "dummy") ||
-		       link_holder(netns, device->index) == survey->sandbox ||
-		       (!device->up && device->peer_nsid == NO_NSID);
-	for (size_t i = 0; i < survey->netns_count; i++)
-		if (device->peer_nsid == NO_NSID || leads_to(netns, device, survey->namespaces[i]))
-			return true;
-	if (!leads_to(netns, device, netns_host(survey->manager)) ||
-	    survey->manager->kernel->device_find(netns_host(survey->manager)->fd, NULL,
-	                                         device->peer, &peer))
-		return false;
-
-	const struct sandbox *holder = link_holder(netns_host(survey->manager), peer.index);
-
-	if (holder && targets_remain(holder))
-		return holder == survey->sandbox;
-	if (!is_own(survey, netns))
-		return false;
-
-	int result = links_add(survey->sandbox, netns_host(survey->manager), &peer, NULL, true,
-	                       flags_for(survey, &peer), survey->error);
-
-	survey->result = result ?: survey->result;
-	return !result;
+	result = result ?: link_holder(host, index, &holder);
+	if (result)
+		return result == -ENODEV ? 0 : result;
+	if (holder == scan->sandbox)
+		return true;
+	result = holder ? targets_remain(holder) : 0;
+	if (result)
+		return result < 0 ? result : 0;
+	result = owns_netns(scan, netns);
+	return result > 0 ? add_link(scan, host, &peer) : result;
 }
 
-/* The list has a heading, and a line for each. */
-static bool has_packet_sockets(const struct netns_handle *netns)
+static int cover_veth(struct scan *scan, const struct netns_handle *netns,
+                      const struct device *veth)
 {
-	AUTO_FREE char *path = xasprintf("/proc/%d/net/packet", netns->last_tid), *list = NULL;
+	int result = veth->peer_nsid == NO_NSID; /* both ends are in this namespace */
 
-	return !file_read(path, 1 << 20, &list, NULL) && strchr(list, '\n') != strrchr(list, '\n');
+	for (size_t i = 0; !result && i < scan->netns_count; i++)
+		result = peer_is_in(netns, veth, scan->namespaces[i]);
+	if (result)
+		return result;
+	result = peer_is_in(netns, veth, netns_host(scan->manager));
+	return result > 0 ? cover_host_end(scan, netns, veth->peer) : result;
 }
 
-static void survey_netns(struct survey *survey, const struct netns_handle *netns)
+/* Gives 1 if no frame can leave by the device without passing a hook. */
+static int cover_device(struct scan *scan, const struct netns_handle *netns,
+                        const struct device *device)
 {
-	AUTO_FREE struct device *devices = NULL;
-	const struct device *exposed = NULL;
-	size_t count = 0;
+	struct sandbox *holder;
 
-	if (survey->manager->kernel->devices_list(netns->fd, &devices, &count))
-		return;
-	for (size_t i = 0; i < count; i++)
-		if (!cover_device(survey, netns, &devices[i]))
-			exposed = &devices[i];
-	if (!exposed)
-		table_put(&survey->sandbox->covered_netns, &netns->inode, sizeof(netns->inode),
-		          survey->sandbox);
-	else if (has_packet_sockets(netns) && is_own(survey, netns))
-		survey->result =
-			fail(survey->error, EINVAL,
+	if (!strcmp(device->kind, "veth"))
+		return cover_veth(scan, netns, device);
+	if (device->loopback || !strcmp(device->kind, "bridge") || !strcmp(device->kind, "dummy") ||
+	    (!device->up && device->peer_nsid == NO_NSID))
+		return true;
+	return link_holder(netns, device->index, &holder) ?: holder == scan->sandbox;
+}
+
+/* The file has a heading, and a line for each socket. It is missing if the thread has exited, or if
+ * the kernel has no packet sockets. */
+static int sees_packet_sockets(pid_t thread, void *inode)
+{
+	int result = netns_has_thread(*(ino_t *)inode, thread);
+
+	if (result <= 0)
+		return result;
+
+	AUTO_FREE char *path = xasprintf("/proc/%d/net/packet", thread), *list = NULL;
+
+	result = file_read(path, 64 << 20, &list, NULL);
+	return result ? process_unless_gone(thread, result)
+	              : strchr(list, '\n') != strrchr(list, '\n');
+}
+
+static void refuse_packet_sockets(struct scan *scan, struct netns_handle *netns,
+                                  const struct device *exposed)
+{
+	int result = sandbox_each_thread(scan->sandbox, sees_packet_sockets, &netns->inode);
+
+	if (result > 0)
+		result = owns_netns(scan, netns);
+	note_failure(scan, result, "look for packet sockets");
+	if (result > 0)
+		scan->result =
+			fail(scan->error, EINVAL,
 		             "the workload has packet sockets, as gVisor does, and Postern would "
 		             "not see what they send on %s; connect it by a veth to the host",
 		             exposed->name);
 }
 
+static void scan_netns(struct scan *scan, struct netns_handle *netns)
+{
+	AUTO_FREE struct device *devices = NULL;
+	const struct device *exposed = NULL;
+	size_t count = 0;
+
+	/* The monitor comes first, so that no device appears unnoticed after the listing. */
+	note_failure(scan, netns_monitor_links(netns), "watch for new network devices");
+
+	int result = scan->manager->kernel->devices_list(netns->fd, &devices, &count);
+
+	for (size_t i = 0; i < count; i++) {
+		int covered = cover_device(scan, netns, &devices[i]);
+
+		if (covered < 0)
+			result = covered;
+		if (!covered)
+			exposed = &devices[i];
+	}
+	note_failure(scan, result, "examine the network devices");
+	if (exposed && !scan->result)
+		refuse_packet_sockets(scan, netns, exposed);
+	if (!exposed && !result)
+		table_put(&scan->sandbox->covered_netns, &netns->inode, sizeof(netns->inode),
+		          scan->sandbox);
+}
+
 static int list_netns(struct netns_handle *netns, void *context)
 {
-	struct survey *survey = context;
+	struct scan *scan = context;
 
-	if (netns != netns_host(survey->manager))
-		*APPEND(survey->namespaces, survey->netns_count) = netns;
+	if (netns != netns_host(scan->manager))
+		*APPEND(scan->namespaces, scan->netns_count) = netns;
 	return 0;
 }
 
-int discovery_survey(struct sandbox *sandbox, bool running, struct error *error)
+int discovery_scan(struct sandbox *sandbox, bool running, struct error *error)
 {
-	struct survey survey = {
+	struct scan scan = {
 		.manager = sandbox->manager, .sandbox = sandbox, .running = running, .error = error
 	};
 
 	if (sandbox->runner.pid)
 		return 0;
 	table_clear(&sandbox->covered_netns, NULL);
-	sandbox_each_thread(sandbox, survey_thread, &survey);
-	netns_each(sandbox, list_netns, &survey);
-	for (size_t i = 0; i < survey.netns_count; i++)
-		survey_netns(&survey, survey.namespaces[i]);
+	note_failure(&scan, sandbox_each_thread(sandbox, scan_thread, &scan),
+	             "list the processes and their files");
+	note_failure(&scan, netns_each(sandbox, list_netns, &scan), "list the network namespaces");
+	for (size_t i = 0; i < scan.netns_count; i++)
+		scan_netns(&scan, scan.namespaces[i]);
 	sandbox->rescan_due = false;
-	table_clear(&survey.threads, NULL);
-	free(survey.namespaces);
-	return survey.result;
+	table_clear(&scan.threads, NULL);
+	free(scan.namespaces);
+	return scan.result;
 }
 
-int discovery_rescan(struct sandbox *sandbox, struct error *error)
+/* The links are hooked even if this fails: an unrecorded link is better than an unguarded one. */
+static void record_links(struct sandbox *sandbox, bool any_new)
+{
+	struct error error;
+
+	if (!any_new && !sandbox->links_unrecorded)
+		return;
+	sandbox->links_unrecorded = record_write(sandbox, sandbox->source,
+	                                         WORD_EPOCH(sandbox->slot->word), &error) != 0;
+	if (sandbox->links_unrecorded && any_new)
+		complain("%s", error.text);
+}
+
+static int guard_new_links(struct sandbox *sandbox, struct error *error)
 {
 	links_prune(sandbox);
 
 	size_t known = sandbox->link_count;
-	int result = discovery_survey(sandbox, true, error);
-	struct error unrecorded;
+	int result = discovery_scan(sandbox, true, error);
 
-	/* An unrecorded link still beats an unguarded one. */
-	if (sandbox->link_count > known &&
-	    record_write(sandbox, sandbox->source, WORD_EPOCH(sandbox->slot->word), &unrecorded))
-		complain("%s", unrecorded.text);
+	record_links(sandbox, sandbox->link_count > known);
 	result = links_hook(sandbox, error) ?: result;
-	links_prune(sandbox);
 	for (size_t i = known; i < sandbox->link_count; i++)
-		sandbox_notice(sandbox, "link", NULL, "now guarding %s too",
-		               sandbox->links[i].name);
+		if (kernel_of(sandbox)->link_hooks_exist(&sandbox->links[i].hooks) != 0)
+			sandbox_notice(sandbox, "link", NULL, "now guarding %s too",
+			               sandbox->links[i].name);
+	links_prune(sandbox);
+	return result;
+}
+
+static void on_retry_timer(int fd, short what, void *sandbox)
+{
+	(void)fd, (void)what;
+	discovery_revisit(sandbox);
+}
+
+void discovery_retry_if_failed(struct sandbox *sandbox)
+{
+	if (!sandbox->discovery_gap && !sandbox->links_unrecorded && !sandbox->coverage_stale) {
+		sandbox->rescan_failures = 0;
+		return;
+	}
+	if (sandbox->rescan_failures >= MAX_RETRIES)
+		return;
+
+	long pause = FIRST_RETRY_US << sandbox->rescan_failures++;
+
+	sandbox->retry_timer =
+		sandbox->retry_timer
+			?: evtimer_new(sandbox->manager->loop, on_retry_timer, sandbox);
+	evtimer_add(sandbox->retry_timer, &((struct timeval){ pause / 1000000, pause % 1000000 }));
+}
+
+int discovery_rescan(struct sandbox *sandbox, struct error *error)
+{
+	if (sandbox->ending)
+		return 0;
+
+	AUTO_FREE char *before = TAKE(sandbox->discovery_gap);
+	int result = guard_new_links(sandbox, error);
+
+	if (result) {
+		sandbox->discovery_gap = xstrdup(error->text);
+		sandbox->partial = true;
+		if (!before || strcmp(before, error->text) != 0)
+			sandbox_notice(sandbox, "gap", NULL, "%s", error->text);
+	} else if (before || sandbox->coverage_stale) {
+		json_decref(coverage_gaps(sandbox, 0));
+	}
+	discovery_retry_if_failed(sandbox);
 	return result;
 }
 
 void discovery_revisit(struct sandbox *sandbox)
 {
-	AUTO_FREE char *before = TAKE(sandbox->discovery_gap);
-	struct error error;
+	struct error reported;
 
-	if (sandbox->ending || !discovery_rescan(sandbox, &error))
-		return;
-	sandbox->discovery_gap = xstrdup(error.text);
-	sandbox->partial = true;
-	if (!before || strcmp(before, error.text) != 0)
-		sandbox_notice(sandbox, "gap", NULL, "%s", error.text);
+	discovery_rescan(sandbox, &reported);
 }
 
 static void revisit_due(int fd, short what, void *context)
@@ -255,12 +363,12 @@ static void revisit_due(int fd, short what, void *context)
 void discovery_on_link_change(const struct netns_handle *netns, const struct device *device)
 {
 	struct sandbox_manager *manager = netns->manager;
-	struct sandbox *sandbox = sandbox_by_id(manager, netns->sandbox);
+	struct sandbox *sandbox = sandbox_by_id(manager, netns->sandbox), *holder;
 
 	if (sandbox) {
 		sandbox->rescan_due = !sandbox->runner.pid;
-	} else if (!device ||
-	           (!strcmp(device->kind, "tun") && !link_holder(netns, device->index))) {
+	} else if (!device || (!strcmp(device->kind, "tun") &&
+	                       (link_holder(netns, device->index, &holder) || !holder))) {
 		table_foreach(&manager->by_id, sandbox)
 			sandbox->rescan_due |= !sandbox->runner.pid && sandbox->cgroup_count;
 	} else {

@@ -4,15 +4,19 @@
 
 #include "sandbox/targets/netns_handles.h"
 
-/* Adds the links that are new, without hooking them. It notes what cannot be covered in the
- * sandbox, and fails if that is all the traffic of a VM or of a network stack in user space. */
-int discovery_survey(struct sandbox *sandbox, bool running, struct error *error);
+/* Adds the links that are new, without hooking them, and notes which namespaces they cover. Fails
+ * if it may have missed a link, or if a VM or a network stack in user space would go unseen. */
+int discovery_scan(struct sandbox *sandbox, bool running, struct error *error);
 
-/* The same for a sandbox that has begun. It records and hooks the new links. */
+/* The same for a sandbox that is enforcing. It records and hooks the new links. A failure is logged
+ * as a gap, makes the coverage partial, and is retried until a rescan succeeds. */
 int discovery_rescan(struct sandbox *sandbox, struct error *error);
 
-/* A rescan that nobody waits for, and that logs what goes wrong. */
+/* A rescan whose result nobody waits for. */
 void discovery_revisit(struct sandbox *sandbox);
+
+/* Schedules a rescan if the last one, or the last check of the coverage, met an error. */
+void discovery_retry_if_failed(struct sandbox *sandbox);
 
 /* For `struct netns_callbacks`: schedules a rescan of each sandbox that the change may concern. */
 void discovery_on_link_change(const struct netns_handle *netns, const struct device *device);

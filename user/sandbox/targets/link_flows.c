@@ -1,5 +1,6 @@
 #include "sandbox/targets/link_flows.h"
 
+#include <errno.h>
 #include <netinet/in.h>
 
 #include "sandbox/targets/links.h"
@@ -12,6 +13,7 @@ struct flow_visit {
 	const struct sandbox *sandbox;
 	void (*visit)(const struct link_key *key, const struct link_flow *flow, void *context);
 	void *context;
+	int failure;
 };
 
 static bool has_flows(const struct sandbox *sandbox)
@@ -22,29 +24,36 @@ static bool has_flows(const struct sandbox *sandbox)
 static void visit_own(const void *found, void *context)
 {
 	const struct link_key *key = found;
-	const struct flow_visit *each = context;
+	struct flow_visit *each = context;
 	struct link_flow flow;
 
-	if ((key->protocol == IPPROTO_TCP || key->protocol == IPPROTO_UDP) &&
-	    link_by_id(each->sandbox, key->link) &&
-	    !kernel_of(each->sandbox)->map_get(MAP_LINK_FLOWS, key, &flow) &&
-	    !flow.admission.refused)
+	if ((key->protocol != IPPROTO_TCP && key->protocol != IPPROTO_UDP) ||
+	    !link_by_id(each->sandbox, key->link))
+		return;
+
+	int result = kernel_of(each->sandbox)->map_get(MAP_LINK_FLOWS, key, &flow);
+
+	if (!result && !flow.admission.refused)
 		each->visit(key, &flow, each->context);
+	if (result && result != -ENOENT)
+		each->failure = result;
 }
 
-void link_flows_each(const struct sandbox *sandbox,
-                     void (*visit)(const struct link_key *key, const struct link_flow *flow,
-                                   void *context),
-                     void *context)
+int link_flows_each(const struct sandbox *sandbox,
+                    void (*visit)(const struct link_key *key, const struct link_flow *flow,
+                                  void *context),
+                    void *context)
 {
-	if (has_flows(sandbox))
-		kernel_of(sandbox)->map_each(MAP_LINK_FLOWS, visit_own,
-		                             &(struct flow_visit){ sandbox, visit, context });
+	struct flow_visit each = { .sandbox = sandbox, .visit = visit, .context = context };
+
+	if (!has_flows(sandbox))
+		return 0;
+	return kernel_of(sandbox)->map_each(MAP_LINK_FLOWS, visit_own, &each) ?: each.failure;
 }
 
 /* The guest takes the reset if it is idle. If it is not, the hook resets its next segment. */
-void link_flow_cut(const struct sandbox *sandbox, const struct link_key *key,
-                   const struct link_flow *flow)
+int link_flow_cut(const struct sandbox *sandbox, const struct link_key *key,
+                  const struct link_flow *flow)
 {
 	struct endpoint guest = { .address = key->guest, .port = key->guest_port };
 	struct endpoint remote = { .address = key->remote, .port = key->remote_port };
@@ -54,9 +63,14 @@ void link_flow_cut(const struct sandbox *sandbox, const struct link_key *key,
 	refused.admission.refused = true;
 	refused.admission.word = 0;
 	refused.seen = kernel_of(sandbox)->settings()->window;
-	kernel_of(sandbox)->map_replace(MAP_LINK_FLOWS, key, &refused);
+
+	int result = kernel_of(sandbox)->map_replace(MAP_LINK_FLOWS, key, &refused);
+
+	if (result)
+		return result;
 	link_inject(sandbox, key->link, &flow->ethernet, packet,
 	            wire_reset(packet, &remote, &guest, flow->acknowledged));
+	return 0;
 }
 
 static __u64 idle_limit(const struct link_key *key, const struct link_flow *flow)
@@ -94,11 +108,12 @@ static void remove_if_stale(const void *found, void *context)
 	const struct kernel_ops *kernel = manager->kernel;
 	const struct link_key *key = found;
 	struct link_flow flow;
+	int result = kernel->map_get(MAP_LINK_FLOWS, key, &flow);
 
-	if (kernel->map_get(MAP_LINK_FLOWS, key, &flow)) {
+	if (result == -ENOENT)
 		kernel->map_delete(MAP_LINK_INSPECTIONS, key);
+	if (result)
 		return;
-	}
 
 	const struct sandbox *sandbox = sandbox_by_id(manager, flow.sandbox);
 	__u64 idle = (__u32)(kernel->settings()->window - flow.seen) * SANDBOX_TICK;

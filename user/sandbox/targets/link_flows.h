@@ -3,18 +3,18 @@
 
 #include "sandbox/core/registry.h"
 
-/* Visits a sandbox's connections and UDP flows. */
-void link_flows_each(const struct sandbox *sandbox,
-                     void (*visit)(const struct link_key *key, const struct link_flow *flow,
-                                   void *context),
-                     void *context);
+/* Visits a sandbox's connections and UDP flows. Fails if it may have missed some. */
+int link_flows_each(const struct sandbox *sandbox,
+                    void (*visit)(const struct link_key *key, const struct link_flow *flow,
+                                  void *context),
+                    void *context);
 
 /* Marks a connection as refused, and resets the guest's end of it. */
-void link_flow_cut(const struct sandbox *sandbox, const struct link_key *key,
-                   const struct link_flow *flow);
+int link_flow_cut(const struct sandbox *sandbox, const struct link_key *key,
+                  const struct link_flow *flow);
 
 /* Removes what has been idle for too long, and what belongs to no link any more. */
 void link_flows_clean(struct sandbox_manager *manager);
 
-/* Removes all of a sandbox's. */
+/* Removes all of a sandbox's flows. What an error leaves, the next cleaning removes. */
 void link_flows_forget(const struct sandbox *sandbox);

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "util/net.h"
+#include "util/walk.h"
 
 struct link_target *link_by_id(const struct sandbox *sandbox, __u32 id)
 {
@@ -17,24 +18,31 @@ struct link_target *link_by_id(const struct sandbox *sandbox, __u32 id)
 	return NULL;
 }
 
-static bool holds(const struct sandbox *sandbox, const struct netns_handle *netns, int index)
+/* 1, 0 or a negative errno. An index is reused, so the link's device must still exist. */
+static int holds(const struct sandbox *sandbox, const struct netns_handle *netns, int index)
 {
-	for (const struct link_target *link = sandbox->links;
-	     link < sandbox->links + sandbox->link_count; link++)
-		if (link->cookie == netns->cookie && link->index == index &&
-		    kernel_of(sandbox)->link_hooks_exist(&link->hooks))
-			return true;
-	return false;
+	int result = 0;
+
+	for (size_t i = 0; result <= 0 && i < sandbox->link_count; i++) {
+		const struct link_target *link = &sandbox->links[i];
+
+		if (link->cookie == netns->cookie && link->index == index)
+			result = walk_merge(result,
+			                    kernel_of(sandbox)->link_hooks_exist(&link->hooks));
+	}
+	return result;
 }
 
-struct sandbox *link_holder(const struct netns_handle *netns, int index)
+int link_holder(const struct netns_handle *netns, int index, struct sandbox **holder)
 {
-	struct sandbox *sandbox;
+	int result = 0;
 
-	table_foreach(&netns->manager->by_id, sandbox)
-		if (holds(sandbox, netns, index))
-			return sandbox;
-	return NULL;
+	table_foreach(&netns->manager->by_id, *holder) {
+		result = walk_merge(result, holds(*holder, netns, index));
+		if (result > 0)
+			return 0;
+	}
+	return result;
 }
 
 int links_add(struct sandbox *sandbox, const struct netns_handle *netns,
@@ -47,8 +55,12 @@ int links_add(struct sandbox *sandbox, const struct netns_handle *netns,
 		                    .preexisting = flags & LINK_PREEXISTING,
 		                    .cookie = netns->cookie,
 		                    .inode = netns->inode };
+	struct sandbox *holder = NULL;
+	int result = holds(sandbox, netns, device->index);
 
-	if (holds(sandbox, netns, device->index))
+	if (result < 0)
+		return fail(error, -result, "cannot tell whether %s is guarded: %m", device->name);
+	if (result)
 		return 0;
 	if (!device->ethernet || (!link.tap && strcmp(device->kind, "veth") != 0))
 		return fail(error, EINVAL,
@@ -61,10 +73,13 @@ int links_add(struct sandbox *sandbox, const struct netns_handle *netns,
 		              [LINK_SANDBOX] = sandbox->subject.id,
 		              [LINK_ID] = link.id,
 		              [LINK_FLAGS] = flags };
-	int result = kernel_of(sandbox)->link_hooks_prepare(netns->fd, link.index, constants,
-	                                                    &link.hooks);
-	const struct sandbox *holder = result == -EEXIST ? link_holder(netns, link.index) : NULL;
 
+	result = kernel_of(sandbox)->link_hooks_prepare(netns->fd, link.index, constants,
+	                                                &link.hooks);
+	if (result == -ENODEV && found)
+		return 0;
+	if (result == -EEXIST)
+		result = link_holder(netns, link.index, &holder) ?: result;
 	if (result == -EEXIST)
 		return fail(error, EEXIST,
 		            "%s is guarded by the sandbox %s already; reload or detach that one",
@@ -77,7 +92,7 @@ int links_add(struct sandbox *sandbox, const struct netns_handle *netns,
 	return 0;
 }
 
-/* Finding a link's namespace again: no descriptor is kept, since that would keep it alive. */
+/* Finding a link's network namespace. An open descriptor would keep it alive, so none is kept. */
 
 struct search {
 	struct sandbox_manager *manager;
@@ -85,91 +100,118 @@ struct search {
 	struct netns_handle *netns;
 };
 
-/* Takes over the descriptor. */
-static void consider(struct search *search, int owned)
+/* Takes over the descriptor, which may be a negative errno instead. Gives 1 for a match. */
+static int match_netns(struct search *search, int owned)
 {
 	AUTO_CLOSE int fd = owned;
+	struct netns_handle *netns;
+	ino_t inode = 0;
+	int result = fd < 0 ? fd : netns_inode(fd, &inode);
 
-	if (!search->netns && fd >= 0 && netns_inode(fd) == search->link->inode &&
-	    netns_by_fd(search->manager, fd))
-		search->netns = netns_by_cookie(search->manager, search->link->cookie);
+	if (result || inode != search->link->inode)
+		return result == -ENOENT ? 0 : result;
+	result = netns_by_fd(search->manager, fd, &netns);
+	search->netns = netns_by_cookie(search->manager, search->link->cookie);
+	return result ?: search->netns != NULL;
 }
 
-static void consider_tap(const struct process_file *file, void *context)
+static int match_tap(const struct process_file *file, void *context)
 {
 	struct search *search = context;
 	struct tap tap;
+	int result = search->manager->kernel->tap_of_file(file, &tap);
 
-	if (!search->manager->kernel->tap_of_file(file, &tap))
-		consider(search, tap.netns);
+	return result == -ENOTTY || result == -EMEDIUMTYPE ? 0 : result ?: match_netns(search, tap.netns);
 }
 
-static int consider_process(pid_t pid, void *context)
+static int match_own_thread(pid_t thread, void *search)
 {
-	struct search *search = context;
+	int result = match_netns(search, netns_open_of(thread));
 
-	consider(search, netns_open_of(pid));
-	return search->netns != NULL;
+	return result > 0 ? result
+	                  : walk_merge(result, process_each_file(thread, match_tap, search));
 }
 
-static int consider_holder(pid_t thread, void *search)
+/* A security module may hide some of the host's processes for good. */
+static int match_any_process(pid_t pid, void *search)
 {
-	if (!consider_process(thread, search))
-		process_each_file(thread, consider_tap, search);
-	return ((struct search *)search)->netns != NULL;
+	int result = match_netns(search, netns_open_of(pid));
+
+	return result == -EACCES ? 0 : result;
 }
 
-static struct netns_handle *netns_of_link(const struct sandbox *sandbox,
-                                          const struct link_target *link)
+/* Succeeds with NULL if no path, process or tap leads to the namespace any more. */
+static int netns_of_link(const struct sandbox *sandbox, const struct link_target *link,
+                         struct netns_handle **netns)
 {
 	struct search search = { sandbox->manager, link,
 		                 netns_by_cookie(sandbox->manager, link->cookie) };
+	int result = 0;
 
-	if (!search.netns && link->path)
-		consider(&search, open(link->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-	if (!search.netns && !sandbox_each_thread(sandbox, consider_holder, &search))
-		process_each(consider_process, &search);
-	return search.netns;
+	if (!search.netns && link->path) {
+		int fd = open(link->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+
+		result = match_netns(&search, fd < 0 ? -errno : fd);
+	}
+	if (!search.netns)
+		result =
+			walk_merge(result, sandbox_each_thread(sandbox, match_own_thread, &search));
+	if (!search.netns)
+		result = walk_merge(result, process_each(match_any_process, &search));
+	*netns = search.netns;
+	return search.netns ? 0 : result;
+}
+
+static int hook(const struct sandbox *sandbox, struct link_target *link, struct error *error)
+{
+	const struct kernel_ops *kernel = kernel_of(sandbox);
+	struct netns_handle *netns;
+	int result = netns_of_link(sandbox, link, &netns);
+
+	if (!result)
+		result = netns ? kernel->link_hooks_attach(netns->fd, link->index, &link->hooks)
+		               : -ENODEV;
+	if (!result)
+		return 0;
+	kernel->link_hooks_detach(netns ? netns->fd : -1, link->index, &link->hooks);
+	if (result == -ENODEV && netns && link->found)
+		return 0;
+	return fail(error, -result, "cannot attach to %s: %m%s", link->name,
+	            result == -EINVAL || result == -EEXIST
+	                    ? "; without tcx, Postern needs tc priority 1 to be free or to hold "
+	                      "BPF filters"
+	                    : "");
 }
 
 int links_hook(struct sandbox *sandbox, struct error *error)
 {
 	int result = 0;
 
-	for (struct link_target *link = sandbox->links; link < sandbox->links + sandbox->link_count;
-	     link++) {
-		if (link->hooks.fds[FROM_GUEST] < 0)
-			continue;
-
-		const struct netns_handle *netns = netns_of_link(sandbox, link);
-		int failure = kernel_of(sandbox)->link_hooks_attach(netns ? netns->fd : -1,
-		                                                    link->index, &link->hooks);
-
-		if (failure) {
-			kernel_of(sandbox)->link_hooks_detach(netns ? netns->fd : -1, link->index,
-			                                      &link->hooks);
-			result = fail(error, -failure,
-			              "cannot attach to %s: %m; without tcx, Postern needs tc "
-			              "priority 1 to be free or to hold BPF filters",
-			              link->name);
-		}
-	}
+	for (size_t i = 0; i < sandbox->link_count; i++)
+		if (sandbox->links[i].hooks.fds[FROM_GUEST] >= 0)
+			result = hook(sandbox, &sandbox->links[i], error) ?: result;
 	return result;
 }
 
-static void unhook(const struct sandbox *sandbox, struct link_target *link)
+static int unhook(const struct sandbox *sandbox, struct link_target *link)
 {
-	const struct netns_handle *netns = kernel_of(sandbox)->link_hooks_linger(&link->hooks)
-	                                           ? netns_of_link(sandbox, link)
-	                                           : NULL;
+	const struct kernel_ops *kernel = kernel_of(sandbox);
+	struct netns_handle *netns = NULL;
+	bool attached =
+		link->hooks.fds[FROM_GUEST] < 0 && kernel->link_hooks_linger(&link->hooks) != 0;
+	int result = attached ? netns_of_link(sandbox, link, &netns) : 0;
 
-	kernel_of(sandbox)->link_hooks_detach(netns ? netns->fd : -1, link->index, &link->hooks);
+	return kernel->link_hooks_detach(netns ? netns->fd : -1, link->index, &link->hooks)
+	               ?: result;
 }
 
-void links_unhook(struct sandbox *sandbox)
+int links_unhook(struct sandbox *sandbox)
 {
+	int result = 0;
+
 	for (size_t i = 0; i < sandbox->link_count; i++)
-		unhook(sandbox, &sandbox->links[i]);
+		result = unhook(sandbox, &sandbox->links[i]) ?: result;
+	return result;
 }
 
 void links_prune(struct sandbox *sandbox)
@@ -177,12 +219,13 @@ void links_prune(struct sandbox *sandbox)
 	size_t kept = 0;
 
 	for (size_t i = 0; i < sandbox->link_count; i++) {
-		if (kernel_of(sandbox)->link_hooks_exist(&sandbox->links[i].hooks)) {
-			sandbox->links[kept++] = sandbox->links[i];
-		} else {
-			unhook(sandbox, &sandbox->links[i]);
-			free(sandbox->links[i].path);
-		}
+		struct link_target *link = &sandbox->links[i];
+
+		if (kernel_of(sandbox)->link_hooks_exist(&link->hooks) == 0 &&
+		    !unhook(sandbox, link))
+			free(link->path);
+		else
+			sandbox->links[kept++] = *link;
 	}
 	sandbox->link_count = kept;
 }
@@ -191,9 +234,9 @@ void link_inject(const struct sandbox *sandbox, __u32 id, const struct ethernet_
                  const __u8 *packet, size_t size)
 {
 	const struct link_target *link = link_by_id(sandbox, id);
-	struct netns_handle *netns = link ? netns_of_link(sandbox, link) : NULL;
+	struct netns_handle *netns;
 
-	if (!netns)
+	if (!link || netns_of_link(sandbox, link, &netns) || !netns)
 		return;
 
 	struct ethhdr header = { .h_proto = htons(packet[0] >> 4 == 4 ? ETH_P_IP : ETH_P_IPV6) };

@@ -11,15 +11,17 @@ int links_add(struct sandbox *sandbox, const struct netns_handle *netns,
 
 /* Hooks the links that have been added, once the record has them. */
 int links_hook(struct sandbox *sandbox, struct error *error);
-void links_unhook(struct sandbox *sandbox);
 
-/* Forgets those whose devices have gone. */
+/* After a failure, this may be repeated. */
+int links_unhook(struct sandbox *sandbox);
+
+/* Forgets the links whose devices are known to have gone. */
 void links_prune(struct sandbox *sandbox);
 
 struct link_target *link_by_id(const struct sandbox *sandbox, __u32 id);
 
 /* The sandbox that guards a device, or NULL. */
-struct sandbox *link_holder(const struct netns_handle *netns, int index);
+int link_holder(const struct netns_handle *netns, int index, struct sandbox **holder);
 
 /* Sends an IP packet to the guest, past the hooks. */
 void link_inject(const struct sandbox *sandbox, __u32 id, const struct ethernet_addresses *ethernet,

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "util/net.h"
+#include "util/walk.h"
 
 /* Above the ephemeral ports. */
 #define FIRST_PORT 61000
@@ -32,18 +33,6 @@ static void on_connection(int listener, short what, void *context)
 		netns->manager->namespaces->callbacks.accepted(netns, fd);
 }
 
-static int listen_on_loopback(struct netns_handle *netns, bool ipv6)
-{
-	const struct kernel_ops *kernel = netns->manager->kernel;
-	int fd = kernel->sockets_listen_for_dns(netns->fd, ipv6, kernel->settings()->resolver_port);
-
-	if (fd < 0)
-		return fd;
-	netns->listeners[ipv6] =
-		event_new(netns->manager->loop, fd, EV_READ | EV_PERSIST, on_connection, netns);
-	return event_add(netns->listeners[ipv6], NULL);
-}
-
 static void close_event(struct event *event)
 {
 	if (!event)
@@ -52,6 +41,27 @@ static void close_event(struct event *event)
 	AUTO_CLOSE int fd = event_get_fd(event);
 
 	event_free(event);
+}
+
+/* Takes over `fd`, which may be a negative errno instead. */
+static int watch_socket(struct netns_handle *netns, int fd, event_callback_fn on_readable,
+                        struct event **event)
+{
+	if (fd < 0)
+		return fd;
+	*event = event_new(netns->manager->loop, fd, EV_READ | EV_PERSIST, on_readable, netns);
+	if (!event_add(*event, NULL))
+		return 0;
+	close_event(TAKE(*event));
+	return -ENOMEM;
+}
+
+static int listen_on_loopback(struct netns_handle *netns, bool ipv6)
+{
+	const struct kernel_ops *kernel = netns->manager->kernel;
+	int fd = kernel->sockets_listen_for_dns(netns->fd, ipv6, kernel->settings()->resolver_port);
+
+	return watch_socket(netns, fd, on_connection, &netns->listeners[ipv6]);
 }
 
 static void close_handle(struct netns_handle *netns)
@@ -76,37 +86,50 @@ static struct netns_handle *by_inode(const struct sandbox_manager *manager, ino_
 	return table_get(&manager->namespaces->by_inode, &inode, sizeof(inode));
 }
 
-struct netns_handle *netns_by_fd(struct sandbox_manager *manager, int fd)
+int netns_by_fd(struct sandbox_manager *manager, int fd, struct netns_handle **out)
 {
-	ino_t inode = netns_inode(fd);
-	struct netns_handle *netns = by_inode(manager, inode);
+	ino_t inode;
+	__u64 cookie;
+	int result = netns_inode(fd, &inode);
 
-	if (netns)
-		return netns;
+	*out = result ? NULL : by_inode(manager, inode);
+	if (result || *out)
+		return result;
 
 	AUTO_CLOSE int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
-	int diag = copy < 0 ? copy : manager->kernel->sockets_open_in(copy);
+	AUTO_CLOSE int diag = copy < 0 ? -errno : manager->kernel->sockets_open_in(copy);
 
-	if (diag < 0)
-		return NULL;
-	netns = xalloc(sizeof(*netns));
+	result = diag < 0 ? diag : netns_cookie(diag, &cookie);
+	if (result)
+		return result;
+
+	struct netns_handle *netns = *out = xalloc(sizeof(*netns));
+
 	*netns = (struct netns_handle){ .manager = manager,
-		                        .cookie = netns_cookie(diag),
+		                        .cookie = cookie,
 		                        .inode = inode,
 		                        .fd = take_fd(&copy),
-		                        .diag = diag,
+		                        .diag = take_fd(&diag),
 		                        .raw = { -1, -1 },
 		                        .frames = -1 };
 	table_put(&manager->namespaces->by_cookie, &netns->cookie, sizeof(netns->cookie), netns);
 	table_put(&manager->namespaces->by_inode, &netns->inode, sizeof(netns->inode), netns);
-	return netns;
+	return 0;
 }
 
-static struct netns_handle *open_handle_of(struct sandbox_manager *manager, pid_t thread)
+/* Succeeds with NULL if the thread has exited. */
+static int find_or_open(struct sandbox_manager *manager, pid_t thread, struct netns_handle **netns)
 {
+	ino_t inode;
+	int result = netns_inode_of(thread, &inode);
+
+	*netns = by_inode(manager, inode);
+	if (result || !inode || *netns)
+		return result;
+
 	AUTO_CLOSE int fd = netns_open_of(thread);
 
-	return fd < 0 ? NULL : netns_by_fd(manager, fd);
+	return fd >= 0 ? netns_by_fd(manager, fd, netns) : fd == -ENOENT ? 0 : fd;
 }
 
 static void report_link_change(const struct device *device, void *context)
@@ -121,19 +144,16 @@ static void on_link_message(int monitor, short what, void *context)
 	struct netns_handle *netns = context;
 
 	(void)what;
-	if (!netns->manager->kernel->devices_read_news(monitor, report_link_change, netns))
+	if (!netns->manager->kernel->devices_read_changes(monitor, report_link_change, netns))
 		report_link_change(NULL, netns);
 }
 
-static void start_monitor(struct netns_handle *netns)
+int netns_monitor_links(struct netns_handle *netns)
 {
-	int fd = netns->monitor ? -1 : netns->manager->kernel->devices_monitor(netns->fd);
-
-	if (fd < 0)
-		return;
-	netns->monitor =
-		event_new(netns->manager->loop, fd, EV_READ | EV_PERSIST, on_link_message, netns);
-	event_add(netns->monitor, NULL);
+	if (netns->monitor)
+		return 0;
+	return watch_socket(netns, netns->manager->kernel->devices_monitor(netns->fd),
+	                    on_link_message, &netns->monitor);
 }
 
 /* Without a listener only DNS over TCP fails, so each use of the handle just tries again. */
@@ -144,24 +164,24 @@ static void start_listeners(struct netns_handle *netns)
 			listen_on_loopback(netns, ipv6);
 }
 
-static struct netns_handle *netns_of_thread(const struct sandbox *sandbox, pid_t thread)
+/* Succeeds with NULL if the thread has exited. */
+static int netns_of_thread(const struct sandbox *sandbox, pid_t thread, struct netns_handle **out)
 {
-	struct sandbox_manager *manager = sandbox->manager;
-	struct netns_handle *netns =
-		by_inode(manager, netns_inode_of(thread)) ?: open_handle_of(manager, thread);
+	int result = find_or_open(sandbox->manager, thread, out);
+	struct netns_handle *netns = *out;
 
-	if (!netns || netns == netns_host(manager))
-		return netns;
+	if (!netns || netns == netns_host(sandbox->manager))
+		return result;
 
 	bool fresh = !netns->sandbox;
 
 	netns->sandbox = sandbox->subject.id;
 	netns->last_tid = thread;
 	start_listeners(netns);
-	start_monitor(netns);
+	/* The rescan that this schedules starts the namespace's link monitor. */
 	if (fresh)
 		report_link_change(NULL, netns);
-	return netns;
+	return 0;
 }
 
 int netns_handles_start(struct sandbox_manager *manager, const struct netns_callbacks *callbacks,
@@ -169,12 +189,16 @@ int netns_handles_start(struct sandbox_manager *manager, const struct netns_call
 {
 	struct netns_table *all = manager->namespaces = xalloc(sizeof(*all));
 	__u16 *port = &manager->kernel->settings()->resolver_port;
-	int result = -EADDRINUSE;
+	int result = find_or_open(manager, getpid(), &all->host);
 
 	all->callbacks = *callbacks;
-	all->host = open_handle_of(manager, getpid());
 	if (!all->host)
-		return fail(error, errno, "cannot open the daemon's network namespace: %m");
+		return fail(error, -result ?: ENOENT,
+		            "cannot open the daemon's network namespace: %m");
+	result = netns_monitor_links(all->host);
+	if (result)
+		return fail(error, -result, "cannot watch for new network devices: %m");
+	result = -EADDRINUSE;
 	for (int attempt = 0; result == -EADDRINUSE && attempt < PORT_ATTEMPTS; attempt++) {
 		if (attempt || !*port)
 			*port = FIRST_PORT + hash_bytes(&attempt, sizeof(attempt)) % PORT_COUNT;
@@ -183,7 +207,6 @@ int netns_handles_start(struct sandbox_manager *manager, const struct netns_call
 	if (result)
 		return fail(error, -result, "cannot listen on 127.0.0.1 for DNS over TCP: %m");
 	start_listeners(all->host);
-	start_monitor(all->host);
 	return 0;
 }
 
@@ -221,11 +244,12 @@ struct netns_visit {
 static int visit_thread(pid_t thread, void *context)
 {
 	struct netns_visit *each = context;
-	struct netns_handle *netns = netns_of_thread(each->sandbox, thread);
+	struct netns_handle *netns;
+	int result = netns_of_thread(each->sandbox, thread, &netns);
 
 	if (!netns || netns == netns_host(netns->manager) ||
 	    table_put(&each->seen, &netns->cookie, sizeof(netns->cookie), netns))
-		return 0;
+		return result;
 	return each->visit(netns, each->context);
 }
 
@@ -233,9 +257,10 @@ int netns_each(const struct sandbox *sandbox,
                int (*visit)(struct netns_handle *netns, void *context), void *context)
 {
 	struct netns_visit each = { .sandbox = sandbox, .visit = visit, .context = context };
-	int result = sandbox_each_thread(sandbox, visit_thread, &each)
-	                     ?: visit(netns_host(sandbox->manager), context);
+	int result = sandbox_each_thread(sandbox, visit_thread, &each);
 
+	if (result <= 0)
+		result = walk_merge(result, visit(netns_host(sandbox->manager), context));
 	table_clear(&each.seen, NULL);
 	return result;
 }
@@ -265,8 +290,8 @@ static int holds_socket(struct netns_handle *netns, void *context)
 	return search->found != NULL;
 }
 
-/* A search visits every thread, and perhaps every socket. A request that is over the rate limit is
- * dropped, and its sender repeats it. */
+/* A search visits every thread, and perhaps every socket. A request that is over the rate limit,
+ * or whose search fails, is dropped, and its sender repeats it. */
 static struct netns_handle *search_for(struct sandbox *sandbox, const struct request *request)
 {
 	struct netns_searches *searches = &sandbox->searches;
@@ -295,7 +320,8 @@ struct netns_handle *netns_of_request(struct sandbox *sandbox, const struct requ
 
 	if (netns && netns != netns_host(manager) && !netns->listeners[0])
 		start_listeners(netns);
-	if (!netns && request->process.tid && netns_of_thread(sandbox, request->process.tid))
+	if (!netns && request->process.tid &&
+	    !netns_of_thread(sandbox, request->process.tid, &netns))
 		netns = netns_by_cookie(manager, request->netns);
 	return netns ?: search_for(sandbox, request);
 }
@@ -318,9 +344,10 @@ static int is_inside(pid_t thread, void *context)
 	struct netns_handle *netns = context;
 
 	netns->last_tid = thread;
-	return netns_inode_of(thread) == netns->inode;
+	return netns_has_thread(netns->inode, thread);
 }
 
+/* After an error the handle stays open, since its link monitor may still be needed. */
 void netns_close_unused(struct sandbox_manager *manager)
 {
 	struct netns_handle *netns;

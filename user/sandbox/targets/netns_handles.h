@@ -16,8 +16,8 @@ struct netns_handle {
 	int frames;                 /* a packet socket */
 	struct event *monitor;      /* a netlink socket that reports changes of its devices */
 	struct event *listeners[2]; /* for DNS over TCP */
-	__u32 sandbox;              /* that used it last; zero for the daemon's own, or a link's */
-	pid_t last_tid;             /* a thread of that sandbox that was last seen inside */
+	__u32 sandbox;  /* id of its last user; zero if it is the daemon's, or a link's */
+	pid_t last_tid; /* a thread of that sandbox that was last seen inside */
 };
 
 struct netns_callbacks {
@@ -38,14 +38,18 @@ struct netns_handle *netns_host(const struct sandbox_manager *manager);
 
 struct netns_handle *netns_by_cookie(const struct sandbox_manager *manager, __u64 cookie);
 
-/* Finds or opens a handle. The descriptor stays the caller's. */
-struct netns_handle *netns_by_fd(struct sandbox_manager *manager, int fd);
+/* Finds or opens a handle. The descriptor stays the caller's. -EINVAL means that it is no network
+ * namespace. */
+int netns_by_fd(struct sandbox_manager *manager, int fd, struct netns_handle **out);
+
+/* From now until the handle is closed, `link_changed` is called for the namespace's devices. */
+int netns_monitor_links(struct netns_handle *netns);
 
 /* Finds or opens the handle for the socket that a request is about, or gives NULL. */
 struct netns_handle *netns_of_request(struct sandbox *sandbox, const struct request *request);
 
-/* Visits, once each, the daemon's own namespace and all in which the sandbox has a thread. Stops
- * at, and returns, the first result that is not zero. */
+/* Visits, once each, the daemon's own namespace and all in which the sandbox has a thread. See
+ * util/walk.h for the results. */
 int netns_each(const struct sandbox *sandbox,
                int (*visit)(struct netns_handle *netns, void *context), void *context);
 

@@ -7,25 +7,34 @@
 #include "sandbox/targets/links.h"
 #include "util/cgroup.h"
 #include "util/text.h"
+#include "util/walk.h"
 
-static bool exists(const struct cgroup_target *cgroup)
+/* 1, 0 or a negative errno. A new cgroup at the same path does not count. */
+static int exists(const struct cgroup_target *cgroup)
 {
-	return cgroup->id && cgroup->id == cgroup_id(cgroup->path);
+	return cgroup_has_id(cgroup->path, cgroup->id);
 }
 
-/* By a whole path, or by one below the mount, as /proc/PID/cgroup has it. */
+/* `given` is a whole path, or one below the mount, as /proc/PID/cgroup has it. */
 static int find_cgroup(const char *given, char **path, struct error *error)
 {
 	AUTO_FREE char *root = NULL;
+	__u64 id = 0;
 	int result = cgroup_root(&root, error);
 
 	if (result)
 		return result;
 
-	AUTO_FREE char *below = xasprintf("%s/%s", root, given);
-	AUTO_FREE char *real = realpath(given[0] == '/' && cgroup_id(given) ? given : below, NULL);
+	AUTO_FREE char *below = xasprintf("%s/%s", root, given), *real = NULL;
 
-	if (!real || !cgroup_id(real))
+	result = given[0] == '/' ? cgroup_id(given, &id) : 0;
+	if (!result) {
+		real = realpath(id ? given : below, NULL);
+		result = real ? cgroup_id(real, &id) : -errno;
+	}
+	if (result && result != -ENOENT && result != -ENOTDIR)
+		return fail(error, -result, "cannot look up the cgroup %s: %m", given);
+	if (!real || !id)
 		return fail(error, ESRCH, "%s is no cgroup v2 directory; those are below %s", given,
 		            root);
 	*path = TAKE(real);
@@ -39,7 +48,7 @@ static int is_covered(const char *path, void *context)
 	return manager->kernel->cgroup_hooks_cover(path);
 }
 
-static const char *sandbox_near(const struct sandbox_manager *manager, const char *path)
+static const char *overlapping_sandbox(const struct sandbox_manager *manager, const char *path)
 {
 	const struct sandbox *sandbox;
 
@@ -51,31 +60,45 @@ static const char *sandbox_near(const struct sandbox_manager *manager, const cha
 	return "of another Postern";
 }
 
+static int holds_daemon(const char *path)
+{
+	AUTO_FREE char *own = NULL;
+	__u64 id;
+	int result = cgroup_of_process(getpid(), &own, &(struct error){ "" });
+
+	/* With ENOENT, the daemon's cgroup is outside the hierarchy that it can see. */
+	if (result)
+		return result == -ENOENT ? 0 : result;
+	return cgroup_id(own, &id) ?: cgroup_holds(path, id);
+}
+
 static int check_cgroup(struct sandbox_manager *manager, const char *path, struct error *error)
 {
-	AUTO_FREE char *own = NULL, *type = xasprintf("%s/cgroup.type", path);
-	__u64 own_id = cgroup_of_process(getpid(), &own, error) ? 0 : cgroup_id(own);
+	AUTO_FREE char *type = xasprintf("%s/cgroup.type", path);
+	int result = access(type, F_OK) ? -errno : 0;
 
-	if (access(type, F_OK))
+	if (result == -ENOENT)
 		return fail(error, EINVAL,
 		            "%s is the root cgroup, which holds the whole host; move the workload "
 		            "into a cgroup of its own, or start it with 'postern run'",
 		            path);
-	if (cgroup_holds(path, own_id))
+	result = result ?: holds_daemon(path);
+	if (result > 0)
 		return fail(error, EINVAL,
 		            "the cgroup %s holds Postern's daemon too; move the workload into a "
 		            "cgroup of its own, or start 'postern daemon' outside it",
 		            path);
-	if (cgroup_each(path, is_covered, manager))
+	result = result ?: cgroup_each(path, is_covered, manager);
+	if (result > 0)
 		return fail(error, EEXIST,
 		            "the cgroup %s overlaps the sandbox %s, and one sandbox cannot be "
 		            "inside another; reload or detach that one",
-		            path, sandbox_near(manager, path));
-	return 0;
+		            path, overlapping_sandbox(manager, path));
+	return result ? fail(error, -result, "cannot examine the cgroup %s: %m", path) : 0;
 }
 
 /* A cgroup inside another of the same sandbox is covered by that one. */
-static void add_cgroup(struct sandbox *sandbox, const char *path)
+static void add_cgroup(struct sandbox *sandbox, const char *path, __u64 id)
 {
 	size_t kept = 0;
 
@@ -90,23 +113,36 @@ static void add_cgroup(struct sandbox *sandbox, const char *path)
 	}
 	sandbox->cgroup_count = kept;
 	*APPEND(sandbox->cgroups, sandbox->cgroup_count) =
-		(struct cgroup_target){ xstrdup(path), cgroup_id(path) };
+		(struct cgroup_target){ xstrdup(path), id };
+}
+
+static int open_netns(struct sandbox_manager *manager, const char *path,
+                      struct netns_handle **netns, struct error *error)
+{
+	AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+	int result = fd < 0 ? -errno : netns_by_fd(manager, fd, netns);
+
+	if (result == -ENOENT || result == -ENOTDIR || result == -EINVAL)
+		return fail(error, ESRCH,
+		            "%s is no network namespace; give one such as /run/netns/NAME", path);
+	return result ? fail(error, -result, "cannot open the network namespace %s: %m", path) : 0;
 }
 
 static int add_link(struct sandbox *sandbox, const char *name, const char *path, bool running,
                     struct error *error)
 {
-	AUTO_CLOSE int fd = path ? open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC) : -1;
-	const struct netns_handle *netns =
-		path ? netns_by_fd(sandbox->manager, fd) : netns_host(sandbox->manager);
+	struct netns_handle *netns = netns_host(sandbox->manager);
 	struct device device;
+	int result = path ? open_netns(sandbox->manager, path, &netns, error) : 0;
 
-	if (!netns)
-		return fail(error, ESRCH,
-		            "%s is no network namespace; give one such as /run/netns/NAME", path);
-	if (kernel_of(sandbox)->device_find(netns->fd, name, 0, &device))
+	if (result)
+		return result;
+	result = kernel_of(sandbox)->device_find(netns->fd, name, 0, &device);
+	if (result == -ENODEV)
 		return fail(error, ESRCH, "there is no device %s%s%s", name, path ? " in " : "",
 		            path ?: "");
+	if (result)
+		return fail(error, -result, "cannot look up the device %s: %m", name);
 	return links_add(sandbox, netns, &device, path, false,
 	                 running && device.carrier ? LINK_PREEXISTING : 0, error);
 }
@@ -117,6 +153,7 @@ int targets_add_given(struct sandbox *sandbox, const json_t *target, bool runnin
 	AUTO_FREE char *path = NULL;
 	const char *cgroup = NULL, *link = NULL, *netns = NULL;
 	int pid = 0;
+	__u64 id;
 
 	if (json_unpack((json_t *)target, "{s?s, s?i, s?s, s?s !}", "cgroup", &cgroup, "pid", &pid,
 	                "link", &link, "netns", &netns) ||
@@ -131,9 +168,13 @@ int targets_add_given(struct sandbox *sandbox, const json_t *target, bool runnin
 		cgroup ? find_cgroup(cgroup, &path, error) : cgroup_of_process(pid, &path, error);
 
 	result = result ?: check_cgroup(sandbox->manager, path, error);
-	if (!result)
-		add_cgroup(sandbox, path);
-	return result;
+	if (result)
+		return result;
+	result = cgroup_id(path, &id);
+	if (result || !id)
+		return fail(error, -result ?: ESRCH, "cannot look up the cgroup %s: %m", path);
+	add_cgroup(sandbox, path, id);
+	return 0;
 }
 
 /* Below the caller's own cgroup, the command stays under the same limits and the same service. */
@@ -144,7 +185,10 @@ int targets_add_own_cgroup(struct sandbox *sandbox, pid_t caller, struct error *
 
 	if (result)
 		return result;
-	if (kernel_of(sandbox)->cgroup_hooks_cover(parent))
+	result = kernel_of(sandbox)->cgroup_hooks_cover(parent);
+	if (result < 0)
+		return fail(error, -result, "cannot examine the cgroup %s: %m", parent);
+	if (result)
 		return fail(
 			error, EEXIST,
 			"this process is in a sandbox already, and one cannot be inside another; "
@@ -154,41 +198,55 @@ int targets_add_own_cgroup(struct sandbox *sandbox, pid_t caller, struct error *
 	return 0;
 }
 
+static int hook_cgroup(const struct sandbox *sandbox, struct cgroup_target *cgroup,
+                       struct error *error)
+{
+	int result = cgroup->id ? 0 : cgroup_id(cgroup->path, &cgroup->id);
+
+	result = result ?: exists(cgroup);
+	if (result <= 0)
+		return result ? fail(error, -result, "cannot look up the cgroup %s: %m",
+		                     cgroup->path)
+		              : 0;
+	return kernel_of(sandbox)->cgroup_hooks_attach(
+		cgroup->path, &(struct owner){ cgroup->id, sandbox->index, sandbox->subject.id },
+		error);
+}
+
 int targets_hook(struct sandbox *sandbox, struct error *error)
 {
 	int result = 0;
 
-	for (size_t i = 0; !result && i < sandbox->cgroup_count; i++) {
-		struct cgroup_target *cgroup = &sandbox->cgroups[i];
-
-		cgroup->id = cgroup->id ?: cgroup_id(cgroup->path);
-		if (exists(cgroup))
-			result = kernel_of(sandbox)->cgroup_hooks_attach(
-				cgroup->path,
-				&(struct owner){ cgroup->id, sandbox->index, sandbox->subject.id },
-				error);
-	}
+	for (size_t i = 0; !result && i < sandbox->cgroup_count; i++)
+		result = hook_cgroup(sandbox, &sandbox->cgroups[i], error);
 	return result ?: links_hook(sandbox, error);
 }
 
-void targets_unhook(struct sandbox *sandbox)
+int targets_unhook(struct sandbox *sandbox)
 {
-	links_unhook(sandbox);
-	for (size_t i = 0; i < sandbox->cgroup_count; i++)
-		if (exists(&sandbox->cgroups[i]))
-			kernel_of(sandbox)->cgroup_hooks_detach(sandbox->cgroups[i].path);
+	int result = links_unhook(sandbox);
+
+	for (size_t i = 0; i < sandbox->cgroup_count; i++) {
+		int step = exists(&sandbox->cgroups[i]);
+
+		if (step > 0)
+			step = kernel_of(sandbox)->cgroup_hooks_detach(sandbox->cgroups[i].path);
+		result = result ?: step;
+	}
+	return result;
 }
 
-bool targets_remain(const struct sandbox *sandbox)
+int targets_remain(const struct sandbox *sandbox)
 {
-	for (size_t i = 0; i < sandbox->cgroup_count; i++)
-		if (exists(&sandbox->cgroups[i]))
-			return true;
-	for (size_t i = 0; i < sandbox->link_count; i++)
-		if (!sandbox->links[i].found &&
-		    kernel_of(sandbox)->link_hooks_exist(&sandbox->links[i].hooks))
-			return true;
-	return false;
+	int result = 0;
+
+	for (size_t i = 0; result <= 0 && i < sandbox->cgroup_count; i++)
+		result = walk_merge(result, exists(&sandbox->cgroups[i]));
+	for (size_t i = 0; result <= 0 && i < sandbox->link_count; i++)
+		if (!sandbox->links[i].found)
+			result = walk_merge(result, kernel_of(sandbox)->link_hooks_exist(
+							    &sandbox->links[i].hooks));
+	return result;
 }
 
 json_t *targets_describe(const struct sandbox *sandbox)
@@ -196,14 +254,14 @@ json_t *targets_describe(const struct sandbox *sandbox)
 	json_t *targets = json_array();
 
 	for (size_t i = 0; i < sandbox->cgroup_count; i++)
-		if (exists(&sandbox->cgroups[i]))
+		if (exists(&sandbox->cgroups[i]) != 0)
 			json_array_append_new(
 				targets,
 				json_pack("{s:o}", "cgroup", text_json(sandbox->cgroups[i].path)));
 	for (size_t i = 0; i < sandbox->link_count; i++) {
 		const struct link_target *link = &sandbox->links[i];
 
-		if (kernel_of(sandbox)->link_hooks_exist(&link->hooks))
+		if (kernel_of(sandbox)->link_hooks_exist(&link->hooks) != 0)
 			json_array_append_new(targets,
 			                      json_pack("{s:o, s:s, s:s*, s:b}", "link",
 			                                text_json(link->name), "kind",

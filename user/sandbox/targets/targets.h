@@ -3,17 +3,22 @@
 
 #include "sandbox/core/registry.h"
 
-/* Adds a target, as the API gives it, to a sandbox that has not begun. */
+/* Adds a target, as the API gives it, to a sandbox that is not enforcing yet. */
 int targets_add_given(struct sandbox *sandbox, const json_t *target, bool running,
                       struct error *error);
 
 /* Adds a cgroup below the caller's that is yet to be made. */
 int targets_add_own_cgroup(struct sandbox *sandbox, pid_t caller, struct error *error);
 
-/* Attaches this daemon's programs to them all. */
+/* Attaches this daemon's programs to all the targets. */
 int targets_hook(struct sandbox *sandbox, struct error *error);
-void targets_unhook(struct sandbox *sandbox);
 
-bool targets_remain(const struct sandbox *sandbox);
+/* After a failure, this may be repeated. */
+int targets_unhook(struct sandbox *sandbox);
 
+/* Whether a cgroup or a named link still exists: 1, 0 or a negative errno. Only 0 may end a
+ * sandbox. */
+int targets_remain(const struct sandbox *sandbox);
+
+/* Leaves out only the targets that are known to have gone. */
 json_t *targets_describe(const struct sandbox *sandbox);
