@@ -39,7 +39,7 @@ static struct address address_of(const char *text)
 static void forget_names(struct world *world)
 {
 	bindings_free(world->bindings);
-	world->bindings = bindings_new(&tables, world->rules->ruleset);
+	world->bindings = bindings_new(&tables, world->rules->ruleset, (struct search_list){ 0 });
 	slot_store_word(kernel_slot(SLOT), WORD(world->bindings->epoch, world->rules->id, 0));
 }
 

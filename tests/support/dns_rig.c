@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "policy/words.h"
 #include "util/text.h"
 
 struct rig rig;
@@ -28,6 +29,17 @@ static void denied(void *context, const struct dns_asker *asker, const char *nam
 	assert_int_equal(asker->process.pid, rig.asker.process.pid);
 	snprintf(rig.denied + used, sizeof(rig.denied) - used, noise ? "(%s) " : "%s ", name);
 	rig.denied_count++;
+}
+
+static void withheld(void *context, const struct dns_asker *asker, const char *asked,
+                     const char *target, __u32 service, bool noise)
+{
+	size_t used = strlen(rig.withheld);
+
+	(void)context, (void)asker, (void)asked;
+	snprintf(rig.withheld + used, sizeof(rig.withheld) - used,
+	         noise ? "(%s:%u/%s) " : "%s:%u/%s ", target, SERVICE_PORT(service),
+	         proto_word(service).text);
 }
 
 static int resolved(void *context, const struct dns_asker *asker, const char *name,
@@ -57,9 +69,11 @@ static void hosts_changed(void *context)
 	rig.hosts_changes++;
 }
 
-static const struct dns_gate gate = {
-	.terms = terms, .denied = denied, .resolved = resolved, .hosts_changed = hosts_changed
-};
+static const struct dns_gate gate = { .terms = terms,
+	                              .denied = denied,
+	                              .withheld = withheld,
+	                              .resolved = resolved,
+	                              .hosts_changed = hosts_changed };
 
 static void decide(const struct dns_asker *asker, const char *name, bool report,
                    struct dns_decision *decision)
@@ -76,6 +90,18 @@ static int open_addresses(const struct dns_asker *asker, const char *name,
 static int connect_to(const struct dns_endpoint *server, int type)
 {
 	return dns_decider_connect(&rig.decider, server, type);
+}
+
+static void note_withheld(const struct dns_asker *asker, const char *name, const char *target,
+                          __u16 port)
+{
+	dns_decider_withheld(&rig.decider, asker, name, target, port);
+}
+
+static void count_shortened(const struct dns_asker *asker, const char *name)
+{
+	(void)asker, (void)name;
+	rig.shortened_count++;
 }
 
 /* False if the port that TCP was given is taken for UDP. */
@@ -130,8 +156,10 @@ const char *rig_resolv_conf(const struct fake_upstream *upstream)
 
 int rig_setup(void **state)
 {
-	static const struct dns_daemon_ops daemon = { decide, open_addresses, connect_to,
-		                                      count_forwarded, NULL };
+	static const struct dns_daemon_ops daemon = { decide,         open_addresses,
+		                                      connect_to,     count_forwarded,
+		                                      NULL,           note_withheld,
+		                                      count_shortened };
 	struct error error;
 
 	(void)state;

@@ -49,8 +49,9 @@ struct rig {
 
 	/* What it was told. The texts have a word and a space for each call, and stop when full. */
 	char denied[4096];   /* NAME, or (NAME) for noise */
+	char withheld[4096]; /* TARGET:PORT/PROTOCOL, in brackets for noise */
 	char resolved[4096]; /* NAME=COUNT */
-	size_t denied_count, forwarded_count, forwarded_size, hosts_changes;
+	size_t denied_count, forwarded_count, forwarded_size, hosts_changes, shortened_count;
 };
 
 extern struct rig rig;

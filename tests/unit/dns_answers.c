@@ -162,6 +162,23 @@ static void a_service_keeps_only_allowed_targets(UNUSED void **state)
 	rig.unlisted = DNS_AUDITED;
 	assert_non_null(strstr(rig_at_once("_http._tcp.ok.test", ns_t_srv), "mirror.test"));
 	assert_string_equal(rig.denied, "");
+	rig_forget(1);
+	assert_string_equal(rig.withheld, "mirror.test:0/tcp mirror.test:0/tcp www.ok.test:0/tcp ");
+}
+
+static void a_withheld_target_is_logged_each_time_with_its_port(UNUSED void **state)
+{
+	struct packet response = begin("_sip._udp.ok.test", ns_t_srv, ns_r_noerror);
+
+	packet_add(&response, ns_s_an, "_sip._udp.ok.test", ns_t_srv, 60,
+	           "\0\0\0\0\23\304\2no\4test", 15);
+	assert_string_equal(finish(&response), "NOERROR");
+	assert_string_equal(rig_at_once("_sip._udp.ok.test", ns_t_srv), "NOERROR");
+	assert_string_equal(rig.withheld, "no.test:5060/udp no.test:5060/udp ");
+
+	/* The daemon does not take the resolver process's word for it. */
+	dns_decider_withheld(&rig.decider, &rig.asker, "_sip._udp.ok.test", "ok.test", 1);
+	assert_null(strstr(rig.withheld, "ok.test"));
 }
 
 static void check_datagram_limit(int offered, size_t limit, int records)
@@ -327,6 +344,7 @@ int main(void)
 		RIG_TEST(some_types_never_go_upstream),
 		RIG_TEST(other_types_work_with_their_names_expanded),
 		RIG_TEST(a_service_keeps_only_allowed_targets),
+		RIG_TEST(a_withheld_target_is_logged_each_time_with_its_port),
 		RIG_TEST(a_long_answer_comes_by_tcp_and_fills_each_datagram),
 		RIG_TEST(the_policy_is_asked_again_when_the_answer_comes),
 		RIG_TEST(an_audited_name_resolves_and_is_reported_once),

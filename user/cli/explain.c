@@ -5,6 +5,7 @@
 #include "cli/options.h"
 #include "cli/output/print.h"
 #include "client/sandboxes.h"
+#include "dns/files.h"
 #include "policy/query.h"
 #include "util/clock.h"
 #include "util/net.h"
@@ -76,18 +77,21 @@ static int explain_sandbox(const char *sandbox, const char *destination, const c
 	return result ? command_failed(result, &error) : print_result(answer, json);
 }
 
-static int explain_policy(const json_t *source, struct query *query, bool json)
+static int explain_policy(const json_t *source, struct query query, bool json)
 {
 	AUTO(policy_release) struct policy *policy = NULL;
+	AUTO(search_clear) struct search_list search = { 0 };
 	struct error error;
 
-	if (policy_load(source, &policy, &error) || query_mark_own(query, &error)) {
+	if (policy_load(source, &policy, &error) || query_mark_own(&query, &error) ||
+	    dns_read_search_list(&search, &error)) {
 		complain("%s", error.text);
 		return EXIT_USAGE;
 	}
+	query.search = &search;
 
 	AUTO(ruleset_release) struct ruleset *ruleset = ruleset_compile(policy);
-	AUTO_JSON json_t *answer = query_answer(query, policy, ruleset, clock_now());
+	AUTO_JSON json_t *answer = query_answer(&query, policy, ruleset, clock_now());
 
 	return print_result(answer, json);
 }
@@ -125,7 +129,7 @@ static int run(int argc, char **argv)
 	query.has_address |= resolved != NULL;
 	if (sandbox)
 		return explain_sandbox(sandbox, argv[optind], resolved, options.json);
-	return explain_policy(options.source, &query, options.json);
+	return explain_policy(options.source, query, options.json);
 }
 
 const struct command command_explain = {
@@ -136,7 +140,7 @@ const struct command command_explain = {
 		"allows a destination, and why. It sends nothing, not even a look-up. Only a\n"
 		"sandbox needs root.\n\n"
 		"DESTINATION is NAME or ADDRESS with :PORT, :PORT/udp or /icmp, or a URL. With no\n"
-		"port it is TCP 443.\n\n"
+		"port it is TCP 443. A short name is completed by the search list.\n\n"
 		"  --resolves-to ADDR  judge the name at this address, not at some public "
 		"one\n" JSON_HELP "\n" POLICY_HELP "\n"
 		"Exits with 0 if it is allowed, 1 if it is denied or would be but for audit mode,\n"

@@ -131,13 +131,18 @@ static int keep(const ns_msg *parsed, const ns_rr *record, struct dns_answer *an
 
 static int collect(ns_msg *parsed, struct dns_chain *chain, struct dns_answer *answer)
 {
-	for (int i = 0; i < examined(parsed, ns_s_an) && answer->count < DNS_MAX_RECORDS; i++) {
+	answer->shortened = ns_msg_count(*parsed, ns_s_an) > MAX_EXAMINED;
+	for (int i = 0; i < examined(parsed, ns_s_an); i++) {
 		ns_rr record;
 
 		if (ns_parserr(parsed, ns_s_an, i, &record) < 0)
 			return -EBADMSG;
 		if (!belongs(&record, &chain->name, chain->type))
 			continue;
+		if (answer->count == DNS_MAX_RECORDS) {
+			answer->shortened = true;
+			break;
+		}
 		if (keep(parsed, &record, answer) < 0)
 			return -EBADMSG;
 		lower_ttl(chain, record.ttl);

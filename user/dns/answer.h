@@ -18,6 +18,7 @@ struct dns_answer {
 	__u32 ttl; /* the least along the chain */
 	struct dns_record *records;
 	size_t count;
+	bool shortened; /* the response had more records than are kept */
 };
 
 /* How far a CNAME chain has been followed, perhaps through several responses. */

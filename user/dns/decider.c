@@ -9,6 +9,7 @@
 #include "dns/watch.h"
 #include "util/clock.h"
 #include "util/net.h"
+#include "util/text.h"
 
 /* Longer than a look-up goes on after its last decision. */
 #define OFFER_TIME (10 * SECOND)
@@ -21,23 +22,32 @@ struct offer {
 	void *context;
 };
 
+/* The gate is told from the loop, since a file may be read inside one of the gate's own calls. */
+static void notify_later(const struct dns_decider *decider)
+{
+	if (decider->hosts_notice)
+		event_active(decider->hosts_notice, 0, 0);
+}
+
 static void on_config_text(char *text, void *context)
 {
 	struct dns_decider *decider = context;
+	const struct dns_gate *gate = &decider->gate;
 	char host_name[HOST_NAME_MAX + 1] = "";
 
 	gethostname(host_name, HOST_NAME_MAX);
 	dns_config_parse(&decider->config, text, host_name);
+	if (gate->search_read &&
+	    gate->search_read(gate->context, decider->config.search, decider->config.search_count))
+		notify_later(decider);
 }
 
-/* The gate is told from the loop, since this may run inside one of the gate's own calls. */
 static void on_hosts_text(char *text, void *context)
 {
 	struct dns_decider *decider = context;
 
 	dns_hosts_parse(&decider->hosts, text);
-	if (decider->hosts_notice)
-		event_active(decider->hosts_notice, 0, 0);
+	notify_later(decider);
 }
 
 static void on_hosts_notice(evutil_socket_t fd, short what, void *context)
@@ -109,6 +119,29 @@ static bool may_resolve(enum dns_access access)
 	return access == DNS_ALLOWED || access == DNS_AUDITED;
 }
 
+static void add_hosts(const struct dns_decider *decider, const char *name,
+                      struct dns_decision *decision)
+{
+	const struct dns_host *host = table_get(&decider->hosts, name, strlen(name));
+
+	for (size_t i = 0; host && i < host->count; i++)
+		decision->hosts[decision->host_count++] = host->addresses[i];
+}
+
+/* A rule may be meant for the address that the hosts file gives to a name under localhost. */
+static void decide_locally(const struct dns_decider *decider, const char *name,
+                           enum locality locality, struct dns_decision *decision)
+{
+	decision->access = locality == LOCAL_NO_SUCH_NAME ? DNS_DENIED : DNS_ALLOWED;
+	decision->local = true;
+	if (locality == LOCAL_BY_RULE)
+		add_hosts(decider, name, decision);
+	if (decision->host_count)
+		return;
+	decision->hosts[decision->host_count++] = address_from_ipv4(BE32(IPV4(127, 0, 0, 1)));
+	decision->hosts[decision->host_count++] = (struct address){ .words[3] = BE32(1) };
+}
+
 void dns_decide(struct dns_decider *decider, const struct dns_asker *asker, const char *name,
                 bool report, struct dns_decision *decision)
 {
@@ -120,8 +153,11 @@ void dns_decide(struct dns_decider *decider, const struct dns_asker *asker, cons
 	memset(decision, 0, offsetof(struct dns_decision, hosts));
 	decision->access = terms.access;
 	decision->unfiltered = terms.unfiltered;
+	if (terms.locality != LOCAL_NONE) {
+		decide_locally(decider, name, terms.locality, decision);
+		return;
+	}
 	if (may_resolve(terms.access)) {
-		const struct dns_host *host = table_get(&decider->hosts, name, strlen(name));
 		struct dns_servers servers = { .list = terms.upstreams,
 			                       .count = terms.upstream_count };
 
@@ -133,23 +169,41 @@ void dns_decide(struct dns_decider *decider, const struct dns_asker *asker, cons
 		if (gate->engine_servers && !asker->on_link)
 			gate->engine_servers(gate->context, asker->sandbox, subject, &servers);
 		offer_servers(decider, &servers, decision);
-		for (size_t i = 0; host && i < host->count; i++)
-			decision->hosts[decision->host_count++] = host->addresses[i];
+		add_hosts(decider, name, decision);
+		dns_denials_note_attempt(&decider->denials, asker, name);
 	}
 	if (report && (terms.access == DNS_DENIED || terms.access == DNS_AUDITED))
 		dns_denials_report(&decider->denials, asker, name);
 }
 
-int dns_decider_open(const struct dns_decider *decider, const struct dns_asker *asker,
-                     const char *name, struct address *addresses, size_t *count, __u32 ttl)
+int dns_decider_open(struct dns_decider *decider, const struct dns_asker *asker, const char *name,
+                     struct address *addresses, size_t *count, __u32 ttl)
 {
 	const struct dns_gate *gate = &decider->gate;
 
 	if (!*count)
 		return 0;
-	if (!may_resolve(gate->terms(gate->context, asker->sandbox, name).access))
+
+	struct dns_terms terms = gate->terms(gate->context, asker->sandbox, name);
+	bool opens = terms.locality != LOCAL_LOOPBACK && may_resolve(terms.access);
+
+	if (terms.locality == LOCAL_NO_SUCH_NAME || (terms.locality == LOCAL_NONE && !opens))
 		return -EPERM;
-	return gate->resolved(gate->context, asker, name, addresses, count, ttl);
+	dns_denials_note_answer(&decider->denials, asker, name);
+	return opens ? gate->resolved(gate->context, asker, name, addresses, count, ttl) : 0;
+}
+
+void dns_decider_withheld(struct dns_decider *decider, const struct dns_asker *asker,
+                          const char *name, const char *target, __u16 port)
+{
+	const struct dns_gate *gate = &decider->gate;
+	const char *host = dns_name_subject(target), *protocol = strchrnul(name, '.');
+	struct dns_terms terms = gate->terms(gate->context, asker->sandbox, host);
+	__u32 service = SERVICE(text_starts_with(protocol, "._udp.") ? PROTO_UDP : PROTO_TCP, port);
+
+	if (terms.access != DNS_GONE && terms.locality == LOCAL_NONE &&
+	    (terms.access != DNS_ALLOWED || terms.unfiltered))
+		dns_denials_report_target(&decider->denials, asker, name, host, port ? service : 0);
 }
 
 int dns_decider_connect(const struct dns_decider *decider, const struct dns_endpoint *server,

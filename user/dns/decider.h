@@ -22,9 +22,14 @@ void dns_decider_stop(struct dns_decider *decider);
 void dns_decide(struct dns_decider *decider, const struct dns_asker *asker, const char *name,
                 bool report, struct dns_decision *decision);
 
-/* As the gate's `resolved`, but -EPERM unless the sandbox may look the name up now. */
-int dns_decider_open(const struct dns_decider *decider, const struct dns_asker *asker,
-                     const char *name, struct address *addresses, size_t *count, __u32 ttl);
+/* As the gate's `resolved`, but -EPERM unless the sandbox may look the name up now. A local name
+ * that needs no rule keeps its addresses, and none is opened. */
+int dns_decider_open(struct dns_decider *decider, const struct dns_asker *asker, const char *name,
+                     struct address *addresses, size_t *count, __u32 ttl);
+
+/* Logs a record in the answer for `name`, if its target is indeed denied or audited. */
+void dns_decider_withheld(struct dns_decider *decider, const struct dns_asker *asker,
+                          const char *name, const char *target, __u16 port);
 
 /* Returns a socket, or -EPERM unless a recent decision named the server. */
 int dns_decider_connect(const struct dns_decider *decider, const struct dns_endpoint *server,

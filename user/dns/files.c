@@ -1,9 +1,15 @@
 #include "dns/files.h"
 
+#include <errno.h>
+#include <limits.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "dns/answer.h"
+#include "util/file.h"
 #include "util/net.h"
+
+#define MAX_CONFIG_SIZE (16 << 20)
 
 static char *next_line(char **text, const char *comment_marks)
 {
@@ -92,6 +98,24 @@ void dns_config_clear(struct dns_config *config)
 {
 	clear_search(config);
 	config->server_count = 0;
+}
+
+int dns_read_search_list(struct search_list *search, struct error *error)
+{
+	char host_name[HOST_NAME_MAX + 1] = "", nothing[] = "";
+	struct dns_config config = { 0 };
+	AUTO_FREE char *text = NULL;
+	size_t size;
+	int result = file_read(DNS_RESOLV_CONF, MAX_CONFIG_SIZE, &text, &size);
+
+	if (result && result != -ENOENT)
+		return fail(error, -result,
+		            "cannot read the search list in " DNS_RESOLV_CONF ": %m");
+	gethostname(host_name, HOST_NAME_MAX);
+	dns_config_parse(&config, text ?: nothing, host_name);
+	search_add_host_domains(search, config.search, config.search_count);
+	dns_config_clear(&config);
+	return 0;
 }
 
 static void add_host(struct table *hosts, const char *name, const struct address *address)

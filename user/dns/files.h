@@ -3,8 +3,10 @@
 #pragma once
 
 #include "policy/policy.h"
+#include "policy/search.h"
 #include "util/table.h"
 
+#define DNS_RESOLV_CONF "/etc/resolv.conf"
 #define DNS_MAX_NAMESERVERS 3
 
 struct dns_config {
@@ -17,6 +19,9 @@ struct dns_config {
 /* With no search list, libc takes the domain of the host's name, and so does this. */
 void dns_config_parse(struct dns_config *config, char *text, const char *host_name);
 void dns_config_clear(struct dns_config *config);
+
+/* Adds this host's search domains, for a command that has no daemon to ask. */
+int dns_read_search_list(struct search_list *search, struct error *error);
 
 struct dns_host {
 	char *name;

@@ -93,6 +93,25 @@ static void stream_closed(const struct dns_asker *asker)
 	tell(DNS_CALL_DONE, asker->ticket, 0, NULL, 0);
 }
 
+static void withheld(const struct dns_asker *asker, const char *name, const char *target,
+                     __u16 port)
+{
+	struct dns_call call;
+
+	start_call(&call, DNS_CALL_WITHHELD, asker->ticket, port, name);
+	memset(call.data.target, 0, sizeof(call.data.target));
+	memcpy(call.data.target, target, strlen(target) + 1);
+	jail_tell(&call, DNS_CALL_HEADER + sizeof(call.data.target));
+}
+
+static void shortened(const struct dns_asker *asker, const char *name)
+{
+	struct dns_call call;
+
+	start_call(&call, DNS_CALL_SHORTENED, asker->ticket, 0, name);
+	jail_tell(&call, DNS_CALL_HEADER);
+}
+
 static void send_reply(const __u8 *message, size_t size, void *context)
 {
 	AUTO_FREE __u64 *ticket = context;
@@ -134,8 +153,9 @@ void dns_process_confine(void)
 
 void dns_process_main(void)
 {
-	static const struct dns_daemon_ops daemon = { decide, open_addresses, connect_to, forwarded,
-		                                      stream_closed };
+	static const struct dns_daemon_ops daemon = { decide,    open_addresses, connect_to,
+		                                      forwarded, stream_closed,  withheld,
+		                                      shortened };
 	struct error error = { "cannot make an event loop" };
 	struct event_base *loop = event_base_new();
 	struct dns_responder responder;

@@ -14,6 +14,7 @@
 struct dns_decision {
 	enum dns_access access;
 	bool unfiltered; /* audit mode: no record is withheld */
+	bool local;      /* `hosts` is all that the name has, and no server is asked */
 	__u64 engine;    /* as in struct dns_servers */
 	size_t server_count, host_count;
 	struct upstream servers[DNS_MAX_SERVERS];
@@ -46,6 +47,12 @@ struct dns_daemon_ops {
 
 	void (*forwarded)(__u32 sandbox, size_t size);
 	void (*stream_closed)(const struct dns_asker *asker);
+
+	/* The answer for `name` has a record that points to a denied target. The port may be zero.
+	 */
+	void (*withheld)(const struct dns_asker *asker, const char *name, const char *target,
+	                 __u16 port);
+	void (*shortened)(const struct dns_asker *asker, const char *name);
 };
 
 /* From the daemon */
@@ -72,6 +79,8 @@ enum dns_call_kind {
 	                     unless there is no address */
 	DNS_CALL_CONNECT, /* server; number is the type. Answered with an int, and the socket */
 	DNS_CALL_FORWARDED, /* sandbox; number is the size */
+	DNS_CALL_WITHHELD,  /* name, target; number is the port */
+	DNS_CALL_SHORTENED, /* name */
 	DNS_CALL_DONE,      /* reply, which may be empty. It ends the ticket */
 };
 
@@ -84,6 +93,7 @@ struct dns_call {
 		struct address addresses[DNS_MAX_RECORDS];
 		struct dns_endpoint server;
 		__u32 sandbox;
+		char target[DNS_TEXT_SIZE];
 		__u8 reply[DNS_DATAGRAM_MAX];
 	} data;
 };

@@ -4,6 +4,7 @@
 #include "util/net.h"
 
 #define HOSTS_TTL 5
+#define SRV_PORT_OFFSET 4 /* after the priority and the weight */
 
 /* Types that arpa/nameser.h lacks. */
 enum {
@@ -32,7 +33,11 @@ static void send_nothing(const struct dns_caller *caller)
 
 static void send_reply(const struct dns_request *request, struct dns_writer *writer, int rcode)
 {
-	writer->truncated &= !request->caller.asker.on_link;
+	const struct dns_caller *caller = &request->caller;
+
+	if (writer->truncated && (caller->asker.on_link || caller->stream))
+		request->requests->daemon->shortened(&caller->asker, request->name);
+	writer->truncated &= !caller->asker.on_link;
 
 	size_t size = dns_reply_finish(writer, rcode);
 
@@ -76,21 +81,27 @@ static bool wants_service(const struct dns_request *request)
 	return dns_name_subject(request->name) != request->name;
 }
 
-/* A client that is offered a server which it may not reach would try it, and fail. */
+/* A client that is offered a server which it may not reach would try it, and fail. So the
+ * record is left out, and logged as a denial. In audit mode it is only logged. */
 static bool is_withheld(const struct dns_request *request, const struct dns_record *record)
 {
 	struct dns_decision decision;
 	char text[DNS_TEXT_SIZE];
 	struct dns_name target;
 
-	if (request->unfiltered || !wants_service(request) ||
-	    !dns_record_target(request->query.type, record, &target))
+	if (!wants_service(request) || !dns_record_target(request->query.type, record, &target))
 		return false;
 	if (target.size == 1) /* the root says that there is no such service */
 		return false;
 	dns_name_format(&target, text);
 	request->requests->daemon->decide(&request->caller.asker, text, false, &decision);
-	return decision.access != DNS_ALLOWED;
+	if (decision.access == DNS_ALLOWED && !request->unfiltered)
+		return false;
+
+	__u16 port = request->query.type == ns_t_srv ? ns_get16(record->data + SRV_PORT_OFFSET) : 0;
+
+	request->requests->daemon->withheld(&request->caller.asker, request->name, text, port);
+	return !request->unfiltered;
 }
 
 static void send_records(const struct dns_request *request, const struct dns_answer *answer)
@@ -112,6 +123,8 @@ static void send_answer(const struct dns_request *request, const struct dns_answ
 	int family = request->query.type == ns_t_a ? AF_INET : AF_INET6;
 	struct address addresses[DNS_MAX_RECORDS];
 
+	if (answer->shortened)
+		request->requests->daemon->shortened(&request->caller.asker, request->name);
 	if (!wants_addresses(request) || answer->rcode != ns_r_noerror) {
 		send_records(request, answer);
 		return;
@@ -189,6 +202,10 @@ static bool try_to_reply(struct dns_request *request, const struct dns_answer *a
 	if (!admit(request, decision) || answer_by_type(request) ||
 	    answer_from_hosts(request, decision))
 		return true;
+	if (decision->local) {
+		send_code(request, ns_r_noerror);
+		return true;
+	}
 	dns_key_init(key, servers_of(decision), &request->query.name, request->query.type);
 	if (!answer || answered_by != key->servers)
 		answer = dns_resolver_cached(request->requests->resolver, key);

@@ -247,6 +247,7 @@ static bool is_valid(const struct dns_call *call, size_t size)
 	case DNS_CALL_TAKEN:
 		return !size;
 	case DNS_CALL_DECIDE:
+	case DNS_CALL_SHORTENED:
 		return !size && is_name(call->name);
 	case DNS_CALL_OPEN:
 		return size <= sizeof(call->data.addresses) && size % sizeof(struct address) == 0 &&
@@ -256,6 +257,9 @@ static bool is_valid(const struct dns_call *call, size_t size)
 		       (call->number == SOCK_DGRAM || call->number == SOCK_STREAM);
 	case DNS_CALL_FORWARDED:
 		return size == sizeof(call->data.sandbox) && call->number <= DNS_QUERY_MAX;
+	case DNS_CALL_WITHHELD:
+		return size == sizeof(call->data.target) && is_name(call->name) &&
+		       is_name(call->data.target) && call->number <= UINT16_MAX;
 	case DNS_CALL_DONE:
 		return size <= sizeof(call->data.reply);
 	default:
@@ -369,6 +373,11 @@ static bool on_call(void *context, void *message, size_t size)
 		on_connect(service, call);
 	else if (call->kind == DNS_CALL_FORWARDED && backlog_of(service, call->data.sandbox))
 		gate->forwarded(gate->context, call->data.sandbox, call->number);
+	else if (call->kind == DNS_CALL_WITHHELD && ticket)
+		dns_decider_withheld(&service->decider, &ticket->asker, call->name,
+		                     call->data.target, call->number);
+	else if (call->kind == DNS_CALL_SHORTENED && ticket)
+		gate->shortened(gate->context, &ticket->asker, call->name);
 	else if (call->kind == DNS_CALL_DONE && ticket)
 		on_done(service, ticket, call->data.reply, size);
 	return true;

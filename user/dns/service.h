@@ -5,7 +5,7 @@
 
 #include <event2/event.h>
 
-#include "policy/policy.h"
+#include "policy/ruleset.h"
 
 struct dns_service;
 
@@ -26,7 +26,8 @@ enum dns_access {
 
 struct dns_terms {
 	enum dns_access access;
-	bool unfiltered; /* audit mode: no record is withheld */
+	enum locality locality; /* a local name is answered whatever `access` says */
+	bool unfiltered;        /* audit mode: no record is withheld */
 
 	/* With none, those of resolv.conf are used. Valid until the policy changes. */
 	const struct upstream *upstreams;
@@ -52,6 +53,15 @@ struct dns_gate {
 	/* Logs a look-up that was denied or audited. `noise` marks an expected one. */
 	void (*denied)(void *context, const struct dns_asker *asker, const char *name, bool noise);
 
+	/* Logs a record for a service of `asked` that is left out of an answer, because the host
+	 * that it points to is denied. In audit mode none is left out, and this is called for each.
+	 * `service` is zero if the record names no port. */
+	void (*withheld)(void *context, const struct dns_asker *asker, const char *asked,
+	                 const char *target, __u32 service, bool noise);
+
+	/* An answer had too many records, and the client has no way to get the rest. */
+	void (*shortened)(void *context, const struct dns_asker *asker, const char *name);
+
 	/* Opens a name's addresses, and removes from the array those that must stay closed. Only
 	 * then may the answer leave. If this fails, the answer is SERVFAIL. */
 	int (*resolved)(void *context, const struct dns_asker *asker, const char *name,
@@ -63,8 +73,13 @@ struct dns_gate {
 	/* A query was given up unread, so nobody knows whether its name was denied. */
 	void (*dropped)(void *context, const struct dns_asker *asker);
 
-	/* The hosts file changed. */
+	/* The hosts file or the search list changed. */
 	void (*hosts_changed)(void *context);
+
+	/* Gives the host's search list whenever resolv.conf is read, perhaps from inside another
+	 * call. Returns whether the list is new, and then `hosts_changed` follows. It may be NULL.
+	 */
+	bool (*search_read)(void *context, char *const *domains, size_t count);
 
 	/* The resolver process ended, and will be started again. */
 	void (*restarted)(void *context, const char *why);

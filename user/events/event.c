@@ -89,7 +89,7 @@ json_t *event_of_decision(const struct subject *subject, const struct decision_e
 	put_text(json, "name", event->name);
 	if (event->address)
 		put_text(json, "addr", address_format(event->address).text);
-	if (!event->lookup && SERVICE_PROTO(event->service) <= PROTO_UDP)
+	if (event->lookup ? event->service != 0 : SERVICE_PROTO(event->service) <= PROTO_UDP)
 		put_number(json, "port", SERVICE_PORT(event->service));
 	if (event->outcome != OUTCOME_ALLOW && event->reason == REASON_INBOUND)
 		put_text(json, "direction", "inbound");

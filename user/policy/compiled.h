@@ -16,6 +16,7 @@ struct group {
 };
 
 struct ruleset {
+	const struct policy *policy;
 	struct group *newest;
 	struct index names;
 	struct table by_prefix;
@@ -24,6 +25,10 @@ struct ruleset {
 	size_t prefix_count;
 	struct table classes, pages; /* by id; only the prefixes' classes have pages */
 };
+
+/* Visits the groups that match the name, and those that match a short form of it. */
+void ruleset_match(const struct ruleset *ruleset, const char *name,
+                   const struct search_list *search, index_visitor *visit, void *context);
 
 /* The longest prefix of at most `length` bits that holds the address, or NULL. */
 const struct group *ruleset_longest_prefix(const struct ruleset *ruleset,

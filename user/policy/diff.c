@@ -64,6 +64,8 @@ static struct lines lines_of(const struct policy *policy)
 		add(&lines, xasprintf("upstream: %s port %u",
 		                      address_format(&policy->upstreams[i].address).text,
 		                      policy->upstreams[i].port));
+	for (size_t i = 0; i < policy->trusted_count; i++)
+		add(&lines, xasprintf("trusted range: %s", policy->trusted[i].text));
 
 	lines.count = lines.setting_count + policy->rule_count;
 	lines.sorted = xalloc(lines.count * sizeof(*lines.sorted));

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "policy/loader.h"
+#include "policy/trusted.h"
 #include "util/text.h"
 #include "util/units.h"
 
@@ -135,18 +136,33 @@ static int read_upstreams(struct loader *loader, const struct node *list)
 	return 0;
 }
 
+static int read_trusted_ranges(struct loader *loader, const struct node *list)
+{
+	for (size_t i = 0; i < item_count(list); i++) {
+		const struct node *item = item_at(list, i);
+
+		if (!item->text || !*item->text)
+			return fail_at(loader->error, &item->location,
+			               "'trusted_ranges' lists prefixes, as in [198.18.0.0/15]");
+		if (trusted_add(loader->policy, item->text, loader->error))
+			return error_code(location_prefix_error(&item->location, loader->error));
+	}
+	return 0;
+}
+
 static int read_dns(const struct document *document, const struct node *value)
 {
-	static const char *const keys[] = { "upstream", NULL };
+	static const char *const keys[] = { "upstream", "trusted_ranges", NULL };
 	struct loader *loader = document->loader;
-	const struct node *upstream = NULL;
+	const struct node *values[2] = { 0 };
 
 	if (value->kind != NODE_MAP)
 		return fail_at(loader->error, &value->location,
 		               "'dns' holds keys, as in dns: {upstream: [192.0.2.53]}");
-	if (node_fields(value, keys, &upstream, loader->error))
+	if (node_fields(value, keys, values, loader->error) ||
+	    (values[0] && read_upstreams(loader, values[0])))
 		return -EINVAL;
-	return upstream ? read_upstreams(loader, upstream) : 0;
+	return values[1] ? read_trusted_ranges(loader, values[1]) : 0;
 }
 
 static int read_settings(const struct document *document, const struct node *map)

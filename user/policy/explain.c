@@ -106,7 +106,8 @@ static const struct rule *find_rule(const struct tables *tables, const struct qu
 	__u32 guard = guard_length(&address) ?: destination->own_address ? ADDRESS_BITS : 0;
 	struct rule_search search = { .verdict = verdict,
 		                      .service = question->service,
-		                      .guarded = guard,
+		                      .guarded =
+		                              guard && !ruleset_trusts(tables->ruleset, &address),
 		                      .now = question->now };
 
 	for (const struct group *group = find_prefix(tables, &address, ADDRESS_BITS); group;
@@ -116,14 +117,17 @@ static const struct rule *find_rule(const struct tables *tables, const struct qu
 	}
 	if (!search.rule && destination->name) {
 		search.may_allow = name_is_plain(destination->name);
-		index_match(&tables->ruleset->names, destination->name, search_group, &search);
+		ruleset_match(tables->ruleset, destination->name, destination->search, search_group,
+		              &search);
 	}
 	return search.rule;
 }
 
-static struct learned learn(struct tables *tables, const char *name)
+static struct learned learn(struct tables *tables)
 {
-	struct name_classes classes = ruleset_classify(tables->ruleset, name);
+	const struct destination *to = tables->destination;
+	struct name_classes classes =
+		ruleset_classify_at(tables->ruleset, to->name, to->search, to->address);
 	AUTO_FREE struct class *all = classes.all;
 	AUTO_FREE struct class *private = classes.private;
 
@@ -149,7 +153,7 @@ struct explanation ruleset_explain(const struct ruleset *ruleset,
 	if (destination->address)
 		question.address = *destination->address;
 	if (destination->name) {
-		learned = learn(&tables, destination->name);
+		learned = learn(&tables);
 		tables.learned = &learned;
 	}
 	decide(&tables, &question, &explanation.verdict);
@@ -166,10 +170,10 @@ static void note_allow_rule(void *value, void *context)
 		*(bool *)context |= !group->rules[i]->deny;
 }
 
-struct explanation ruleset_explain_lookup(const struct ruleset *ruleset, const char *name,
-                                          __u64 now)
+struct explanation ruleset_explain_searched(const struct ruleset *ruleset, const char *name,
+                                            const struct search_list *domains, __u64 now)
 {
-	struct name_classes classes = ruleset_classify(ruleset, name);
+	struct name_classes classes = ruleset_classify_at(ruleset, name, domains, NULL);
 	AUTO_FREE struct class *all = classes.all;
 	struct verdict verdict = { .reason = REASON_NAME };
 	enum denial denial = DENIAL_NONE;
@@ -187,7 +191,7 @@ struct explanation ruleset_explain_lookup(const struct ruleset *ruleset, const c
 	}
 	/* A denial of some other port is not what keeps an unlisted name from resolving. */
 	if (!until && denial && !denies_https)
-		index_match(&ruleset->names, name, note_allow_rule, &overrides);
+		ruleset_match(ruleset, name, domains, note_allow_rule, &overrides);
 	if (until > now)
 		verdict.until = until;
 	else if (until)
@@ -200,6 +204,48 @@ struct explanation ruleset_explain_lookup(const struct ruleset *ruleset, const c
 		.verdict = &verdict, .any_service = true, .may_allow = until, .now = now
 	};
 
-	index_match(&ruleset->names, name, search_group, &search);
+	ruleset_match(ruleset, name, domains, search_group, &search);
 	return (struct explanation){ verdict, search.rule };
+}
+
+struct explanation ruleset_explain_lookup(const struct ruleset *ruleset, const char *name,
+                                          __u64 now)
+{
+	return ruleset_explain_searched(ruleset, name, NULL, now);
+}
+
+/* A search for a live allow rule that is meant for a local name. A wildcard with no options covers
+ * such a name only by chance, and could not open its addresses. */
+struct local_search {
+	__u64 now;
+	bool exact_counts, found;
+};
+
+static void search_local(void *value, void *context)
+{
+	const struct group *group = value;
+	struct local_search *search = context;
+
+	for (size_t i = 0; i < group->rule_count; i++) {
+		const struct rule *rule = group->rules[i];
+
+		search->found |=
+			!rule->deny && rule->until > search->now &&
+			(rule->private || (search->exact_counts && rule->host.kind == HOST_NAME));
+	}
+}
+
+enum locality ruleset_locality(const struct ruleset *ruleset, const char *name,
+                               const struct search_list *domains, __u64 now)
+{
+	bool localhost = name_is_localhost(name);
+	bool loopback = localhost || name_is_this_host(name, domains);
+	struct local_search search = { .now = now, .exact_counts = !localhost };
+
+	if (!loopback && !name_extends_local(name, domains))
+		return LOCAL_NONE;
+	ruleset_match(ruleset, name, domains, search_local, &search);
+	if (search.found && ruleset_explain_searched(ruleset, name, domains, now).verdict.until)
+		return localhost ? LOCAL_BY_RULE : LOCAL_NONE;
+	return loopback ? LOCAL_LOOPBACK : LOCAL_NO_SUCH_NAME;
 }

@@ -20,6 +20,8 @@ struct policy {
 	__u64 max_sent; /* FOREVER if there is no budget */
 	struct upstream *upstreams;
 	size_t upstream_count;
+	struct host *trusted; /* dns.trusted_ranges */
+	size_t trusted_count;
 	char **files; /* every file that was read: absolute, with symbolic links left as they are */
 	size_t file_count;
 };

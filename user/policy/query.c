@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "policy/host.h"
+#include "policy/trusted.h"
 #include "policy/words.h"
 #include "util/net.h"
 #include "util/text.h"
@@ -94,9 +95,37 @@ static struct explanation explain_connection(const struct ruleset *ruleset,
 	    (!connection.verdict.until && connection.verdict.reason == REASON_DENY_RULE))
 		return connection;
 
-	struct explanation lookup = ruleset_explain_lookup(ruleset, destination->name, now);
+	struct explanation lookup =
+		ruleset_explain_searched(ruleset, destination->name, destination->search, now);
 
 	return lookup.verdict.until ? connection : lookup;
+}
+
+/* The full name that a client ends up with, or NULL: the first that resolves for it, or else the
+ * first of all if deny rules cover every one. */
+static char *find_full_name(const struct query *query, const struct ruleset *ruleset, __u64 now)
+{
+	bool all_denied = true;
+
+	if (query->as_is || !search_count(query->search))
+		return NULL;
+	for (size_t i = 0; i < query->search->count; i++) {
+		AUTO_FREE char *full = search_expand(query->search, i, query->name);
+
+		if (!full)
+			continue;
+
+		struct verdict verdict =
+			ruleset_explain_searched(ruleset, full, query->search, now).verdict;
+
+		if (verdict.until ||
+		    ruleset_locality(ruleset, full, query->search, now) == LOCAL_LOOPBACK)
+			return TAKE(full);
+		all_denied &= verdict.reason == REASON_DENY_RULE;
+	}
+	return all_denied && !name_is_this_host(query->name, NULL)
+	               ? search_expand(query->search, 0, query->name)
+	               : NULL;
 }
 
 static void add_note(json_t *notes, bool applies, const char *text)
@@ -127,6 +156,8 @@ static json_t *list_notes(const struct query *query, const struct policy *policy
 	         "it.");
 	add_note(notes, !denied && !query->has_address,
 	         "The name is taken to resolve to a public address that has no rule of its own.");
+	add_note(notes, *query->name && query->has_address && trusted_has(policy, &address),
+	         "The address is in dns.trusted_ranges, so the name needs no 'private: true'.");
 	add_note(notes, SERVICE_PORT(query->service) == DNS_PORT,
 	         "Whatever the verdict, Postern itself answers all that is sent to port 53.");
 	return notes;
@@ -155,13 +186,13 @@ static void describe_denied(json_t *answer, const struct destination *destinatio
 		json_object_set_new(answer, "hint", json_string(hint));
 }
 
-json_t *query_answer(const struct query *query, const struct policy *policy,
-                     const struct ruleset *ruleset, __u64 now)
+static json_t *answer_as_asked(const struct query *query, const struct policy *policy,
+                               const struct ruleset *ruleset, __u64 now)
 {
 	struct address address = address_canonical(&query->address);
 	struct destination destination = { *query->name ? query->name : NULL,
 		                           query->has_address ? &address : NULL, query->own_address,
-		                           query->service };
+		                           query->service, query->search };
 	struct explanation said = explain_connection(ruleset, &destination, now);
 	struct address_text address_text = address_format(&address);
 	bool has_port = SERVICE_PROTO(query->service) != PROTO_ICMP;
@@ -179,5 +210,42 @@ json_t *query_answer(const struct query *query, const struct policy *policy,
 	else
 		describe_denied(answer, &destination, &said.verdict);
 	json_object_set_new(answer, "notes", list_notes(query, policy, &said.verdict));
+	return answer;
+}
+
+json_t *query_answer(const struct query *query, const struct policy *policy,
+                     const struct ruleset *ruleset, __u64 now)
+{
+	AUTO_FREE char *full = find_full_name(query, ruleset, now);
+	enum locality locality =
+		*query->name ? ruleset_locality(ruleset, full ?: query->name, query->search, now)
+			     : LOCAL_NONE;
+	struct query meant = *query;
+
+	if (full)
+		snprintf(meant.name, sizeof(meant.name), "%s", full);
+	if (!query->has_address && (locality == LOCAL_LOOPBACK || locality == LOCAL_BY_RULE)) {
+		meant.address = address_from_ipv4(BE32(IPV4(127, 0, 0, 1)));
+		meant.has_address = true;
+	}
+	if (locality == LOCAL_LOOPBACK)
+		meant.name[0] = '\0';
+
+	json_t *answer = answer_as_asked(&meant, policy, ruleset, now);
+	json_t *notes = json_object_get(answer, "notes");
+
+	if (*query->name)
+		json_object_set_new(answer, "name", json_string(query->name));
+	if (full) {
+		json_object_set_new(answer, "full_name", json_string(full));
+		json_array_append_new(
+			notes,
+			json_sprintf(
+				"The search list turns the name into %s. If a hosts file or a "
+				"container engine knows the short name, only its own rules count.",
+				full));
+	}
+	add_note(notes, locality == LOCAL_LOOPBACK,
+	         "The name is local: it resolves to loopback with no rule, and opens nothing.");
 	return answer;
 }

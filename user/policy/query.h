@@ -8,6 +8,8 @@ struct query {
 	struct address address;
 	bool has_address, own_address;
 	__u32 service;
+	const struct search_list *search; /* or NULL */
+	bool as_is;                       /* the name is known to resolve with no search domain */
 };
 
 /* Reads NAME or ADDRESS, with :PORT, :PORT/udp or /icmp, or a URL. The default is TCP 443. */
@@ -17,6 +19,7 @@ int query_parse(const char *text, struct query *query, struct error *error);
 int query_mark_own(struct query *query, struct error *error);
 
 /* An object with "verdict" (allow, deny or would-deny), "proto" and "notes", and where they apply
- * "name", "addr", "port", "reason", "quiet", "rule", "origin", "held_by", "checks" and "hint". */
+ * "name", "full_name", "addr", "port", "reason", "quiet", "rule", "origin", "held_by", "checks" and
+ * "hint". */
 json_t *query_answer(const struct query *query, const struct policy *policy,
                      const struct ruleset *ruleset, __u64 now);

@@ -5,6 +5,7 @@
 #include "policy/compiled.h"
 #include "policy/host.h"
 #include "policy/name.h"
+#include "policy/trusted.h"
 #include "shared/address.h"
 
 struct prefix_id {
@@ -146,6 +147,7 @@ struct ruleset *ruleset_compile(const struct policy *policy)
 {
 	struct ruleset *ruleset = xalloc(sizeof(*ruleset));
 
+	ruleset->policy = policy;
 	for (size_t i = 0; i < policy->rule_count; i++)
 		add_rule(ruleset, &policy->rules[i]);
 	for (struct group *group = ruleset->newest; group; group = group->older) {
@@ -217,13 +219,41 @@ static void combine_denials(void *value, void *context)
 	combine_into(&classes->private, group->denied);
 }
 
-struct name_classes ruleset_classify(const struct ruleset *ruleset, const char *name)
+void ruleset_match(const struct ruleset *ruleset, const char *name,
+                   const struct search_list *search, index_visitor *visit, void *context)
+{
+	index_match(&ruleset->names, name, visit, context);
+	for (size_t i = 0; i < search_count(search); i++) {
+		AUTO_FREE char *short_name = search_shorten(search, i, name);
+
+		if (short_name)
+			index_match(&ruleset->names, short_name, visit, context);
+	}
+}
+
+bool ruleset_trusts(const struct ruleset *ruleset, const struct address *address)
+{
+	return trusted_has(ruleset->policy, address);
+}
+
+struct name_classes ruleset_classify_at(const struct ruleset *ruleset, const char *name,
+                                        const struct search_list *search,
+                                        const struct address *address)
 {
 	struct name_classes classes = { 0 };
 
-	index_match(&ruleset->names, name, name_is_plain(name) ? combine_group : combine_denials,
-	            &classes);
+	ruleset_match(ruleset, name, search, name_is_plain(name) ? combine_group : combine_denials,
+	              &classes);
+	if (address && ruleset_trusts(ruleset, address)) {
+		free(classes.private);
+		classes.private = class_copy(classes.all);
+	}
 	return classes;
+}
+
+struct name_classes ruleset_classify(const struct ruleset *ruleset, const char *name)
+{
+	return ruleset_classify_at(ruleset, name, NULL, NULL);
 }
 
 void ruleset_each_exact_name(const struct ruleset *ruleset,

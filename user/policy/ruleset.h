@@ -3,6 +3,7 @@
 
 #include "policy/class.h"
 #include "policy/policy.h"
+#include "policy/search.h"
 
 struct ruleset;
 
@@ -28,6 +29,15 @@ struct name_classes {
 /* Takes a name in lower case with no final dot. The caller frees both classes. */
 struct name_classes ruleset_classify(const struct ruleset *ruleset, const char *name);
 
+/* The same for a sandbox's name at one address, which may be NULL. The rules for a short form of
+ * the name count too, and within a trusted range every rule opens private addresses. */
+struct name_classes ruleset_classify_at(const struct ruleset *ruleset, const char *name,
+                                        const struct search_list *search,
+                                        const struct address *address);
+
+/* The address lies in one of the policy's dns.trusted_ranges. */
+bool ruleset_trusts(const struct ruleset *ruleset, const struct address *address);
+
 /* Visits each allowed name that is no pattern, once. */
 void ruleset_each_exact_name(const struct ruleset *ruleset,
                              void (*visit)(const char *name, void *context), void *context);
@@ -37,6 +47,7 @@ struct destination {
 	const struct address *address; /* or NULL: the name is taken to resolve to a public one */
 	bool own_address;              /* the address is one of the host's */
 	__u32 service;
+	const struct search_list *search; /* or NULL */
 };
 
 struct explanation {
@@ -51,3 +62,19 @@ struct explanation ruleset_explain(const struct ruleset *ruleset,
 /* May the name be looked up? It may if a live rule allows it on some service. */
 struct explanation ruleset_explain_lookup(const struct ruleset *ruleset, const char *name,
                                           __u64 now);
+
+/* The same for a sandbox with that search list. */
+struct explanation ruleset_explain_searched(const struct ruleset *ruleset, const char *name,
+                                            const struct search_list *search, __u64 now);
+
+/* Postern answers for local names by itself, and no query for one leaves the host. */
+enum locality {
+	LOCAL_NONE,         /* any other name */
+	LOCAL_LOOPBACK,     /* it resolves to loopback with no rule, and opens nothing */
+	LOCAL_BY_RULE,      /* it is under localhost, and a rule with `private: true` opens it */
+	LOCAL_NO_SUCH_NAME, /* a resolver library made it up, from a local name and a search domain
+	                     */
+};
+
+enum locality ruleset_locality(const struct ruleset *ruleset, const char *name,
+                               const struct search_list *search, __u64 now);

@@ -11,6 +11,7 @@
 #include "util/text.h"
 
 struct analysis {
+	const struct policy *policy;
 	const struct overlap *overlap;
 	struct table hazards;
 };
@@ -129,6 +130,21 @@ static char *opens_a_hazard(const struct analysis *analysis, const struct rule *
 	                 hazard->host);
 }
 
+static char *exposes_trusted_ranges(const struct analysis *analysis, const struct rule *rule)
+{
+	if (!analysis->policy->trusted_count || rule->private)
+		return NULL;
+
+	AUTO_FREE char *covers_strangers = covers_public_suffix(rule);
+
+	if (!covers_strangers)
+		return NULL;
+	return xasprintf(
+		"reaches all of dns.trusted_ranges, such as %s, since a stranger can point a "
+		"name at any address there; list the sites that are needed",
+		analysis->policy->trusted[0].text);
+}
+
 static char *cite(const struct rule *rule)
 {
 	AUTO_FREE char *origin = text_printable(rule->origin ?: "");
@@ -215,14 +231,12 @@ json_t *policy_warnings(const struct policy *policy)
 		denies_one_level,
 	};
 	static policy_lint *const policy_lints[] = {
-		opens_a_hazard,
-		has_no_effect,
-		can_be_bypassed,
-		denies_allowed_names,
+		opens_a_hazard,  exposes_trusted_ranges, has_no_effect,
+		can_be_bypassed, denies_allowed_names,
 	};
 	AUTO(ruleset_release) struct ruleset *ruleset = ruleset_compile(policy);
 	AUTO_FREE struct overlap *overlap = overlap_index(policy, ruleset);
-	struct analysis analysis = { .overlap = overlap };
+	struct analysis analysis = { .policy = policy, .overlap = overlap };
 	json_t *warnings = json_array();
 
 	hazards_find(ruleset, &analysis.hazards);

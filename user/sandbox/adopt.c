@@ -65,7 +65,8 @@ static int restore_bindings(struct sandbox *sandbox, const struct epoch_keys *ep
 		struct learned entry;
 		union name name;
 
-		if (!key->name || kernel_of(sandbox)->map_get(MAP_LEARNED, key, &entry) ||
+		if (kernel_of(sandbox)->map_get(MAP_LEARNED, key, &entry) ||
+		    !bindings_entry_is_own(key, &entry) ||
 		    kernel_of(sandbox)->map_get(MAP_NAMES, &key->name, &name))
 			continue;
 
@@ -109,7 +110,8 @@ static int recommit(struct adoption_state *state, struct sandbox *sandbox, struc
 
 	if (result)
 		return result;
-	sandbox->bindings = bindings_new(&state->manager->tables, rules->ruleset);
+	sandbox->bindings =
+		bindings_new(&state->manager->tables, rules->ruleset, sandbox_search_list(sandbox));
 	result = restore_bindings(sandbox, old_keys, error) ?: targets_hook(sandbox, error);
 	result = result
 	                 ?: sandbox_commit(sandbox, rules, sandbox->source, lookups_bind_hosts,

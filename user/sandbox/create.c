@@ -146,7 +146,8 @@ static void fill_in(struct sandbox *sandbox, const struct creation *creation)
 	sandbox->watched = creation->spec.watch;
 	sandbox->slot->deadline =
 		creation->spec.timeout ? sandbox_now(sandbox) + creation->spec.timeout : FOREVER;
-	sandbox->bindings = bindings_new(&sandbox->manager->tables, creation->rules->ruleset);
+	sandbox->bindings = bindings_new(&sandbox->manager->tables, creation->rules->ruleset,
+	                                 sandbox_search_list(sandbox));
 	sandbox->attach_event =
 		event_of_notice(&sandbox->subject, "attach",
 	                        creation->rules->policy->audit ? "auditing" : "enforcing");

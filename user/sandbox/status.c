@@ -169,7 +169,7 @@ static void name_address(const struct sandbox *sandbox, const struct address *ad
 
 	for (; binding; binding = LIST_NEXT(binding, by_address)) {
 		struct destination to = { binding->name->text, address, query->own_address,
-			                  query->service };
+			                  query->service, query->search };
 		bool allows = ruleset_explain(sandbox->rules->ruleset, &to, sandbox_now(sandbox))
 		                      .verdict.until;
 
@@ -182,14 +182,26 @@ static void name_address(const struct sandbox *sandbox, const struct address *ad
 	}
 }
 
+static bool is_bound(const struct sandbox *sandbox, const char *name)
+{
+	const struct binding *binding;
+
+	TAILQ_FOREACH(binding, &sandbox->bindings->by_age, by_age)
+		if (!strcmp(binding->name->text, name))
+			return true;
+	return false;
+}
+
 json_t *sandbox_explain(const struct sandbox *sandbox, struct query *query)
 {
 	struct address address = address_canonical(&query->address);
 	struct verdict shut;
 
 	query->own_address = query->has_address && kernel_of(sandbox)->own_addresses_have(&address);
+	query->search = &sandbox->bindings->search;
 	if (!query->name[0])
 		name_address(sandbox, &address, query);
+	query->as_is = is_bound(sandbox, query->name);
 
 	json_t *answer = query_answer(query, sandbox->rules->policy, sandbox->rules->ruleset,
 	                              sandbox_now(sandbox));

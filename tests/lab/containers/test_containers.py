@@ -198,6 +198,24 @@ def test_names_that_the_engine_serves(either, how, postern, wire, resolver):
     assert not [name for name in resolver.names() if "denied" in name or "cache" in name]
 
 
+def test_local_and_short_names_go_by_the_engines_search_list(either, postern, resolver, fresh_name):
+    zone = fresh_name("corp.test")
+    resolver.add(f"wiki.{zone}", ALLOWED.v4)
+    either.allow("wiki", "www")
+    box = either.probe(f"--dns-search={zone}")
+    box.eval("import http.client; page = http.client.HTTPConnection('wiki')")
+    assert box.eval("page.request('GET', '/'); page.getresponse().status") == 200
+    port = box.listen("0.0.0.0")  # Podman copies the host's name from its hosts file
+    assert [box.tcp(name, port) for name in ("app.localhost", socket.gethostname())] == ["ok"] * 2
+
+    box.eval("print('search cdn.test', file=open('/etc/resolv.conf', 'a'), flush=True)")
+    assert box.resolve("www.cdn.test.") == "EAI_NONAME"
+    assert {event["name"] for event in denials_at_end(postern, box)} == {"www.cdn.test"}
+    again = either.follow("start", "--attach", "--interactive", box.name)
+    assert again.resolve("www.cdn.test.") == "EAI_NONAME"
+    assert resolver.names() <= {"wiki", f"wiki.{zone}"}
+
+
 def test_compose_and_every_port_of_dockers_resolver(docker, postern, resolver, tmp_path):
     write(docker.policy, SERVICES)
     service = {"image": IMAGE, "command": ["sleep", "300"], "stop_signal": "SIGKILL",

@@ -81,6 +81,7 @@ static struct explanation explain(const struct sandbox *sandbox, struct destinat
 	const struct binding *binding = at ? LIST_FIRST(&at->names) : NULL;
 
 	to->own_address = kernel_of(sandbox)->own_addresses_have(&address);
+	to->search = &sandbox->bindings->search;
 
 	struct explanation explanation = ruleset_explain(ruleset, to, time);
 
@@ -188,8 +189,9 @@ void event_builder_decision(struct sandbox *sandbox, const struct decision *deci
 		log_first(sandbox, &key, describe(sandbox, &key, &tally, 1));
 }
 
-void event_builder_lookup(struct sandbox *sandbox, const char *name, const struct address *address,
-                          const struct explanation *explanation, const struct process *process)
+static void log_lookup(struct sandbox *sandbox, const char *name, const struct address *address,
+                       __u32 service, const struct explanation *explanation,
+                       const struct process *process)
 {
 	const struct verdict *verdict = &explanation->verdict;
 	const struct rule *rule =
@@ -197,6 +199,7 @@ void event_builder_lookup(struct sandbox *sandbox, const char *name, const struc
 	struct tally_key key = { .address =
 		                         address ? *address : (struct address){ .halves = { 0 } },
 		                 .name = hash_bytes(name, strlen(name)),
+		                 .service = service,
 		                 .pid = process->pid,
 		                 .outcome = verdict_outcome(verdict, sandbox->slot->word),
 		                 .reason = verdict->reason };
@@ -206,12 +209,16 @@ void event_builder_lookup(struct sandbox *sandbox, const char *name, const struc
 	if (!is_first_in_tick(sandbox, &key))
 		return;
 
-	AUTO_FREE char *hint = hint_for_lookup(name, verdict->reason);
+	AUTO_FREE char *hint =
+		service ? hint_for(&(struct destination){ .name = name, .service = service },
+	                           verdict->reason)
+			: hint_for_lookup(name, verdict->reason);
 	struct decision_event event = {
 		.time = sandbox_now(sandbox),
 		.outcome = key.outcome,
 		.reason = verdict->reason,
 		.lookup = true,
+		.service = service,
 		.name = name,
 		.address = address,
 		.process = process,
@@ -221,6 +228,21 @@ void event_builder_lookup(struct sandbox *sandbox, const char *name, const struc
 	};
 
 	log_first(sandbox, &key, event_of_decision(&sandbox->subject, &event));
+}
+
+void event_builder_lookup(struct sandbox *sandbox, const char *name, const struct address *address,
+                          const struct explanation *explanation, const struct process *process)
+{
+	log_lookup(sandbox, name, address, 0, explanation, process);
+}
+
+void event_builder_target(struct sandbox *sandbox, const char *asked, const char *target,
+                          __u32 service, const struct explanation *explanation,
+                          const struct process *process)
+{
+	(void)asked;
+	if (!explanation->verdict.until)
+		log_lookup(sandbox, target, NULL, service, explanation, process);
 }
 
 void sandbox_notice(const struct sandbox *sandbox, const char *notice, json_t *details,

@@ -29,6 +29,12 @@ void event_builder_decision(struct sandbox *sandbox, const struct decision *deci
 void event_builder_lookup(struct sandbox *sandbox, const char *name, const struct address *address,
                           const struct explanation *explanation, const struct process *process);
 
+/* Logs the target of a record, such as SRV, in the answer for `asked`, if it is denied. `service`
+ * is zero if the record has no port. */
+void event_builder_target(struct sandbox *sandbox, const char *asked, const char *target,
+                          __u32 service, const struct explanation *explanation,
+                          const struct process *process);
+
 /* Logs a notice, with the members of `details`, which it takes over and which may be NULL. */
 PRINTF(4, 5)
 void sandbox_notice(const struct sandbox *sandbox, const char *notice, json_t *details,

@@ -9,7 +9,8 @@ int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source,
                    bindings_seeder *seed, struct error *error)
 {
 	struct slot *slot = sandbox->slot;
-	struct bindings *fresh = bindings_new(&sandbox->manager->tables, rules->ruleset);
+	struct bindings *fresh = bindings_new(&sandbox->manager->tables, rules->ruleset,
+	                                      sandbox_search_list(sandbox));
 	__u64 old = slot->word;
 	__u8 flags = old ? WORD_FLAGS(old) & ~POLICY_FLAGS : WORD_BYPASS;
 	int result = bindings_copy(sandbox->bindings, fresh);

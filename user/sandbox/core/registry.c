@@ -131,6 +131,19 @@ void registry_remove(struct sandbox *sandbox)
 	free(sandbox);
 }
 
+struct search_list sandbox_search_list(const struct sandbox *sandbox)
+{
+	const struct search_list *host = &sandbox->manager->search;
+	struct search_list search = { 0 };
+	const json_t *domain;
+	size_t index;
+
+	json_array_foreach(json_object_get(sandbox->engine, "search"), index, domain)
+		search_add(&search, json_string_value(domain) ?: "");
+	search_add_host_domains(&search, host->domains, host->count);
+	return search;
+}
+
 int sandbox_each_thread(const struct sandbox *sandbox, int (*visit)(pid_t thread, void *context),
                         void *context)
 {

@@ -18,6 +18,7 @@ struct sandbox_manager {
 	__u32 next_slot;
 	__u32 ticks;
 	struct sandbox_statistics statistics;
+	struct search_list search; /* the host's */
 
 	/* Each of these belongs to the layer that defines it. */
 	struct tally_reader *tallies;
@@ -111,6 +112,8 @@ struct sandbox {
 	json_t *engine; /* or NULL */
 	struct engine_resolver resolver;
 
+	__u64 shortened_at; /* when it was last told of an answer with too many records */
+
 	struct event_builder *events;
 	struct event *expiry_timer;
 	__u64 targets_gone_at; /* or zero */
@@ -137,6 +140,9 @@ struct sandbox *registry_add_existing(struct sandbox_manager *manager, __u32 ind
 
 /* Frees the sandbox with its bindings, and drops its rules. Its slot and hooks stay as they are. */
 void registry_remove(struct sandbox *sandbox);
+
+/* Its container engine's search domains, then the host's. The caller clears the list. */
+struct search_list sandbox_search_list(const struct sandbox *sandbox);
 
 /* Visits the threads of all the sandbox's cgroups. See util/walk.h for the results. */
 int sandbox_each_thread(const struct sandbox *sandbox, int (*visit)(pid_t thread, void *context),

@@ -137,7 +137,8 @@ static int open_socket(void *manager, __u64 cookie, int type)
 /* An engine's names have private addresses, so no other name could use its answer. */
 static bool may_be_private(const struct sandbox *sandbox, const char *name)
 {
-	struct name_classes classes = ruleset_classify(sandbox->rules->ruleset, name);
+	struct name_classes classes = ruleset_classify_at(sandbox->rules->ruleset, name,
+	                                                  &sandbox->bindings->search, NULL);
 	bool may = classes.private && classes.private->allows;
 
 	free(classes.all);

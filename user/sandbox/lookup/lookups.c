@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "dns/files.h"
 #include "events/event_bus.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/core/commit.h"
@@ -33,7 +34,8 @@ static struct explanation explain_name(const struct sandbox *sandbox, const char
 
 	if (gate_shut(sandbox->slot, sandbox->slot->word, now, &explanation.verdict))
 		return explanation;
-	return ruleset_explain_lookup(sandbox->rules->ruleset, name, now);
+	return ruleset_explain_searched(sandbox->rules->ruleset, name, &sandbox->bindings->search,
+	                                now);
 }
 
 static struct dns_terms terms(void *manager, __u32 id, const char *name)
@@ -49,6 +51,9 @@ static struct dns_terms terms(void *manager, __u32 id, const char *name)
 		verdict_blocks(&verdict, sandbox->slot->word) ? DNS_DENIED : DNS_AUDITED;
 
 	return (struct dns_terms){ .access = verdict.until ? DNS_ALLOWED : refusal,
+		                   .locality = ruleset_locality(sandbox->rules->ruleset, name,
+		                                                &sandbox->bindings->search,
+		                                                sandbox_now(sandbox)),
 		                   .unfiltered = policy->audit,
 		                   .upstreams = policy->upstreams,
 		                   .upstream_count = policy->upstream_count };
@@ -70,11 +75,38 @@ static void denied(void *manager, const struct dns_asker *asker, const char *nam
 	event_builder_lookup(sandbox, name, NULL, &explanation, &asker->process);
 }
 
-/* True unless some rule opens the guard for the address, on whichever port. */
-static bool stays_guarded(const struct rules *rules, const char *name,
-                          const struct address *address)
+static void withheld(void *manager, const struct dns_asker *asker, const char *asked,
+                     const char *target, __u32 service, bool noise)
+{
+	struct sandbox *sandbox = sandbox_by_id(manager, asker->sandbox);
+
+	if (!sandbox)
+		return;
+
+	struct explanation explanation = explain_name(sandbox, target);
+
+	explanation.verdict.quiet |= noise;
+	event_builder_target(sandbox, asked, target, service, &explanation, &asker->process);
+}
+
+static void shortened(void *manager, const struct dns_asker *asker, const char *name)
+{
+	struct sandbox *sandbox = sandbox_by_id(manager, asker->sandbox);
+
+	if (!sandbox || asker->background || sandbox_is_recent(sandbox, sandbox->shortened_at))
+		return;
+	sandbox->shortened_at = sandbox_now(sandbox);
+	sandbox_notice(sandbox, "answer-shortened", NULL,
+	               "the answer for %s has more records than fit, so some were left out", name);
+}
+
+/* True unless some rule opens the guard for the address, on whichever port. Then `why` says what
+ * keeps it closed. */
+static bool stays_guarded(const struct rules *rules, const struct bindings *bindings,
+                          const char *name, const struct address *address, struct explanation *why)
 {
 	struct destination to = { .name = name,
+		                  .search = &bindings->search,
 		                  .address = address,
 		                  .own_address =
 		                          rules->tables->kernel->own_addresses_have(address) };
@@ -82,9 +114,12 @@ static bool stays_guarded(const struct rules *rules, const char *name,
 	if (!to.own_address && !guard_length(address))
 		return false;
 
-	struct verdict verdict = ruleset_explain(rules->ruleset, &to, rules->tables->now()).verdict;
-
-	return !verdict.until && verdict.reason != REASON_PORT;
+	*why = ruleset_explain(rules->ruleset, &to, rules->tables->now());
+	if (why->verdict.until || why->verdict.reason == REASON_PORT)
+		return false;
+	if (why->verdict.reason != REASON_DENY_RULE)
+		*why = (struct explanation){ .verdict.reason = REASON_PRIVATE };
+	return true;
 }
 
 static int open_address(struct sandbox *sandbox, const char *name, const struct address *address,
@@ -107,7 +142,6 @@ static int open_address(struct sandbox *sandbox, const char *name, const struct 
 static int resolved(void *manager, const struct dns_asker *asker, const char *name,
                     struct address *addresses, size_t *count, __u32 ttl)
 {
-	static const struct explanation guarded = { .verdict.reason = REASON_PRIVATE };
 	struct sandbox *sandbox = sandbox_by_id(manager, asker->sandbox);
 	size_t kept = 0;
 
@@ -119,10 +153,11 @@ static int resolved(void *manager, const struct dns_asker *asker, const char *na
 
 	for (size_t i = 0; i < *count; i++) {
 		struct address address = address_canonical(&addresses[i]);
+		struct explanation why;
 
-		if (stays_guarded(sandbox->rules, name, &address)) {
+		if (stays_guarded(sandbox->rules, sandbox->bindings, name, &address, &why)) {
 			if (!asker->background)
-				event_builder_lookup(sandbox, name, &address, &guarded,
+				event_builder_lookup(sandbox, name, &address, &why,
 				                     &asker->process);
 			if (!sandbox->rules->policy->audit)
 				continue;
@@ -167,14 +202,18 @@ static void add_host(const char *name, const struct address *addresses, size_t c
 	const struct rules *rules = import->rules;
 
 	if (!rules->policy->audit &&
-	    !ruleset_explain_lookup(rules->ruleset, name, rules->tables->now()).verdict.until)
+	    !ruleset_explain_searched(rules->ruleset, name, &import->bindings->search,
+	                              rules->tables->now())
+	             .verdict.until)
 		return;
 	for (size_t i = 0; i < count && import->left; i++) {
 		struct address address = address_canonical(&addresses[i]);
+		struct explanation why;
 
 		/* A guarded address is bound too: it opens nothing, and events get its name. */
 		if (address_is_unspecified(&address) ||
-		    (address_is_loopback(&address) && stays_guarded(rules, name, &address)))
+		    (address_is_loopback(&address) &&
+		     stays_guarded(rules, import->bindings, name, &address, &why)))
 			continue;
 		if (!bindings_add(import->bindings, name, &address, FOREVER))
 			import->left--;
@@ -200,8 +239,18 @@ static void hosts_changed(void *context)
 	table_foreach(&manager->by_id, sandbox)
 		if (sandbox_commit(sandbox, sandbox->rules, sandbox->source, lookups_bind_hosts,
 		                   &error))
-			complain("%s keeps the old hosts file: %s", sandbox->subject.name,
-			         error.text);
+			complain("%s keeps the old hosts file and search list: %s",
+			         sandbox->subject.name, error.text);
+}
+
+static bool search_read(void *context, char *const *domains, size_t count)
+{
+	struct sandbox_manager *manager = context;
+	AUTO(search_clear) struct search_list old = manager->search;
+
+	manager->search = (struct search_list){ 0 };
+	search_add_host_domains(&manager->search, domains, count);
+	return !search_equal(&old, &manager->search);
 }
 
 static void restarted(void *context, const char *why)
@@ -234,14 +283,17 @@ const char *lookups_recent_failure(const struct sandbox_manager *manager)
 int lookups_start(struct sandbox_manager *manager, const struct dns_backend *backend, __u64 min_ttl,
                   struct error *error)
 {
-	static const struct dns_files files = { "/etc/resolv.conf", "/etc/hosts" };
+	static const struct dns_files files = { DNS_RESOLV_CONF, "/etc/hosts" };
 	struct lookups *lookups = manager->lookups = xalloc(sizeof(*lookups));
 	struct dns_gate gate = { .terms = terms,
 		                 .denied = denied,
+		                 .withheld = withheld,
+		                 .shortened = shortened,
 		                 .resolved = resolved,
 		                 .forwarded = forwarded,
 		                 .dropped = dropped,
 		                 .hosts_changed = hosts_changed,
+		                 .search_read = search_read,
 		                 .restarted = restarted,
 		                 .engine_servers = container_dns_servers,
 		                 .engine_search = container_dns_search,
@@ -258,6 +310,7 @@ void lookups_stop(struct sandbox_manager *manager)
 	if (manager->lookups)
 		free(manager->lookups->failure);
 	free(TAKE(manager->lookups));
+	search_clear(&manager->search);
 }
 
 void lookups_datagram(struct sandbox_manager *manager, const struct dns_asker *asker,

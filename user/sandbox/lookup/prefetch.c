@@ -20,6 +20,7 @@ struct prefetch {
 	struct sandbox_manager *manager;
 	__u32 sandbox;
 	const struct ruleset *old;
+	const struct search_list *search; /* valid only while the names are listed */
 	char **names;
 	size_t name_count;
 	size_t asked, answered; /* queries: each name has one for A and one for AAAA */
@@ -27,14 +28,26 @@ struct prefetch {
 	__u64 deadline;
 };
 
+static void add_name(struct prefetch *prefetch, const char *name)
+{
+	if (prefetch->name_count < MAX_NAMES &&
+	    !(prefetch->old && ruleset_explain_searched(prefetch->old, name, prefetch->search,
+	                                                prefetch->manager->now())
+	                               .verdict.until))
+		*APPEND(prefetch->names, prefetch->name_count) = xstrdup(name);
+}
+
 static void list_name(const char *name, void *context)
 {
 	struct prefetch *prefetch = context;
 
-	if (prefetch->name_count < MAX_NAMES &&
-	    !(prefetch->old &&
-	      ruleset_explain_lookup(prefetch->old, name, prefetch->manager->now()).verdict.until))
-		*APPEND(prefetch->names, prefetch->name_count) = xstrdup(name);
+	add_name(prefetch, name);
+	for (size_t i = 0; i < prefetch->search->count; i++) {
+		AUTO_FREE char *full = search_expand(prefetch->search, i, name);
+
+		if (full)
+			add_name(prefetch, full);
+	}
 }
 
 static void finish(struct prefetch *prefetch)
@@ -105,6 +118,7 @@ void prefetch_start(struct sandbox *sandbox, const struct ruleset *old)
 		(struct prefetch){ .manager = sandbox->manager,
 		                   .sandbox = sandbox->subject.id,
 		                   .old = old,
+		                   .search = &sandbox->bindings->search,
 		                   .cuts_when_done = !old && sandbox->slot->word & WORD_PREFETCHING,
 		                   .deadline = sandbox_now(sandbox) + TIME_LIMIT };
 	if (sandbox_is_populated(sandbox))

@@ -2,6 +2,14 @@
 
 #include "sandbox/tables/classes.h"
 
+/* A client that asked for wiki and was given wiki.corp.example presents wiki. So an address has an
+ * entry in `learned` for each short form of its names, with the union of those names' classes. */
+struct short_name {
+	struct learned_key key;
+	struct known_name *name;
+	struct held_classes classes;
+};
+
 static struct learned_key key_of(const struct bindings *bindings, const struct address *address,
                                  __u64 name)
 {
@@ -67,21 +75,52 @@ static int put_union(struct bindings *bindings, struct bound_address *at, struct
 	return result;
 }
 
-struct bindings *bindings_new(struct policy_tables *tables, const struct ruleset *ruleset)
+struct bindings *bindings_new(struct policy_tables *tables, const struct ruleset *ruleset,
+                              struct search_list search)
 {
 	struct bindings *bindings = xalloc(sizeof(*bindings));
 
 	bindings->tables = tables;
 	bindings->epoch = tables_next_epoch(tables);
 	bindings->ruleset = ruleset;
+	bindings->search = search;
 	TAILQ_INIT(&bindings->by_age);
 	return bindings;
+}
+
+static void forget_short_name(struct bindings *bindings, const struct learned_key *key)
+{
+	AUTO_FREE struct short_name *entry =
+		table_remove(&bindings->short_names, key, sizeof(*key));
+
+	if (!entry)
+		return;
+	drop_classes(bindings->tables, &entry->classes);
+	names_drop(bindings->tables, entry->name);
+	bindings->tables->binding_count--;
+}
+
+/* With the search list gone too, removing the bindings then writes no entry again. That matters
+ * when the maps are being left to the next daemon. */
+static void remove_short_names(struct bindings *bindings)
+{
+	struct short_name *entry;
+
+	table_foreach(&bindings->short_names, entry) {
+		struct learned_key key = entry->key;
+
+		tables_delete(bindings->tables, MAP_LEARNED, &key);
+		forget_short_name(bindings, &key);
+	}
+	table_clear(&bindings->short_names, NULL);
+	search_clear(&bindings->search);
 }
 
 void bindings_free(struct bindings *bindings)
 {
 	if (!bindings)
 		return;
+	remove_short_names(bindings);
 	while (!TAILQ_EMPTY(&bindings->by_age))
 		bindings_remove(bindings, TAILQ_FIRST(&bindings->by_age));
 	table_clear(&bindings->by_key, NULL);
@@ -102,14 +141,102 @@ struct bound_address *bindings_at(const struct bindings *bindings, const struct 
 	return table_get(&bindings->addresses, address, sizeof(*address));
 }
 
+/* Takes over `sum`. `source` is the hash of a name that the classes came from. */
+static int put_short_name(struct bindings *bindings, struct learned_key key, const char *name,
+                          struct name_classes sum, __u64 expires, __u64 source)
+{
+	struct short_name fresh = { .key = key };
+	int result = hold_classes(bindings->tables, sum, &fresh.classes);
+
+	result = result ?: names_hold(bindings->tables, name, &fresh.name);
+	result = result ?: put_entry(bindings->tables, key, &fresh.classes, expires, source);
+	if (result) {
+		drop_classes(bindings->tables, &fresh.classes);
+		names_drop(bindings->tables, fresh.name);
+		return result;
+	}
+	forget_short_name(bindings, &key);
+	table_put(&bindings->short_names, &key, sizeof(key), xmemdup(&fresh, sizeof(fresh)));
+	bindings->tables->binding_count++;
+	return 0;
+}
+
+/* Rewrites or deletes the entry that a connection to the address is checked against when it
+ * presents the name. The name's own binding counts, and so do those of its full forms. */
+static int update_entry(struct bindings *bindings, const struct address *address, const char *name)
+{
+	struct learned_key key = key_of(bindings, address, names_hash(bindings->tables, name));
+	const struct binding *own = bindings_find(bindings, address, key.name), *source = NULL;
+	struct name_classes sum = { 0 };
+	__u64 expires = own ? own->expires : 0;
+	int result = 0;
+
+	for (size_t i = 0; i < bindings->search.count; i++) {
+		AUTO_FREE char *full = search_expand(&bindings->search, i, name);
+		const struct binding *binding =
+			full ? bindings_find(bindings, address, names_hash(bindings->tables, full))
+			     : NULL;
+
+		if (!binding)
+			continue;
+		source = binding;
+		widen(&sum, &binding->classes);
+		expires = binding->expires > expires ? binding->expires : expires;
+	}
+	if (source && own)
+		widen(&sum, &own->classes);
+	if (source)
+		return put_short_name(bindings, key, name, sum, expires,
+		                      (own ?: source)->name->hash);
+	if (own)
+		result = put_entry(bindings->tables, key, &own->classes, expires, key.name);
+	else
+		tables_delete(bindings->tables, MAP_LEARNED, &key);
+	if (!result)
+		forget_short_name(bindings, &key);
+	return result;
+}
+
+/* After a removal, an entry that cannot be rewritten is deleted, since it would allow too much. */
+static int refresh_entry(struct bindings *bindings, const struct address *address, const char *name,
+                         bool removed)
+{
+	int result = update_entry(bindings, address, name);
+
+	if (result && removed) {
+		struct learned_key key =
+			key_of(bindings, address, names_hash(bindings->tables, name));
+
+		tables_delete(bindings->tables, MAP_LEARNED, &key);
+		forget_short_name(bindings, &key);
+	}
+	return removed ? 0 : result;
+}
+
+/* Brings up to date all the entries that a binding of the name has, or had, a part in. */
+static int refresh_entries(struct bindings *bindings, const struct address *address,
+                           const char *name, bool removed)
+{
+	int result = refresh_entry(bindings, address, name, removed);
+
+	for (size_t i = 0; !result && i < bindings->search.count; i++) {
+		AUTO_FREE char *short_name = search_shorten(&bindings->search, i, name);
+
+		if (short_name)
+			result = refresh_entry(bindings, address, short_name, removed);
+	}
+	return result;
+}
+
 static int create(struct bindings *bindings, const char *name, const struct address *address,
                   struct binding **out)
 {
 	AUTO_FREE struct binding *binding = xalloc(sizeof(*binding));
-	int result =
-		names_hold(bindings->tables, name, &binding->name)
-			?: hold_classes(bindings->tables, ruleset_classify(bindings->ruleset, name),
-	                                &binding->classes);
+	int result = names_hold(bindings->tables, name, &binding->name)
+	                     ?: hold_classes(bindings->tables,
+	                                     ruleset_classify_at(bindings->ruleset, name,
+	                                                         &bindings->search, address),
+	                                     &binding->classes);
 
 	if (result) {
 		names_drop(bindings->tables, binding->name);
@@ -132,19 +259,17 @@ static int create(struct bindings *bindings, const char *name, const struct addr
 	return 0;
 }
 
-static int publish(struct bindings *bindings, struct binding *binding, __u64 expires)
+static int publish(struct bindings *bindings, struct binding *binding)
 {
 	struct bound_address *at = binding->at;
 	struct name_classes sum = { 0 };
-	__u64 name = binding->name->hash;
-	int result = put_entry(bindings->tables, key_of(bindings, &at->address, name),
-	                       &binding->classes, expires, name);
+	int result = refresh_entries(bindings, &at->address, binding->name->text, false);
 
 	if (result)
 		return result;
 	LIST_REMOVE(binding, by_address);
 	LIST_INSERT_HEAD(&at->names, binding, by_address);
-	at->expires = expires > at->expires ? expires : at->expires;
+	at->expires = binding->expires > at->expires ? binding->expires : at->expires;
 	widen(&sum, &at->classes);
 	widen(&sum, &binding->classes);
 	return put_union(bindings, at, sum);
@@ -160,14 +285,17 @@ int bindings_add(struct bindings *bindings, const char *name, const struct addre
 
 	if (result)
 		return result;
-	expires = expires > binding->expires ? expires : binding->expires;
-	result = publish(bindings, binding, expires);
-	if (!result) {
-		binding->expires = expires;
+
+	__u64 expired = binding->expires;
+
+	binding->expires = expires > expired ? expires : expired;
+	result = publish(bindings, binding);
+	if (!result)
 		bindings_touch(bindings, binding, bindings->tables->now());
-	} else if (fresh) {
+	else if (fresh)
 		bindings_remove(bindings, binding);
-	}
+	else
+		binding->expires = expired;
 	return result;
 }
 
@@ -210,8 +338,8 @@ void bindings_remove(struct bindings *bindings, struct binding *binding)
 	struct bound_address *at = binding->at;
 	struct learned_key key = key_of(bindings, &at->address, binding->name->hash);
 
-	tables_delete(bindings->tables, MAP_LEARNED, &key);
 	table_remove(&bindings->by_key, &key, sizeof(key));
+	refresh_entries(bindings, &at->address, binding->name->text, true);
 	TAILQ_REMOVE(&bindings->by_age, binding, by_age);
 	LIST_REMOVE(binding, by_address);
 	drop_classes(bindings->tables, &binding->classes);

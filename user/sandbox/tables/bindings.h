@@ -33,13 +33,16 @@ struct bindings {
 	struct policy_tables *tables;
 	__u32 epoch;
 	const struct ruleset *ruleset;
+	struct search_list search; /* the sandbox's, when the epoch began */
 	struct table by_key, addresses;
+	struct table short_names;     /* a `struct short_name` for each, by its key in `learned` */
 	TAILQ_HEAD(, binding) by_age; /* the one that was looked up longest ago first */
 	__u64 next_eviction;          /* none is tried before this time */
 };
 
-/* An empty set, under an epoch of its own. */
-struct bindings *bindings_new(struct policy_tables *tables, const struct ruleset *ruleset);
+/* An empty set, under an epoch of its own. It takes over the search list. */
+struct bindings *bindings_new(struct policy_tables *tables, const struct ruleset *ruleset,
+                              struct search_list search);
 
 /* Deletes them from the kernel too. */
 void bindings_free(struct bindings *bindings);
@@ -52,6 +55,13 @@ struct bound_address *bindings_at(const struct bindings *bindings, const struct 
 /* Adds a binding, or renews it. It never shortens one. */
 int bindings_add(struct bindings *bindings, const char *name, const struct address *address,
                  __u64 expires);
+
+/* Tells an entry that stands for a binding from one that was derived from other entries: the union
+ * under name zero, or a short name's. */
+static inline bool bindings_entry_is_own(const struct learned_key *key, const struct learned *entry)
+{
+	return key->name && entry->name == key->name;
+}
 
 /* Classifies each name again, by the rules of `to`. Bindings from a hosts file are copied as
  * expired: open connections keep working, and the caller renews those that the file still has. */
