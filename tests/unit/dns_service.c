@@ -354,6 +354,11 @@ static void an_invalid_message_kills_it(void **state)
 		  .name = "one.test" },
 		{ .kind = DNS_CALL_CONNECT, .number = SOCK_RAW, .size = DNS_CALL_HEADER + 32 },
 		{ .kind = DNS_CALL_FORWARDED, .number = ~0U, .size = DNS_CALL_HEADER + 4 },
+		{ .kind = DNS_CALL_WITHHELD, .size = DNS_CALL_HEADER + 1, .name = "one.test" },
+		{ .kind = DNS_CALL_WITHHELD,
+		  .size = DNS_CALL_HEADER + DNS_TEXT_SIZE,
+		  .name = "one.test" },
+		{ .kind = DNS_CALL_SHORTENED, .size = DNS_CALL_HEADER, .name = "a\n.test" },
 		{ .kind = DNS_CALL_DONE, .size = DNS_CALL_HEADER + DNS_DATAGRAM_MAX + 1 },
 	};
 

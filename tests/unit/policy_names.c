@@ -80,6 +80,25 @@ static void both_forms_of_a_name_have_one_verdict(void **state)
 	check_answer("{allow: [wiki], deny: ['wiki.*.test']}", "wiki", NULL, "deny-rule");
 }
 
+static void a_short_name_by_itself_is_denied_by_an_exact_full_name(void **state)
+{
+	AUTO(policy_release)
+	struct policy *policy =
+		policy_of_text("{allow: [wiki, db], deny: [wiki.a.test, '**.a.test']}");
+	AUTO(ruleset_release) struct ruleset *ruleset = ruleset_compile(policy);
+	AUTO(search_clear) struct search_list search = { 0 };
+
+	(void)state;
+	search_add(&search, "a.test");
+
+	struct explanation said = ruleset_explain_searched(ruleset, "wiki", &search, 0);
+
+	assert_int_equal(said.verdict.until, 0);
+	assert_string_equal(said.rule->text, "wiki.a.test");
+	assert_int_equal(ruleset_explain_searched(ruleset, "db", &search, 0).verdict.until,
+	                 FOREVER);
+}
+
 static void a_local_name_is_judged_as_loopback(void **state)
 {
 	(void)state;
@@ -163,6 +182,7 @@ int main(void)
 		cmocka_unit_test(only_what_cannot_be_a_public_name_is_short),
 		cmocka_unit_test(a_search_list_is_canonical_and_bounded),
 		cmocka_unit_test(both_forms_of_a_name_have_one_verdict),
+		cmocka_unit_test(a_short_name_by_itself_is_denied_by_an_exact_full_name),
 		cmocka_unit_test(a_local_name_is_judged_as_loopback),
 		cmocka_unit_test(a_trusted_range_opens_by_name_only),
 		cmocka_unit_test(some_ranges_cannot_be_trusted),

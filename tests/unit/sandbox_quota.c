@@ -1,6 +1,7 @@
 /* The quotas of learned addresses, over the fake kernel. */
 #include "support/fake_daemon.h"
 
+#include "sandbox/core/registry.h"
 #include "util/net.h"
 
 #define POLICY "allow: ['*.a.test']"
@@ -85,6 +86,37 @@ static void an_expired_address_goes_unless_a_connection_uses_it(void **state)
 	assert_true(fake_allows(id, nth(2).text, 443));
 }
 
+static void a_connection_that_presented_a_short_name_keeps_its_full_one(void **state)
+{
+	AUTO_JSON json_t *engine = json_pack("{s:[s]}", "search", "a.test");
+	struct link_flow flow;
+	__u32 id;
+
+	(void)state;
+	assert_int_equal(host_try_attach(0, POLICY, (struct sandbox_spec){ .engine = engine }, &id),
+	                 0);
+	assert_true(host_resolve(id, "wiki.a.test", nth(1).text));
+	assert_true(host_resolve(id, "mail.a.test", nth(1).text));
+	assert_int_equal(fake_count(MAP_LEARNED), 5); /* both forms of each, and their union */
+
+	struct link_key key = fake_connect(0, nth(1).text, 443);
+
+	assert_int_equal(fake_kernel_ops.map_get(MAP_LINK_FLOWS, &key, &flow), 0);
+	flow.admission.name = names_hash(&host.manager->tables, "wiki");
+	assert_int_equal(fake_kernel_ops.map_put(MAP_LINK_FLOWS, &key, &flow), 0);
+	host_advance(2 * FAKE_MIN_TTL, TICKS_TO_CLEAN);
+	assert_int_equal(count_learned(id), 1);
+	assert_int_equal(fake_count(MAP_LEARNED), 3);
+
+	/* The short name's entry does not come back as a binding of its own. */
+	host_stop();
+	assert_int_equal(host_start(), 0);
+	assert_int_equal(count_learned(id), 1);
+	assert_int_equal(fake_count(MAP_LEARNED), 3);
+	host_detach(id);
+	assert_int_equal(fake_count(MAP_LEARNED) + fake_count(MAP_NAMES), 0);
+}
+
 static void a_private_address_takes_no_room_and_stays_closed(void **state)
 {
 	__u32 id = host_attach(0, POLICY);
@@ -102,6 +134,7 @@ int main(void)
 		HOST_TEST(a_full_table_evicts_the_least_used_and_only_its_own),
 		HOST_TEST(a_table_that_is_all_in_use_refuses_new_addresses),
 		HOST_TEST(an_expired_address_goes_unless_a_connection_uses_it),
+		HOST_TEST(a_connection_that_presented_a_short_name_keeps_its_full_one),
 		HOST_TEST(a_private_address_takes_no_room_and_stays_closed),
 	};
 

@@ -26,7 +26,9 @@ struct ruleset {
 	struct table classes, pages; /* by id; only the prefixes' classes have pages */
 };
 
-/* Visits the groups that match the name, and those that match a short form of it. */
+/* Visits the groups that match the name, and those that match a short form of it. A short
+ * name also gets the deny rules that spell out a full form, since a hosts file may list both. A
+ * pattern over a search domain is not meant for a container engine's names, and does not count. */
 void ruleset_match(const struct ruleset *ruleset, const char *name,
                    const struct search_list *search, index_visitor *visit, void *context);
 

@@ -171,9 +171,9 @@ static void note_allow_rule(void *value, void *context)
 }
 
 struct explanation ruleset_explain_searched(const struct ruleset *ruleset, const char *name,
-                                            const struct search_list *domains, __u64 now)
+                                            const struct search_list *search, __u64 now)
 {
-	struct name_classes classes = ruleset_classify_at(ruleset, name, domains, NULL);
+	struct name_classes classes = ruleset_classify_at(ruleset, name, search, NULL);
 	AUTO_FREE struct class *all = classes.all;
 	struct verdict verdict = { .reason = REASON_NAME };
 	enum denial denial = DENIAL_NONE;
@@ -191,7 +191,7 @@ struct explanation ruleset_explain_searched(const struct ruleset *ruleset, const
 	}
 	/* A denial of some other port is not what keeps an unlisted name from resolving. */
 	if (!until && denial && !denies_https)
-		ruleset_match(ruleset, name, domains, note_allow_rule, &overrides);
+		ruleset_match(ruleset, name, search, note_allow_rule, &overrides);
 	if (until > now)
 		verdict.until = until;
 	else if (until)
@@ -200,12 +200,12 @@ struct explanation ruleset_explain_searched(const struct ruleset *ruleset, const
 		verdict = (struct verdict){ .reason = REASON_DENY_RULE,
 			                    .quiet = denial == DENIAL_QUIET };
 
-	struct rule_search search = {
+	struct rule_search found = {
 		.verdict = &verdict, .any_service = true, .may_allow = until, .now = now
 	};
 
-	ruleset_match(ruleset, name, domains, search_group, &search);
-	return (struct explanation){ verdict, search.rule };
+	ruleset_match(ruleset, name, search, search_group, &found);
+	return (struct explanation){ verdict, found.rule };
 }
 
 struct explanation ruleset_explain_lookup(const struct ruleset *ruleset, const char *name,
@@ -236,16 +236,16 @@ static void search_local(void *value, void *context)
 }
 
 enum locality ruleset_locality(const struct ruleset *ruleset, const char *name,
-                               const struct search_list *domains, __u64 now)
+                               const struct search_list *search, __u64 now)
 {
 	bool localhost = name_is_localhost(name);
-	bool loopback = localhost || name_is_this_host(name, domains);
-	struct local_search search = { .now = now, .exact_counts = !localhost };
+	bool loopback = localhost || name_is_this_host(name, search);
+	struct local_search rules = { .now = now, .exact_counts = !localhost };
 
-	if (!loopback && !name_extends_local(name, domains))
+	if (!loopback && !name_extends_local(name, search))
 		return LOCAL_NONE;
-	ruleset_match(ruleset, name, domains, search_local, &search);
-	if (search.found && ruleset_explain_searched(ruleset, name, domains, now).verdict.until)
+	ruleset_match(ruleset, name, search, search_local, &rules);
+	if (rules.found && ruleset_explain_searched(ruleset, name, search, now).verdict.until)
 		return localhost ? LOCAL_BY_RULE : LOCAL_NONE;
 	return loopback ? LOCAL_LOOPBACK : LOCAL_NO_SUCH_NAME;
 }

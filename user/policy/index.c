@@ -107,6 +107,24 @@ void **index_slot(struct index *index, const char *pattern)
 	return below ? &node->below : both ? &node->exact_and_below : &node->exact;
 }
 
+void *index_exact(const struct index *index, const char *name)
+{
+	const struct trie_node *node = index->root;
+
+	for (const char *end = name + strlen(name), *label; node; end = label - 1) {
+		label = last_label(name, end);
+		if (end - label > LABEL_MAX_LENGTH)
+			return NULL;
+
+		struct key key = label_key(node, label, end - label);
+
+		node = table_get(&index->labels, key.bytes, key.size);
+		if (label == name)
+			break;
+	}
+	return node ? node->exact : NULL;
+}
+
 /* Matches each literal piece at its first occurrence, which needs no backtracking. The prefix and
  * suffix are known to match. */
 static bool middle_matches(const char *glob, const char *label, size_t length, struct shape shape)

@@ -14,6 +14,9 @@ struct index {
 /* Where the value of a canonical name or pattern is kept. It is NULL at first. */
 void **index_slot(struct index *index, const char *pattern);
 
+/* The value of exactly that name, or NULL. No pattern counts. */
+void *index_exact(const struct index *index, const char *name);
+
 /* Visits the value of each name and pattern that matches. The name may hold any bytes. */
 typedef void index_visitor(void *value, void *context);
 void index_match(const struct index *index, const char *name, index_visitor *visit, void *context);

@@ -242,7 +242,7 @@ json_t *query_answer(const struct query *query, const struct policy *policy,
 			notes,
 			json_sprintf(
 				"The search list turns the name into %s. If a hosts file or a "
-				"container engine knows the short name, only its own rules count.",
+				"container engine knows the short name, its verdict may differ.",
 				full));
 	}
 	add_note(notes, locality == LOCAL_LOOPBACK,

@@ -219,15 +219,38 @@ static void combine_denials(void *value, void *context)
 	combine_into(&classes->private, group->denied);
 }
 
+/* Visits a group of only the deny rules for exactly that name, if there are any. */
+static void match_denials(const struct ruleset *ruleset, const char *name, index_visitor *visit,
+                          void *context)
+{
+	const struct group *group = index_exact(&ruleset->names, name);
+
+	if (!group || !group->denied)
+		return;
+
+	struct group denials = { .all = group->denied,
+		                 .private = group->denied,
+		                 .denied = group->denied };
+
+	for (size_t i = 0; i < group->rule_count; i++)
+		if (group->rules[i]->deny)
+			*APPEND(denials.rules, denials.rule_count) = group->rules[i];
+	visit(&denials, context);
+	free(denials.rules);
+}
+
 void ruleset_match(const struct ruleset *ruleset, const char *name,
                    const struct search_list *search, index_visitor *visit, void *context)
 {
 	index_match(&ruleset->names, name, visit, context);
 	for (size_t i = 0; i < search_count(search); i++) {
 		AUTO_FREE char *short_name = search_shorten(search, i, name);
+		AUTO_FREE char *full_name = search_expand(search, i, name);
 
 		if (short_name)
 			index_match(&ruleset->names, short_name, visit, context);
+		if (full_name)
+			match_denials(ruleset, full_name, visit, context);
 	}
 }
 

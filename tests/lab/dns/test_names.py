@@ -181,6 +181,13 @@ def test_a_deny_of_either_form_holds(postern, corp, denied, resolver, wire):
     assert explain(postern, "--allow", allow, "--deny", deny, full)["rule"] == deny
 
 
+def test_a_deny_of_the_full_name_holds_in_the_hosts_file(postern, corp, etc, wire):
+    etc("hosts", f"{Path('/etc/hosts').read_text()}{PRIVATE.v4} wiki.{corp} wiki\n")
+    box = postern.sandbox(allow=["wiki:7,7007"], deny=[f"wiki.{corp}:7007"])
+    assert [box.tcp("wiki", 7), box.tcp("wiki", 7007)] == ["ok", "EPERM"]
+    assert wire.packets(PRIVATE.v4, port=7007) == []
+
+
 def test_a_failed_search_is_a_visible_denial(postern, corp):
     result = postern.run("curl", "-sS", "http://missing/", allow=[f"**.{corp}"])
     assert "missing" in {event["name"] for event in result.denials}

@@ -20,10 +20,11 @@ struct in_use {
 	struct table kept; /* of bindings */
 };
 
-static void keep(struct in_use *in_use, struct binding *binding)
+static void keep(struct binding *binding, void *context)
 {
-	if (binding)
-		table_put(&in_use->kept, &binding, sizeof(void *), binding);
+	struct in_use *in_use = context;
+
+	table_put(&in_use->kept, &binding, sizeof(void *), binding);
 }
 
 static void note_use(const struct connection *connection, void *context)
@@ -34,11 +35,12 @@ static void note_use(const struct connection *connection, void *context)
 	struct binding *binding = at ? LIST_FIRST(&at->names) : NULL;
 
 	if (connection->question.name) {
-		keep(in_use, bindings_find(in_use->bindings, &address, connection->question.name));
+		bindings_each_presented(in_use->bindings, &address, connection->question.name, keep,
+		                        in_use);
 		return;
 	}
 	for (int i = 0; binding && i < NAMES_KEPT; i++, binding = LIST_NEXT(binding, by_address))
-		keep(in_use, binding);
+		keep(binding, in_use);
 }
 
 static bool is_in_use(const struct in_use *in_use, const struct binding *binding)

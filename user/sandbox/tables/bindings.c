@@ -141,6 +141,30 @@ struct bound_address *bindings_at(const struct bindings *bindings, const struct 
 	return table_get(&bindings->addresses, address, sizeof(*address));
 }
 
+/* The binding of a short name with the search domain at `index`, or NULL. */
+static struct binding *find_full(const struct bindings *bindings, const struct address *address,
+                                 const char *name, size_t index)
+{
+	AUTO_FREE char *full = search_expand(&bindings->search, index, name);
+
+	return full ? bindings_find(bindings, address, names_hash(bindings->tables, full)) : NULL;
+}
+
+void bindings_each_presented(const struct bindings *bindings, const struct address *address,
+                             __u64 name, void (*visit)(struct binding *binding, void *context),
+                             void *context)
+{
+	struct learned_key key = key_of(bindings, address, name);
+	const struct short_name *entry = table_get(&bindings->short_names, &key, sizeof(key));
+	struct binding *binding = bindings_find(bindings, address, name);
+
+	if (binding)
+		visit(binding, context);
+	for (size_t i = 0; entry && i < bindings->search.count; i++)
+		if ((binding = find_full(bindings, address, entry->name->text, i)))
+			visit(binding, context);
+}
+
 /* Takes over `sum`. `source` is the hash of a name that the classes came from. */
 static int put_short_name(struct bindings *bindings, struct learned_key key, const char *name,
                           struct name_classes sum, __u64 expires, __u64 source)
@@ -172,10 +196,7 @@ static int update_entry(struct bindings *bindings, const struct address *address
 	int result = 0;
 
 	for (size_t i = 0; i < bindings->search.count; i++) {
-		AUTO_FREE char *full = search_expand(&bindings->search, i, name);
-		const struct binding *binding =
-			full ? bindings_find(bindings, address, names_hash(bindings->tables, full))
-			     : NULL;
+		const struct binding *binding = find_full(bindings, address, name, i);
 
 		if (!binding)
 			continue;

@@ -52,6 +52,12 @@ struct binding *bindings_find(const struct bindings *bindings, const struct addr
                               __u64 name);
 struct bound_address *bindings_at(const struct bindings *bindings, const struct address *address);
 
+/* Visits the bindings that a connection to the address relies on, if it presented that name: the
+ * name's own, and those of its full forms. */
+void bindings_each_presented(const struct bindings *bindings, const struct address *address,
+                             __u64 name, void (*visit)(struct binding *binding, void *context),
+                             void *context);
+
 /* Adds a binding, or renews it. It never shortens one. */
 int bindings_add(struct bindings *bindings, const char *name, const struct address *address,
                  __u64 expires);
