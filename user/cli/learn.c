@@ -10,8 +10,8 @@ enum {
 };
 
 static const struct option known[] = {
-	{ "log", required_argument, NULL, OPTION_LOG },
-	{ "policy", required_argument, NULL, 'p' },
+	{ "log", repeatable_argument, NULL, OPTION_LOG },
+	{ "policy", repeatable_argument, NULL, 'p' },
 	JSON_OPTION,
 	{ 0 },
 };
@@ -69,16 +69,16 @@ static int run(int argc, char **argv)
 	AUTO(options_release)
 	struct options options = { .command = &command_learn, .known = known };
 	AUTO(policy_release) struct policy *policy = NULL;
-	struct replay replay = { 0 };
+	AUTO(replay_release) struct replay replay = { 0 };
 	struct error error;
 
 	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
 		if (option == OPTION_EXIT)
 			return options.status;
-		replay.file = optarg;
+		replay_add_file(&replay, optarg);
 	}
 	replay.sandbox = argv[optind];
-	if (argc - optind > 1 || (!replay.sandbox && !replay.file))
+	if (argc - optind > 1 || (!replay.sandbox && !replay.file_count))
 		return command_misused(&command_learn, "name one sandbox, or a file with --log");
 	if (options.source && policy_load(options.source, &policy, &error)) {
 		complain("%s", error.text);
@@ -96,7 +96,8 @@ const struct command command_learn = {
 		"  postern learn --log job.jsonl > policy.yaml\n"
 		"  postern run -p policy.yaml -- ./job\n\n"
 		"SANDBOX is a name or an id, also of one that has ended.\n\n"
-		"  --log FILE          read FILE, not the daemon's log; - is standard input\n"
+		"  --log FILE          read FILE, not the daemon's log; - is standard input.\n"
+		"                      It repeats\n"
 		"  -p, --policy FILE   print only what this policy lacks; it repeats\n" JSON_HELP,
 	.run = run,
 };

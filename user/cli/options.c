@@ -13,8 +13,6 @@
 #include "util/text.h"
 #include "util/units.h"
 
-#define MAX_OPTIONS 32
-
 static int append(struct options *options, const char *key, json_t *value)
 {
 	if (!value)
@@ -93,10 +91,28 @@ static int read_option(const struct options *options, int argc, char **argv)
 
 	for (size_t i = 0; options->known[i].name && i + 2 < MAX_OPTIONS; i++) {
 		all[i + 1] = options->known[i];
+		if (all[i + 1].has_arg == repeatable_argument)
+			all[i + 1].has_arg = required_argument;
 		if (all[i + 1].val < OPTION_ALLOW)
 			end += sprintf(end, all[i + 1].has_arg ? "%c:" : "%c", all[i + 1].val);
 	}
 	return getopt_long(argc, argv, letters, all, NULL);
+}
+
+/* Notes the value of an option that does not repeat, and fails if it had another. */
+static int check_repeat(struct options *options, int option)
+{
+	for (size_t i = 0; options->known[i].name; i++) {
+		if (options->known[i].val != option ||
+		    options->known[i].has_arg != required_argument)
+			continue;
+		if (options->values[i] && strcmp(options->values[i], optarg) != 0)
+			return command_misused(options->command,
+			                       "--%s takes one value, but got '%s' and '%s'",
+			                       options->known[i].name, options->values[i], optarg);
+		options->values[i] = optarg;
+	}
+	return 0;
 }
 
 int options_next(struct options *options, int argc, char **argv)
@@ -117,6 +133,8 @@ int options_next(struct options *options, int argc, char **argv)
 		else if (option == '?')
 			options->status = command_misused(options->command, "there is no option %s",
 			                                  argv[optind - 1]);
+		else if (check_repeat(options, option))
+			options->status = EXIT_USAGE;
 		else if (option == OPTION_AS_JSON)
 			options->json = true;
 		else if (option == 'p' || (option >= OPTION_ALLOW && option < OPTION_OWN))

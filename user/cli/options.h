@@ -20,12 +20,20 @@ enum {
 	OPTION_OWN, /* the first number that a command may give an option of its own */
 };
 
+#define MAX_OPTIONS 32
+
+/* In place of getopt's required_argument, for an option whose command uses every value. Any other
+ * option takes one value, and a second, different one is a usage error. */
+enum {
+	repeatable_argument = optional_argument + 1
+};
+
 /* clang-format off */
 #define POLICY_OPTIONS \
-	{ "policy", required_argument, NULL, 'p' }, \
-	{ "allow", required_argument, NULL, OPTION_ALLOW }, \
-	{ "deny", required_argument, NULL, OPTION_DENY }, \
-	{ "use", required_argument, NULL, OPTION_USE }, \
+	{ "policy", repeatable_argument, NULL, 'p' }, \
+	{ "allow", repeatable_argument, NULL, OPTION_ALLOW }, \
+	{ "deny", repeatable_argument, NULL, OPTION_DENY }, \
+	{ "use", repeatable_argument, NULL, OPTION_USE }, \
 	{ "audit", no_argument, NULL, OPTION_AUDIT }, \
 	{ "timeout", required_argument, NULL, OPTION_TIMEOUT }
 #define JSON_OPTION { "json", no_argument, NULL, OPTION_AS_JSON }
@@ -56,11 +64,12 @@ struct options {
 	json_t *source;             /* what the POLICY flags said, for policy_load(); or NULL */
 	const char *timeout;        /* or NULL */
 	bool json;
-	int status; /* the exit status, after OPTION_EXIT */
+	int status;                      /* the exit status, after OPTION_EXIT */
+	const char *values[MAX_OPTIONS]; /* so far, of each of `known` that does not repeat */
 };
 
 /* The next option, as from getopt_long(). It deals with --help, the POLICY flags,
- * JSON_OPTION and unknown options by itself. */
+ * JSON_OPTION, and unknown and repeated options by itself. */
 int options_next(struct options *options, int argc, char **argv);
 
 /* Adds the POLICY flags to a request for a new sandbox, as "policy" and "timeout". */

@@ -69,7 +69,7 @@ static int reload_all(bool json)
 static int run(int argc, char **argv)
 {
 	static const struct option known[] = {
-		{ "policy", required_argument, NULL, 'p' },
+		{ "policy", repeatable_argument, NULL, 'p' },
 		JSON_OPTION,
 		{ 0 },
 	};

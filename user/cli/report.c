@@ -17,7 +17,7 @@ enum {
 };
 
 static const struct option known[] = {
-	{ "log", required_argument, NULL, OPTION_LOG },
+	{ "log", repeatable_argument, NULL, OPTION_LOG },
 	{ "since", required_argument, NULL, OPTION_SINCE },
 	{ "fail-on-deny", no_argument, NULL, OPTION_FAIL_ON_DENY },
 	{ "markdown", no_argument, NULL, OPTION_MARKDOWN },
@@ -29,6 +29,11 @@ struct report_options {
 	struct replay replay;
 	bool fail_on_deny, markdown, json;
 };
+
+static void settings_release(struct report_options *settings)
+{
+	replay_release(&settings->replay);
+}
 
 static void add_event(const json_t *event, void *report)
 {
@@ -80,7 +85,7 @@ static int apply_option(struct report_options *settings, int option)
 	settings->fail_on_deny |= option == OPTION_FAIL_ON_DENY;
 	settings->markdown |= option == OPTION_MARKDOWN;
 	if (option == OPTION_LOG)
-		settings->replay.file = optarg;
+		replay_add_file(&settings->replay, optarg);
 	return option == OPTION_SINCE ? options_read_since(&command_report, &settings->replay.since)
 	                              : 0;
 }
@@ -88,7 +93,7 @@ static int apply_option(struct report_options *settings, int option)
 static int run(int argc, char **argv)
 {
 	struct options options = { .command = &command_report, .known = known };
-	struct report_options settings = { 0 };
+	AUTO(settings_release) struct report_options settings = { 0 };
 
 	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
 		if (option == OPTION_EXIT)
@@ -111,7 +116,8 @@ const struct command command_report = {
 	.help = "Usage: postern report [SANDBOX] [OPTION...]\n\n"
 		"Sums up each sandbox's denials and allowed destinations, and the rules to add.\n"
 		"SANDBOX is a name or an id, also of one that has ended.\n\n"
-		"  --log FILE          read FILE, not the daemon's log; - is standard input\n"
+		"  --log FILE          read FILE, not the daemon's log; - is standard input.\n"
+		"                      It repeats\n"
 		"  --since TIME        only events since then: 10m, 2027-01-05, '2027-01-05 "
 		"10:00'\n"
 		"  --fail-on-deny      exit with 3 if anything was denied, would have been, or\n"

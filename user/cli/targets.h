@@ -15,12 +15,12 @@ enum {
 
 /* clang-format off */
 #define TARGET_OPTIONS \
-	{ "cgroup", required_argument, NULL, OPTION_CGROUP }, \
-	{ "pid", required_argument, NULL, OPTION_PID }, \
-	{ "unit", required_argument, NULL, OPTION_UNIT }, \
-	{ "container", required_argument, NULL, OPTION_CONTAINER }, \
-	{ "link", required_argument, NULL, OPTION_LINK }, \
-	{ "netns", required_argument, NULL, OPTION_NETNS }
+	{ "cgroup", repeatable_argument, NULL, OPTION_CGROUP }, \
+	{ "pid", repeatable_argument, NULL, OPTION_PID }, \
+	{ "unit", repeatable_argument, NULL, OPTION_UNIT }, \
+	{ "container", repeatable_argument, NULL, OPTION_CONTAINER }, \
+	{ "link", repeatable_argument, NULL, OPTION_LINK }, \
+	{ "netns", repeatable_argument, NULL, OPTION_NETNS }
 /* clang-format on */
 
 #define TARGET_HELP                                                                                \

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "events/fields.h"
@@ -19,9 +20,11 @@ struct pass {
 	const struct replay *replay;
 	__u64 events, selected;
 	json_int_t lost, dropped, unlogged;
-	__u64 skipped, skipped_in_all;
-	bool running;        /* damage to the log here may hide a selected event */
-	__u64 next_progress; /* zero if there is no terminal */
+	__u64 skipped, skipped_in_file;
+	bool damaged;
+	const char *not_a_log; /* a file that has lines, but no event */
+	bool running;          /* damage to the log here may hide a selected event */
+	__u64 next_progress;   /* zero if there is no terminal */
 	bool progress_shown;
 };
 
@@ -54,19 +57,19 @@ static bool is_selected(const struct replay *replay, const json_t *event)
 	        json_says(event, "sandbox_id", replay->sandbox));
 }
 
-static void note_skipped(struct pass *pass, __u64 skipped_in_all, bool matters)
+static void note_skipped(struct pass *pass, __u64 skipped_in_file, bool matters)
 {
 	if (matters)
-		pass->skipped += skipped_in_all - pass->skipped_in_all;
-	pass->skipped_in_all = skipped_in_all;
+		pass->skipped += skipped_in_file - pass->skipped_in_file;
+	pass->skipped_in_file = skipped_in_file;
 }
 
-static void handle_event(struct pass *pass, const json_t *event, __u64 skipped_in_all)
+static void handle_event(struct pass *pass, const json_t *event, __u64 skipped_in_file)
 {
 	const struct replay *replay = pass->replay;
 	bool recent = is_recent(replay, event), selected = recent && is_selected(replay, event);
 
-	note_skipped(pass, skipped_in_all, pass->running || selected);
+	note_skipped(pass, skipped_in_file, pass->running || selected);
 	pass->unlogged += recent && json_says(event, "notice", "log-gap") &&
 	                  (pass->running || !replay->sandbox);
 	if (!selected)
@@ -78,7 +81,7 @@ static void handle_event(struct pass *pass, const json_t *event, __u64 skipped_i
 	replay->deliver(event, replay->context);
 }
 
-static void list_gaps(const struct pass *pass, bool damaged, json_t *gaps)
+static void list_gaps(const struct pass *pass, json_t *gaps)
 {
 	if (pass->lost)
 		json_array_append_new(gaps, json_sprintf("%lld denial%s came too fast to be logged",
@@ -91,54 +94,95 @@ static void list_gaps(const struct pass *pass, bool damaged, json_t *gaps)
 		json_array_append_new(gaps,
 		                      json_sprintf("%llu line%s of the log could not be read",
 		                                   pass->skipped, pass->skipped == 1 ? "" : "s"));
-	if (damaged)
+	if (pass->damaged)
 		json_array_append_new(gaps, json_string("a file of the log is damaged or gone"));
 }
 
-static struct history *open_history(const struct replay *replay)
+static const char *path_of(const char *file)
 {
-	if (!replay->file)
-		return history_of_log(paths()->log, replay->since / SECOND, 0);
-	return history_of_file(strcmp(replay->file, "-") != 0 ? replay->file : "/dev/stdin");
+	return strcmp(file, "-") != 0 ? file : "/dev/stdin";
+}
+
+static bool is_same_file(const char *one, const char *other)
+{
+	struct stat a, b;
+
+	return !stat(path_of(one), &a) && !stat(path_of(other), &b) && a.st_dev == b.st_dev &&
+	       a.st_ino == b.st_ino;
+}
+
+void replay_add_file(struct replay *replay, const char *path)
+{
+	for (size_t i = 0; i < replay->file_count; i++)
+		if (is_same_file(replay->files[i], path))
+			return;
+	*APPEND(replay->files, replay->file_count) = path;
+}
+
+void replay_release(struct replay *replay)
+{
+	free(replay->files);
 }
 
 static int check_selection(const struct pass *pass, struct error *error)
 {
 	const struct replay *replay = pass->replay;
-	const char *log = replay->file ?: paths()->log;
+	const char *log = replay->file_count ? replay->files[0] : paths()->log;
 
-	if (pass->selected)
-		return 0;
-	if (replay->sandbox)
+	if (replay->sandbox && !pass->selected)
 		return fail(error, ENOENT,
-		            "%s holds no events of a sandbox '%s'%s; 'postern report' lists those "
+		            "%s %s no events of a sandbox '%s'%s; 'postern report' lists those "
 		            "that it has",
-		            log, replay->sandbox, replay->since ? " in that time" : "");
-	if (replay->file && !replay->since && (pass->events || pass->skipped_in_all))
+		            log, replay->file_count > 1 ? "and the other logs hold" : "holds",
+		            replay->sandbox, replay->since ? " in that time" : "");
+	if (pass->not_a_log)
 		return fail(error, EINVAL,
-		            "%s holds no events; name a file that 'postern run --log' wrote", log);
+		            "%s holds no events; name a file that 'postern run --log' wrote",
+		            pass->not_a_log);
 	return 0;
+}
+
+/* Reads one file, or with NULL the daemon's log. */
+static int read_log(struct pass *pass, const char *file, struct error *error)
+{
+	const struct replay *replay = pass->replay;
+	AUTO(history_close)
+	struct history *history = file ? history_of_file(path_of(file))
+	                               : history_of_log(paths()->log, replay->since / SECOND, 0);
+	bool has_objects = false, has_events = false;
+	json_t *event;
+	int result;
+
+	pass->skipped_in_file = 0;
+	while ((result = history_next(history, &event, error)) > 0) {
+		struct history_progress progress = history_progress(history);
+
+		has_objects = true;
+		has_events |= json_text(event, "verdict") != NULL;
+		handle_event(pass, event, progress.skipped);
+		if (++pass->events % EVENTS_PER_PROGRESS_CHECK == 0)
+			show_progress(pass, progress);
+	}
+	note_skipped(pass, history_progress(history).skipped, pass->running || !replay->sandbox);
+	pass->damaged |= history_progress(history).gap;
+	if (!has_events && !replay->since && (has_objects || pass->skipped_in_file))
+		pass->not_a_log = file;
+	return result;
 }
 
 int replay_run(const struct replay *replay, json_t *gaps, struct error *error)
 {
-	AUTO(history_close) struct history *history = open_history(replay);
 	struct pass pass = { .replay = replay };
-	json_t *event;
-	int result;
 
 	if (isatty(STDERR_FILENO) && strcmp(getenv("TERM") ?: "", "dumb") != 0)
 		pass.next_progress = clock_now();
-	while ((result = history_next(history, &event, error)) > 0) {
-		struct history_progress progress = history_progress(history);
 
-		handle_event(&pass, event, progress.skipped);
-		if (++pass.events % EVENTS_PER_PROGRESS_CHECK == 0)
-			show_progress(&pass, progress);
-	}
+	int result = replay->file_count ? 0 : read_log(&pass, NULL, error);
+
+	for (size_t i = 0; !result && i < replay->file_count; i++)
+		result = read_log(&pass, replay->files[i], error);
 	if (pass.progress_shown)
 		fputs("\033[K", stderr);
-	note_skipped(&pass, history_progress(history).skipped, pass.running || !replay->sandbox);
-	list_gaps(&pass, history_progress(history).gap, gaps);
+	list_gaps(&pass, gaps);
 	return result ?: check_selection(&pass, error);
 }

@@ -8,11 +8,16 @@
 
 struct replay {
 	const char *sandbox; /* a name or id, or NULL for all */
-	const char *file;    /* "-" for standard input, or NULL for the daemon's log */
+	const char **files;  /* "-" is standard input; with none, the daemon's log is read */
+	size_t file_count;
 	__u64 since;
 	void (*deliver)(const json_t *event, void *context);
 	void *context;
 };
+
+/* Adds a file to read, unless it is one of them already, whose events would then count twice. */
+void replay_add_file(struct replay *replay, const char *path);
+void replay_release(struct replay *replay); /* for AUTO() */
 
 /* Adds a sentence to `gaps` for each way in which events may be missing. Fails if the sandbox is
  * unknown, so that a mistyped name does not pass for a sandbox with no denials. */
