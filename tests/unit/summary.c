@@ -96,6 +96,105 @@ static void a_flood_of_names_is_short_and_adds_up(void **state)
 	assert_in_range(strlen(text), 1, 4000);
 }
 
+static json_t *lookup(const char *verdict, const char *name, int pid, int count)
+{
+	return json_pack("{s:s, s:s, s:s, s:s, s:i, s:o, s:i}", "verdict", verdict, "reason",
+	                 "name-not-allowed", "proto", "dns", "name", name, "pid", pid, "hint",
+	                 json_sprintf("allow %s", name), "count", count);
+}
+
+static json_t *notice(const char *word, const char *rule)
+{
+	return json_pack("{s:s, s:s, s:s*}", "verdict", "notice", "notice", word, "rule", rule);
+}
+
+static json_t *with(json_t *event, const char *key, const char *value)
+{
+	json_object_set_new(event, key, json_string(value));
+	return event;
+}
+
+static bool says(const struct summary *summary, const char *words)
+{
+	AUTO_FREE char *text = printed(summary);
+
+	return strstr(text, words);
+}
+
+static void queries_are_paired_within_each_process(void **state)
+{
+	AUTO(summary_release) struct summary summary = { 0 };
+
+	(void)state;
+	add(&summary, lookup("deny", "a.test", 1, 1));
+	add(&summary, lookup("deny", "a.test", 2, 1));
+	assert_true(says(&summary, "denied 2 attempts"));
+	add(&summary, lookup("deny", "a.test", 1, 1));
+	assert_true(says(&summary, "denied 2 attempts"));
+	add(&summary, lookup("deny", "a.test", 2, 19));
+	assert_true(says(&summary, "denied 11 attempts"));
+}
+
+static void an_audited_look_up_stands_only_without_a_connection(void **state)
+{
+	AUTO(summary_release) struct summary summary = { 0 };
+
+	(void)state;
+	add(&summary, lookup("would-deny", "a.test", 1, 1));
+	add(&summary, with(denial("a.test", "ssh", "allow a.test:22", 1), "verdict", "would-deny"));
+	add(&summary, lookup("would-deny", "a.test", 1, 1));
+	add(&summary, lookup("would-deny", "b.test", 1, 2));
+	assert_true(says(&summary, "would have denied 2 attempts"));
+	assert_true(says(&summary, "add: --allow a.test:22 --allow b.test\n"));
+}
+
+static void a_grant_stands_for_the_hints_that_it_covers(void **state)
+{
+	AUTO(summary_release) struct summary summary = { 0 };
+
+	(void)state;
+	add(&summary, denial("a.cdn.test", "ssh", "allow a.cdn.test:22", 1));
+	add(&summary, denial("b.test", "ssh", "allow b.test:22", 1));
+	add(&summary, with(with(lookup("deny", "db.test", 1, 1), "reason", "private-address"),
+	                   "hint", "allow {to: db.test, private: true}"));
+	add(&summary, notice("grant", "*.cdn.test:20-30"));
+	add(&summary, notice("grant", "b.test:23"));
+	add(&summary, notice("grant", "db.test:5432"));
+	assert_true(says(&summary, "granted later: *.cdn.test:20-30\n"));
+	assert_true(
+		says(&summary, "add: --allow b.test:22 --allow '{to: db.test, private: true}'\n"));
+	add(&summary, notice("grant", "{to: \"db.test:5432\", private: true}"));
+	assert_true(says(&summary, "add: --allow b.test:22\n"));
+}
+
+static void a_denial_after_the_grant_has_ended_brings_the_hint_back(void **state)
+{
+	AUTO(summary_release) struct summary summary = { 0 };
+
+	(void)state;
+	add(&summary, denial("a.test", "ssh", "allow a.test:22", 1));
+	add(&summary, notice("grant", "a.test:22"));
+	add(&summary, denial("a.test", "ssh", "allow a.test:22", 5)); /* late repeats */
+	add(&summary, notice("grant-expired", "a.test:22"));
+	assert_true(says(&summary, "granted later") && !says(&summary, "--allow"));
+	add(&summary, denial("a.test", "ssh", "allow a.test:22", 1));
+	assert_true(!says(&summary, "granted later") && says(&summary, "--allow a.test:22"));
+}
+
+static void what_a_reload_allowed_is_not_one_to_add(void **state)
+{
+	AUTO(summary_release) struct summary summary = { 0 };
+
+	(void)state;
+	add(&summary, lookup("deny", "a.test", 1, 2));
+	add(&summary, lookup("deny", "b.test", 1, 2));
+	add(&summary, notice("reload", NULL));
+	add(&summary,
+	    with(with(denial("a.test", "ssh", NULL, 1), "verdict", "allow"), "rule", "a.test:22"));
+	assert_true(says(&summary, "allowed later: a.test:22\n"));
+	assert_true(says(&summary, "add: --allow b.test\n"));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -103,6 +202,11 @@ int main(void)
 		cmocka_unit_test(lost_events_count_as_denials),
 		cmocka_unit_test(a_sandboxs_text_stays_text),
 		cmocka_unit_test(a_flood_of_names_is_short_and_adds_up),
+		cmocka_unit_test(queries_are_paired_within_each_process),
+		cmocka_unit_test(an_audited_look_up_stands_only_without_a_connection),
+		cmocka_unit_test(a_grant_stands_for_the_hints_that_it_covers),
+		cmocka_unit_test(a_denial_after_the_grant_has_ended_brings_the_hint_back),
+		cmocka_unit_test(what_a_reload_allowed_is_not_one_to_add),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

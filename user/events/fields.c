@@ -16,18 +16,9 @@ json_int_t field_count(const json_t *event)
 	return count < 1 ? 1 : MIN(count, UINT32_MAX);
 }
 
-static char *clip(const char *text, size_t limit)
-{
-	if (strnlen(text, limit + 1) <= limit)
-		return xstrdup(text);
-	while (limit && (text[limit] & 0xc0) == 0x80)
-		limit--;
-	return xasprintf("%.*s...", (int)limit, text);
-}
-
 char *field_clipped(const json_t *event, const char *key, size_t limit, const char *otherwise)
 {
-	return clip(json_text(event, key) ?: otherwise, limit);
+	return text_clipped(json_text(event, key) ?: otherwise, limit);
 }
 
 char *field_destination(const json_t *event)
@@ -50,9 +41,16 @@ char *field_destination(const json_t *event)
 	                 tcp ? "" : "/", tcp ? "" : proto);
 }
 
+const char *field_hinted_entry(const json_t *event)
+{
+	const char *hint = json_text(event, "hint");
+
+	return hint && text_starts_with(hint, "allow ") ? hint + strlen("allow ") : NULL;
+}
+
 void programs_add(struct programs *programs, const char *name)
 {
-	AUTO_FREE char *clipped = clip(name ?: "", MAX_WORD);
+	AUTO_FREE char *clipped = text_clipped(name ?: "", MAX_WORD);
 
 	for (size_t i = 0; *clipped && i < MAX_PROGRAMS; i++) {
 		if (!programs->names[i]) {

@@ -15,6 +15,9 @@ NOT_NULL char *field_clipped(const json_t *event, const char *key, size_t limit,
 /* As in "a.test:22", "[::1]:53/udp" or "a.test (look-up)". The caller frees it. */
 NOT_NULL char *field_destination(const json_t *event);
 
+/* The entry that the hint says to allow, or NULL. */
+const char *field_hinted_entry(const json_t *event);
+
 /* The names of the first few processes behind some events. A zeroed set is empty. */
 #define MAX_PROGRAMS 4
 struct programs {

@@ -25,7 +25,10 @@ static void print_rules(const json_t *rules, FILE *out)
 	json_array_foreach(rules, i, rule) {
 		AUTO_FREE char *entry = yaml_rule(json_text(rule, "entry"));
 		AUTO_FREE char *processes = texts_join(json_object_get(rule, "processes"));
+		const char *caution = json_text(rule, "caution");
 
+		if (caution && !json_says(json_array_get(rules, i - 1), "caution", caution))
+			fprintf(out, "  # %s\n", caution);
 		if (!*processes) {
 			fprintf(out, "  - %s\n", entry);
 			continue;

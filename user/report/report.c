@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "events/timestamp.h"
+#include "policy/name.h"
 #include "report/learn.h"
 #include "report/timeline.h"
 #include "util/text.h"
@@ -15,6 +16,10 @@
 #define MAX_ROWS 10000
 #define MAX_ROWS_PER_SECTION 500
 #define USES_PER_ROW 2
+
+/* A flood of names is more likely a leak than a list of things to allow. */
+#define MAX_SUGGESTED_LOOKUPS 20
+#define LOOKUP_CAUTION "only looked up: check the port, and that the name is no leak of data"
 
 #define MAX_WORD 64
 #define MAX_RULE 320
@@ -34,6 +39,7 @@ struct section {
 	json_int_t denied, would_deny, unlisted[SIDE_COUNT];
 	struct timeline timeline; /* of denials */
 	struct learner learner;   /* sees only events that have a row */
+	json_t *lookup_entries;   /* by name: the entry that would allow a denied look-up */
 };
 
 static struct section *find_section(struct report *report, const json_t *event, bool denial)
@@ -53,6 +59,7 @@ static struct section *find_section(struct report *report, const json_t *event, 
 	section = xalloc(sizeof(*section));
 	section->name = TAKE(name);
 	section->id = TAKE(id);
+	section->lookup_entries = json_object();
 	table_put(&report->by_id, key, strlen(key), section);
 	report->no_denials_count += !denial;
 	return *APPEND(report->sections, report->section_count) = section;
@@ -89,6 +96,18 @@ static void row_add(struct row *row, const json_t *event, __u64 timestamp)
 	row->last = MAX(row->last, timestamp);
 }
 
+/* The log may be any file, so its hint counts only if it is an entry for that one name. */
+static void note_lookup_hint(struct section *section, const json_t *event)
+{
+	const char *name = json_text(event, "name") ?: "", *entry = field_hinted_entry(event);
+	AUTO(rule_clear) struct rule rule = { 0 };
+	struct error ignored;
+
+	if (entry && name_is_plain(name) && !rule_parse(entry, false, &rule, &ignored) &&
+	    rule.host.kind == HOST_NAME && !strcmp(rule.host.text, name))
+		json_object_set_new(section->lookup_entries, name, json_string(rule.text));
+}
+
 void report_add(struct report *report, const json_t *event)
 {
 	json_int_t denied = json_says(event, "verdict", "deny") ? field_count(event) : 0;
@@ -119,6 +138,9 @@ void report_add(struct report *report, const json_t *event)
 		return;
 	}
 	row_add(row, event, timestamp);
+	if (side == SIDE_DENIED && json_says(event, "proto", "dns") &&
+	    json_object_size(section->lookup_entries) < MAX_SUGGESTED_LOOKUPS)
+		note_lookup_hint(section, event);
 	section->learner.limit = USES_PER_ROW * (section->rows[SIDE_DENIED].count +
 	                                         section->rows[SIDE_ALLOWED].count);
 	learner_add(&section->learner, event);
@@ -164,6 +186,32 @@ static json_t *side_json(const struct section *section, enum report_side side)
 	return list;
 }
 
+/* `learn` leaves out a name that was only looked up. But an enforced job gets no further than a
+ * denied look-up, so a report suggests the name, with a caution. */
+static json_t *rules_to_add(const struct section *section)
+{
+	json_t *proposal =
+		learner_propose(&section->learner, &(struct baseline){ .only_denied = true });
+	json_t *left_out = json_array(), *note;
+	size_t i;
+
+	json_array_foreach(json_object_get(proposal, "left_out"), i, note) {
+		const char *entry =
+			json_text(section->lookup_entries, json_text(note, "destination"));
+
+		if (entry)
+			json_array_append_new(json_object_get(proposal, "allow"),
+			                      json_pack("{s:s, s:O, s:s}", "entry", entry,
+			                                "processes",
+			                                json_object_get(note, "processes"),
+			                                "caution", LOOKUP_CAUTION));
+		else
+			json_array_append(left_out, note);
+	}
+	json_object_set_new(proposal, "left_out", left_out);
+	return proposal;
+}
+
 static json_t *section_json(const struct section *section)
 {
 	return json_pack(
@@ -174,8 +222,7 @@ static json_t *section_json(const struct section *section)
 		"would_deny", section->would_deny, "denials", side_json(section, SIDE_DENIED),
 		"allowed", side_json(section, SIDE_ALLOWED), "unlisted", "denials",
 		section->unlisted[SIDE_DENIED], "allowed", section->unlisted[SIDE_ALLOWED],
-		"timeline", timeline_json(&section->timeline), "to_add",
-		learner_propose(&section->learner, &(struct baseline){ .only_denied = true }));
+		"timeline", timeline_json(&section->timeline), "to_add", rules_to_add(section));
 }
 
 json_t *report_json(const struct report *report, json_t *gaps)
@@ -209,6 +256,7 @@ static void section_free(void *value)
 	for (int side = 0; side < SIDE_COUNT; side++)
 		table_clear(&section->rows[side], row_free);
 	learner_release(&section->learner);
+	json_decref(section->lookup_entries);
 	free(section->name);
 	free(section->id);
 	free(section);

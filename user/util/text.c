@@ -41,6 +41,15 @@ json_t *text_json(const char *text)
 	return json_string(valid);
 }
 
+char *text_clipped(const char *text, size_t limit)
+{
+	if (strnlen(text, limit + 1) <= limit)
+		return xstrdup(text);
+	while (limit && (text[limit] & 0xc0) == 0x80)
+		limit--;
+	return xasprintf("%.*s...", (int)limit, text);
+}
+
 char *text_shell_word(const char *text)
 {
 	static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"

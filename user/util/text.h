@@ -13,6 +13,9 @@ NOT_NULL char *text_printable(const char *text);
  * json_pack's "o*" leaves out. */
 json_t *text_json(const char *text);
 
+/* A copy that is cut short past `limit` bytes, between characters, and then ends in "...". */
+NOT_NULL char *text_clipped(const char *text, size_t limit);
+
 /* A copy that a POSIX shell reads as one word. */
 NOT_NULL char *text_shell_word(const char *text);
 

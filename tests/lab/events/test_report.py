@@ -98,6 +98,19 @@ def test_markdown(postern):
     assert "```yaml\nallow:\n  - a.test:22  # ssh, git\n" in text
 
 
+def test_a_look_up_is_suggested_only_as_that_name_and_not_in_a_flood(postern):
+    def suggested(*hints):
+        events = [lookup(name, verdict="deny", hint=hint) for name, hint in hints]
+        [sandbox] = summed(postern, [*events, event("used.test", 22)])["sandboxes"]
+        return [rule["entry"] for rule in sandbox["to_add"]["allow"] if "caution" in rule]
+
+    private = '{to: "db.test", private: true}'
+    assert suggested(("db.test", f"allow {private}"), ("a.test", "allow *"), ("*", "allow *"),
+                     ("b.test", "allow c.test"), ("10.0.0.1", "allow 10.0.0.1"), ("d.test", None),
+                     ("used.test", "allow used.test")) == [private]
+    assert len(suggested(*((f"n{i}.test", f"allow n{i}.test") for i in range(99)))) == 20
+
+
 def test_since_and_a_name_select(postern):
     assert summed(postern, STORY, "--since", at(31))["denied"] == 1
     assert pick(summed(postern, STORY, "calm")["sandboxes"], "name") == [("calm",)]

@@ -4,65 +4,189 @@
 
 #include "cli/output/print.h"
 #include "events/fields.h"
+#include "policy/query.h"
+#include "util/net.h"
 #include "util/text.h"
 
-#define MAX_GROUPS 25
-#define ALLOW "allow "
+#define MAX_GROUPS 2000
+#define MAX_SHOWN 25
+#define MAX_UNPAIRED 4096
+
+/* The denials of one destination, for one reason. */
+struct denial_group {
+	json_t *event; /* the first */
+	char *destination;
+	json_int_t attempts;
+	struct programs programs;
+	char *remedy;       /* says how the destination came to be allowed; or NULL */
+	bool rules_changed; /* since its last denial or remedy, by a reload or the end of a grant */
+};
+
+static bool is_lookup(const json_t *event)
+{
+	return json_says(event, "proto", "dns");
+}
+
+static const char *reason_of(const json_t *event)
+{
+	return json_text(event, "reason") ?: "denied";
+}
 
 /* Returns NULL once there are too many groups. */
-static json_t *find_group(struct summary *summary, const json_t *event)
+static struct denial_group *find_group(struct summary *summary, const json_t *event)
 {
 	AUTO_FREE char *destination = field_destination(event);
-	const char *reason = json_text(event, "reason") ?: "denied";
-	json_t *group;
-	size_t i;
+	AUTO_FREE char *key = xasprintf("%s %s", reason_of(event), destination);
+	struct denial_group *group = table_get(&summary->by_key, key, strlen(key));
 
-	summary->groups = summary->groups ?: json_array();
-	json_array_foreach(summary->groups, i, group)
-		if (json_says(group, "destination", destination) &&
-		    json_says(group, "reason", reason))
-			return group;
-	if (json_array_size(summary->groups) == MAX_GROUPS)
-		return NULL;
-	group = json_pack("{s:s, s:s, s:s*, s:{}}", "destination", destination, "reason", reason,
-	                  "hint", json_text(event, "hint"), "programs");
-	json_array_append_new(summary->groups, group);
-	return group;
+	if (group || summary->group_count == MAX_GROUPS)
+		return group;
+	group = xalloc(sizeof(*group));
+	group->event = json_deep_copy(event);
+	group->destination = TAKE(destination);
+	table_put(&summary->by_key, key, strlen(key), group);
+	return *APPEND(summary->groups, summary->group_count) = group;
+}
+
+/* One look-up by a program is two queries, for A and AAAA, and events do not say which is which.
+ * So each two queries of one process for one name count as one attempt, as does an odd one. */
+static json_int_t count_lookups(struct summary *summary, const json_t *event)
+{
+	AUTO_FREE char *key = xasprintf("%lld %s %s", json_count(event, "pid"), reason_of(event),
+	                                json_text(event, "name") ?: "");
+	json_int_t queries =
+		field_count(event) - !!table_remove(&summary->unpaired, key, strlen(key));
+
+	if (summary->unpaired.count == MAX_UNPAIRED)
+		table_clear(&summary->unpaired, NULL);
+	if (queries % 2)
+		table_put(&summary->unpaired, key, strlen(key), summary);
+	return (queries + 1) / 2;
+}
+
+static void add_denial(struct summary *summary, const json_t *event)
+{
+	json_int_t attempts = is_lookup(event) ? count_lookups(summary, event) : field_count(event);
+	struct denial_group *group = find_group(summary, event);
+	const char *name = json_text(event, "name");
+
+	if (!group) {
+		summary->ungrouped += attempts;
+		return;
+	}
+	group->attempts += attempts;
+	programs_add(&group->programs, json_text(event, "comm"));
+	if (name && !is_lookup(event) && json_says(event, "verdict", "would-deny"))
+		table_put(&summary->audited_names, name, strlen(name), summary);
+
+	/* Repeats are logged late, so one from before a grant can follow the grant's notice. Only a
+	 * later change of the rules makes a denial new. */
+	if (group->rules_changed)
+		free(TAKE(group->remedy));
+	group->rules_changed = false;
+}
+
+static bool allows(const struct ruleset *ruleset, const struct rule *rule,
+                   const struct denial_group *group)
+{
+	const char *name = json_text(group->event, "name");
+	bool private = json_says(group->event, "reason", "private-address");
+	struct query query;
+	struct error ignored;
+
+	if (!strcmp(field_hinted_entry(group->event), rule->text))
+		return true;
+	if (is_lookup(group->event))
+		return name && (!private || rule->private) &&
+		       ruleset_explain_lookup(ruleset, name, 0).verdict.until;
+	if (query_parse(group->destination, &query, &ignored))
+		return false;
+	query.has_address = address_parse(json_text(group->event, "addr") ?: "", &query.address);
+
+	struct destination to = { .name = name,
+		                  .address = query.has_address ? &query.address : NULL,
+		                  .own_address = private,
+		                  .service = query.service };
+	struct verdict verdict = ruleset_explain(ruleset, &to, 0).verdict;
+
+	/* A client that failed the name check may fail the grant's too. */
+	return verdict.until &&
+	       !(verdict.checks && json_says(group->event, "reason", "name-mismatch"));
+}
+
+static void set_remedy(struct denial_group *group, char *remedy)
+{
+	free(group->remedy);
+	group->remedy = remedy;
+	group->rules_changed = false;
+}
+
+static void note_grant(struct summary *summary, const char *entry)
+{
+	AUTO_JSON json_t *source = json_pack("{s:[s]}", "allow", entry);
+	AUTO(policy_release) struct policy *policy = NULL;
+	struct error ignored;
+
+	if (policy_load(source, &policy, &ignored) || !policy->rule_count)
+		return;
+
+	AUTO(ruleset_release) struct ruleset *ruleset = ruleset_compile(policy);
+
+	for (size_t i = 0; i < summary->group_count; i++) {
+		struct denial_group *group = summary->groups[i];
+
+		if (field_hinted_entry(group->event) && allows(ruleset, policy->rules, group))
+			set_remedy(group, xasprintf("granted later: %s", entry));
+	}
+}
+
+static void note_change_of_rules(struct summary *summary)
+{
+	summary->rules_changed = true;
+	for (size_t i = 0; i < summary->group_count; i++)
+		summary->groups[i]->rules_changed = true;
+}
+
+/* A reload's notice does not say what was added, but a connection that is now allowed does. */
+static void note_allowed(struct summary *summary, const json_t *event)
+{
+	AUTO_FREE char *destination = field_destination(event);
+	const char *name = json_text(event, "name"), *rule = json_text(event, "rule");
+
+	for (size_t i = 0; rule && i < summary->group_count; i++) {
+		struct denial_group *group = summary->groups[i];
+
+		if (!group->rules_changed || group->remedy || !field_hinted_entry(group->event) ||
+		    json_says(group->event, "reason", "name-mismatch"))
+			continue;
+		if (is_lookup(group->event) ? name && json_says(group->event, "name", name)
+		                            : !strcmp(group->destination, destination))
+			set_remedy(group, xasprintf("allowed later: %s", rule));
+	}
 }
 
 void summary_add(struct summary *summary, const json_t *event)
 {
-	json_int_t count = field_count(event);
-	const char *program = json_text(event, "comm");
+	bool denied = json_says(event, "verdict", "deny");
 
-	if (json_says(event, "notice", "lost"))
-		summary->lost += count;
-	if (json_says(event, "verdict", "deny"))
-		summary->denied += count;
-	else if (json_says(event, "verdict", "would-deny"))
-		summary->would_deny += count;
-	else
-		return;
-
-	json_t *group = find_group(summary, event);
-	json_t *programs = json_object_get(group, "programs");
-
-	json_object_set_new(group, "count", json_integer(json_count(group, "count") + count));
-	if (program && json_object_size(programs) < MAX_PROGRAMS)
-		json_object_set_new(programs, program, json_true());
+	if (denied || json_says(event, "verdict", "would-deny")) {
+		*(denied ? &summary->denied : &summary->would_deny) += field_count(event);
+		add_denial(summary, event);
+	} else if (json_says(event, "verdict", "allow") && summary->rules_changed) {
+		note_allowed(summary, event);
+	} else if (json_says(event, "notice", "lost")) {
+		summary->lost += field_count(event);
+	} else if (json_says(event, "notice", "grant")) {
+		note_grant(summary, json_text(event, "rule") ?: "");
+	} else if (json_says(event, "notice", "reload") || json_says(event, "notice", "revoke") ||
+	           json_says(event, "notice", "grant-expired")) {
+		note_change_of_rules(summary);
+	}
 }
 
 bool summary_has_denials(const struct summary *summary)
 {
 	return summary->denied || summary->would_deny || summary->lost || summary->incomplete;
-}
-
-/* The entry that would allow the group, if its hint names one. */
-static const char *entry_to_allow(const json_t *group)
-{
-	const char *hint = json_text(group, "hint");
-
-	return hint && text_starts_with(hint, ALLOW) ? hint + strlen(ALLOW) : NULL;
 }
 
 static void print_text(FILE *out, const char *format, const char *text)
@@ -72,34 +196,29 @@ static void print_text(FILE *out, const char *format, const char *text)
 	fprintf(out, format, safe);
 }
 
-static void print_group(const json_t *group, FILE *out)
+static void print_group(const struct denial_group *group, FILE *out)
 {
-	const char *format = "  by %s", *program;
-	json_t *unused;
+	const char *hint = json_text(group->event, "hint");
+	char *const *programs = group->programs.names;
 
-	fprintf(out, "  %5lld  ", json_count(group, "count"));
-	print_text(out, "%-36s", json_text(group, "destination"));
-	print_text(out, json_object_size(json_object_get(group, "programs")) ? "  %-20s" : "  %s",
-	           json_text(group, "reason"));
-	json_object_foreach(json_object_get(group, "programs"), program, unused) {
-		print_text(out, format, program);
-		format = ", %s";
-	}
-	if (json_text(group, "hint") && !entry_to_allow(group))
-		print_text(out, "\n         %s", json_text(group, "hint"));
+	fprintf(out, "  %5lld  ", group->attempts);
+	print_text(out, "%-36s", group->destination);
+	print_text(out, programs[0] ? "  %-20s" : "  %s", reason_of(group->event));
+	for (size_t i = 0; i < MAX_PROGRAMS && programs[i]; i++)
+		print_text(out, i ? ", %s" : "  by %s", programs[i]);
+	if (group->remedy || (hint && !field_hinted_entry(group->event)))
+		print_text(out, "\n         %s", group->remedy ?: hint);
 	fputc('\n', out);
 }
 
-static void print_flags(const json_t *groups, FILE *out)
+static void print_flags(const struct denial_group **groups, size_t count, FILE *out)
 {
 	AUTO_JSON json_t *seen = json_object();
-	json_t *group;
-	size_t i;
 
-	json_array_foreach(groups, i, group) {
-		const char *entry = entry_to_allow(group);
+	for (size_t i = 0; i < count; i++) {
+		const char *entry = field_hinted_entry(groups[i]->event);
 
-		if (!entry || json_object_get(seen, entry))
+		if (!entry || groups[i]->remedy || json_object_get(seen, entry))
 			continue;
 
 		AUTO_FREE char *word = text_shell_word(entry);
@@ -113,23 +232,42 @@ static void print_flags(const json_t *groups, FILE *out)
 		fputc('\n', out);
 }
 
+/* In audit mode a look-up goes on to a connection. The two are one attempt, and the connection's
+ * line has the port. */
+static bool led_to_connection(const struct summary *summary, const json_t *event)
+{
+	const char *name = json_text(event, "name");
+
+	return name && is_lookup(event) && json_says(event, "verdict", "would-deny") &&
+	       table_get(&summary->audited_names, name, strlen(name));
+}
+
 void summary_print(const struct summary *summary, FILE *out)
 {
-	json_int_t total = summary->denied + summary->would_deny, unlisted = total;
-	json_t *group;
-	size_t i;
+	const struct denial_group *shown[MAX_SHOWN];
+	json_int_t total = summary->ungrouped, unlisted = summary->ungrouped;
+	size_t count = 0;
 
+	for (size_t i = 0; i < summary->group_count; i++) {
+		const struct denial_group *group = summary->groups[i];
+
+		if (led_to_connection(summary, group->event))
+			continue;
+		total += group->attempts;
+		if (count < MAX_SHOWN)
+			shown[count++] = group;
+		else
+			unlisted += group->attempts;
+	}
 	if (total)
 		fprintf(out, "postern: %s %lld attempt%s:\n",
 		        summary->denied ? "denied" : "would have denied", total,
 		        total == 1 ? "" : "s");
-	json_array_foreach(summary->groups, i, group) {
-		print_group(group, out);
-		unlisted -= json_count(group, "count");
-	}
+	for (size_t i = 0; i < count; i++)
+		print_group(shown[i], out);
 	if (unlisted)
 		fprintf(out, "  %5lld  to other destinations; --log FILE lists them\n", unlisted);
-	print_flags(summary->groups, out);
+	print_flags(shown, count, out);
 	if (summary->lost)
 		fprintf(out, "postern: %lld more came too fast to be recorded\n", summary->lost);
 	if (summary->incomplete)
@@ -138,7 +276,21 @@ void summary_print(const struct summary *summary, FILE *out)
 		      out);
 }
 
+static void group_free(void *value)
+{
+	struct denial_group *group = value;
+
+	json_decref(group->event);
+	programs_clear(&group->programs);
+	free(group->destination);
+	free(group->remedy);
+	free(group);
+}
+
 void summary_release(struct summary *summary)
 {
-	json_decref(summary->groups);
+	table_clear(&summary->by_key, group_free);
+	table_clear(&summary->unpaired, NULL);
+	table_clear(&summary->audited_names, NULL);
+	free(summary->groups);
 }

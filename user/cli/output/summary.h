@@ -4,11 +4,18 @@
 #include <stdbool.h>
 
 #include "util/alloc.h"
+#include "util/table.h"
 
 /* A zeroed summary is empty. Its memory is bounded, whatever the sandbox does. */
 struct summary {
-	json_t *groups; /* one for each destination and reason, in the order first seen */
-	json_int_t denied, would_deny, lost;
+	struct denial_group **groups; /* in the order first seen */
+	size_t group_count;
+	struct table by_key;        /* the same groups */
+	struct table unpaired;      /* a set of processes and names with an odd number of queries */
+	struct table audited_names; /* a set of names with a connection that would be denied */
+	json_int_t denied, would_deny, lost; /* events */
+	json_int_t ungrouped;                /* attempts for which there was no room */
+	bool rules_changed;
 	bool incomplete; /* an unknown number of events is missing */
 };
 
