@@ -161,7 +161,8 @@ static int run_as_root(const struct sudo_caller *caller, char **argv)
 	int result = user ? identity_of_user(user, &other, &error) : 0;
 
 	if (!result)
-		result = session_begin(&session, caller->request, &error);
+		result = session_begin(&session, caller->request, argv,
+		                       user ? other.uid : caller->identity.uid, &error);
 	if (result)
 		return report(&error, result == -EINVAL ? EXIT_USAGE : EXIT_NOT_LAUNCHED);
 

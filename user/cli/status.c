@@ -10,6 +10,7 @@
 
 static void print_identity(const json_t *sandbox)
 {
+	AUTO_FREE char *command = command_format(sandbox);
 	const json_t *value;
 	const char *key;
 	size_t index;
@@ -18,6 +19,8 @@ static void print_identity(const json_t *sandbox)
 	print_fields("problem", json_object_get(sandbox, "problems"));
 	print_field("id", json_text(sandbox, "id"));
 	print_field("started", json_text(sandbox, "started"));
+	print_field("command", command);
+	print_field("user", json_text(sandbox, "user"));
 	json_object_foreach(json_object_get(sandbox, "labels"), key, value) {
 		AUTO_FREE char *label = xasprintf("%s=%s", key, json_string_value(value) ?: "");
 

@@ -1,7 +1,9 @@
 #include "client/session.h"
 
 #include <errno.h>
+#include <pwd.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "client/sandboxes.h"
 #include "events/event_bus.h"
@@ -10,6 +12,8 @@
 
 /* A daemon that keeps dying is not restarted for ever. The kernel enforces without it. */
 #define MAX_RESTARTS 20
+
+#define MAX_COMMAND_BYTES 1024
 
 static void record(json_t *event, void *context)
 {
@@ -72,13 +76,53 @@ static void resume(struct session *session)
 		         error.text);
 }
 
-int session_begin(struct session *session, const json_t *spec, struct error *error)
+/* The start of the command. If there is more, the last word ends in "...". */
+static json_t *command_json(char **command)
 {
-	AUTO_JSON json_t *body = json_pack(
-		"{s:b, s:O, s:s*, s:s*}", "run", true, "policy", json_object_get(spec, "policy"),
-		"name", json_text(spec, "name"), "timeout", json_text(spec, "timeout"));
+	json_t *words = json_array();
+
+	for (size_t room = MAX_COMMAND_BYTES; *command; command++) {
+		if (!room || strlen(*command) > room) {
+			AUTO_FREE char *start = text_clipped(room ? *command : "...", room);
+
+			json_array_append_new(words, text_json(start));
+			break;
+		}
+		json_array_append_new(words, text_json(*command));
+		room -= MIN(room, strlen(*command) + 1);
+	}
+	return words;
+}
+
+static json_t *user_json(uid_t uid)
+{
+	const struct passwd *account = getpwuid(uid);
+
+	return account ? text_json(account->pw_name) : json_sprintf("%u", uid);
+}
+
+static int create_sandbox(struct session *session, json_t *body, struct error *error)
+{
 	struct client_request request = { "POST", "/v1/sandboxes", body, .start_daemon = true };
 	int result = client_call(&request, &session->sandbox, error);
+
+	/* A daemon of release 0.1.0 may still be serving, and refuses newer keys in these words. */
+	if (result != -EINVAL || !text_starts_with(error->text, "the request does not fit"))
+		return result;
+	json_object_del(body, "command");
+	json_object_del(body, "user");
+	return client_call(&request, &session->sandbox, error);
+}
+
+int session_begin(struct session *session, const json_t *spec, char **command, uid_t user,
+                  struct error *error)
+{
+	AUTO_JSON json_t *body =
+		json_pack("{s:b, s:O, s:s*, s:s*, s:o, s:o}", "run", true, "policy",
+	                  json_object_get(spec, "policy"), "name", json_text(spec, "name"),
+	                  "timeout", json_text(spec, "timeout"), "command", command_json(command),
+	                  "user", user_json(user));
+	int result = create_sandbox(session, body, error);
 
 	if (result)
 		return result;

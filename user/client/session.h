@@ -1,6 +1,8 @@
 /* The API calls of one `run`: creating its sandbox, recording its events, and deleting it. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "client/event_reader.h"
 
 struct session {
@@ -16,8 +18,9 @@ struct session {
 };
 
 /* Returns once the kernel enforces and no event can be missed. `spec` has the API's "policy",
- * and may have its "name" and "timeout". */
-int session_begin(struct session *session, const json_t *spec, struct error *error);
+ * and may have its "name" and "timeout". The command and its user are for `ls` to show. */
+int session_begin(struct session *session, const json_t *spec, char **command, uid_t user,
+                  struct error *error);
 
 /* The descriptor to poll for events, or -1. */
 int session_fd(const struct session *session);

@@ -18,21 +18,23 @@ static const struct route {
 	enum evhttp_cmd_type method;
 	const char *path;
 	void (*handle)(struct call *call);
+	const struct field *query, *body; /* all that it takes */
 } routes[] = {
-	{ EVHTTP_REQ_GET, "/v1/status", route_daemon },
-	{ EVHTTP_REQ_GET, "/v1/events", route_events },
-	{ EVHTTP_REQ_GET, "/v1/sandboxes", route_list },
-	{ EVHTTP_REQ_POST, "/v1/sandboxes", route_create },
-	{ EVHTTP_REQ_GET, "/v1/sandboxes/*", route_status },
-	{ EVHTTP_REQ_DELETE, "/v1/sandboxes/*", route_delete },
-	{ EVHTTP_REQ_GET, "/v1/sandboxes/*/explain", route_explain },
-	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/scan", route_scan },
-	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/reload", route_reload },
-	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/grant", route_grant },
-	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/revoke", route_revoke },
-	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/lockdown", route_lockdown },
-	{ EVHTTP_REQ_DELETE, "/v1/sandboxes/*/lockdown", route_lift },
-	{ EVHTTP_REQ_GET, "/metrics", route_metrics },
+	{ EVHTTP_REQ_GET, "/v1/status", .handle = route_daemon },
+	{ EVHTTP_REQ_GET, "/v1/events", .handle = route_events, .query = events_query },
+	{ EVHTTP_REQ_GET, "/v1/sandboxes", .handle = route_list },
+	{ EVHTTP_REQ_POST, "/v1/sandboxes", .handle = route_create, .body = create_body },
+	{ EVHTTP_REQ_GET, "/v1/sandboxes/*", .handle = route_status },
+	{ EVHTTP_REQ_DELETE, "/v1/sandboxes/*", .handle = route_delete },
+	{ EVHTTP_REQ_GET, "/v1/sandboxes/*/explain", .handle = route_explain,
+	  .query = explain_query },
+	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/scan", .handle = route_scan },
+	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/reload", .handle = route_reload, .body = reload_body },
+	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/grant", .handle = route_grant, .body = grant_body },
+	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/revoke", .handle = route_revoke, .body = revoke_body },
+	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/lockdown", .handle = route_lockdown },
+	{ EVHTTP_REQ_DELETE, "/v1/sandboxes/*/lockdown", .handle = route_lift },
+	{ EVHTTP_REQ_GET, "/metrics", .handle = route_metrics },
 };
 
 static struct evhttp *server;
@@ -75,7 +77,8 @@ static void dispatch(const struct route *route, const char *name, struct call *c
 		return;
 	}
 	call->sandbox = sandbox;
-	route->handle(call);
+	if (call_read(call, route->query, route->body))
+		route->handle(call);
 }
 
 static void on_request(struct evhttp_request *request, void *manager)

@@ -11,7 +11,6 @@
 #include "events/event_bus.h"
 #include "util/process.h"
 #include "util/text.h"
-#include "util/units.h"
 
 #define HTTP_FORBIDDEN 403
 #define HTTP_CONFLICT 409
@@ -36,27 +35,26 @@ static bool authorize(struct call *call)
 struct call *call_new(struct sandbox_manager *manager, struct evhttp_request *request)
 {
 	struct call *call = xalloc(sizeof(*call));
-	struct evbuffer *input = evhttp_request_get_input_buffer(request);
-	const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request));
-	size_t size = evbuffer_get_length(input);
-	json_error_t problem = { 0 };
 
 	connection_got_request(request);
 	call->pidfd = -1;
 	call->manager = manager;
 	call->request = request;
-	call->body = size ? json_loadb((char *)evbuffer_pullup(input, -1), size,
-	                               JSON_REJECT_DUPLICATES, &problem)
-	                  : json_object();
-	if (evhttp_parse_query_str(query ?: "", &call->query))
-		call_refuse(call, HTTP_BADREQUEST,
-		            "the query is malformed; write NAME=VALUE&NAME=VALUE");
-	else if (!json_is_object(call->body))
-		call_refuse(call, HTTP_BADREQUEST, "the body must be a JSON object: %s",
-		            call->body ? "this is an array" : problem.text);
-	else if (authorize(call))
-		return call;
-	return NULL;
+	return authorize(call) ? call : NULL;
+}
+
+bool call_read(struct call *call, const struct field *query, const struct field *body)
+{
+	const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(call->request);
+	struct evbuffer *input = evhttp_request_get_input_buffer(call->request);
+	struct error error;
+
+	if (!schema_read_query(query, evhttp_uri_get_query(uri), &call->query, &error) &&
+	    !schema_read_body(body, (char *)evbuffer_pullup(input, -1), evbuffer_get_length(input),
+	                      &call->body, &error))
+		return true;
+	call_fail(call, -EINVAL, &error);
+	return false;
 }
 
 void call_free(struct call *call)
@@ -74,42 +72,25 @@ bool call_flag(const struct call *call, const char *name)
 	return value && strcmp(value, "0") != 0 && strcmp(value, "false") != 0;
 }
 
-bool call_unpack(struct call *call, const char *format, ...)
+bool call_is_true(const struct call *call, const char *key)
 {
-	json_error_t problem;
-	va_list arguments;
-
-	va_start(arguments, format);
-
-	bool fits = !json_vunpack_ex(call->body, &problem, JSON_STRICT, format, arguments);
-
-	va_end(arguments);
-	if (!fits)
-		call_refuse(call, HTTP_BADREQUEST, "the request does not fit this route: %s",
-		            problem.text);
-	return fits;
+	return json_is_true(json_object_get(call->body, key));
 }
 
-bool call_duration(struct call *call, const json_t *value, __u64 *duration)
-{
-	AUTO_FREE char *seconds = xasprintf("%.3f", json_number_value(value));
-
-	if (duration_parse(json_string_value(value) ?: seconds, duration) && *duration)
-		return true;
-	call_refuse(call, HTTP_BADREQUEST,
-	            "a duration is like \"10m\", or a number of seconds, and above zero");
-	return false;
-}
-
-void call_reply(struct call *call, int status, json_t *body)
+void call_send(struct evhttp_request *request, int status, json_t *body)
 {
 	AUTO_JSON json_t *owned = body;
 	AUTO_FREE char *line = event_to_line(owned);
 
-	evhttp_add_header(evhttp_request_get_output_headers(call->request), "Content-Type",
+	evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
 	                  "application/json");
-	evbuffer_add(evhttp_request_get_output_buffer(call->request), line, strlen(line));
-	evhttp_send_reply(call->request, status, NULL, NULL);
+	evbuffer_add(evhttp_request_get_output_buffer(request), line, strlen(line));
+	evhttp_send_reply(request, status, NULL, NULL);
+}
+
+void call_reply(struct call *call, int status, json_t *body)
+{
+	call_send(call->request, status, body);
 	call_free(call);
 }
 

@@ -4,6 +4,7 @@
 #include <event2/http.h>
 #include <event2/keyvalq_struct.h>
 
+#include "daemon/schema.h"
 #include "sandbox/sandbox.h"
 
 struct call {
@@ -16,17 +17,22 @@ struct call {
 	struct sandbox *sandbox; /* the one in the path, if any; only until the route returns */
 };
 
-/* Parses and authorizes a request. If either fails, this replies and returns NULL. */
+/* Authorizes a request. If that fails, this replies and returns NULL. */
 struct call *call_new(struct sandbox_manager *manager, struct evhttp_request *request);
 void call_free(struct call *call);
+
+/* Fills in the query and the body, if they hold only these fields. Otherwise this replies with 400
+ * and frees the call. */
+bool call_read(struct call *call, const struct field *query, const struct field *body);
 
 /* Whether the query has the parameter, with a value other than "0" or "false". */
 bool call_flag(const struct call *call, const char *name);
 
-/* call_unpack() reads the body as json_unpack() does, and call_duration() reads a duration in it.
- * On failure, both reply with 400 and free the call. */
-bool call_unpack(struct call *call, const char *format, ...);
-bool call_duration(struct call *call, const json_t *value, __u64 *duration);
+/* Whether the body has the key, with the value true. */
+bool call_is_true(const struct call *call, const char *key);
+
+/* Replies to a request that has no call, and takes ownership of the body. */
+void call_send(struct evhttp_request *request, int status, json_t *body);
 
 /* These send the reply and free the call. call_reply() takes ownership of the body. */
 void call_reply(struct call *call, int status, json_t *body);

@@ -1,6 +1,7 @@
 /* The routes that change a live sandbox. */
 #include "daemon/routes.h"
 #include "policy/grant.h"
+#include "util/text.h"
 
 static void submit(struct call *call, struct change_request request)
 {
@@ -12,21 +13,17 @@ static void submit(struct call *call, struct change_request request)
 
 void route_reload(struct call *call)
 {
-	json_t *files = NULL, *documents = NULL;
+	json_t *files = json_object_size(call->body) ? json_deep_copy(call->body) : NULL;
 
-	if (call_unpack(call, "{s?o, s?o}", "files", &files, "documents", &documents))
-		submit(call, (struct change_request){ .kind = CHANGE_RELOAD,
-		                                      .files = files || documents
-		                                                       ? json_deep_copy(call->body)
-		                                                       : NULL });
+	submit(call, (struct change_request){ .kind = CHANGE_RELOAD, .files = files });
 }
 
-static void submit_with_entry(struct call *call, struct change_request request, const char *entry,
-                              bool private)
+static void submit_with_entry(struct call *call, struct change_request request)
 {
 	struct error error;
 
-	if (grant_parse(entry, private, 0, &request.grant, &error))
+	if (grant_parse(json_text(call->body, "entry"), call_is_true(call, "private"), 0,
+	                &request.grant, &error))
 		call_refuse(call, HTTP_BADREQUEST, "%s", error.text);
 	else
 		submit(call, request);
@@ -34,30 +31,20 @@ static void submit_with_entry(struct call *call, struct change_request request, 
 
 void route_grant(struct call *call)
 {
-	struct change_request request = { .kind = CHANGE_GRANT };
-	const char *entry;
-	json_t *duration;
-	int private = false;
+	__u64 duration = schema_duration(json_object_get(call->body, "for"));
 
-	if (call_unpack(call, "{s:s, s:o, s?b}", "entry", &entry, "for", &duration, "private",
-	                &private) &&
-	    call_duration(call, duration, &request.duration))
-		submit_with_entry(call, request, entry, private);
+	submit_with_entry(call,
+	                  (struct change_request){ .kind = CHANGE_GRANT, .duration = duration });
 }
 
 void route_revoke(struct call *call)
 {
-	const char *entry;
-
-	if (call_unpack(call, "{s:s}", "entry", &entry))
-		submit_with_entry(call, (struct change_request){ .kind = CHANGE_REVOKE }, entry,
-		                  false);
+	submit_with_entry(call, (struct change_request){ .kind = CHANGE_REVOKE });
 }
 
 void route_lockdown(struct call *call)
 {
-	if (call_unpack(call, "{}"))
-		call_reply(call, HTTP_OK, sandbox_lockdown(call->sandbox, true, &call->caller));
+	call_reply(call, HTTP_OK, sandbox_lockdown(call->sandbox, true, &call->caller));
 }
 
 void route_lift(struct call *call)

@@ -8,6 +8,7 @@
 #include "daemon/routes.h"
 #include "events/log.h"
 #include "policy/words.h"
+#include "util/text.h"
 
 #define MAX_REQUEST 8192
 #define STALL_SECONDS 10
@@ -146,7 +147,16 @@ void route_metrics(struct call *call)
 
 static void on_request(struct evhttp_request *request, void *manager)
 {
-	send_metrics(request, manager);
+	const char *query = evhttp_uri_get_query(evhttp_request_get_evhttp_uri(request));
+	struct evkeyvalq parameters;
+	struct error error;
+
+	if (schema_read_query(NULL, query, &parameters, &error))
+		call_send(request, HTTP_BADREQUEST,
+		          json_pack("{s:o}", "error", text_json(error.text)));
+	else
+		send_metrics(request, manager);
+	evhttp_clear_headers(&parameters);
 }
 
 int metrics_start(struct event_base *loop, struct sandbox_manager *manager, const char *where,

@@ -45,18 +45,22 @@ static void on_run_created(int result, json_t *summary, const struct error *erro
 /* The call's body keeps alive what the spec points to. */
 void route_create(struct call *call)
 {
-	struct sandbox_spec spec = { .caller = call->caller };
-	json_t *timeout = NULL;
-	int run = false, watch = false, fresh = false;
+	struct sandbox_spec spec = {
+		.targets = json_object_get(call->body, "targets"),
+		.source = json_object_get(call->body, "policy"),
+		.like = json_text(call->body, "like"),
+		.name = json_text(call->body, "name"),
+		.labels = json_object_get(call->body, "labels"),
+		.engine = json_object_get(call->body, "engine"),
+		.command = json_object_get(call->body, "command"),
+		.user = json_object_get(call->body, "user"),
+		.watch = call_is_true(call, "watch"),
+		.fresh = call_is_true(call, "fresh"),
+		.timeout = schema_duration(json_object_get(call->body, "timeout")),
+		.caller = call->caller,
+	};
+	bool run = call_is_true(call, "run");
 
-	if (!call_unpack(call, "{s?b, s?o, s?o, s?s, s?s, s?o, s?b, s?b, s?o, s?o}", "run", &run,
-	                 "targets", &spec.targets, "policy", &spec.source, "like", &spec.like,
-	                 "name", &spec.name, "labels", &spec.labels, "watch", &watch, "fresh",
-	                 &fresh, "engine", &spec.engine, "timeout", &timeout) ||
-	    (timeout && !call_duration(call, timeout, &spec.timeout)))
-		return;
-	spec.watch = watch;
-	spec.fresh = fresh;
 	if (run ? spec.targets != NULL : !json_array_size(spec.targets))
 		call_refuse(call, HTTP_BADREQUEST,
 		            "give either a list of \"targets\" or \"run\": true");

@@ -95,11 +95,6 @@ void route_events(struct call *call)
 		return;
 	}
 
-	if (after && (!*after || after[strspn(after, "0123456789")])) {
-		call_refuse(call, HTTP_BADREQUEST, "'after' takes the seq of an event");
-		return;
-	}
-
 	bool resuming = after;
 	__u64 seq = after ? strtoull(after, NULL, 10) : 0;
 	struct stream *stream = xalloc(sizeof(*stream));

@@ -19,7 +19,8 @@
 #include "util/clock.h"
 #include "util/worker.h"
 
-#define MAX_LABELS_SIZE 4096 /* they are in each of its events */
+#define MAX_LABELS_SIZE 4096   /* they are in each of its events */
+#define MAX_COMMAND_SIZE 16384 /* it is in each list of the sandboxes */
 
 struct creation {
 	struct sandbox_manager *manager;
@@ -143,6 +144,8 @@ static void fill_in(struct sandbox *sandbox, const struct creation *creation)
 	sandbox->events = event_builder_new();
 	sandbox->subject.labels = json_incref(creation->spec.labels);
 	sandbox->engine = json_incref(creation->spec.engine);
+	sandbox->command = json_incref(creation->spec.command);
+	sandbox->user = json_incref(creation->spec.user);
 	sandbox->watched = creation->spec.watch;
 	sandbox->slot->deadline =
 		creation->spec.timeout ? sandbox_now(sandbox) + creation->spec.timeout : FOREVER;
@@ -261,6 +264,10 @@ static bool are_labels(json_t *labels)
 
 static int check_spec(const struct sandbox_spec *spec, struct error *error)
 {
+	if (json_dumpb(spec->command, NULL, 0, JSON_COMPACT) + json_string_length(spec->user) >
+	    MAX_COMMAND_SIZE)
+		return fail(error, EINVAL, "\"command\" and \"user\" may have %d bytes together",
+		            MAX_COMMAND_SIZE);
 	if (spec->labels && !are_labels(spec->labels))
 		return fail(error, EINVAL, "labels are an object of strings, of %d bytes at most",
 		            MAX_LABELS_SIZE);

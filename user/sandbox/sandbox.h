@@ -63,7 +63,7 @@ const struct subject *sandbox_subject(const struct sandbox *sandbox);
 const json_t *sandbox_attach_event(const struct sandbox *sandbox);
 
 /* As the API shows them. The list has each one's summary, oldest first. The status adds the rules,
- * learned addresses, gaps and problems to the summary. */
+ * learned addresses and gaps to the summary. */
 json_t *sandbox_list(const struct sandbox_manager *manager);
 json_t *sandbox_summary(const struct sandbox *sandbox);
 json_t *sandbox_status(struct sandbox *sandbox);
@@ -88,6 +88,8 @@ struct sandbox_spec {
 	const char *name; /* or NULL */
 	json_t *labels;   /* or NULL */
 	json_t *engine;   /* what a container engine says of names, or NULL */
+	json_t *command;  /* of a `run`, for people: a list of words, or NULL */
+	json_t *user;     /* likewise: a string, or NULL */
 	bool watch;       /* reload when a policy file changes */
 	bool fresh;       /* the workload has not started yet */
 	__u64 timeout;    /* or zero */

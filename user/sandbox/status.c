@@ -48,57 +48,6 @@ static json_t *counts_of(const struct sandbox *sandbox)
 	return counts;
 }
 
-json_t *sandbox_summary(const struct sandbox *sandbox)
-{
-	const struct policy *policy = sandbox->rules->policy;
-	const struct slot *slot = sandbox->slot;
-	json_t *files = json_array();
-
-	for (size_t i = 0; i < policy->file_count; i++)
-		json_array_append_new(files, text_json(policy->files[i]));
-	return json_pack(
-		"{s:s, s:s, s:O*, s:O*, s:s, s:s, s:s, s:o, s:s*, s:o, s:b, s:I, s:o*, s:o*, s:o}",
-		"id", subject_id_text(sandbox->subject.id).text, "name", sandbox->subject.name,
-		"labels", sandbox->subject.labels, "started",
-		json_object_get(sandbox->attach_event, "time"), "mode",
-		policy->audit ? "audit" : "enforce", "state", state_word(sandbox), "coverage",
-		sandbox->partial ? "partial" : "full", "targets", targets_describe(sandbox),
-		"cgroup", sandbox->runner.pid ? sandbox->cgroups[0].path : NULL, "files", files,
-		"watch", sandbox->watched, "sent", (json_int_t)slot->sent, "max_sent",
-		slot->budget == FOREVER ? NULL : json_integer(slot->budget), "time_left",
-		time_left(sandbox, slot->deadline), "counts", counts_of(sandbox));
-}
-
-static json_t *rules_of(const struct sandbox *sandbox)
-{
-	const struct policy *policy = sandbox->rules->policy;
-	json_t *rules = json_array();
-
-	for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count;
-	     rule++)
-		json_array_append_new(
-			rules,
-			json_pack("{s:s, s:o, s:o, s:I, s:o*}", "effect", rule_effect(rule), "rule",
-		                  text_json(rule->text), "origin", text_json(rule->origin), "hits",
-		                  (json_int_t)event_builder_hits(sandbox->events, rule),
-		                  "time_left", time_left(sandbox, rule->until)));
-	return rules;
-}
-
-static json_t *learned_of(const struct sandbox *sandbox)
-{
-	const struct binding *binding;
-	json_t *learned = json_array();
-
-	TAILQ_FOREACH(binding, &sandbox->bindings->by_age, by_age)
-		json_array_append_new(learned,
-		                      json_pack("{s:o, s:s, s:o*}", "name",
-		                                text_json(binding->name->text), "addr",
-		                                address_format(&binding->at->address).text,
-		                                "time_left", time_left(sandbox, binding->expires)));
-	return learned;
-}
-
 json_t *sandbox_manager_problems(const struct sandbox_manager *manager)
 {
 	json_t *problems = json_array();
@@ -146,12 +95,64 @@ static json_t *problems_of(const struct sandbox *sandbox)
 	return problems;
 }
 
+json_t *sandbox_summary(const struct sandbox *sandbox)
+{
+	const struct policy *policy = sandbox->rules->policy;
+	const struct slot *slot = sandbox->slot;
+	json_t *files = json_array();
+
+	for (size_t i = 0; i < policy->file_count; i++)
+		json_array_append_new(files, text_json(policy->files[i]));
+	return json_pack(
+		"{s:s, s:s, s:O*, s:O*, s:s, s:s, s:s, s:o, s:s*, s:o, s:b, s:I, s:o*, s:o*, s:o, "
+	        "s:O*, s:O*, s:o}",
+		"id", subject_id_text(sandbox->subject.id).text, "name", sandbox->subject.name,
+		"labels", sandbox->subject.labels, "started",
+		json_object_get(sandbox->attach_event, "time"), "mode",
+		policy->audit ? "audit" : "enforce", "state", state_word(sandbox), "coverage",
+		sandbox->partial ? "partial" : "full", "targets", targets_describe(sandbox),
+		"cgroup", sandbox->runner.pid ? sandbox->cgroups[0].path : NULL, "files", files,
+		"watch", sandbox->watched, "sent", (json_int_t)slot->sent, "max_sent",
+		slot->budget == FOREVER ? NULL : json_integer(slot->budget), "time_left",
+		time_left(sandbox, slot->deadline), "counts", counts_of(sandbox), "command",
+		sandbox->command, "user", sandbox->user, "problems", problems_of(sandbox));
+}
+
+static json_t *rules_of(const struct sandbox *sandbox)
+{
+	const struct policy *policy = sandbox->rules->policy;
+	json_t *rules = json_array();
+
+	for (const struct rule *rule = policy->rules; rule < policy->rules + policy->rule_count;
+	     rule++)
+		json_array_append_new(
+			rules,
+			json_pack("{s:s, s:o, s:o, s:I, s:o*}", "effect", rule_effect(rule), "rule",
+		                  text_json(rule->text), "origin", text_json(rule->origin), "hits",
+		                  (json_int_t)event_builder_hits(sandbox->events, rule),
+		                  "time_left", time_left(sandbox, rule->until)));
+	return rules;
+}
+
+static json_t *learned_of(const struct sandbox *sandbox)
+{
+	const struct binding *binding;
+	json_t *learned = json_array();
+
+	TAILQ_FOREACH(binding, &sandbox->bindings->by_age, by_age)
+		json_array_append_new(learned,
+		                      json_pack("{s:o, s:s, s:o*}", "name",
+		                                text_json(binding->name->text), "addr",
+		                                address_format(&binding->at->address).text,
+		                                "time_left", time_left(sandbox, binding->expires)));
+	return learned;
+}
+
 json_t *sandbox_status(struct sandbox *sandbox)
 {
 	json_t *gaps = coverage_gaps(sandbox, 0), *status = sandbox_summary(sandbox);
 	AUTO_JSON json_t *more =
-		json_pack("{s:o, s:o, s:s, s:o, s:o, s:i, s:I}", "gaps", gaps, "problems",
-	                  problems_of(sandbox), "inbound",
+		json_pack("{s:o, s:s, s:o, s:o, s:i, s:I}", "gaps", gaps, "inbound",
 	                  sandbox->rules->policy->no_inbound ? "deny" : "allow", "rules",
 	                  rules_of(sandbox), "learned", learned_of(sandbox), "learned_quota",
 	                  SANDBOX_MAX_BINDINGS, "evicted", (json_int_t)sandbox->events->evicted);

@@ -49,6 +49,7 @@ void watch_note_files(struct sandbox *sandbox, __u64 read_at)
 	__u64 latest, now = sandbox->watched ? signature(sandbox, &latest) : 0;
 
 	sandbox->notes->files_signature = now && latest < read_at ? now : 0;
+	sandbox->files_tried = 0;
 }
 
 void watch_poll(struct sandbox *sandbox)
@@ -61,9 +62,12 @@ void watch_poll(struct sandbox *sandbox)
 
 	sandbox->files_seen = signature(sandbox, &latest);
 	if (sandbox->files_seen == sandbox->notes->files_signature ||
-	    sandbox->files_seen != before || is_being_written(policy))
+	    sandbox->files_seen == sandbox->files_tried || sandbox->files_seen != before ||
+	    is_being_written(policy))
 		return;
-	sandbox->notes->files_signature = sandbox->files_seen;
+
+	/* This is not kept in the notes, so the next daemon finds a broken file again. */
+	sandbox->files_tried = sandbox->files_seen;
 	sandbox_change(sandbox, &(struct change_request){ .kind = CHANGE_RELOAD,
 	                                                  .quiet_if_unchanged = true });
 }

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import socket
 import stat
 import subprocess
@@ -12,6 +13,7 @@ import pytest
 from harness import PATIENCE
 from lab.network import ALLOWED, DENIED
 from lab.system import sh, wait_for
+from lab.world import CHECKOUT
 from service import Daemon
 
 METRICS = "127.0.0.1:9464"
@@ -81,6 +83,79 @@ def test_a_bad_request_is_told_what_is_wrong(daemon, guarded):
         if status != wanted or words not in json.loads(text)["error"]:
             unclear.append((method, path, repr(body)[:80], status, text))
     assert not unclear, "\n".join(map(str, unclear))
+
+
+ROUTES = [(method, path.replace("/N", "/job")) for method, path in re.findall(
+    r"^\| `([A-Z]+) (/\S+)`", (CHECKOUT / "docs/api.md").read_text(), re.M)]
+
+
+def refusal(daemon, method, path, body=None):
+    status, text = daemon.request(method, path, body)
+    assert status == 400, (method, path, text)
+    return json.loads(text)["error"]
+
+
+def test_every_route_refuses_what_it_does_not_take(daemon, guarded):
+    parameters = {"events": "sandbox, all and after", "explain": "destination and resolves_to"}
+    keys = {"reload": "files and documents", "grant": "entry, for and private", "revoke": "entry",
+            "sandboxes": "targets, run, policy, like, fresh, engine, name, labels, command, user, "
+                         "watch and timeout"}
+    assert len(ROUTES) == (CHECKOUT / "user/daemon/api.c").read_text().count("{ EVHTTP_REQ_")
+    for method, path in ROUTES:
+        last = path.split("/")[-1]
+        assert refusal(daemon, method, f"{path}?label=x") == (
+            f'there is no parameter "label"; this route takes {parameters.get(last, "none")}')
+        taken = keys.get(last, "none") if method == "POST" else "none"
+        assert refusal(daemon, method, path, {"colour": 1}) == (
+            f'there is no key "colour"; this route takes {taken}')
+
+
+def test_a_parameter_is_honoured_or_refused(daemon, guarded):
+    explain = f"{JOB}/explain?destination={ALLOWED.v4}:7"
+    for path, said in {
+        "/v1/events?all=1&since=1h": 'there is no parameter "since"',
+        "/v1/events?sandbox=job&sandbox=other": '"sandbox" takes one value',
+        "/v1/events?all=0&ALL=1": '"all" takes one value',
+        "/v1/events?all=no": '"all" must be 1, 0, true or false',
+        "/v1/events?after=-1": '"after" must be a whole number',
+        f"/v1/events?after={2 ** 64}": '"after" must be a whole number',
+        "/v1/events?sandbox=job%00x": "malformed",
+        f"{explain}&destination={DENIED.v4}:7": '"destination" takes one value',
+    }.items():
+        assert said in refusal(daemon, "GET", path)
+    status, text = daemon.request("GET", f"{explain}&destination={ALLOWED.v4}:7")
+    assert (status, json.loads(text)["verdict"]) == (200, "allow")
+
+
+def test_a_bad_body_gets_the_key_and_what_is_expected(daemon, guarded):
+    create, duration = "/v1/sandboxes", 'a duration above zero, like "10m" or a number of seconds'
+    for path, body, said in [
+        (create, {"run": "yes"}, '"run" must be true or false'),
+        (create, {"run": True, "name": None}, '"name" must be a string'),
+        (create, {"run": True, "timeout": "soon"}, f'"timeout" must be {duration}'),
+        (create, {"targets": [{"pid": 1}, {"pid": "2"}]},
+         '"targets[1].pid" must be a whole number'),
+        (create, {"targets": [{"tap": "a"}]},
+         'there is no key "tap"; "targets[0]" takes cgroup, pid, link and netns'),
+        (create, {"run": True, "policy": {"allow": "a.test"}},
+         '"policy.allow" must be a list, with each item a string'),
+        (create, {"run": True, "engine": {"search": [7]}}, '"engine.search[0]" must be a string'),
+        (create, {"run": True, "command": ["x" * 20000]},
+         '"command" and "user" may have 16384 bytes together'),
+        (f"{JOB}/reload", {"documents": [{}]},
+         '"documents[0].text" is missing; it must be a string'),
+        (f"{JOB}/grant", {"entry": "a.test"}, f'"for" is missing; it must be {duration}'),
+        (f"{JOB}/grant", {"entry": "a.test", "for": 1, "private": 1},
+         '"private" must be true or false'),
+        (f"{JOB}/revoke", {"entry": []}, '"entry" must be a string'),
+        (create, rb'{"labels": {"a\"b": "", "a\"b": ""}}',
+         r'the key "a\"b" is a duplicate; give each key once'),
+        (create, b'{"": 1,"": 2}', 'the key "" is a duplicate; give each key once'),
+        (create, b"7", 'the body must be a JSON object, like {"KEY": VALUE}'),
+        (create, b'{"run":\n yes}',
+         "the body must be a JSON object, but it is not JSON, at line 2, column 4"),
+    ]:
+        assert refusal(daemon, "POST", path, body) == said
 
 
 def test_malformed_and_oversized_http_is_refused(daemon, guarded):
@@ -195,5 +270,7 @@ def test_the_metrics_port_serves_metrics_alone(own_postern):
         assert daemon.metrics()["postern_dns_latency_seconds_count"] == 1
 
         assert fetch("GET", "/v1/sandboxes")[0] == 404
+        assert fetch("GET", "/metrics?name=x") == (
+            400, '{"error":"there is no parameter \\"name\\"; this route takes none"}\n')
         assert fetch("POST", f"{JOB}/lockdown")[0] in (405, 501)
         assert daemon.status("job")["state"] == "active"

@@ -10,7 +10,7 @@ import socket
 from collections import Counter
 
 import pytest
-from harness import PATIENCE, Postern, pick, total
+from harness import PATIENCE, Postern, Running, pick, total
 from hellos import hello
 from service import ANY_CDN, Daemon, Traffic, bpftool, hooks_of
 from streams import Stream
@@ -290,6 +290,32 @@ def test_the_old_release_refuses_the_new_state_and_leaves_it_enforcing(daemon, w
     assert daemon.names() == [work.name]
     traffic.finish()
     assert wire.packets(*DENIED) == []
+
+
+def test_the_released_commands_work_with_this_daemon(own_postern, released, workload, tmp_path):
+    work, old = workload(), Postern(released, own_postern.state)
+    (policy := tmp_path / "policy.yaml").write_text("allow: [allowed.test]")
+    with Daemon(own_postern):
+        tail = old._spawn(Running, ["tail", "--json", "--since=1m"])
+        old.attach("--cgroup", work.path, "--name=job", "--label=a=b", "--watch", "--timeout=1h",
+                   "--use=github", policy=policy)
+        assert json.loads(tail.readline())["notice"] == "attach"
+        for line in ["ls", "status job", "reload", f"reload job -p {policy}",
+                     "explain job allowed.test --resolves-to 203.0.113.10",
+                     "grant job a.test --private --for 1m", "revoke job a.test", "lockdown job",
+                     "lockdown job --lift", "detach job"]:
+            old.json(*line.split())
+        box = old.sandbox(allow=[ALLOWED.v4])
+        assert (box.tcp(ALLOWED.v4), box.tcp(DENIED.v4)) == ("ok", "EPERM")
+        assert pick(box.finish().denials, "addr") == [(DENIED.v4,)]
+        tail.process.terminate()
+        old.stop_commands()
+
+
+def test_this_run_works_with_the_released_daemon(daemon):
+    box = daemon.postern.sandbox(allow=[ALLOWED.v4], options=["--name=job"])
+    assert (box.tcp(ALLOWED.v4), box.tcp(DENIED.v4)) == ("ok", "EPERM")
+    assert daemon.postern.cli("ls").stdout.splitlines()[1].endswith(str(box.cgroup()))
 
 
 def test_the_installed_package_is_upgraded_under_a_run(tmp_path, own_postern, wire):

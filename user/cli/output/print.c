@@ -103,3 +103,18 @@ char *target_format(const json_t *target)
 	return xasprintf("%s %s%s%s", json_text(target, "kind") ?: "link", link,
 	                 netns ? " in " : "", netns ?: "");
 }
+
+char *command_format(const json_t *sandbox)
+{
+	const json_t *word;
+	char *line = NULL;
+	size_t i;
+
+	json_array_foreach(json_object_get(sandbox, "command"), i, word) {
+		AUTO_FREE char *before = line;
+		AUTO_FREE char *quoted = text_shell_word(json_string_value(word) ?: "");
+
+		line = xasprintf("%s%s%s", before ?: "", before ? " " : "", quoted);
+	}
+	return line;
+}

@@ -29,5 +29,9 @@ json_int_t json_count(const json_t *object, const char *key);
 /* The object's "time_left", rounded up to a second; or "ended", or "-" if it has none. */
 struct units_text time_left_format(const json_t *object);
 
+/* The command of a `run` as a shell would take it, or NULL if the sandbox has none. The caller
+ * frees it. */
+char *command_format(const json_t *sandbox);
+
 /* A sandbox's target, in a few words. The caller frees it. */
 NOT_NULL char *target_format(const json_t *target);

@@ -42,12 +42,13 @@ int record_write(const struct sandbox *sandbox, const json_t *source, __u32 epoc
 	}
 
 	AUTO_JSON json_t *record = json_pack(
-		"{s:s, s:O*, s:O, s:O, s:o, s:o, s:O*, s:b, s:b, s:i, s:I}", "name",
+		"{s:s, s:O*, s:O, s:O, s:o, s:o, s:O*, s:b, s:b, s:i, s:I, s:O*, s:O*}", "name",
 		sandbox->subject.name, "labels", sandbox->subject.labels, "source", source,
 		"attach", sandbox->attach_event, "cgroups", cgroups, "links",
 		links_to_json(sandbox), "engine", sandbox->engine, "watch", sandbox->watched,
 		"partial", sandbox->partial, "runner", sandbox->runner.pid, "runner_started",
-		(json_int_t)sandbox->runner.started);
+		(json_int_t)sandbox->runner.started, "command", sandbox->command, "user",
+		sandbox->user);
 	AUTO_FREE char *text = json_dumps(record, JSON_COMPACT);
 
 	return store_write(&sandbox->manager->tables, STORE_SANDBOX, sandbox->subject.id, epoch,
@@ -107,6 +108,8 @@ int record_read(struct sandbox_manager *manager, __u32 index, struct sandbox **o
 	sandbox->watched = flag(record, "watch");
 	sandbox->partial = flag(record, "partial");
 	sandbox->engine = json_incref(json_object_get(record, "engine"));
+	sandbox->command = json_incref(json_object_get(record, "command"));
+	sandbox->user = json_incref(json_object_get(record, "user"));
 	sandbox->runner.pid = number(record, "runner");
 	sandbox->runner.started = number(record, "runner_started");
 	json_array_foreach(json_object_get(record, "cgroups"), i, cgroup)

@@ -124,6 +124,8 @@ void registry_remove(struct sandbox *sandbox)
 	table_clear(&sandbox->covered_netns, NULL);
 	free(sandbox->discovery_gap);
 	json_decref(sandbox->engine);
+	json_decref(sandbox->command);
+	json_decref(sandbox->user);
 	json_decref(sandbox->source);
 	json_decref(sandbox->attach_event);
 	json_decref(subject->labels);

@@ -86,7 +86,8 @@ struct sandbox {
 	struct rules *rules;
 	struct bindings *bindings;
 	bool watched;
-	__u64 files_seen;       /* the signature of the policy's files at the last poll */
+	__u64 files_tried; /* the signature of the files whose reload is pending or has failed */
+	__u64 files_seen;  /* the signature of the policy's files at the last poll */
 	struct change *changes; /* a queue, whose first is being compiled */
 
 	/* What it guards */
@@ -95,6 +96,8 @@ struct sandbox {
 	struct link_target *links;
 	size_t link_count;
 	struct run_process runner;
+	json_t *command,
+		*user; /* as the runner gave them, or NULL. Never logged: see docs/api.md */
 	struct netns_searches searches;
 	bool rescan_due;
 	bool links_unrecorded;     /* the record lacks a link, because writing it failed */
