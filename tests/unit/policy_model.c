@@ -116,7 +116,7 @@ static void check_explanation(const struct model_policy *model, const struct pol
                               const struct ruleset *ruleset, const struct model_case *asked)
 {
 	struct destination destination = { asked->names[0], &asked->address,
-		                           model_is_own(&asked->address), asked->service };
+		                           model_is_own(&asked->address), asked->service, NULL };
 	struct explanation said = ruleset_explain(ruleset, &destination, MODEL_NOW);
 
 	model_assert(model, asked, &said.verdict);

@@ -67,7 +67,8 @@ static void assert_same_verdicts(const struct ruleset *one, const struct ruleset
 			for (size_t k = 0; k < ARRAY_SIZE(services); k++)
 				assert_same_verdict(one, other,
 				                    &(struct destination){ names[j], &address,
-				                                           false, services[k] });
+				                                           false, services[k],
+				                                           NULL });
 	}
 }
 
