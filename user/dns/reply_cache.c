@@ -29,6 +29,14 @@ static size_t make_key(const struct dns_job *job, struct reply_key *key)
 	return offsetof(struct reply_key, query) + size;
 }
 
+__u64 dns_source_of(const struct dns_decision *decision)
+{
+	if (decision->host_count || decision->local)
+		return hash_bytes(decision->hosts, decision->host_count * sizeof(*decision->hosts));
+	return hash_bytes(decision->servers, decision->server_count * sizeof(*decision->servers)) +
+	       decision->engine;
+}
+
 void dns_outcome_clear(struct dns_outcome *outcome)
 {
 	free(TAKE(outcome->name));
@@ -99,7 +107,7 @@ size_t dns_reply_cache_get(struct dns_reply_cache *cache, struct dns_decider *de
 	/* The resolver process has to see a query that is to be logged, or is for an engine. */
 	dns_decide(decider, asker, outcome->name, false, &decision);
 	if (decision.access != DNS_ALLOWED || decision.engine ||
-	    hash_bytes(&decision, dns_decision_size(&decision)) != outcome->decision)
+	    dns_source_of(&decision) != outcome->source)
 		return 0;
 	memcpy(addresses, outcome->addresses, count * sizeof(*addresses));
 	if (dns_decider_open(decider, asker, outcome->name, addresses, &count, outcome->ttl) ||

@@ -6,12 +6,15 @@
 
 /* What the daemon did for a query, and has to do again before it repeats the reply. */
 struct dns_outcome {
-	__u64 decision; /* a hash of it */
+	__u64 source; /* dns_source_of() the decision */
 	char *name;
 	struct address *addresses;
 	size_t count;
 	__u32 ttl;
 };
+
+/* A hash of where a decision says that the answer comes from. */
+__u64 dns_source_of(const struct dns_decision *decision);
 
 void dns_outcome_clear(struct dns_outcome *outcome);
 

@@ -295,7 +295,7 @@ static void on_decide(struct dns_service *service, struct ticket *ticket,
 	if (ticket) {
 		dns_decide(&service->decider, &ticket->asker, call->name, call->number, &decision);
 		ticket->decided = true;
-		ticket->outcome.decision = hash_bytes(&decision, dns_decision_size(&decision));
+		ticket->outcome.source = dns_source_of(&decision);
 	}
 	jail_answer(service->jail, &decision, dns_decision_size(&decision), -1);
 }
@@ -317,7 +317,7 @@ static void on_open(struct dns_service *service, struct ticket *ticket, struct d
 		/* An address that was withheld has to be logged each time. */
 		if (count == asked)
 			ticket->outcome =
-				(struct dns_outcome){ ticket->outcome.decision, xstrdup(call->name),
+				(struct dns_outcome){ ticket->outcome.source, xstrdup(call->name),
 				                      xmemdup(call->data.addresses, size), count,
 				                      call->number };
 	}

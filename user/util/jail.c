@@ -98,16 +98,16 @@ static int release_child(struct jail *jail)
 {
 	int status = 0;
 
-	if (jail->pid) {
-		kill(jail->pid, SIGKILL);
-		TEMP_FAILURE_RETRY(waitpid(jail->pid, &status, 0));
-	}
 	if (jail->exited) {
 		event_free(TAKE(jail->exited));
 		event_free(TAKE(jail->readable));
 	}
 	release_fd(&jail->pidfd);
 	close_channels(jail->channels);
+	if (jail->pid) {
+		kill(jail->pid, SIGKILL);
+		TEMP_FAILURE_RETRY(waitpid(jail->pid, &status, 0));
+	}
 	jail->pid = 0;
 	jail->ready = false;
 	return status;

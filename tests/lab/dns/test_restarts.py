@@ -99,7 +99,8 @@ def test_the_resolver_process_has_nothing(own_postern, workload, slow):
         assert status["Name"] == "postern-resolve"
         assert set(status["Uid"].split() + status["Gid"].split()) == {str(FIRST_UID + pid)}
         assert status["Groups"].split() == []
-        assert {int(status[f"Cap{kind}"], 16) for kind in ("Inh", "Prm", "Eff", "Bnd", "Amb")} == {0}
+        for kind in "Inh", "Prm", "Eff", "Bnd", "Amb":
+            assert int(status[f"Cap{kind}"], 16) == 0
         assert (status["NoNewPrivs"], status["Seccomp"]) == ("1", "2")
         assert (process / "mem").stat().st_uid == 0, "it is dumpable"
         for directory in "root", "cwd", "root/..":
@@ -166,7 +167,7 @@ for number in range(100):
 
 @pytest.fixture
 def everywhere(daemon, workload, guests):
-    """Probes under the cgroup hooks, in the daemon's network namespace and another; and on a link."""
+    """Probes in a cgroup, in the daemon's network namespace and in another; and on a link."""
     return [guarded(workload()), guarded(workload(), netns=guests.add()),
             guarded(workload(guest=guests.add()))]
 

@@ -78,9 +78,10 @@ static void answer_query(const struct sandbox *sandbox, const struct netns_handl
 	struct dns_asker asker = { .sandbox = request->sandbox,
 		                   .process = request->process,
 		                   .on_link = request->link };
-	struct pending_query *query = xalloc(sizeof(*query));
+	struct pending_query *query = xrealloc(NULL, sizeof(*query));
 
-	query->saved = (struct saved_query){ sandbox_now(sandbox), *request };
+	query->saved.asked = sandbox_now(sandbox);
+	query->saved.request = *request;
 	query->manager = sandbox->manager;
 	query->netns = netns ? netns->cookie : 0;
 	TAILQ_INSERT_TAIL(&sandbox->manager->requests->pending, query, link);
