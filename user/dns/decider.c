@@ -176,6 +176,15 @@ void dns_decide(struct dns_decider *decider, const struct dns_asker *asker, cons
 		dns_denials_report(&decider->denials, asker, name);
 }
 
+int dns_decider_open_allowed(struct dns_decider *decider, const struct dns_asker *asker,
+                             const char *name, struct address *addresses, size_t *count, __u32 ttl)
+{
+	if (!*count)
+		return 0;
+	dns_denials_note_answer(&decider->denials, asker, name);
+	return decider->gate.resolved(decider->gate.context, asker, name, addresses, count, ttl);
+}
+
 int dns_decider_open(struct dns_decider *decider, const struct dns_asker *asker, const char *name,
                      struct address *addresses, size_t *count, __u32 ttl)
 {

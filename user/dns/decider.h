@@ -31,6 +31,10 @@ int dns_decider_open(struct dns_decider *decider, const struct dns_asker *asker,
 void dns_decider_withheld(struct dns_decider *decider, const struct dns_asker *asker,
                           const char *name, const char *target, __u16 port);
 
+/* The same, for a name that dns_decide() has just allowed, and not as a local one. */
+int dns_decider_open_allowed(struct dns_decider *decider, const struct dns_asker *asker,
+                             const char *name, struct address *addresses, size_t *count, __u32 ttl);
+
 /* Returns a socket, or -EPERM unless a recent decision named the server. */
 int dns_decider_connect(const struct dns_decider *decider, const struct dns_endpoint *server,
                         int type);

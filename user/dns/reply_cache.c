@@ -110,7 +110,12 @@ size_t dns_reply_cache_get(struct dns_reply_cache *cache, struct dns_decider *de
 	    dns_source_of(&decision) != outcome->source)
 		return 0;
 	memcpy(addresses, outcome->addresses, count * sizeof(*addresses));
-	if (dns_decider_open(decider, asker, outcome->name, addresses, &count, outcome->ttl) ||
+
+	/* Asking the policy is much of the cost here, and for most names it has just said yes. */
+	typeof(dns_decider_open) *open_again =
+		decision.local ? dns_decider_open : dns_decider_open_allowed;
+
+	if (open_again(decider, asker, outcome->name, addresses, &count, outcome->ttl) ||
 	    count != outcome->count)
 		return 0;
 	memcpy(reply, entry->reply, entry->size);
