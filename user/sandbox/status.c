@@ -105,7 +105,7 @@ json_t *sandbox_summary(const struct sandbox *sandbox)
 		json_array_append_new(files, text_json(policy->files[i]));
 	return json_pack(
 		"{s:s, s:s, s:O*, s:O*, s:s, s:s, s:s, s:o, s:s*, s:o, s:b, s:I, s:o*, s:o*, s:o, "
-	        "s:O*, s:O*, s:o}",
+		"s:O*, s:O*, s:o}",
 		"id", subject_id_text(sandbox->subject.id).text, "name", sandbox->subject.name,
 		"labels", sandbox->subject.labels, "started",
 		json_object_get(sandbox->attach_event, "time"), "mode",
