@@ -70,6 +70,11 @@ bool host_resolve(__u32 id, const char *name, const char *address)
 	       count;
 }
 
+__u64 host_generation(__u32 id)
+{
+	return gate.generation(gate.context, id);
+}
+
 /* Events */
 
 static void receive(struct subscriber *subscriber, const char *line, size_t size, __u64 denials)

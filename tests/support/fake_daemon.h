@@ -40,6 +40,9 @@ void host_detach(__u32 id);
 /* Asks the DNS service's gate to open an address. True if it did. */
 bool host_resolve(__u32 id, const char *name, const char *address);
 
+/* The gate's `generation`. */
+__u64 host_generation(__u32 id);
+
 struct sandbox *host_sandbox(__u32 id);
 
 /* Adds up the `count`, or else 1, of a sandbox's events in which a field has that value. */

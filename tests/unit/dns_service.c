@@ -117,6 +117,7 @@ static struct {
 	struct dns_service *service;
 	struct upstream upstream;
 	bool revoked;
+	__u64 generation;
 	char opened[256]; /* SANDBOX:NAME and a space, for each address */
 	int restarts, dropped;
 	char why[256];
@@ -144,6 +145,11 @@ static int resolved(UNUSED void *context, const struct dns_asker *asker, const c
 	return 0;
 }
 
+static __u64 generation(UNUSED void *context, UNUSED __u32 sandbox)
+{
+	return host.generation;
+}
+
 static void dropped(UNUSED void *context, UNUSED const struct dns_asker *asker)
 {
 	host.dropped++;
@@ -157,9 +163,11 @@ static void restarted(UNUSED void *context, const char *why)
 
 static int start(UNUSED void **state)
 {
-	static const struct dns_gate gate = {
-		.terms = terms, .resolved = resolved, .dropped = dropped, .restarted = restarted
-	};
+	static const struct dns_gate gate = { .terms = terms,
+		                              .resolved = resolved,
+		                              .generation = generation,
+		                              .dropped = dropped,
+		                              .restarted = restarted };
 	struct error error;
 
 	memset(&host, 0, sizeof(host));
@@ -307,8 +315,10 @@ static void a_cached_reply_is_checked_like_a_new_one(UNUSED void **state)
 	assert_int_equal(run_order(2, order).result, -EPERM);
 	host.upstream.port++;
 	assert_int_equal(run_order(1, order).served, served + 2);
+	host.generation = 1;
 	repeat_until_cached(order);
 	host.revoked = true;
+	host.generation++;
 	assert_int_equal(run_order(1, order).result, -EPERM);
 }
 

@@ -128,6 +128,34 @@ static void a_private_address_takes_no_room_and_stays_closed(void **state)
 	assert_int_equal(host_count_events(id, "verdict", "deny"), 1);
 }
 
+static void whatever_could_alter_a_cached_reply_changes_the_generation(void **state)
+{
+	__u32 id = host_attach(0, POLICY), neighbour = host_attach(1, POLICY);
+
+	(void)state;
+	learn(id, 1, 1);
+
+	__u64 before = host_generation(id);
+
+	learn(id, 1, 1);
+	learn(neighbour, 1, 2);
+	assert_true(before && host_generation(id) == before);
+
+	assert_true(host_resolve(id, "other.a.test", nth(1).text));
+	assert_int_not_equal(host_generation(id), before);
+	before = host_generation(id);
+	host_advance(2 * FAKE_MIN_TTL, TICKS_TO_CLEAN);
+	assert_int_not_equal(host_generation(id), before);
+	before = host_generation(id);
+	assert_int_equal(host_reload(id, "allow: [b.test]"), 0);
+	assert_int_not_equal(host_generation(id), before);
+
+	assert_int_equal(host_grant(id, "c.test", SECOND), 0);
+	json_decref(sandbox_lockdown(host_sandbox(neighbour), true, NULL));
+	assert_int_equal(host_generation(id), 0);
+	assert_int_equal(host_generation(neighbour), 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -136,6 +164,7 @@ int main(void)
 		HOST_TEST(an_expired_address_goes_unless_a_connection_uses_it),
 		HOST_TEST(a_connection_that_presented_a_short_name_keeps_its_full_one),
 		HOST_TEST(a_private_address_takes_no_room_and_stays_closed),
+		HOST_TEST(whatever_could_alter_a_cached_reply_changes_the_generation),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -176,13 +176,13 @@ void dns_decide(struct dns_decider *decider, const struct dns_asker *asker, cons
 		dns_denials_report(&decider->denials, asker, name);
 }
 
-int dns_decider_open_allowed(struct dns_decider *decider, const struct dns_asker *asker,
-                             const char *name, struct address *addresses, size_t *count, __u32 ttl)
+__u64 dns_decider_generation(const struct dns_decider *decider, __u32 sandbox)
 {
-	if (!*count)
+	const struct dns_gate *gate = &decider->gate;
+
+	if (!gate->generation || dns_denials_are_held(&decider->denials, sandbox))
 		return 0;
-	dns_denials_note_answer(&decider->denials, asker, name);
-	return decider->gate.resolved(decider->gate.context, asker, name, addresses, count, ttl);
+	return gate->generation(gate->context, sandbox);
 }
 
 int dns_decider_open(struct dns_decider *decider, const struct dns_asker *asker, const char *name,

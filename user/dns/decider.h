@@ -31,9 +31,8 @@ int dns_decider_open(struct dns_decider *decider, const struct dns_asker *asker,
 void dns_decider_withheld(struct dns_decider *decider, const struct dns_asker *asker,
                           const char *name, const char *target, __u16 port);
 
-/* The same, for a name that dns_decide() has just allowed, and not as a local one. */
-int dns_decider_open_allowed(struct dns_decider *decider, const struct dns_asker *asker,
-                             const char *name, struct address *addresses, size_t *count, __u32 ttl);
+/* The gate's `generation`. Zero also while a look-up could release a denial that is held back. */
+__u64 dns_decider_generation(const struct dns_decider *decider, __u32 sandbox);
 
 /* Returns a socket, or -EPERM unless a recent decision named the server. */
 int dns_decider_connect(const struct dns_decider *decider, const struct dns_endpoint *server,

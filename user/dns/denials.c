@@ -360,6 +360,13 @@ void dns_denials_note_answer(struct dns_denials *denials, const struct dns_asker
 	}
 }
 
+bool dns_denials_are_held(const struct dns_denials *denials, __u32 sandbox)
+{
+	const struct history *history = table_get(&denials->sandboxes, &sandbox, sizeof(sandbox));
+
+	return history && history->held_count;
+}
+
 void dns_denials_forget(struct dns_denials *denials, __u32 sandbox)
 {
 	struct history *history = table_remove(&denials->sandboxes, &sandbox, sizeof(sandbox));

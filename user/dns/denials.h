@@ -31,6 +31,8 @@ void dns_denials_note_attempt(struct dns_denials *denials, const struct dns_aske
 void dns_denials_note_answer(struct dns_denials *denials, const struct dns_asker *asker,
                              const char *name);
 
+bool dns_denials_are_held(const struct dns_denials *denials, __u32 sandbox);
+
 /* Both report what is still held back. */
 void dns_denials_forget(struct dns_denials *denials, __u32 sandbox);
 void dns_denials_clear(struct dns_denials *denials);

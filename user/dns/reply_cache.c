@@ -7,8 +7,13 @@
 #define MAX_REPLIES 1024
 #define ID_SIZE NS_INT16SZ
 
+/* While the sandbox's generation stays the same, a decision holds this long. That bounds how late a
+ * binding is renewed, and a change of resolv.conf is seen. */
+#define DECISION_TIME (20 * MILLISECOND)
+
 struct cached_reply {
 	struct dns_outcome outcome;
+	__u64 generation, decided_at;
 	size_t size;
 	__u8 reply[];
 };
@@ -57,10 +62,8 @@ void dns_reply_cache_clear(struct dns_reply_cache *cache)
 	table_clear(&cache->replies, free_entry);
 }
 
-static void expire(struct dns_reply_cache *cache)
+static void expire(struct dns_reply_cache *cache, __u64 now)
 {
-	__u64 now = clock_now();
-
 	if (now < cache->expires)
 		return;
 	dns_reply_cache_clear(cache);
@@ -73,7 +76,7 @@ void dns_reply_cache_put(struct dns_reply_cache *cache, const struct dns_job *jo
 {
 	struct reply_key key;
 
-	expire(cache);
+	expire(cache, clock_now());
 	if (!outcome->ttl || size < NS_HFIXEDSZ || cache->replies.count >= MAX_REPLIES)
 		return;
 
@@ -86,38 +89,44 @@ void dns_reply_cache_put(struct dns_reply_cache *cache, const struct dns_job *jo
 	free_entry(table_put(&cache->replies, &key, make_key(job, &key), entry));
 }
 
-size_t dns_reply_cache_get(struct dns_reply_cache *cache, struct dns_decider *decider,
-                           const struct dns_asker *asker, const struct dns_job *job,
-                           __u8 reply[DNS_DATAGRAM_MAX])
+/* Returns whether the decision is as before, and all the addresses are open. */
+static bool decide_again(struct dns_decider *decider, const struct dns_asker *asker,
+                         const struct dns_outcome *outcome)
 {
 	struct address addresses[DNS_MAX_RECORDS];
 	struct dns_decision decision;
-	struct reply_key key;
-
-	expire(cache);
-
-	const struct cached_reply *entry = table_get(&cache->replies, &key, make_key(job, &key));
-
-	if (!entry)
-		return 0;
-
-	const struct dns_outcome *outcome = &entry->outcome;
 	size_t count = outcome->count;
 
 	/* The resolver process has to see a query that is to be logged, or is for an engine. */
 	dns_decide(decider, asker, outcome->name, false, &decision);
 	if (decision.access != DNS_ALLOWED || decision.engine ||
 	    dns_source_of(&decision) != outcome->source)
-		return 0;
+		return false;
 	memcpy(addresses, outcome->addresses, count * sizeof(*addresses));
+	return !dns_decider_open(decider, asker, outcome->name, addresses, &count, outcome->ttl) &&
+	       count == outcome->count;
+}
 
-	/* Asking the policy is much of the cost here, and for most names it has just said yes. */
-	typeof(dns_decider_open) *open_again =
-		decision.local ? dns_decider_open : dns_decider_open_allowed;
+size_t dns_reply_cache_get(struct dns_reply_cache *cache, struct dns_decider *decider,
+                           const struct dns_asker *asker, const struct dns_job *job,
+                           __u8 reply[DNS_DATAGRAM_MAX])
+{
+	struct reply_key key;
+	__u64 now = clock_now();
 
-	if (open_again(decider, asker, outcome->name, addresses, &count, outcome->ttl) ||
-	    count != outcome->count)
+	expire(cache, now);
+
+	struct cached_reply *entry = table_get(&cache->replies, &key, make_key(job, &key));
+
+	if (!entry)
 		return 0;
+	if (!entry->generation || now - entry->decided_at > DECISION_TIME ||
+	    entry->generation != dns_decider_generation(decider, asker->sandbox)) {
+		if (!decide_again(decider, asker, &entry->outcome))
+			return 0;
+		entry->generation = dns_decider_generation(decider, asker->sandbox);
+		entry->decided_at = now;
+	}
 	memcpy(reply, entry->reply, entry->size);
 	memcpy(reply, job->query, ID_SIZE);
 	return entry->size;

@@ -28,7 +28,7 @@ void dns_reply_cache_put(struct dns_reply_cache *cache, const struct dns_job *jo
                          struct dns_outcome *outcome, const __u8 *reply, size_t size);
 
 /* If the same sandbox has just sent the same query, and the decision on it is still the same, this
- * opens the addresses again and returns the size of the reply. Otherwise it returns zero. */
+ * sees that the addresses are open and returns the size of the reply. Otherwise it returns zero. */
 size_t dns_reply_cache_get(struct dns_reply_cache *cache, struct dns_decider *decider,
                            const struct dns_asker *asker, const struct dns_job *job,
                            __u8 reply[DNS_DATAGRAM_MAX]);

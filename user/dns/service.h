@@ -67,6 +67,10 @@ struct dns_gate {
 	int (*resolved)(void *context, const struct dns_asker *asker, const char *name,
 	                struct address *addresses, size_t *count, __u32 ttl);
 
+	/* A number that changes whenever `terms` or `resolved` might act otherwise for the sandbox.
+	 * Zero if that cannot be told. It may be NULL. */
+	__u64 (*generation)(void *context, __u32 sandbox);
+
 	/* A query of that many bytes went upstream for the sandbox. */
 	void (*forwarded)(void *context, __u32 sandbox, size_t size);
 

@@ -12,13 +12,11 @@
 
 static __u32 sum_bytes(__u32 sum, const void *start, size_t size)
 {
-	for (size_t at = 0; at < size; at += 2) {
-		__be16 word = 0;
+	const __u8 *at = start;
 
-		memcpy(&word, (const char *)start + at, size - at < 2 ? 1 : 2);
-		sum += ntohs(word);
-	}
-	return sum;
+	for (; size > 1; size -= 2, at += 2)
+		sum += at[0] << 8 | at[1];
+	return size ? sum + (at[0] << 8) : sum;
 }
 
 static __be16 checksum(__u32 sum)

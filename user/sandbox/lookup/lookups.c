@@ -4,6 +4,7 @@
 
 #include "dns/files.h"
 #include "events/event_bus.h"
+#include "policy/grant.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/core/commit.h"
 #include "sandbox/lookup/container_dns.h"
@@ -173,6 +174,23 @@ static int resolved(void *manager, const struct dns_asker *asker, const char *na
 	return 0;
 }
 
+/* A grant, which comes last in a policy, ends with no change of the epoch. */
+static __u64 generation(void *manager, __u32 id)
+{
+	const struct sandbox *sandbox = sandbox_by_id(manager, id);
+	struct verdict verdict;
+
+	if (!sandbox ||
+	    gate_shut(sandbox->slot, sandbox->slot->word, sandbox_now(sandbox), &verdict))
+		return 0;
+
+	const struct policy *policy = sandbox->rules->policy;
+
+	if (policy->rule_count && rule_is_grant(&policy->rules[policy->rule_count - 1]))
+		return 0;
+	return (__u64)sandbox->bindings->epoch << 32 | sandbox->bindings->changes;
+}
+
 static void forwarded(void *manager, __u32 id, size_t size)
 {
 	const struct sandbox *sandbox = sandbox_by_id(manager, id);
@@ -290,6 +308,7 @@ int lookups_start(struct sandbox_manager *manager, const struct dns_backend *bac
 		                 .withheld = withheld,
 		                 .shortened = shortened,
 		                 .resolved = resolved,
+		                 .generation = generation,
 		                 .forwarded = forwarded,
 		                 .dropped = dropped,
 		                 .hosts_changed = hosts_changed,

@@ -309,6 +309,7 @@ int bindings_add(struct bindings *bindings, const char *name, const struct addre
 
 	__u64 expired = binding->expires;
 
+	bindings->changes++;
 	binding->expires = expires > expired ? expires : expired;
 	result = publish(bindings, binding);
 	if (!result)
@@ -359,6 +360,7 @@ void bindings_remove(struct bindings *bindings, struct binding *binding)
 	struct bound_address *at = binding->at;
 	struct learned_key key = key_of(bindings, &at->address, binding->name->hash);
 
+	bindings->changes++;
 	table_remove(&bindings->by_key, &key, sizeof(key));
 	refresh_entries(bindings, &at->address, binding->name->text, true);
 	TAILQ_REMOVE(&bindings->by_age, binding, by_age);

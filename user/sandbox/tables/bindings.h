@@ -37,6 +37,7 @@ struct bindings {
 	struct table by_key, addresses;
 	struct table short_names;     /* a `struct short_name` for each, by its key in `learned` */
 	TAILQ_HEAD(, binding) by_age; /* the one that was looked up longest ago first */
+	__u32 changes;                /* counts the bindings that were added, renewed or removed */
 	__u64 next_eviction;          /* none is tried before this time */
 };
 
