@@ -101,6 +101,8 @@ static int get(enum map map, const void *key, void *value)
 	LOCKED;
 	const void *found = find(map, key);
 
+	if (fake.gets_until_error && !--fake.gets_until_error)
+		return -ENOMEM;
 	if (found)
 		memcpy(value, found, maps[map].value_size);
 	return found ? 0 : -ENOENT;

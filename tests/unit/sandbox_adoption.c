@@ -90,6 +90,53 @@ static void a_failure_at_any_step_breaks_nothing_and_leaks_nothing(void **state)
 	assert_true(step > 20);
 }
 
+static void a_failed_read_loses_no_learned_address(void **state)
+{
+	size_t step = 0;
+
+	(void)state;
+	attach_both();
+	for (bool struck = true; struck;) {
+		host_stop();
+		fake.gets_until_error = ++step;
+		assert_int_equal(host_start(), 0);
+		struck = !fake.gets_until_error;
+		fake.gets_until_error = 0;
+		check_both_enforce();
+		assert_int_equal(sandbox_count_unadopted(host.manager), struck);
+	}
+	assert_true(step > 10);
+}
+
+static bool lookups_are_queued(void)
+{
+	return __atomic_load_n(&fake_kernel_ops.settings()->alive_until, __ATOMIC_RELAXED) >
+	       fake.now;
+}
+
+static void stall_for_a_minute(void)
+{
+	fake.after_change = NULL;
+	assert_true(lookups_are_queued());
+	fake.now += 60 * SECOND;
+	for (int tries = 0; tries < 3000 && !lookups_are_queued(); tries++)
+		usleep(10000);
+	assert_true(lookups_are_queued());
+}
+
+static void lookups_are_queued_throughout_a_long_adoption(void **state)
+{
+	(void)state;
+	attach_both();
+	host_stop();
+	fake.now += 60 * SECOND;
+	assert_false(lookups_are_queued());
+	fake.after_change = stall_for_a_minute;
+	assert_int_equal(host_start(), 0);
+	assert_null(fake.after_change);
+	assert_true(lookups_are_queued());
+}
+
 static void start_with_no_room(void)
 {
 	fake.put_error = -ENOSPC;
@@ -194,6 +241,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		HOST_TEST(a_restart_keeps_everything_with_no_gap),
 		HOST_TEST(a_failure_at_any_step_breaks_nothing_and_leaks_nothing),
+		HOST_TEST(a_failed_read_loses_no_learned_address),
+		HOST_TEST(lookups_are_queued_throughout_a_long_adoption),
 		HOST_TEST(a_postponed_sandbox_keeps_its_denials_and_its_quota),
 		HOST_TEST(a_damaged_record_leaves_its_sandbox_enforcing),
 		HOST_TEST(a_newer_record_is_refused_and_left_enforcing),

@@ -8,9 +8,11 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "kernel/heartbeat.h"
 #include "kernel/layout.h"
 #include "kernel/migration.h"
 #include "kernel/programs.h"
+#include "util/clock.h"
 #include "util/file.h"
 #include "util/text.h"
 
@@ -45,8 +47,14 @@ static int prepare_pins(const char *pins, struct error *error)
 	return result ? fail(error, -result, "cannot make the directory %s: %m", pins) : 0;
 }
 
-/* Reads the layout of the pinned maps. Leaves `layout` unchanged if there are none. */
-static int read_layout(const char *pins, __u32 *layout, struct error *error)
+static void unmap_settings(struct settings **mapped)
+{
+	if (*mapped)
+		munmap(TAKE(*mapped), sizeof(struct settings));
+}
+
+/* Maps the `settings` of an earlier daemon. Leaves `pinned` unchanged if there are none. */
+static int map_pinned_settings(const char *pins, struct settings **pinned, struct error *error)
 {
 	AUTO_FREE char *path = xasprintf("%s/settings", pins);
 	AUTO_CLOSE int fd = bpf_obj_get(path);
@@ -54,28 +62,28 @@ static int read_layout(const char *pins, __u32 *layout, struct error *error)
 	if (fd == -ENOENT)
 		return 0;
 
-	__u32 *page = fd < 0 ? MAP_FAILED : mmap(NULL, sizeof(*page), PROT_READ, MAP_SHARED, fd, 0);
+	struct settings *page =
+		fd < 0 ? MAP_FAILED
+		       : mmap(NULL, sizeof(*page), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 
 	if (page == MAP_FAILED)
 		return fail(error, errno, "cannot read the map %s: %m; the daemon needs root",
 		            path);
-	*layout = *page;
-	munmap(page, sizeof(*page));
-	if (*layout > LAYOUT_VERSION)
+	*pinned = page;
+	if (page->layout > LAYOUT_VERSION)
 		return fail(
 			error, EPROTO,
 			"the maps in %s have layout %u, and this Postern knows layout %d. Their "
 			"sandboxes stay guarded; start the version that made them, or a later one",
-			pins, *layout, LAYOUT_VERSION);
+			pins, page->layout, LAYOUT_VERSION);
 	return 0;
 }
 
-static int prepare_maps(const char *pins, struct error *error)
+static int prepare_maps(const char *pins, struct settings **pinned, struct error *error)
 {
-	__u32 layout = 0;
-	int result = prepare_pins(pins, error) ?: read_layout(pins, &layout, error);
+	int result = prepare_pins(pins, error) ?: map_pinned_settings(pins, pinned, error);
 
-	return result ?: migration_drop_drafts(pins, layout, error);
+	return result ?: migration_drop_drafts(pins, *pinned ? (*pinned)->layout : 0, error);
 }
 
 static int load(const char *pins, struct error *error)
@@ -123,7 +131,11 @@ static int init_shared_state(struct error *error)
 
 int kernel_open(const char *pins, struct error *error)
 {
-	int result = pins ? prepare_maps(pins, error) : 0;
+	AUTO(unmap_settings) struct settings *pinned = NULL;
+	int result = pins ? prepare_maps(pins, &pinned, error) : 0;
+	/* The earlier daemon's programs queue look-ups while the verifier checks the new ones. */
+	AUTO(heartbeat_release)
+	struct heartbeat *heartbeat = !result && pinned ? heartbeat_keep(pinned, clock_now) : NULL;
 
 	result = result ?: load(pins, error) ?: init_shared_state(error);
 	if (!result && pins)
@@ -137,8 +149,7 @@ int kernel_open(const char *pins, struct error *error)
 
 void kernel_close(void)
 {
-	if (settings)
-		munmap(TAKE(settings), sizeof(struct settings));
+	unmap_settings(&settings);
 	if (slots)
 		munmap(TAKE(slots), SLOTS_SIZE);
 	if (notes)

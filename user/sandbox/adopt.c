@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <sys/statvfs.h>
 
+#include "kernel/heartbeat.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/core/commit.h"
 #include "sandbox/core/record.h"
@@ -64,15 +65,16 @@ static int restore_bindings(struct sandbox *sandbox, const struct epoch_keys *ep
 		const struct learned_key *key = &epoch->keys[i];
 		struct learned entry;
 		union name name;
+		int result = kernel_of(sandbox)->map_get(MAP_LEARNED, key, &entry);
 
-		if (kernel_of(sandbox)->map_get(MAP_LEARNED, key, &entry) ||
-		    !bindings_entry_is_own(key, &entry) ||
-		    kernel_of(sandbox)->map_get(MAP_NAMES, &key->name, &name))
+		if (!result && !bindings_entry_is_own(key, &entry))
 			continue;
-
-		int result =
-			bindings_add(sandbox->bindings, name.text, &key->address, entry.expires);
-
+		result = result ?: kernel_of(sandbox)->map_get(MAP_NAMES, &key->name, &name);
+		if (result == -ENOENT)
+			continue;
+		if (result)
+			return fail(error, -result, "cannot read its learned addresses: %m");
+		result = bindings_add(sandbox->bindings, name.text, &key->address, entry.expires);
 		if (result)
 			return fail(error, -result,
 			            "the kernel has no room for its learned addresses: %m");
@@ -235,6 +237,8 @@ void adopt_postponed(struct sandbox_manager *manager, void (*resume)(struct sand
 		return;
 
 	AUTO(adoption_release) struct adoption_state state = { .manager = manager };
+	AUTO(heartbeat_release)
+	struct heartbeat *heartbeat = heartbeat_keep(manager->kernel->settings(), manager->now);
 	struct unadopted *entry;
 	struct error error;
 

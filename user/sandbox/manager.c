@@ -1,5 +1,6 @@
 /* Starts and stops the manager, and does its periodic work. */
 #include "events/event_bus.h"
+#include "kernel/heartbeat.h"
 #include "sandbox/adopt.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/audit/tally_reader.h"
@@ -20,12 +21,9 @@
 #define TICKS_PER_RESCAN 25
 #define TICKS_PER_CLEANING 150
 
-/* The hooks keep queueing look-ups this long for a daemon that is stalled or being replaced. */
-#define HEARTBEAT (4 * SECOND)
-
 static void send_heartbeat(const struct sandbox_manager *manager)
 {
-	manager->kernel->settings()->alive_until = manager->now() + HEARTBEAT;
+	heartbeat_send(manager->kernel->settings(), manager->now());
 }
 
 /* Catches up with what happened to a sandbox while no daemon ran. */
@@ -77,7 +75,6 @@ static int start(struct sandbox_manager *manager, const struct sandbox_environme
 
 	if (result)
 		return fail(error, -result, "cannot start a thread: %m");
-	send_heartbeat(manager); /* adopting many sandboxes takes seconds */
 	result = manager->kernel->link_hooks_route(error);
 	result = result ?: manager->kernel->own_addresses_start(manager->loop, error);
 	result = result ?: lookups_start(manager, environment->dns, environment->min_ttl, error);
@@ -86,7 +83,6 @@ static int start(struct sandbox_manager *manager, const struct sandbox_environme
 	result = result ?: tally_reader_start(manager, error);
 	if (result)
 		return result;
-	send_heartbeat(manager);
 	if (sandbox_count(manager))
 		event_bus_publish(0,
 		                  event_of_notice(NULL, "daemon-started",
@@ -107,6 +103,9 @@ int sandbox_manager_start(const struct sandbox_environment *environment,
 	manager->now = environment->now;
 	tables_init(&manager->tables, manager->kernel, manager->now, environment->state_folder);
 
+	/* Adopting many sandboxes takes seconds. */
+	AUTO(heartbeat_release)
+	struct heartbeat *heartbeat = heartbeat_keep(manager->kernel->settings(), manager->now);
 	int result = start(manager, environment, error);
 
 	if (result)
