@@ -12,16 +12,22 @@
 #include "cli/options.h"
 #include "cli/output/summary.h"
 #include "launch/descriptors.h"
+#include "launch/policy_files.h"
 #include "launch/supervise.h"
 #include "policy/policy.h"
 #include "util/paths.h"
 #include "util/text.h"
+
+/* A command that has replaced its policy can make reloads fail at will. */
+#define MAX_FAILED_RELOADS_SHOWN 10
 
 enum {
 	OPTION_NAME = OPTION_OWN,
 	OPTION_USER,
 	OPTION_LOG,
 	OPTION_FAIL_ON_DENY,
+	OPTION_NESTED,
+	OPTION_WATCH,
 	OPTION_FROM_CALLER,
 };
 
@@ -31,6 +37,8 @@ static const struct option known[] = {
 	{ "user", required_argument, NULL, OPTION_USER },
 	{ "log", required_argument, NULL, OPTION_LOG },
 	{ "fail-on-deny", no_argument, NULL, OPTION_FAIL_ON_DENY },
+	{ "nested", no_argument, NULL, OPTION_NESTED },
+	{ "watch", no_argument, NULL, OPTION_WATCH },
 	{ SUDO_OPTION, required_argument, NULL, OPTION_FROM_CALLER },
 	{ 0 },
 };
@@ -59,18 +67,48 @@ static void warn_of_proxies(void)
 	}
 }
 
-static int check_policy(const json_t *source, struct error *error)
+static void warn_of_root(const struct sudo_caller *caller)
+{
+	const char *sudo_uid = getenv("SUDO_UID");
+
+	if (!getuid() && !json_text(caller->request, "user") && sudo_uid && *sudo_uid &&
+	    strcmp(sudo_uid, "0") != 0)
+		complain("warning: under sudo the command runs as uid 0, and can write root's "
+		         "files; leave out sudo to run it as yourself, or say --user root if you "
+		         "mean it");
+}
+
+static bool requested(const struct sudo_caller *caller, const char *flag)
+{
+	return json_is_true(json_object_get(caller->request, flag));
+}
+
+/* Whether the command could get at a file that a reload reads; see file_guard.h. */
+static bool needs_guard(const struct sudo_caller *caller)
+{
+	return requested(caller, "nested") || requested(caller, "watch");
+}
+
+/* Adds the policy's "files" to the request. */
+static int check_policy(const struct sudo_caller *caller, struct error *error)
 {
 	AUTO(policy_release) struct policy *policy = NULL;
-	int result = policy_load(source, &policy, error);
+	int result = policy_load(json_object_get(caller->request, "policy"), &policy, error);
+	AUTO_JSON json_t *files = json_array();
 	struct stat info;
 
-	for (size_t i = 0; !result && i < policy->file_count; i++)
-		if (!stat(policy->files[i], &info) && info.st_nlink > 1)
+	if (result)
+		return result;
+	if (requested(caller, "watch") && !policy->file_count)
+		return fail(error, EINVAL, "--watch needs a policy file; name one with -p");
+	for (size_t i = 0; i < policy->file_count; i++) {
+		json_array_append_new(files, json_string(policy->files[i]));
+		if (!needs_guard(caller) && !stat(policy->files[i], &info) && info.st_nlink > 1)
 			complain("warning: %s has other hard links, and only this one is "
 			         "protected from the command",
 			         policy->files[i]);
-	return result;
+	}
+	return json_object_set(caller->request, "files", files);
 }
 
 static int check_user(const char *user, struct error *error)
@@ -102,20 +140,20 @@ static int open_log(struct sudo_caller *caller, struct error *error)
 	return 0;
 }
 
-static bool requested(const struct sudo_caller *caller, const char *flag)
-{
-	return json_is_true(json_object_get(caller->request, flag));
-}
-
 static const char **list_protected(const struct sudo_caller *caller, const json_t *sandbox,
                                    size_t *count)
 {
+	const json_t *guarded = json_object_get(caller->request, "files");
 	const char **files = NULL;
 	json_t *file;
 	size_t i;
 
 	json_array_foreach(json_object_get(sandbox, "files"), i, file)
 		if (json_is_string(file))
+			*APPEND(files, *count) = json_string_value(file);
+	/* The guard takes these to be read-only, even if the daemon has read other files since. */
+	if (needs_guard(caller) && !json_equal(guarded, json_object_get(sandbox, "files")))
+		json_array_foreach(guarded, i, file)
 			*APPEND(files, *count) = json_string_value(file);
 	if (requested(caller, "protect_log"))
 		*APPEND(files, *count) = json_text(caller->request, "log");
@@ -143,42 +181,77 @@ static int finish(struct session *session, struct summary *summary,
 	return status;
 }
 
-static void add_to_summary(const json_t *event, void *summary)
+struct observer {
+	struct summary *summary;
+	int failed_reloads_to_show;
+};
+
+static void observe(const json_t *event, void *context)
 {
-	summary_add(summary, event);
+	struct observer *observer = context;
+
+	summary_add(observer->summary, event);
+	if (observer->failed_reloads_to_show && json_says(event, "notice", "reload-failed")) {
+		observer->failed_reloads_to_show--;
+		complain("the policy was not reloaded: %s", json_text(event, "message") ?: "");
+	}
+}
+
+/* Adds the "guard" to the request. */
+static int guard_policy(const struct sudo_caller *caller, struct launch *launch,
+                        struct file_guard *guard, struct error *error)
+{
+	const json_t *files = json_object_get(caller->request, "files");
+
+	if (!needs_guard(caller))
+		return 0;
+	if (requested(caller, "watch"))
+		policy_files_add_directories(files, launch);
+	return policy_files_guard(files, launch, guard, error)
+	               ?: json_object_set_new(caller->request, "guard", file_guard_to_json(guard));
 }
 
 static int run_as_root(const struct sudo_caller *caller, char **argv)
 {
 	AUTO(summary_release) struct summary summary = { 0 };
+	struct observer observer = { &summary, needs_guard(caller) ? MAX_FAILED_RELOADS_SHOWN : 0 };
 	AUTO(session_release)
-	struct session session = { .on_event = add_to_summary,
-		                   .context = &summary,
-		                   .log = caller->log };
+	struct session session = { .on_event = observe, .context = &observer, .log = caller->log };
 	AUTO(identity_release) struct identity other = { 0 };
+	AUTO(file_guard_release) struct file_guard guard = { .inotify = -1 };
+	AUTO_JSON json_t *directories = json_array();
 	const char *user = json_text(caller->request, "user");
-	struct error error;
-	int result = user ? identity_of_user(user, &other, &error) : 0;
-
-	if (!result)
-		result = session_begin(&session, caller->request, argv,
-		                       user ? other.uid : caller->identity.uid, &error);
-	if (result)
-		return report(&error, result == -EINVAL ? EXIT_USAGE : EXIT_NOT_LAUNCHED);
-
 	struct launch launch = {
 		.argv = argv,
 		.environment = caller->environment,
 		.identity = user ? &other : &caller->identity,
 		.umask = caller->umask,
-		.cgroup = json_text(session.sandbox, "cgroup"),
+		.directories = directories,
+		.nested = requested(caller, "nested"),
 	};
+	struct error error;
+	int result = user ? identity_of_user(user, &other, &error) : 0;
+
+	result = result ?: guard_policy(caller, &launch, &guard, &error);
+	if (!result)
+		result = session_begin(&session, caller->request, argv, launch.identity->uid,
+		                       &error);
+	if (result)
+		return report(&error, result == -EINVAL ? EXIT_USAGE : EXIT_NOT_LAUNCHED);
+
 	AUTO_FREE const char **files = list_protected(caller, session.sandbox, &launch.file_count);
 
 	launch.files = files;
+	launch.cgroup = json_text(session.sandbox, "cgroup");
 	result = supervise(&launch, &session, caller, &error);
-	return finish(&session, &summary, caller,
-	              result < 0 ? report(&error, EXIT_NOT_LAUNCHED) : result);
+	result = finish(&session, &summary, caller,
+	                result < 0 ? report(&error, EXIT_NOT_LAUNCHED) : result);
+	if (launch.mount_ns_refused && *launch.mount_ns_refused)
+		complain("the command was refused a mount namespace; to let it run a sandbox of "
+		         "its own, such as bubblewrap, add: --nested");
+	if (needs_guard(caller))
+		policy_files_report(json_object_get(caller->request, "files"), &guard);
+	return result;
 }
 
 static int run_for_caller(const char *token, char **argv)
@@ -208,8 +281,7 @@ static int run_request(json_t *request, char **argv)
 	caller.umask = umask(0);
 	umask(caller.umask);
 	identity_of_self(&caller.identity);
-	if (check_policy(json_object_get(request, "policy"), &error) ||
-	    check_user(json_text(request, "user"), &error))
+	if (check_policy(&caller, &error) || check_user(json_text(request, "user"), &error))
 		return report(&error, EXIT_USAGE);
 	if (launch_is_inside()) {
 		complain("this is already inside a Postern sandbox, and sandboxes do not nest; "
@@ -219,6 +291,8 @@ static int run_request(json_t *request, char **argv)
 	if (descriptors_check_standard(&error) || open_log(&caller, &error))
 		return report(&error, EXIT_NOT_LAUNCHED);
 	warn_of_proxies();
+	warn_of_root(&caller);
+	policy_files_warn_of_git(json_object_get(request, "files"));
 	if (!geteuid())
 		return run_as_root(&caller, argv);
 
@@ -234,6 +308,9 @@ static int add_option(json_t *request, int option)
 
 	if (option == OPTION_FAIL_ON_DENY)
 		return json_object_set_new(request, "fail_on_deny", json_true());
+	if (option == OPTION_NESTED || option == OPTION_WATCH)
+		return json_object_set_new(request, option == OPTION_NESTED ? "nested" : "watch",
+		                           json_true());
 	if (path)
 		return json_object_set_new(request, "log", json_string(path));
 	return json_object_set_new(request, option == OPTION_NAME ? "name" : "user",
@@ -275,6 +352,8 @@ const struct command command_run = {
 		"  --name NAME         the sandbox's name in events\n"
 		"  --user USER[:GROUP] run COMMAND as another user\n"
 		"  --log FILE          write the sandbox's events to FILE, as JSON Lines\n"
+		"  --nested            let COMMAND make mount namespaces, as bubblewrap does\n"
+		"  --watch             reload when a policy file changes\n"
 		"  --fail-on-deny      exit with 3 if COMMAND succeeded but something was "
 		"denied\n\n"
 		"The exit status is COMMAND's, or 128 plus the signal that ended it. Otherwise:\n"

@@ -109,6 +109,10 @@ static int create_sandbox(struct session *session, json_t *body, struct error *e
 	/* A daemon of release 0.1.0 may still be serving, and refuses newer keys in these words. */
 	if (result != -EINVAL || !text_starts_with(error->text, "the request does not fit"))
 		return result;
+	if (json_object_get(body, "guard"))
+		return fail(error, EPROTO,
+		            "the running daemon is too old for --nested and --watch; restart it, "
+		            "which keeps its sandboxes");
 	json_object_del(body, "command");
 	json_object_del(body, "user");
 	return client_call(&request, &session->sandbox, error);
@@ -118,10 +122,11 @@ int session_begin(struct session *session, const json_t *spec, char **command, u
                   struct error *error)
 {
 	AUTO_JSON json_t *body =
-		json_pack("{s:b, s:O, s:s*, s:s*, s:o, s:o}", "run", true, "policy",
+		json_pack("{s:b, s:O, s:s*, s:s*, s:o, s:o, s:O*, s:O*}", "run", true, "policy",
 	                  json_object_get(spec, "policy"), "name", json_text(spec, "name"),
 	                  "timeout", json_text(spec, "timeout"), "command", command_json(command),
-	                  "user", user_json(user));
+	                  "user", user_json(user), "watch", json_object_get(spec, "watch"), "guard",
+	                  json_object_get(spec, "guard"));
 	int result = create_sandbox(session, body, error);
 
 	if (result)

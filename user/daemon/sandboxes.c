@@ -54,6 +54,7 @@ void route_create(struct call *call)
 		.engine = json_object_get(call->body, "engine"),
 		.command = json_object_get(call->body, "command"),
 		.user = json_object_get(call->body, "user"),
+		.guard = json_object_get(call->body, "guard"),
 		.watch = call_is_true(call, "watch"),
 		.fresh = call_is_true(call, "fresh"),
 		.timeout = schema_duration(json_object_get(call->body, "timeout")),

@@ -54,6 +54,14 @@ static const struct field engine[] = {
 	{ 0 },
 };
 
+static const struct field guard[] = {
+	{ "fd", .type = TYPE_INTEGER, .required = true },
+	{ "uid", .type = TYPE_INTEGER, .required = true },
+	{ "last_read_only", .type = TYPE_INTEGER, .required = true },
+	{ "last_component", .type = TYPE_INTEGER, .required = true },
+	{ 0 },
+};
+
 const struct field create_body[] = {
 	{ "targets", .type = TYPE_OBJECT, .list = true, .members = target },
 	{ "run", .type = TYPE_BOOLEAN },
@@ -66,6 +74,7 @@ const struct field create_body[] = {
 	{ "command", .type = TYPE_STRING, .list = true },
 	{ "user", .type = TYPE_STRING },
 	{ "watch", .type = TYPE_BOOLEAN },
+	{ "guard", .type = TYPE_OBJECT, .members = guard },
 	{ "timeout", .type = TYPE_DURATION },
 	{ 0 },
 };

@@ -38,22 +38,26 @@ static const struct deny_rule {
 	/* These two would inject input into the caller's terminal. */
 	{ SCMP_SYS(ioctl), EPERM, 1, UINT32_MAX, TIOCSTI },
 	{ SCMP_SYS(ioctl), EPERM, 1, UINT32_MAX, TIOCLINUX },
-	/* A mount point is protected from renaming only in its own mount namespace; see
-	 * path_lock.h. */
+};
+
+/* A mount point is protected from renaming only in its own mount namespace; see path_lock.h. */
+static const struct deny_rule mount_ns_rules[] = {
 	{ SCMP_SYS(clone), EPERM, CLONE_FLAGS_ARGUMENT, CLONE_NEWNS, CLONE_NEWNS },
 	{ SCMP_SYS(unshare), EPERM, 0, CLONE_NEWNS, CLONE_NEWNS },
 	{ SCMP_SYS(unshare), EPERM, 0, UNSHARE_EMPTY_MOUNTS, UNSHARE_EMPTY_MOUNTS },
 };
 
-static int refuse_calls(scmp_filter_ctx filter)
+static int refuse_calls(scmp_filter_ctx filter, const struct deny_rule *rules, size_t count,
+                        bool notify)
 {
 	int result = 0;
 
-	for (size_t i = 0; !result && i < ARRAY_SIZE(deny_rules); i++) {
-		const struct deny_rule *rule = &deny_rules[i];
+	for (size_t i = 0; !result && i < count; i++) {
+		const struct deny_rule *rule = &rules[i];
 
 		result = seccomp_rule_add(
-			filter, SCMP_ACT_ERRNO(rule->code), rule->call, rule->mask ? 1 : 0,
+			filter, notify ? SCMP_ACT_NOTIFY : SCMP_ACT_ERRNO(rule->code), rule->call,
+			rule->mask ? 1 : 0,
 			SCMP_CMP(rule->argument, SCMP_CMP_MASKED_EQ, rule->mask, rule->value));
 	}
 	return result;
@@ -86,18 +90,50 @@ static int add_architectures(scmp_filter_ctx filter)
 	return result;
 }
 
-int filter_install(struct error *error)
+/* Sets `listener` unless it is NULL. */
+static int load(bool nested, int *listener)
 {
 	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
 	int result = filter ? add_architectures(filter) : -ENOSYS;
 
-	result = result ?: refuse_calls(filter);
+	result = result ?: refuse_calls(filter, deny_rules, ARRAY_SIZE(deny_rules), false);
+	if (!result && !nested)
+		result = refuse_calls(filter, mount_ns_rules, ARRAY_SIZE(mount_ns_rules), listener);
 	result = result ?: refuse_families(filter);
 	result = result ?: seccomp_load(filter);
+	if (!result && listener)
+		*listener = seccomp_notify_fd(filter);
 	seccomp_release(filter);
+	return result;
+}
+
+int filter_install(bool nested, int *listener, struct error *error)
+{
+	*listener = -1;
+
+	int result = load(nested, nested ? NULL : listener);
+
+	/* The kernel refuses a second listener with EBUSY, but libseccomp hides that code. */
+	if (result && !nested)
+		result = load(nested, NULL);
 	if (result)
 		return fail(error, -result, "cannot install the seccomp filter: %m");
 	return 0;
+}
+
+void filter_refuse(int listener)
+{
+	struct seccomp_notif *call;
+	struct seccomp_notif_resp *reply;
+
+	if (seccomp_notify_alloc(&call, &reply))
+		return;
+	/* Either step fails if a signal has interrupted the call. */
+	if (!seccomp_notify_receive(listener, call)) {
+		*reply = (struct seccomp_notif_resp){ .id = call->id, .error = -EPERM };
+		seccomp_notify_respond(listener, reply);
+	}
+	seccomp_notify_free(call, reply);
 }
 
 int filter_abstract_sockets(void)

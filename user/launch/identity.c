@@ -98,11 +98,33 @@ void identity_release(struct identity *identity)
 	*identity = (struct identity){ 0 };
 }
 
-int identity_assume(const struct identity *identity, struct error *error)
+static int set_capabilities(__u32 effective, __u32 permitted, __u32 inheritable)
 {
 	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { { effective, permitted,
+		                                                           inheritable } };
 
+	return syscall(SYS_capset, &header, sets);
+}
+
+/* Under SECBIT_NOROOT only an ambient capability survives exec. This also drops all the others but
+ * those that identity_assume() still needs. */
+static int make_ambient(int capability)
+{
+	__u32 needed = CAP_TO_MASK(capability) | CAP_TO_MASK(CAP_SETPCAP) |
+	               CAP_TO_MASK(CAP_SETUID) | CAP_TO_MASK(CAP_SETGID);
+
+	return set_capabilities(needed, needed, CAP_TO_MASK(capability))
+	               ?: prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, capability, 0, 0);
+}
+
+int identity_assume(const struct identity *identity, bool nested, struct error *error)
+{
+	__u32 kept = nested && !identity->uid ? CAP_TO_MASK(CAP_SETFCAP) : 0;
+
+	if (kept && make_ambient(CAP_SETFCAP) < 0)
+		return fail(error, errno,
+		            "cannot keep CAP_SETFCAP, which --nested needs for uid 0: %m");
 	for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; capability++)
 		if (prctl(PR_CAPBSET_DROP, capability) < 0)
 			return fail(error, errno, "cannot drop capabilities: %m");
@@ -112,7 +134,7 @@ int identity_assume(const struct identity *identity, struct error *error)
 	    setresgid(identity->gid, identity->gid, identity->gid) < 0 ||
 	    setresuid(identity->uid, identity->uid, identity->uid) < 0)
 		return fail(error, errno, "cannot become user %u: %m", identity->uid);
-	if (syscall(SYS_capset, &header, none) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+	if (set_capabilities(kept, kept, kept) < 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
 		return fail(error, errno, "cannot give up privileges: %m");
 	return 0;
 }

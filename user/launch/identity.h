@@ -1,6 +1,7 @@
 /* The user and groups that a command runs as, and dropping privileges to them. */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "util/error.h"
@@ -21,5 +22,6 @@ int identity_of_user(const char *text, struct identity *identity, struct error *
 
 void identity_release(struct identity *identity); /* for AUTO() */
 
-/* Becomes `identity`, with no capabilities and no way to gain any, even as uid 0. */
-int identity_assume(const struct identity *identity, struct error *error);
+/* Becomes `identity`, with no capabilities and no way to gain any, even as uid 0. But if
+ * `nested`, uid 0 keeps CAP_SETFCAP, without which it cannot map itself into a user namespace. */
+int identity_assume(const struct identity *identity, bool nested, struct error *error);

@@ -26,7 +26,7 @@ static int block_abstract_bus(const struct launch *launch, struct error *error)
 	return 0;
 }
 
-static int confine(const struct launch *launch, int channel, struct error *error)
+static int confine(const struct launch *launch, int channel, int *listener, struct error *error)
 {
 	AUTO_FREE char *directory = getcwd(NULL, 0);
 
@@ -43,7 +43,7 @@ static int confine(const struct launch *launch, int channel, struct error *error
 	 * and on FUSE and NFS some allow only the user. */
 	bool entered = !chdir(directory);
 
-	result = identity_assume(launch->identity, error);
+	result = identity_assume(launch->identity, launch->nested, error);
 	if (result)
 		return result;
 	if (!entered && chdir(directory) < 0)
@@ -52,7 +52,7 @@ static int confine(const struct launch *launch, int channel, struct error *error
 	 * channel close. */
 	if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
 		return fail(error, errno, "cannot shield the sandbox's init: %m");
-	return filter_install(error) ?: block_abstract_bus(launch, error);
+	return filter_install(launch->nested, listener, error) ?: block_abstract_bus(launch, error);
 }
 
 /* execvp() says EACCES for a missing command too, if it could not search a directory of PATH. */
@@ -109,9 +109,10 @@ int init_main(const struct launch *launch, int channel)
 {
 	struct error error;
 	sigset_t child_signal;
+	int listener = -1;
 
 	prctl(PR_SET_NAME, INIT_NAME);
-	if (confine(launch, channel, &error)) {
+	if (confine(launch, channel, &listener, &error)) {
 		complain("%s; the command was not started", error.text);
 		return EXIT_NOT_LAUNCHED;
 	}
@@ -135,5 +136,7 @@ int init_main(const struct launch *launch, int channel)
 	return job_serve(&(struct job){ .command = command,
 	                                .channel = channel,
 	                                .children = children,
+	                                .listener = listener,
+	                                .mount_ns_refused = launch->mount_ns_refused,
 	                                .controlled = launch->job_control });
 }

@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "launch/filter.h"
 #include "launch/launch.h"
 #include "launch/signals.h"
 #include "util/child.h"
@@ -75,14 +76,22 @@ static int reap(struct job *job)
 
 int job_serve(struct job *job)
 {
-	struct pollfd watched[] = { { job->children, POLLIN, 0 }, { job->channel, POLLIN, 0 } };
+	struct pollfd watched[] = { { job->children, POLLIN, 0 },
+		                    { job->channel, POLLIN, 0 },
+		                    { job->listener, POLLIN, 0 } };
 	struct signalfd_siginfo info;
 	int status, signal;
 
 	while ((status = reap(job)) == RUNNING) {
 		if (TEMP_FAILURE_RETRY(poll(watched, ARRAY_SIZE(watched), -1)) < 0)
 			return EXIT_NOT_LAUNCHED;
+		if (watched[2].revents) {
+			*job->mount_ns_refused = true;
+			filter_refuse(job->listener);
+		}
 		if (watched[0].revents && read(job->children, &info, sizeof(info)) > 0)
+			continue;
+		if (!watched[1].revents)
 			continue;
 		if (recv(job->channel, &signal, sizeof(signal), 0) != sizeof(signal))
 			return 128 + SIGKILL;

@@ -18,6 +18,8 @@ struct job {
 	pid_t command;
 	int channel;
 	int children; /* a signalfd for SIGCHLD */
+	int listener; /* for filter_refuse(), or -1 */
+	bool *mount_ns_refused;
 	bool controlled;
 	bool stop_reported; /* and not yet answered by SIGCONT */
 	unsigned int continues;

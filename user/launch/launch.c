@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <linux/sched.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -30,7 +31,7 @@ static pid_t fork_into(int cgroup)
 	return syscall(SYS_clone3, &arguments, sizeof(arguments));
 }
 
-int launch_start(const struct launch *launch, struct child *child, struct error *error)
+int launch_start(struct launch *launch, struct child *child, struct error *error)
 {
 	AUTO_CLOSE int cgroup = open(launch->cgroup, O_PATH | O_DIRECTORY | O_CLOEXEC);
 	int ends[2];
@@ -43,6 +44,12 @@ int launch_start(const struct launch *launch, struct child *child, struct error 
 	AUTO_CLOSE int ours = ends[0];
 	AUTO_CLOSE int theirs = ends[1];
 
+	void *shared =
+		mmap(NULL, sizeof(bool), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+
+	if (shared == MAP_FAILED)
+		return fail(error, errno, "cannot share memory with the sandbox's init: %m");
+	launch->mount_ns_refused = shared;
 	child->init = fork_into(cgroup);
 	if (child->init < 0)
 		return fail(error, errno,
@@ -96,7 +103,7 @@ int launch_probe(struct error *error)
 	if (child < 0)
 		return fail(error, errno, "cannot make PID, mount and cgroup namespaces: %m");
 	if (!child)
-		_exit(filter_install(error) ? 1 : 0);
+		_exit(filter_install(false, &(int){ -1 }, error) ? 1 : 0);
 	if (waitpid(child, &status, 0) < 0 || status)
 		return fail(error, ENOSYS, "cannot install a seccomp filter");
 	return 0;
@@ -110,4 +117,9 @@ const char *launch_getenv(const struct launch *launch, const char *name)
 		if (!strncmp(*entry, name, length) && (*entry)[length] == '=')
 			return *entry + length + 1;
 	return NULL;
+}
+
+const char *launch_home(const struct launch *launch)
+{
+	return launch->identity->home ?: launch_getenv(launch, "HOME") ?: "";
 }

@@ -27,6 +27,9 @@ struct launch {
 	const char *cgroup; /* its directory */
 	const char **files; /* absolute paths that the command may read but not change */
 	size_t file_count;
+	json_t *directories; /* an array of those that are read-only with all below them; or NULL */
+	bool nested;         /* the command may make mount namespaces */
+	bool *mount_ns_refused; /* shared with init, which sets it; see launch_start() */
 };
 
 struct child {
@@ -36,8 +39,8 @@ struct child {
 };
 
 /* Any failure to confine is printed, and ends init with EXIT_NOT_LAUNCHED before the command
- * exists. The caller has blocked signals_relayed(). */
-int launch_start(const struct launch *launch, struct child *child, struct error *error);
+ * exists. The caller has blocked signals_relayed(). This maps `mount_ns_refused`, for good. */
+int launch_start(struct launch *launch, struct child *child, struct error *error);
 
 void launch_signal(struct child *child, int signal);
 
@@ -56,3 +59,6 @@ int launch_probe(struct error *error);
 
 /* A variable of the command's environment, or NULL. */
 const char *launch_getenv(const struct launch *launch, const char *name);
+
+/* The command's HOME, or "". */
+const char *launch_home(const struct launch *launch);

@@ -12,6 +12,7 @@
 
 #include "launch/devices.h"
 #include "launch/mount_ops.h"
+#include "launch/nested.h"
 #include "launch/path_lock.h"
 #include "util/file.h"
 #include "util/mounts.h"
@@ -57,12 +58,20 @@ static const char *const control_types[] = {
 struct mount_ns {
 	struct mounts mounts;
 	struct path_locks locks;
+	json_t *pinned; /* for nested_pin_paths(); NULL while what is mounted needs no pin */
 };
 
 static void mount_ns_release(struct mount_ns *ns)
 {
 	mounts_release(&ns->mounts);
 	path_locks_release(&ns->locks);
+	json_decref(ns->pinned);
+}
+
+static void pin(const struct mount_ns *ns, const char *path)
+{
+	if (ns->pinned)
+		json_array_append_new(ns->pinned, json_string_nocheck(path));
 }
 
 typedef int mount_fn(const char *path, struct error *error);
@@ -70,6 +79,12 @@ typedef int mount_fn(const char *path, struct error *error);
 static int make_read_only(const char *path, struct error *error)
 {
 	return mount_bind(path, path, 0, MOUNT_ATTR_RDONLY, error);
+}
+
+static int make_tree_read_only(const char *path, struct error *error)
+{
+	return mount_bind(path, path, AT_RECURSIVE, 0, error)
+	               ?: mount_restrict(path, MOUNT_ATTR_RDONLY, error);
 }
 
 /* Applies the mount to `path`, and to the same file wherever a bind mount shows it again. */
@@ -91,7 +106,11 @@ static int mount_on_all_aliases(const struct mount_ns *ns, const char *path, mou
 
 		if (result)
 			return result;
+		if (alias)
+			pin(ns, alias);
 	}
+	if (real)
+		pin(ns, real);
 	if (failure)
 		return fail(error, -failure, "cannot tell which mounts show %s: %m", path);
 	return apply(real ?: path, error);
@@ -102,6 +121,7 @@ static int protect_file(struct mount_ns *ns, const char *path, struct error *err
 	AUTO_FREE char *real = NULL;
 	int result = path_locks_add(&ns->locks, path, &real, error);
 
+	pin(ns, path);
 	return result || !real ? result : mount_on_all_aliases(ns, real, make_read_only, error);
 }
 
@@ -109,13 +129,31 @@ static int protect_file(struct mount_ns *ns, const char *path, struct error *err
 static int protect_files(struct mount_ns *ns, const struct launch *launch, struct error *error)
 {
 	AUTO_FREE char *program = realpath("/proc/self/exe", NULL);
-	int result = protect_file(ns, "/etc/hosts", error);
+	int result = program ? protect_file(ns, program, error) : 0;
 
-	result = result ?: protect_file(ns, "/etc/resolv.conf", error);
-	if (!result && program)
-		result = protect_file(ns, program, error);
 	for (size_t i = 0; !result && i < launch->file_count; i++)
 		result = protect_file(ns, launch->files[i], error);
+	/* Those files often lie in the work, where pins would get in the way. */
+	ns->pinned = launch->nested ? json_array() : NULL;
+	result = result ?: protect_file(ns, "/etc/hosts", error);
+	return result ?: protect_file(ns, "/etc/resolv.conf", error);
+}
+
+/* Each one copies the mounts below it, so they are listed anew for the next. */
+static int protect_directories(const json_t *directories, struct error *error)
+{
+	const json_t *path;
+	int result = 0;
+	size_t i;
+
+	json_array_foreach(directories, i, path) {
+		AUTO(mount_ns_release) struct mount_ns ns = { 0 };
+
+		result = result ?: mounts_read(&ns.mounts, error);
+		result = result
+		                 ?: mount_on_all_aliases(&ns, json_string_value(path),
+		                                         make_tree_read_only, error);
+	}
 	return result;
 }
 
@@ -130,6 +168,8 @@ static int hide_postern(struct mount_ns *ns, struct error *error)
 		return result;
 	if (!state)
 		return fail(error, ENOENT, "%s is gone", paths()->state);
+	pin(ns, paths()->state);
+	pin(ns, paths()->logs);
 	result = mount_on_all_aliases(ns, state, mount_mask, error);
 	result = result ?: path_locks_apply(&ns->locks, state, error);
 	result = result ?: mount_mask(state, error);
@@ -193,6 +233,8 @@ static int hide_services(const struct mount_ns *ns, const struct launch *launch,
 {
 	int result = hide_resolved(error);
 
+	if (!access(RESOLVED, F_OK))
+		pin(ns, RESOLVED);
 	for (size_t i = 0; !result && i < ARRAY_SIZE(services); i++)
 		result = hide_matches(ns, services[i], error);
 	for (size_t i = 0; !result && i < ARRAY_SIZE(service_variables); i++)
@@ -228,7 +270,7 @@ static int hide_control_mounts(const struct mounts *mounts, struct error *error)
 		result = must_hide(mount) ? mounts_find(mounts, mount->point, &top) : 0;
 		if (result)
 			return fail(error, -result, "cannot hide the mount %s: %m", mount->point);
-		if (top == mount)
+		if (top && top == mount)
 			result = mount_mask(mount->point, error);
 	}
 	return result;
@@ -251,15 +293,17 @@ static int replace_sys(const struct mounts *mounts, struct error *error)
 }
 
 /* The entries of /proc that are not about a process control the host, and uid 0 owns them. So they
- * become read-only. */
-static int replace_proc(struct error *error)
+ * become read-only. That also makes the kernel refuse a new proc in a user namespace, so a nested
+ * sandbox of another user, who cannot write them anyway, goes without. */
+static int replace_proc(const struct launch *launch, struct error *error)
 {
 	DIR *proc = mount("proc", "/proc", "proc", SAFE_FLAGS, NULL) ? NULL : opendir("/proc");
+	bool restricted = !launch->nested || !launch->identity->uid;
 	int result = 0;
 
 	if (!proc)
 		return fail(error, errno, "cannot mount /proc: %m");
-	for (const struct dirent *entry; !result && (entry = readdir(proc));) {
+	for (const struct dirent *entry; restricted && !result && (entry = readdir(proc));) {
 		AUTO_FREE char *path = xasprintf("/proc/%s", entry->d_name);
 		struct stat info;
 
@@ -288,8 +332,12 @@ int mount_ns_set_up(const struct launch *launch, struct error *error)
 	result = result ?: hide_control_mounts(&ns.mounts, error);
 	result = result ?: hide_services(&ns, launch, error);
 	result = result ?: replace_sys(&ns.mounts, error);
-	result = result ?: replace_proc(error);
+	result = result ?: replace_proc(launch, error);
+	result = result ?: protect_directories(launch->directories, error);
+	result = result ?: nested_pin_paths(launch, ns.pinned, error);
 	if (!result && ns.locks.as_root)
 		result = devices_replace(error);
+	if (!result && ns.locks.as_root && launch->nested)
+		result = nested_check_kernel_mounts(error);
 	return result;
 }

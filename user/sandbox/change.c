@@ -11,6 +11,8 @@
 #include "sandbox/targets/cut.h"
 #include "sandbox/watch.h"
 #include "util/clock.h"
+#include "util/file_guard.h"
+#include "util/process.h"
 #include "util/units.h"
 #include "util/worker.h"
 
@@ -22,6 +24,7 @@ struct change {
 	__u32 sandbox;
 	json_t *details; /* for its notice */
 	json_t *source, *report;
+	struct file_guard guard; /* of a reload under `run`; otherwise its descriptor is -1 */
 	struct rules *old, *new;
 	__u64 read_at; /* CLOCK_REALTIME before the policy's files were read */
 	int result;
@@ -43,6 +46,19 @@ static json_t *report_of(const struct sandbox *sandbox, json_t *difference, size
 	return report;
 }
 
+static int check_files(struct change *change, const struct policy *policy)
+{
+	int result = 0;
+
+	for (size_t i = 0; !result && change->guard.inotify >= 0 && i < policy->file_count; i++)
+		result = file_guard_check(&change->guard, policy->files[i], &change->error);
+	if (result)
+		return fail(&change->error, -result,
+		            "%s; if you trust its text, pipe that to 'postern reload SANDBOX -p -'",
+		            change->error.text);
+	return 0;
+}
+
 static int next_policy(struct change *change, struct policy **policy)
 {
 	const struct policy *old = change->old->policy;
@@ -50,7 +66,7 @@ static int next_policy(struct change *change, struct policy **policy)
 	struct error *error = &change->error;
 
 	if (change->request.kind == CHANGE_RELOAD)
-		return policy_load(change->source, policy, error)
+		return policy_load(change->source, policy, error) ?: check_files(change, *policy)
 		               ?: grants_carry(old, *policy, change->manager->now(), error);
 
 	AUTO_JSON json_t *copy = policy_to_json(old);
@@ -67,7 +83,7 @@ static void compile(void *context)
 	struct change *change = context;
 	AUTO(policy_release) struct policy *policy = NULL;
 
-	change->result = next_policy(change, &policy);
+	change->result = change->result ?: next_policy(change, &policy);
 	if (change->result)
 		return;
 	change->report = policy_difference(change->old->policy, policy);
@@ -140,6 +156,7 @@ static void reply_and_free(struct change *change, json_t *report)
 		json_decref(report);
 	rules_drop_later(change->old);
 	rules_drop_later(change->new);
+	file_guard_release(&change->guard);
 	rule_clear(&change->request.grant);
 	json_decref(change->request.files);
 	json_decref(change->details);
@@ -169,8 +186,22 @@ static void finish(void *context)
 	}
 }
 
+static int borrow_guard(const struct sandbox *sandbox, struct change *change)
+{
+	AUTO_CLOSE int runner = process_open(sandbox->runner.pid);
+	int same = runner < 0 ? runner
+	                      : process_started_at(sandbox->runner.pid, sandbox->runner.started);
+
+	if (same <= 0)
+		return fail(&change->error, same ? -same : ESRCH,
+		            "cannot find its 'postern run': %m");
+	return file_guard_borrow(&change->guard, runner, sandbox->guard, &change->error);
+}
+
 static void start(struct sandbox *sandbox, struct change *change)
 {
+	if (sandbox->guard && change->request.kind == CHANGE_RELOAD)
+		change->result = borrow_guard(sandbox, change);
 	change->old = rules_hold(sandbox->rules);
 	change->read_at = clock_read(CLOCK_REALTIME_COARSE);
 	change->source = json_deep_copy(sandbox->source);
@@ -188,6 +219,7 @@ void sandbox_change(struct sandbox *sandbox, const struct change_request *reques
 
 	change->manager = sandbox->manager;
 	change->request = *request;
+	change->guard.inotify = -1;
 	change->sandbox = sandbox->subject.id;
 	change->details = details_of(request->caller);
 	while (*last)

@@ -146,6 +146,7 @@ static void fill_in(struct sandbox *sandbox, const struct creation *creation)
 	sandbox->engine = json_incref(creation->spec.engine);
 	sandbox->command = json_incref(creation->spec.command);
 	sandbox->user = json_incref(creation->spec.user);
+	sandbox->guard = json_incref(creation->spec.guard);
 	sandbox->watched = creation->spec.watch;
 	sandbox->slot->deadline =
 		creation->spec.timeout ? sandbox_now(sandbox) + creation->spec.timeout : FOREVER;
@@ -268,6 +269,8 @@ static int check_spec(const struct sandbox_spec *spec, struct error *error)
 	    MAX_COMMAND_SIZE)
 		return fail(error, EINVAL, "\"command\" and \"user\" may have %d bytes together",
 		            MAX_COMMAND_SIZE);
+	if (spec->guard && spec->targets)
+		return fail(error, EINVAL, "a \"guard\" goes with \"run\": true");
 	if (spec->labels && !are_labels(spec->labels))
 		return fail(error, EINVAL, "labels are an object of strings, of %d bytes at most",
 		            MAX_LABELS_SIZE);

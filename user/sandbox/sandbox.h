@@ -90,6 +90,7 @@ struct sandbox_spec {
 	json_t *engine;   /* what a container engine says of names, or NULL */
 	json_t *command;  /* of a `run`, for people: a list of words, or NULL */
 	json_t *user;     /* likewise: a string, or NULL */
+	json_t *guard;    /* of a `run`, from file_guard_to_json(); or NULL */
 	bool watch;       /* reload when a policy file changes */
 	bool fresh;       /* the workload has not started yet */
 	__u64 timeout;    /* or zero */

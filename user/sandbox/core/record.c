@@ -42,13 +42,13 @@ int record_write(const struct sandbox *sandbox, const json_t *source, __u32 epoc
 	}
 
 	AUTO_JSON json_t *record = json_pack(
-		"{s:s, s:O*, s:O, s:O, s:o, s:o, s:O*, s:b, s:b, s:i, s:I, s:O*, s:O*}", "name",
-		sandbox->subject.name, "labels", sandbox->subject.labels, "source", source,
+		"{s:s, s:O*, s:O, s:O, s:o, s:o, s:O*, s:b, s:b, s:i, s:I, s:O*, s:O*, s:O*}",
+		"name", sandbox->subject.name, "labels", sandbox->subject.labels, "source", source,
 		"attach", sandbox->attach_event, "cgroups", cgroups, "links",
 		links_to_json(sandbox), "engine", sandbox->engine, "watch", sandbox->watched,
 		"partial", sandbox->partial, "runner", sandbox->runner.pid, "runner_started",
 		(json_int_t)sandbox->runner.started, "command", sandbox->command, "user",
-		sandbox->user);
+		sandbox->user, "guard", sandbox->guard);
 	AUTO_FREE char *text = json_dumps(record, JSON_COMPACT);
 
 	return store_write(&sandbox->manager->tables, STORE_SANDBOX, sandbox->subject.id, epoch,
@@ -105,6 +105,7 @@ int record_read(struct sandbox_manager *manager, __u32 index, struct sandbox **o
 	sandbox->subject.labels = json_incref(json_object_get(record, "labels"));
 	sandbox->source = json_incref(json_object_get(record, "source")) ?: json_object();
 	sandbox->attach_event = json_incref(json_object_get(record, "attach")) ?: json_object();
+	sandbox->guard = json_incref(json_object_get(record, "guard"));
 	sandbox->watched = flag(record, "watch");
 	sandbox->partial = flag(record, "partial");
 	sandbox->engine = json_incref(json_object_get(record, "engine"));

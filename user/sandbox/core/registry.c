@@ -126,6 +126,7 @@ void registry_remove(struct sandbox *sandbox)
 	json_decref(sandbox->engine);
 	json_decref(sandbox->command);
 	json_decref(sandbox->user);
+	json_decref(sandbox->guard);
 	json_decref(sandbox->source);
 	json_decref(sandbox->attach_event);
 	json_decref(subject->labels);

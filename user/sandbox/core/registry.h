@@ -85,6 +85,7 @@ struct sandbox {
 	json_t *source;
 	struct rules *rules;
 	struct bindings *bindings;
+	json_t *guard; /* the runner's, for file_guard_borrow(); or NULL */
 	bool watched;
 	__u64 files_tried; /* the signature of the files whose reload is pending or has failed */
 	__u64 files_seen;  /* the signature of the policy's files at the last poll */
