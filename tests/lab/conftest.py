@@ -16,7 +16,8 @@ from lab.system import is_sealed, sh
 from lab.wire import Wire
 from lab.world import CHECKOUT, USER, World, install, install_postern
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "examples")
+from examples import open_page  # noqa: E402
 from guests import Guests, GuestWorkload  # noqa: E402
 from harness import AS_USER, Postern  # noqa: E402
 from workload import Workload  # noqa: E402
@@ -234,6 +235,13 @@ def caller(request, sudoers):
     """Arguments for Popen: as root, or as a user whom `run` takes through sudo."""
     sudoers()
     return AS_USER if request.param == "sudo" else {}
+
+
+@pytest.fixture
+def examples(binary, sudoers, tmp_path):
+    """`with examples("README.md") as page:` runs that page's examples. See fixtures/examples.py."""
+    sudoers()
+    return functools.partial(open_page, binary=binary, scratch=tmp_path)
 
 
 def compile_client(source, target):

@@ -12,8 +12,13 @@ from lab.network import DENIED
 
 
 @pytest.fixture
-def namespace(far):
-    with behind_veth(far) as inside:
+def veth():
+    return VETH
+
+
+@pytest.fixture
+def namespace(far, veth):
+    with behind_veth(far, veth) as inside:
         yield inside
 
 
@@ -64,3 +69,29 @@ def test_gvisors_own_stack_is_guarded_by_its_cgroup_alone(container, resolver, w
     assert "denied.test" not in resolver.names()
     for fields in {"name": "denied.test"}, {"addr": DENIED.v4}, {"name": "neighbour.test"}:
         work.wait_for_event(verdict="deny", **fields)
+
+
+@pytest.mark.parametrize("veth", ["veth-agent"])
+def test_the_recipe(examples, bundle, namespace, workload, postern, wire):
+    def assert_guarded(shell):
+        wire.clear()
+        for host, said in ("allowed.test", "hello from allowed.test"), (DENIED.v4, "refused"):
+            shell.send(f"/busybox wget -qO- http://{host}/ 2>&1")
+            assert said in shell.readline()
+        assert wire.packets(*DENIED) == []
+        assert shell.finish("exit 0\n").status == 0
+
+    with examples("docs/recipes/gvisor.md", whole=False) as page:
+        page.write("policy.yaml", "allow: [allowed.test]")
+        (page.home / "agent").symlink_to(bundle)
+        workload("system.slice")
+        scope = workload("system.slice/agent.scope")
+        shell = Running(["sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', scope.path,
+                         "runsc", "--ignore-cgroups", "run", f"--bundle={bundle}", "running"])
+        page.undo.callback(shell.stop)
+        shell.send("echo ready")
+        assert shell.readline() == "ready"
+        page.run("sudo postern attach --cgroup")
+        assert "veth-agent" in page.run("sudo postern status").stdout
+        assert_guarded(shell)
+        postern.json("detach", "agent")

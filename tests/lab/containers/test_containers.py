@@ -1,14 +1,19 @@
 """Real Docker and Podman, with their default capabilities: `attach --container`, `oci-runtime` and
 `oci-hook`."""
 
+import json
+import select
+import shlex
+import shutil
 import socket
 from pathlib import Path
 
 import pytest
+import yaml
 
-from engines import IMAGE, Docker, Podman, from_outside, write
-from harness import PROBE, distinct, pick, total
-from lab.network import ALLOWED, DENIED
+from engines import IMAGE, SHARED, Docker, Podman, from_outside, write
+from harness import PROBE, Sandbox, distinct, pick, total
+from lab.network import ALLOWED, CDN, DENIED, PRIVATE
 from lab.system import sh, wait_for
 
 STREAM = int(socket.SOCK_STREAM)
@@ -348,3 +353,121 @@ def test_attach_needs_one_running_container(docker, podman, postern):
     assert "twin is not running" in refusal("docker:twin")
     assert "cannot find the container '--help'" in refusal("--help")
     assert "is not NAME" in refusal("lxc:twin", status=2)
+
+
+# The examples of the README and the recipes
+
+AGENT = {"IMAGE": shlex.join(["-i", *(f"--volume={path}:{path}:ro" for path in SHARED), IMAGE,
+                              *PROBE])}
+
+
+def assert_guarded(box, wire):
+    wire.clear()
+    assert (box.tcp(ALLOWED.v4), box.tcp(DENIED.v4)) == ("ok", "EPERM")
+    assert wire.packets(DENIED.v4) == []
+
+
+def start_agent(page, beginning, **how):
+    box = page.start(beginning, fill=AGENT, kind=Sandbox, **how)
+    assert box.readline() == "ready"
+    return box
+
+
+def remove_agent(engine, postern, box):
+    box.finish()
+    engine.clear()
+    wait_for(lambda: "agent" not in names(postern), "the sandbox to end")
+
+
+def attach_to_running_agent(page, engine, wire):
+    box = engine.follow(*engine.run_words("-i", "--name=agent", guarded=False), *PROBE)
+    page.write("agent.yaml", f"allow: [{ALLOWED.v4}]")
+    page.run("sudo postern attach --container agent")
+    assert_guarded(box, wire)
+
+
+def test_the_readme(examples, docker, podman, postern, resolver):
+    resolver.add("git.example.com", *ALLOWED)
+    resolver.add("*.cdn.example.com", *CDN)
+    resolver.add("other.example.com", *DENIED)
+    with examples("README.md") as page:
+        page.program("agent", "for name in git other a.cdn; do curl -s $name.example.com; done")
+        first = page.run("postern run --allow")
+        assert first.stdout == "hello from git.example.com\nhello from a.cdn.example.com\n"
+        assert first.stderr.endswith("add: --allow other.example.com\n")
+        assert "other.example.com" not in resolver.names()
+
+        page.program("job", "curl -s git.example.com")
+        assert "would have denied" in page.run("postern run --audit").stderr
+        page.run("postern learn")
+        enforced = page.run("postern run -p")
+        assert (enforced.stdout, enforced.stderr) == ("hello from git.example.com\n", "")
+
+        box = docker.follow(*docker.run_words("-i", "--name=web", guarded=False), *PROBE)
+        page.run("sudo postern attach")
+        assert ALLOWED.v4 in box.resolve("git.example.com")
+        assert box.tcp(PRIVATE.v4, 5432) == "EPERM"
+        tail = page.start("sudo postern tail")
+        wait_for(lambda: box.tcp(DENIED.v4) == "EPERM"
+                 and select.select([tail.process.stdout], [], [], 0.1)[0], "tail to show a denial")
+        assert " web deny tcp " in tail.readline()
+        page.run("sudo postern grant")
+        assert box.tcp(PRIVATE.v4, 5432) == "ECONNREFUSED", "the far side's own answer"
+        (page.home / "policy.yaml").write_text(f"allow: [{DENIED.v4}]")
+        page.run("sudo postern reload")
+        assert box.tcp(DENIED.v4) == "ok"
+        assert "doctor" in page.run_inline("postern --help").stdout
+
+
+def test_the_docker_recipe(examples, docker, podman, postern, wire):
+    with examples("docs/recipes/docker.md") as page:
+        settings = Path("/etc/docker/daemon.json")
+        page.undo.callback(docker.reload, docker.binary)
+        page.write(settings, json.dumps(json.loads(settings.read_text())
+                                        | json.loads(page.block('{\n  "runtimes"'))))
+        page.write("/etc/postern/agent.yaml", f"allow: [{ALLOWED.v4}]")
+        page.undo.callback(docker.clear)
+        docker.reload("/usr/local/bin/postern")
+        box = start_agent(page, "docker run", extra_groups=[Path("/run/docker.sock").stat().st_gid])
+        assert page.run("sudo postern status").stdout.startswith("agent: active")
+        assert_guarded(box, wire)
+        remove_agent(docker, postern, box)
+
+        attach_to_running_agent(page, docker, wire)
+        docker("kill", "agent")
+        docker.clear()
+
+        compose = yaml.safe_load(page.block("services:"))
+        for name, service in compose["services"].items():
+            service.update(image=IMAGE, command=["sleep", "300"], stop_signal="SIGKILL",
+                           volumes=[f"{path}:{path}:ro" for path in SHARED],
+                           container_name=f"recipe-{name}")
+        page.write("compose.json", json.dumps(compose))
+        page.write("/etc/postern/agent.yaml", page.block("allow:"))
+        docker.compose("--file", page.home / "compose.json", "up", "--detach")
+        server, box = (docker.follow("exec", "-i", f"recipe-{name}", *PROBE)
+                       for name in ("db", "agent"))
+        for port in 5432, 5433:
+            server.listen("0.0.0.0", STREAM, port)
+        assert (box.tcp("db", 5432), box.tcp("db", 5433)) == ("ok", "EPERM")
+
+
+def test_the_podman_recipe(examples, docker, podman, postern, wire):
+    with examples("docs/recipes/podman.md") as page:
+        for policy in "agent.yaml", "policies/agent.yaml":
+            page.write(f"/etc/postern/{policy}", f"allow: [{ALLOWED.v4}]")
+        page.write("/etc/containers/oci/hooks.d/postern.json", page.block('{\n  "version"'))
+        page.write("/etc/containers/containers.conf.d/hook.conf", page.block("[engine]\nhooks_dir"))
+        box = start_agent(page, "sudo podman run")
+        assert page.run("sudo postern status").stdout.startswith("agent: active")
+        assert_guarded(box, wire)
+        remove_agent(podman, postern, box)
+
+        page.write("/usr/local/bin/postern-runc",
+                   page.block("#!/bin/sh", {"/usr/sbin/runc": shutil.which("runc")}), 0o755)
+        page.write("/etc/containers/containers.conf.d/runc.conf", page.block("[engine]\nruntime"))
+        box = start_agent(page, "sudo podman --runtime postern")
+        assert_guarded(box, wire)
+        remove_agent(podman, postern, box)
+
+        attach_to_running_agent(page, podman, wire)

@@ -1,12 +1,13 @@
 """docs/recipes/database.md, with a real PostgreSQL on a private address."""
 
+import json
 from pathlib import Path
 
 import pytest
 
 from harness import pick
 from lab.network import PRIVATE
-from lab.system import sh
+from lab.system import directory, sh
 
 AS_TESTER = ["setpriv", "--reuid=tester", "--regid=tester", "--clear-groups", "env", "-C", "/"]
 DATABASE = "internal.test:5432"
@@ -14,17 +15,17 @@ SECONDS = 4
 
 
 class Postgres:
-    def __init__(self, far, directory):
-        self._far, self._data = far, directory / "data"
+    def __init__(self, far, home):
+        self._far, self._data = far, home / "data"
         self._programs = max(Path("/usr/lib/postgresql").glob("*/bin/initdb")).parent
         self.psql = [str(self._programs / "psql"), "-XAtq", "-U", "admin", "-d", "postgres"]
-        sh("chown", "tester", directory)
+        sh("chown", "tester", home)
         self._run("initdb", "--no-sync", "--no-locale", "--auth=trust", "--username=admin")
         (self._data / "pg_hba.conf").write_text("host all all all trust\n")
         (self._data / "postgresql.conf").write_text(
             f"listen_addresses = '{','.join(PRIVATE)}'\nunix_socket_directories = ''\n"
             "dynamic_shared_memory_type = mmap\nshared_buffers = 8MB\nfsync = off\n")
-        self._run("pg_ctl", "start", "--wait", "--log", directory / "log")
+        self._run("pg_ctl", "start", "--wait", "--log", home / "log")
 
     def _run(self, program, *words):
         self._far.sh(*AS_TESTER, self._programs / program, "-D", self._data, *words)
@@ -37,9 +38,9 @@ class Postgres:
         self._run("pg_ctl", "stop", "--wait", "--mode=immediate")
 
 
-@pytest.fixture
-def postgres(far, tmp_path):
-    server = Postgres(far, tmp_path)
+@pytest.fixture(scope="module")
+def postgres(world):
+    server = Postgres(world.far, directory("postgres"))
     yield server
     server.stop()
 
@@ -87,3 +88,32 @@ def test_a_grant_opens_the_database_for_a_while(postgres, postern, wire):
     notices = [event for event in box.finish().events if "grant" in event.get("notice", "")]
     assert pick(notices, "notice") == [("grant",), ("grant-expired",)]
     assert all(DATABASE in notice["rule"] for notice in notices)
+
+
+def test_the_recipes_commands(examples, postgres, postern, resolver):
+    """Vault is not in Debian, so a script gives its answer."""
+    def query():
+        return box.eval(f"""
+            import subprocess
+            subprocess.run([*{postgres.psql}, "-h", "db.internal", "-c", "select 1"],
+                           capture_output=True, text=True).stdout""")
+
+    def seconds_left():
+        [grant] = postern.json("status", "agent")["rules"]
+        return grant["time_left"]
+
+    resolver.add("db.internal", *PRIVATE)
+    box = postern.sandbox(options=["--name=agent"])
+    with examples("docs/recipes/database.md") as page:
+        assert query() == ""
+        page.run("sudo postern grant")
+        assert query() == "1\n" and 500 < seconds_left() <= 600
+        assert "db.internal:5432" in page.run_inline("postern status agent").stdout
+        page.run_inline("postern revoke agent db.internal:5432")
+        assert query() == ""
+
+        lease = {"lease_duration": 300, "data": {"username": "v-repair", "password": "secret"}}
+        page.program("/usr/local/bin/vault", f"echo '{json.dumps(lease)}'")
+        said = page.run("lease=", "sudo postern grant", "echo").stdout
+        assert said.endswith("\nPGUSER=v-repair PGPASSWORD=secret\n")
+        assert query() == "1\n" and 200 < seconds_left() <= 300

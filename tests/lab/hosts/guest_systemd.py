@@ -70,13 +70,13 @@ class Systemd:
 
 
 @pytest.fixture
-def system(binary, tmp_path):
+def system(examples, tmp_path):
     units = tmp_path / "units"
-    [recipe] = re.findall(r"```ini\n(.*?)```", (CHECKOUT / "docs/recipes/systemd.md").read_text(),
-                          re.DOTALL)
+    with examples("docs/recipes/systemd.md") as page:
+        recipe = page.block("[Unit]", {"User=agent": "User=tester"})
     write(units / "postern.service", (CHECKOUT / "tools/packaging/postern.service").read_text())
     write(units / "agent.service", AGENT.format(home=tmp_path))
-    write(units / "agent.service.d/override.conf", recipe.replace("User=agent", "User=tester"))
+    write(units / "agent.service.d/override.conf", recipe)
     write(tmp_path / "attempt", ATTEMPT)
     write(tmp_path / "attempts", "")
     write(POLICY, {"allow": ["allowed.test:7"]})

@@ -1,5 +1,7 @@
 """A real QEMU guest, whose own kernel makes the connections. The probe runs in it, as root."""
 
+import shlex
+
 import pytest
 from harness import PYTHON, Sandbox, distinct, policy_words
 from routed import guest_setup, routed
@@ -101,3 +103,41 @@ def test_a_guest_with_user_networking_is_guarded_by_run(postern, boot, resolver,
     denials = postern.logged(sandbox="slirp", verdict="deny", comm="qemu-system-x86")
     assert distinct(denials, "name") == {("denied.test",), ("neighbour.test",), (None,)}
     assert {("tcp", DENIED.v4), ("udp", DENIED.v4)} <= distinct(denials, "proto", "addr")
+
+
+def test_the_recipe(examples, postern, workload, far, wire):
+    """The dots stand for the options of the lab's guest. Only root can reach that guest's files."""
+    def boot_example(beginning, network, **how):
+        guest = Guest(SCRIPT.format(network=network))
+        page.undo.callback(guest.close)
+        box = page.start(beginning, fill={"...": shlex.join(guest.qemu()[1:])}, kind=Sandbox,
+                         user=0, group=0, **how)
+        assert box.readline() == "ready"
+        return box
+
+    def assert_guarded(box):
+        wire.clear()
+        assert box.tcp(ALLOWED.v4) == "ok"
+        assert box.tcp(DENIED.v4) in ("ECONNREFUSED", "ENETUNREACH")
+        assert wire.packets(*DENIED) == []
+
+    with examples("docs/recipes/qemu.md") as page:
+        page.write("policy.yaml", f"allow: [{ALLOWED.v4}]")
+        page.run("sudo ip tuntap")
+        with routed(far, TAP):
+            page.run("sudo postern attach --link")
+            box = boot_example("qemu-system-x86_64", guest_setup("eth0"))
+            assert_guarded(box)
+            postern.json("detach", "agent")
+
+            workload("machine.slice")
+            scope = workload("machine.slice/agent.scope")
+            (scope.path / "cgroup.procs").write_text(str(box.process.pid))
+            assert box.tcp(DENIED.v4) == "ok"
+            page.run("sudo postern attach --cgroup")
+            assert TAP in page.run("sudo postern status").stdout
+            assert_guarded(box)
+            box.process.terminate()
+            box.finish()
+
+        assert_guarded(boot_example("postern run", USER_NETWORK))
