@@ -3,7 +3,7 @@
 import pytest
 
 from harness import pick, total
-from lab.network import DENIED
+from lab.network import DENIED, RESOLVER
 
 CURL = "curl -so /dev/null http://denied.test/;"
 
@@ -21,6 +21,13 @@ def test_a_curl_is_one_attempt(postern, web, script, count, options, heading, ro
         f"postern: to allow what you trust, add: --allow {entry}"]
     assert total(result.denials) == events * count
     assert len(web.requests()) == (count if options else 0)
+
+
+@pytest.mark.parametrize("options", [[], ["--audit"]], ids=["enforce", "audit"])
+def test_a_search_list_adds_no_attempt(own_postern, etc, options):
+    etc("resolv.conf", f"nameserver {RESOLVER.v4}\nsearch a.test b.test\n")
+    heading, row, _ = own_postern.run("sh", "-c", CURL, options=options).stderr.splitlines()
+    assert heading.endswith("denied 1 attempt:") and row.split()[1].startswith("denied.test")
 
 
 def test_a_granted_host_is_not_one_to_add(postern):
