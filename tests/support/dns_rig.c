@@ -10,15 +10,15 @@
 
 struct rig rig;
 
-static struct dns_terms terms(void *context, __u32 sandbox, const char *name)
+static struct dns_name_policy terms(void *context, __u32 sandbox, const char *name)
 {
 	bool listed = !strcmp(name, "ok.test") || text_ends_with(name, ".ok.test");
 
 	(void)context, (void)sandbox;
-	return (struct dns_terms){ .access = listed ? rig.listed : rig.unlisted,
-		                   .unfiltered = rig.unlisted == DNS_AUDITED,
-		                   .upstreams = rig.policy_upstream,
-		                   .upstream_count = rig.policy_upstream != NULL };
+	return (struct dns_name_policy){ .access = listed ? rig.listed : rig.unlisted,
+		                         .unfiltered = rig.unlisted == DNS_AUDITED,
+		                         .upstreams = rig.policy_upstream,
+		                         .upstream_count = rig.policy_upstream != NULL };
 }
 
 static void denied(void *context, const struct dns_asker *asker, const char *name, bool noise)
@@ -104,6 +104,12 @@ static void count_shortened(const struct dns_asker *asker, const char *name)
 	rig.shortened_count++;
 }
 
+static void count_shed(const struct dns_asker *asker)
+{
+	(void)asker;
+	rig.shed_count++;
+}
+
 /* False if the port that TCP was given is taken for UDP. */
 static bool bind_upstream(struct fake_upstream *upstream)
 {
@@ -118,6 +124,7 @@ static bool bind_upstream(struct fake_upstream *upstream)
 	assert_int_equal(bind(listener, &bound.any, size), 0);
 	assert_int_equal(listen(listener, 8), 0);
 	assert_int_equal(getsockname(listener, &bound.any, &size), 0);
+	setsockopt(datagrams, SOL_SOCKET, SO_RCVBUF, &(int){ 1 << 20 }, sizeof(int));
 	if (bind(datagrams, &bound.any, size) < 0)
 		return false;
 	upstream->server.port = ntohs(bound.ipv4.sin_port);
@@ -156,10 +163,10 @@ const char *rig_resolv_conf(const struct fake_upstream *upstream)
 
 int rig_setup(void **state)
 {
-	static const struct dns_daemon_ops daemon = { decide,         open_addresses,
-		                                      connect_to,     count_forwarded,
-		                                      NULL,           note_withheld,
-		                                      count_shortened };
+	static const struct dns_daemon_ops daemon = {
+		decide, open_addresses, connect_to,      count_forwarded,
+		NULL,   note_withheld,  count_shortened, count_shed
+	};
 	struct error error;
 
 	(void)state;

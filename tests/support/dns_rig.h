@@ -52,6 +52,7 @@ struct rig {
 	char withheld[4096]; /* TARGET:PORT/PROTOCOL, in brackets for noise */
 	char resolved[4096]; /* NAME=COUNT */
 	size_t denied_count, forwarded_count, forwarded_size, hosts_changes, shortened_count;
+	size_t shed_count;
 };
 
 extern struct rig rig;

@@ -123,13 +123,13 @@ static struct {
 	char why[256];
 } host;
 
-static struct dns_terms terms(UNUSED void *context, __u32 sandbox, const char *name)
+static struct dns_name_policy terms(UNUSED void *context, __u32 sandbox, const char *name)
 {
 	bool listed = !host.revoked && !strcmp(name, sandbox == 1 ? "one.test" : "two.test");
 
-	return (struct dns_terms){ .access = listed ? DNS_ALLOWED : DNS_DENIED,
-		                   .upstreams = &host.upstream,
-		                   .upstream_count = 1 };
+	return (struct dns_name_policy){ .access = listed ? DNS_ALLOWED : DNS_DENIED,
+		                         .upstreams = &host.upstream,
+		                         .upstream_count = 1 };
 }
 
 static int resolved(UNUSED void *context, const struct dns_asker *asker, const char *name,
@@ -386,11 +386,11 @@ static void an_invalid_message_kills_it(void **state)
 
 static void a_flood_is_bounded_and_delays_no_neighbour(UNUSED void **state)
 {
-	static struct exchange flood[2100];
+	static struct exchange flood[4200];
 
 	for (size_t i = 0; i < ARRAY_SIZE(flood); i++)
 		send_order(&flood[i], 1, (struct order){ .trick = RELEASE });
-	assert_int_equal(host.dropped, 2100 - 2048);
+	assert_int_equal(host.dropped, 4200 - 4096);
 	assert_true(dns_jailed.is_reading(host.service, 1));
 	assert_int_equal(run_order(2, (struct order){ .trick = RELEASE }).served, 2);
 	RIG_UNTIL(!dns_jailed.is_reading(host.service, 1));

@@ -6,8 +6,8 @@
 #include "support/dns_rig.h"
 #include "util/file.h"
 
-#define OPEN_EACH 64
-#define WAITING_EACH 1024
+#define OPEN_EACH 256
+#define WAITING_EACH 4096
 
 static struct call call, calls[WAITING_EACH];
 
@@ -90,6 +90,7 @@ static void a_flood_is_capped_and_starves_no_neighbour(UNUSED void **state)
 		ask_numbered(i);
 	assert_int_equal(rig.forwarded_count, OPEN_EACH);
 	assert_string_equal(rig_at_once("more.ok.test", ns_t_a), "SERVFAIL");
+	assert_int_equal(rig.shed_count, 1);
 
 	rig.asker.sandbox = 2;
 	rig_ask(&call, "n1000.ok.test", ns_t_a);
@@ -124,7 +125,7 @@ static void a_name_that_is_denied_while_it_queues_never_leaves(UNUSED void **sta
 
 static void many_greedy_sandboxes_leave_room_for_a_modest_one(UNUSED void **state)
 {
-	struct dns_share share = { .limits = { .each = 8, .total = 40, .modest = 2 } };
+	struct dns_share share = { .limits = { .each = 8, .total = 40, .reserved = 2 } };
 	static const size_t expected[] = { 8, 8, 4, 2, 2, 2, 2, 2, 2, 2, 2, 2, 2, 0 };
 
 	for (__u32 sandbox = 0; sandbox < ARRAY_SIZE(expected); sandbox++) {

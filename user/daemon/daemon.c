@@ -28,8 +28,9 @@
 /* The first check also lets a TCP handshake that has begun reach the listener. */
 #define DRAIN_CHECK_US 20000
 
-/* A query over TCP is answered within four seconds, if only with SERVFAIL. */
-#define DRAIN_TIME (4500 * MILLISECOND)
+/* New DNS connections wait meanwhile. Their SYN is sent again after 1 s and 3 s, and their clients
+ * give up after 5 s. */
+#define DRAIN_TIME (2 * SECOND)
 
 struct daemon {
 	struct event_base *loop;

@@ -147,7 +147,7 @@ void dns_decide(struct dns_decider *decider, const struct dns_asker *asker, cons
 {
 	const struct dns_gate *gate = &decider->gate;
 	const char *subject = dns_name_subject(name);
-	struct dns_terms terms = gate->terms(gate->context, asker->sandbox, subject);
+	struct dns_name_policy terms = gate->terms(gate->context, asker->sandbox, subject);
 
 	/* The padding is zeroed too, since the bytes go to the resolver process. */
 	memset(decision, 0, offsetof(struct dns_decision, hosts));
@@ -193,7 +193,7 @@ int dns_decider_open(struct dns_decider *decider, const struct dns_asker *asker,
 	if (!*count)
 		return 0;
 
-	struct dns_terms terms = gate->terms(gate->context, asker->sandbox, name);
+	struct dns_name_policy terms = gate->terms(gate->context, asker->sandbox, name);
 	bool opens = terms.locality != LOCAL_LOOPBACK && may_resolve(terms.access);
 
 	if (terms.locality == LOCAL_NO_SUCH_NAME || (terms.locality == LOCAL_NONE && !opens))
@@ -207,7 +207,7 @@ void dns_decider_withheld(struct dns_decider *decider, const struct dns_asker *a
 {
 	const struct dns_gate *gate = &decider->gate;
 	const char *host = dns_name_subject(target), *protocol = strchrnul(name, '.');
-	struct dns_terms terms = gate->terms(gate->context, asker->sandbox, host);
+	struct dns_name_policy terms = gate->terms(gate->context, asker->sandbox, host);
 	__u32 service = SERVICE(text_starts_with(protocol, "._udp.") ? PROTO_UDP : PROTO_TCP, port);
 
 	if (terms.access != DNS_GONE && terms.locality == LOCAL_NONE &&

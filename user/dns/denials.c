@@ -109,7 +109,7 @@ static struct history *history_of(struct dns_denials *denials, __u32 sandbox)
 
 enum memory {
 	ASKED,
-	ANSWERED, /* the name itself had an address, so it is no mere step */
+	ANSWERED, /* the name itself had an address, so it was not just an attempt of a search */
 	FOUND     /* a search for this short name ended with an address */
 };
 
@@ -193,7 +193,7 @@ enum intent {
 static bool may_resolve(const struct history *history, const char *name)
 {
 	const struct dns_gate *gate = history->denials->gate;
-	struct dns_terms terms = gate->terms(gate->context, history->sandbox, name);
+	struct dns_name_policy terms = gate->terms(gate->context, history->sandbox, name);
 
 	return terms.access == DNS_ALLOWED || terms.access == DNS_AUDITED ||
 	       terms.locality == LOCAL_LOOPBACK;

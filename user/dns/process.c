@@ -112,6 +112,11 @@ static void shortened(const struct dns_asker *asker, const char *name)
 	jail_tell(&call, DNS_CALL_HEADER);
 }
 
+static void shed(const struct dns_asker *asker)
+{
+	tell(DNS_CALL_SHED, asker->ticket, 0, NULL, 0);
+}
+
 static void send_reply(const __u8 *message, size_t size, void *context)
 {
 	AUTO_FREE __u64 *ticket = context;
@@ -153,9 +158,10 @@ void dns_process_confine(void)
 
 void dns_process_main(void)
 {
-	static const struct dns_daemon_ops daemon = { decide,    open_addresses, connect_to,
-		                                      forwarded, stream_closed,  withheld,
-		                                      shortened };
+	static const struct dns_daemon_ops daemon = { decide,        open_addresses,
+		                                      connect_to,    forwarded,
+		                                      stream_closed, withheld,
+		                                      shortened,     shed };
 	struct error error = { "cannot make an event loop" };
 	struct event_base *loop = event_base_new();
 	struct dns_responder responder;

@@ -53,6 +53,9 @@ struct dns_daemon_ops {
 	void (*withheld)(const struct dns_asker *asker, const char *name, const char *target,
 	                 __u16 port);
 	void (*shortened)(const struct dns_asker *asker, const char *name);
+
+	/* A query or a connection fails because its sandbox has too many. */
+	void (*shed)(const struct dns_asker *asker);
 };
 
 /* From the daemon */
@@ -81,7 +84,8 @@ enum dns_call_kind {
 	DNS_CALL_FORWARDED, /* sandbox; number is the size */
 	DNS_CALL_WITHHELD,  /* name, target; number is the port */
 	DNS_CALL_SHORTENED, /* name */
-	DNS_CALL_DONE,      /* reply, which may be empty. It ends the ticket */
+	DNS_CALL_SHED,
+	DNS_CALL_DONE, /* reply, which may be empty. It ends the ticket */
 };
 
 /* It is sent up to the end of what its kind uses of `data`. */

@@ -20,6 +20,7 @@ struct dns_request {
 	struct dns_query query;
 	char name[DNS_TEXT_SIZE];
 	bool reported, unfiltered;
+	bool queued; /* it had to wait for its sandbox's other questions */
 
 	struct dns_wait wait;
 	struct event *deadline;
@@ -233,6 +234,8 @@ static void ask_upstream(struct dns_request *request, struct dns_servers servers
 {
 	if (dns_resolver_ask(request->requests->resolver, &request->wait, servers) < 0)
 		give_up(request);
+	else
+		request->queued |= !request->wait.lookup;
 }
 
 static void on_wake(const struct dns_answer *answer, void *request)
@@ -245,9 +248,13 @@ static void on_wake(const struct dns_answer *answer, void *request)
 		ask_upstream(request, servers_of(&decision));
 }
 
-static void on_deadline(evutil_socket_t fd, short what, void *request)
+static void on_deadline(evutil_socket_t fd, short what, void *context)
 {
+	struct dns_request *request = context;
+
 	(void)fd, (void)what;
+	if (request->queued)
+		request->requests->daemon->shed(&request->caller.asker);
 	give_up(request);
 }
 
@@ -257,6 +264,7 @@ static void start_waiting(const struct dns_request *original, struct dns_servers
 	__u32 sandbox = original->caller.asker.sandbox;
 
 	if (!dns_share_take(&requests->share, sandbox)) {
+		requests->daemon->shed(&original->caller.asker);
 		send_code(original, ns_r_servfail);
 		return;
 	}

@@ -11,9 +11,16 @@
 #define CACHE_BUDGET (4 << 20)
 
 /* An open look-up holds a socket and, in c-ares 1.18, about 75 KiB. */
-static const struct dns_limits open_limits = { .each = 64, .total = 512, .modest = 4 };
+static const struct dns_limits open_limits = { .each = 256, .total = 2048, .reserved = 32 };
 
 TAILQ_HEAD(wait_list, dns_wait);
+
+/* The waits of a sandbox that has no room for another open look-up. It exists while it has any. */
+struct queue {
+	__u32 sandbox;
+	struct wait_list waits;
+	TAILQ_ENTRY(queue) in_turn;
+};
 
 struct dns_resolver {
 	struct event_base *loop;
@@ -21,7 +28,8 @@ struct dns_resolver {
 	struct dns_cache cache;
 	struct table lookups; /* by key */
 	struct dns_share open;
-	struct wait_list queue; /* of those whose sandbox has no room in `open` */
+	struct table queues; /* by sandbox */
+	TAILQ_HEAD(, queue) turns;
 	struct event *room_made;
 };
 
@@ -36,30 +44,64 @@ struct dns_lookup {
 	struct wait_list waits;
 };
 
-static void wake(struct wait_list *list, struct dns_wait *wait, const struct dns_answer *answer)
+static void enqueue(struct dns_resolver *resolver, struct dns_wait *wait)
 {
-	TAILQ_REMOVE(list, wait, link);
+	struct queue *queue = table_get(&resolver->queues, &wait->sandbox, sizeof(wait->sandbox));
+
+	if (!queue) {
+		queue = xalloc(sizeof(*queue));
+		queue->sandbox = wait->sandbox;
+		TAILQ_INIT(&queue->waits);
+		TAILQ_INSERT_TAIL(&resolver->turns, queue, in_turn);
+		table_put(&resolver->queues, &wait->sandbox, sizeof(wait->sandbox), queue);
+	}
+	TAILQ_INSERT_TAIL(&queue->waits, wait, link);
+}
+
+/* Its sandbox goes to the back of the line. */
+static void dequeue(struct dns_resolver *resolver, struct dns_wait *wait)
+{
+	struct queue *queue = table_get(&resolver->queues, &wait->sandbox, sizeof(wait->sandbox));
+
+	TAILQ_REMOVE(&queue->waits, wait, link);
+	TAILQ_REMOVE(&resolver->turns, queue, in_turn);
+	if (TAILQ_EMPTY(&queue->waits))
+		free(table_remove(&resolver->queues, &wait->sandbox, sizeof(wait->sandbox)));
+	else
+		TAILQ_INSERT_TAIL(&resolver->turns, queue, in_turn);
+}
+
+static void unlink_wait(struct dns_resolver *resolver, struct dns_wait *wait)
+{
+	if (wait->lookup)
+		TAILQ_REMOVE(&wait->lookup->waits, wait, link);
+	else
+		dequeue(resolver, wait);
 	wait->waiting = false;
+}
+
+static void wake(struct dns_resolver *resolver, struct dns_wait *wait,
+                 const struct dns_answer *answer)
+{
+	unlink_wait(resolver, wait);
 	wait->wake(answer, wait->context);
 }
 
 static struct dns_wait *next_with_room(const struct dns_resolver *resolver)
 {
-	struct dns_wait *wait;
+	const struct queue *queue;
 
-	TAILQ_FOREACH(wait, &resolver->queue, link)
-		if (dns_share_has_room(&resolver->open, wait->sandbox))
-			return wait;
+	TAILQ_FOREACH(queue, &resolver->turns, in_turn)
+		if (dns_share_has_room(&resolver->open, queue->sandbox))
+			return TAILQ_FIRST(&queue->waits);
 	return NULL;
 }
 
-static void on_room_made(evutil_socket_t fd, short what, void *context)
+static void on_room_made(evutil_socket_t fd, short what, void *resolver)
 {
-	struct dns_resolver *resolver = context;
-
 	(void)fd, (void)what;
 	for (struct dns_wait *wait; (wait = next_with_room(resolver));)
-		wake(&resolver->queue, wait, NULL);
+		wake(resolver, wait, NULL);
 }
 
 /* Stops asking, and lets no one else join. */
@@ -71,7 +113,7 @@ static void close_lookup(struct dns_lookup *lookup)
 	free((void *)TAKE(lookup->servers.list));
 	table_remove(&resolver->lookups, &lookup->key, dns_key_size(&lookup->key));
 	dns_share_return(&resolver->open, lookup->sandbox);
-	if (!TAILQ_EMPTY(&resolver->queue))
+	if (resolver->queues.count)
 		event_active(resolver->room_made, 0, 0);
 }
 
@@ -108,7 +150,7 @@ static void on_response(const __u8 *response, size_t size, void *context)
 		answer = (struct dns_answer){ .rcode = ns_r_servfail };
 	close_lookup(lookup);
 	while (!TAILQ_EMPTY(&lookup->waits))
-		wake(&lookup->waits, TAILQ_FIRST(&lookup->waits), &answer);
+		wake(lookup->resolver, TAILQ_FIRST(&lookup->waits), &answer);
 	if (lookup->servers.engine)
 		dns_answer_clear(&answer);
 	else
@@ -137,11 +179,6 @@ static struct dns_lookup *open_lookup(struct dns_resolver *resolver, const struc
 	return TAKE(lookup);
 }
 
-static struct wait_list *list_of(struct dns_resolver *resolver, const struct dns_wait *wait)
-{
-	return wait->lookup ? &wait->lookup->waits : &resolver->queue;
-}
-
 int dns_resolver_ask(struct dns_resolver *resolver, struct dns_wait *wait,
                      struct dns_servers servers)
 {
@@ -151,10 +188,10 @@ int dns_resolver_ask(struct dns_resolver *resolver, struct dns_wait *wait,
 		if (!wait->lookup)
 			return -EHOSTUNREACH;
 	}
-
-	struct wait_list *list = list_of(resolver, wait);
-
-	TAILQ_INSERT_TAIL(list, wait, link);
+	if (wait->lookup)
+		TAILQ_INSERT_TAIL(&wait->lookup->waits, wait, link);
+	else
+		enqueue(resolver, wait);
 	wait->waiting = true;
 	return 0;
 }
@@ -163,12 +200,8 @@ void dns_resolver_cancel(struct dns_resolver *resolver, struct dns_wait *wait)
 {
 	if (!wait->waiting)
 		return;
-
-	struct wait_list *list = list_of(resolver, wait);
-
-	TAILQ_REMOVE(list, wait, link);
-	wait->waiting = false;
-	if (wait->lookup && wait->lookup->exchange && TAILQ_EMPTY(list)) {
+	unlink_wait(resolver, wait);
+	if (wait->lookup && wait->lookup->exchange && TAILQ_EMPTY(&wait->lookup->waits)) {
 		close_lookup(wait->lookup);
 		free(wait->lookup);
 	}
@@ -204,7 +237,7 @@ struct dns_resolver *dns_resolver_new(struct event_base *loop, const struct dns_
 	resolver->open.limits = open_limits;
 	resolver->room_made = event_new(loop, -1, 0, on_room_made, resolver);
 	dns_cache_init(&resolver->cache, CACHE_BUDGET);
-	TAILQ_INIT(&resolver->queue);
+	TAILQ_INIT(&resolver->turns);
 	return resolver;
 }
 
@@ -212,6 +245,7 @@ void dns_resolver_free(struct dns_resolver *resolver)
 {
 	dns_cache_clear(&resolver->cache);
 	table_clear(&resolver->lookups, NULL);
+	table_clear(&resolver->queues, NULL);
 	event_free(resolver->room_made);
 	free(resolver);
 }

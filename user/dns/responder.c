@@ -7,8 +7,8 @@
 #define DEADLINE_SECONDS 4
 #define STREAM_IDLE_SECONDS 10
 
-static const struct dns_limits waiting_limits = { .each = 1024, .total = 8192, .modest = 16 };
-static const struct dns_limits stream_limits = { .each = 128, .total = 1024, .modest = 4 };
+static const struct dns_limits waiting_limits = { .each = 4096, .total = 32768, .reserved = 64 };
+static const struct dns_limits stream_limits = { .each = 128, .total = 1024, .reserved = 4 };
 
 static void serve_from_stream(void *requests, const struct dns_asker *asker, const __u8 *query,
                               size_t size, dns_reply *reply, void *context)
@@ -37,6 +37,7 @@ int dns_responder_start(struct dns_responder *responder, struct event_base *loop
 		.serve = serve_from_stream,
 		.service = &responder->requests,
 		.closed = daemon->stream_closed,
+		.shed = daemon->shed,
 		.idle.tv_sec = STREAM_IDLE_SECONDS,
 		.share.limits = stream_limits,
 	};

@@ -28,9 +28,9 @@
  * So a query that kills it is sent twice, and the others survive that. */
 #define MAX_STRIKES 3
 
-/* Above the responder's own limits, which normally apply first. */
-static const struct dns_limits query_limits = { .each = 2048, .total = 32768, .modest = 16 };
-static const struct dns_limits stream_limits = { .each = 256, .total = 4096, .modest = 4 };
+/* A thousand threads ask for two families each. Streams meet the responder's lower limits first. */
+static const struct dns_limits query_limits = { .each = 4096, .total = 32768, .reserved = 64 };
+static const struct dns_limits stream_limits = { .each = 256, .total = 4096, .reserved = 4 };
 
 TAILQ_HEAD(ticket_list, ticket);
 
@@ -156,7 +156,7 @@ static void submit(struct dns_service *service, const struct ticket *draft)
 	send_jobs(service);
 }
 
-static void submit_order(struct dns_service *service, enum dns_job_kind kind, __u32 sandbox)
+static void submit_control_job(struct dns_service *service, enum dns_job_kind kind, __u32 sandbox)
 {
 	submit(service, &(struct ticket){ .job = { .kind = kind, .sandbox = sandbox }, .fd = -1 });
 }
@@ -185,8 +185,8 @@ static void finish(struct dns_service *service, struct ticket *ticket, const __u
 	free(ticket);
 }
 
-/* A query with other flags is its own SERVFAIL, so none of it has to be parsed. Returns zero for
- * what gets no reply. */
+/* Builds a SERVFAIL by copying the query and changing its flags, so none of it has to be parsed.
+ * Returns zero for what gets no reply. */
 static size_t make_servfail(const struct dns_job *job, __u8 reply[MAX_QUERY])
 {
 	const __u8 response = DNS_RESPONSE >> 8, echoed = (DNS_OPCODE | DNS_RECURSION_DESIRED) >> 8;
@@ -245,6 +245,7 @@ static bool is_valid(const struct dns_call *call, size_t size)
 {
 	switch (call->kind) {
 	case DNS_CALL_TAKEN:
+	case DNS_CALL_SHED:
 		return !size;
 	case DNS_CALL_DECIDE:
 	case DNS_CALL_SHORTENED:
@@ -277,6 +278,7 @@ static bool on_taken(struct dns_service *service, struct ticket *ticket)
 	if (!service->unread)
 		return false;
 	service->unread--;
+	service->silent_ticks = 0;
 	if (ticket && is_lookup(ticket))
 		dequeue(service, ticket);
 	else if (ticket)
@@ -340,6 +342,11 @@ static void on_connect(struct dns_service *service, const struct dns_call *call)
 static void on_done(struct dns_service *service, struct ticket *ticket, const __u8 *reply,
                     size_t size)
 {
+	/* For a background look-up, only the end of its sandbox gives an empty reply. */
+	if (!size && ticket->asker.background) {
+		give_up(service, ticket, true);
+		return;
+	}
 	if (ticket->outcome.name)
 		dns_reply_cache_put(&service->cache, &ticket->job, &ticket->outcome, reply, size);
 	finish(service, ticket, reply, size);
@@ -354,7 +361,6 @@ static bool on_call(void *context, void *message, size_t size)
 	if (size < DNS_CALL_HEADER || !is_valid(call, size - DNS_CALL_HEADER))
 		return false;
 	size -= DNS_CALL_HEADER;
-	service->silent_ticks = 0;
 
 	struct ticket *ticket = table_get(&service->tickets, &call->ticket, sizeof(call->ticket));
 
@@ -378,6 +384,8 @@ static bool on_call(void *context, void *message, size_t size)
 		                     call->data.target, call->number);
 	else if (call->kind == DNS_CALL_SHORTENED && ticket)
 		gate->shortened(gate->context, &ticket->asker, call->name);
+	else if (call->kind == DNS_CALL_SHED && ticket)
+		gate->dropped(gate->context, &ticket->asker);
 	else if (call->kind == DNS_CALL_DONE && ticket)
 		on_done(service, ticket, call->data.reply, size);
 	return true;
@@ -479,6 +487,7 @@ static void serve_datagram(struct dns_service *service, const struct dns_asker *
 static void serve_stream(struct dns_service *service, const struct dns_asker *asker, int fd)
 {
 	if (!dns_share_take(&service->streams, asker->sandbox)) {
+		service->decider.gate.dropped(service->decider.gate.context, asker);
 		close(fd);
 		return;
 	}
@@ -496,7 +505,7 @@ static void forget(struct dns_service *service, __u32 sandbox)
 		for (struct backlog *backlog; (backlog = backlog_of(service, sandbox));)
 			give_up(service, TAILQ_FIRST(&backlog->all), false);
 		if (jail_is_ready(service->jail))
-			submit_order(service, DNS_JOB_FORGET, sandbox);
+			submit_control_job(service, DNS_JOB_FORGET, sandbox);
 	}
 	dns_denials_forget(&service->decider.denials, sandbox);
 }
@@ -516,7 +525,7 @@ static bool is_reading(const struct dns_service *service, __u32 sandbox)
 static bool drain(struct dns_service *service)
 {
 	if (!service->draining)
-		submit_order(service, DNS_JOB_DRAIN, 0);
+		submit_control_job(service, DNS_JOB_DRAIN, 0);
 	service->draining = true;
 	return !service->streams.total;
 }

@@ -24,7 +24,7 @@ enum dns_access {
 	DNS_ALLOWED,
 };
 
-struct dns_terms {
+struct dns_name_policy {
 	enum dns_access access;
 	enum locality locality; /* a local name is answered whatever `access` says */
 	bool unfiltered;        /* audit mode: no record is withheld */
@@ -48,7 +48,7 @@ struct dns_servers {
 /* Names are in lower case with no final dot, and any odd byte in a label is spelled \DDD. */
 struct dns_gate {
 	/* What the sandbox's policy says of a name. It has no side effects. */
-	struct dns_terms (*terms)(void *context, __u32 sandbox, const char *name);
+	struct dns_name_policy (*terms)(void *context, __u32 sandbox, const char *name);
 
 	/* Logs a look-up that was denied or audited. `noise` marks an expected one. */
 	void (*denied)(void *context, const struct dns_asker *asker, const char *name, bool noise);
@@ -74,7 +74,7 @@ struct dns_gate {
 	/* A query of that many bytes went upstream for the sandbox. */
 	void (*forwarded)(void *context, __u32 sandbox, size_t size);
 
-	/* A query was given up unread, so nobody knows whether its name was denied. */
+	/* A query was shed, or given up unread. Then nobody knows whether its name was denied. */
 	void (*dropped)(void *context, const struct dns_asker *asker);
 
 	/* The hosts file or the search list changed. */

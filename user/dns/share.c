@@ -7,7 +7,7 @@ bool dns_share_has_room(const struct dns_share *share, __u32 sandbox)
 	const size_t *count = table_get(&share->held, &sandbox, sizeof(sandbox));
 	const struct dns_limits *limits = &share->limits;
 
-	if (!count || *count < limits->modest)
+	if (!count || *count < limits->reserved)
 		return share->total < limits->total;
 	return *count < limits->each && share->total < limits->total / 2;
 }

@@ -8,7 +8,7 @@
 
 struct dns_limits {
 	size_t each, total;
-	size_t modest; /* the second half of the total is for sandboxes that hold fewer than this */
+	size_t reserved; /* the second half of the total is for sandboxes with fewer than this */
 };
 
 struct dns_share {

@@ -14,7 +14,7 @@
 #define MAX_PENDING 32
 #define MAX_UNSENT 512
 
-/* While draining, a client that has sent no query yet gets this long to send one. */
+/* While draining, a client that waits for no answer gets this long to send a whole query. */
 static const struct timeval drain_grace = { .tv_usec = 250000 };
 
 /* It outlives its socket while replies are pending. */
@@ -65,6 +65,8 @@ static void on_reply(const __u8 *message, size_t size, void *context)
 	} else {
 		bufferevent_write(stream->socket, &prefix, sizeof(prefix));
 		bufferevent_write(stream->socket, message, size);
+		if (stream->streams->draining && !stream->pending)
+			evtimer_add(stream->idle, &drain_grace);
 	}
 }
 
@@ -144,6 +146,7 @@ static void on_idle(evutil_socket_t fd, short what, void *stream)
 void dns_streams_add(struct dns_streams *streams, const struct dns_asker *asker, int fd)
 {
 	if (!dns_share_take(&streams->share, asker->sandbox)) {
+		streams->shed(asker);
 		close(fd);
 		report_closed(streams, asker);
 		return;
@@ -166,7 +169,7 @@ void dns_streams_drain(struct dns_streams *streams)
 	streams->draining = true;
 	for (struct dns_stream *stream = LIST_FIRST(&streams->open); stream;
 	     stream = LIST_NEXT(stream, link))
-		if (!stream->asked || is_finished(stream))
+		if (!stream->pending)
 			evtimer_add(stream->idle, &drain_grace);
 }
 

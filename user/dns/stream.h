@@ -14,6 +14,7 @@ struct dns_streams {
 	              dns_reply *reply, void *context);
 	void *service;
 	void (*closed)(const struct dns_asker *asker); /* may be NULL */
+	void (*shed)(const struct dns_asker *asker);
 	bool draining;
 	struct timeval idle; /* a stream ends when it has sent no whole query for this long */
 	struct dns_share share;

@@ -13,7 +13,8 @@
 #include "util/net.h"
 #include "util/text.h"
 
-/* Zero unless the file is a character device. Its path tells nothing: a jail has its own nodes. */
+/* Zero unless the file is a character device. Its path tells nothing: a chroot has its own nodes.
+ */
 static int device_number(const struct process_file *file, dev_t *number)
 {
 	*number = 0;

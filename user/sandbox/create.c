@@ -28,7 +28,7 @@ struct creation {
 	json_t *source;
 	__u64 read_at; /* CLOCK_REALTIME before the policy's files were read */
 	struct rules *rules;
-	__u32 model_id; /* of the sandbox that this one is to be like, or zero */
+	__u32 model_id; /* of the sandbox to copy from, or zero */
 	struct rules *model_rules;
 	int result;
 	struct error error;

@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/magic.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -13,6 +14,8 @@
 #include "util/process.h"
 #include "util/text.h"
 #include "util/walk.h"
+
+#define FILEID_KERNFS 0xfe
 
 /* Zero if the error says that there is no such cgroup. A removed cgroup's files give ENODEV. */
 static int unless_missing(int result)
@@ -202,4 +205,22 @@ static int has_id(const char *path, void *id)
 int cgroup_holds(const char *path, __u64 id)
 {
 	return cgroup_each(path, has_id, &id);
+}
+
+/* The file handle of a cgroup is its id. */
+int cgroup_open_by_id(__u64 id)
+{
+	AUTO_FREE struct file_handle *handle = xalloc(sizeof(*handle) + sizeof(id));
+	AUTO_FREE char *root = NULL;
+	int result = cgroup_root(&root, &(struct error){ "" });
+
+	if (result)
+		return result;
+
+	AUTO_CLOSE int mount = open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+	*handle = (struct file_handle){ .handle_bytes = sizeof(id), .handle_type = FILEID_KERNFS };
+	memcpy(handle->f_handle, &id, sizeof(id));
+	result = mount < 0 ? -1 : open_by_handle_at(mount, handle, O_RDONLY | O_CLOEXEC);
+	return result < 0 ? -errno : result;
 }

@@ -19,6 +19,9 @@ int cgroup_id(const char *path, __u64 *id);
 int cgroup_has_id(const char *path, __u64 id);
 int cgroup_holds(const char *path, __u64 id);
 
+/* A descriptor, or a negative errno: -ESTALE if the cgroup has been removed. */
+int cgroup_open_by_id(__u64 id);
+
 /* Compares paths only. True for the cgroup itself too. */
 bool cgroup_encloses(const char *outer, const char *inner);
 

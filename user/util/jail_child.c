@@ -14,9 +14,16 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "util/file.h"
 #include "util/jail.h"
 
 #define MAX_DESCRIPTORS 16384
+
+#ifdef __SANITIZE_ADDRESS__
+#define MAX_MEMORY RLIM_INFINITY /* ASan reserves terabytes */
+#else
+#define MAX_MEMORY (512UL << 20)
+#endif
 
 /* libseccomp skips the calls that an architecture lacks. */
 static const struct jail_syscall always_allowed[] = {
@@ -89,14 +96,21 @@ static bool clear_capabilities(void)
 	return !syscall(SYS_capset, &header, none);
 }
 
-static bool limit_descriptors(void)
+static bool lower_limit(int resource, rlim_t most)
 {
 	struct rlimit limit;
 
-	if (getrlimit(RLIMIT_NOFILE, &limit))
+	if (getrlimit(resource, &limit))
 		return false;
-	limit.rlim_cur = limit.rlim_max = MIN(limit.rlim_max, MAX_DESCRIPTORS);
-	return !setrlimit(RLIMIT_NOFILE, &limit);
+	limit.rlim_cur = limit.rlim_max = MIN(limit.rlim_max, most);
+	return !setrlimit(resource, &limit);
+}
+
+/* The service unit shields the daemon from the OOM killer, and a child would inherit that. */
+static bool limit_memory(void)
+{
+	errno = -file_write_control("/proc/self/oom_score_adj", "0");
+	return (!errno || errno == EACCES) && lower_limit(RLIMIT_DATA, MAX_MEMORY);
 }
 
 static int add_rules(scmp_filter_ctx filter, const struct jail_syscall *calls, size_t count)
@@ -130,7 +144,8 @@ void jail_enter(const char *name, const struct jail_syscall *allowed, size_t cou
 	uid_t id = JAIL_FIRST_UID + getpid();
 
 	prctl(PR_SET_NAME, name);
-	must(limit_descriptors(), "limit its descriptors");
+	must(lower_limit(RLIMIT_NOFILE, MAX_DESCRIPTORS), "limit its descriptors");
+	must(limit_memory(), "limit its memory");
 	must(enter_empty_root(), "enter an empty root");
 	must(empty_bounding_set(), "drop capabilities");
 	must(!setgroups(0, NULL) && !setresgid(id, id, id) && !setresuid(id, id, id),

@@ -172,15 +172,6 @@ bool sandbox_is_populated(const struct sandbox *sandbox)
 	return sandbox_each_thread(sandbox, is_there, NULL) != 0;
 }
 
-int sandbox_has_cgroup(const struct sandbox *sandbox, __u64 id)
-{
-	int result = 0;
-
-	for (size_t i = 0; result <= 0 && i < sandbox->cgroup_count; i++)
-		result = walk_merge(result, cgroup_holds(sandbox->cgroups[i].path, id));
-	return result;
-}
-
 struct file_visit {
 	int (*visit)(const struct process_file *file, void *context);
 	void *context;

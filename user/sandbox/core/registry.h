@@ -64,7 +64,8 @@ struct run_process {
 struct engine_resolver {
 	struct upstream upstream; /* the port is zero if there is none */
 	__u64 netns;              /* the cookie; zero for the daemon's own namespace */
-	__u64 found_at;
+	bool unknown;             /* the search for it failed */
+	__u64 valid_until;
 };
 
 /* Searches for the network namespace of a socket: the last result, and the rate limit. */
@@ -158,6 +159,3 @@ int sandbox_each_file(const struct sandbox *sandbox,
 
 /* A process may be in the sandbox, or a guest behind one of its links. True if unknown. */
 bool sandbox_is_populated(const struct sandbox *sandbox);
-
-/* Whether that cgroup is one of the sandbox's, or lies below one: 1, 0 or a negative errno. */
-int sandbox_has_cgroup(const struct sandbox *sandbox, __u64 id);

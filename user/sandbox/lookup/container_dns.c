@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "sandbox/targets/netns_handles.h"
+#include "util/cgroup.h"
 #include "util/net.h"
 #include "util/text.h"
 
@@ -75,15 +76,13 @@ const char *container_dns_search(void *manager, __u32 id, size_t index)
 	               : NULL;
 }
 
-/* True if that cannot be ruled out. */
-static bool is_sandboxed(const struct sandbox_manager *manager, __u64 cgroup)
+/* 1, 0 or a negative errno. A removed cgroup may have been a sandbox's. */
+static int is_sandboxed(const struct sandbox_manager *manager, __u64 cgroup)
 {
-	const struct sandbox *sandbox;
+	AUTO_CLOSE int fd = cgroup_open_by_id(cgroup);
+	AUTO_FREE char *path = xasprintf("/proc/self/fd/%d", fd);
 
-	table_foreach(&manager->by_id, sandbox)
-		if (sandbox_has_cgroup(sandbox, cgroup) != 0)
-			return true;
-	return false;
+	return fd == -ESTALE ? 1 : fd < 0 ? fd : manager->kernel->cgroup_hooks_cover(path);
 }
 
 /* Docker listens on a random port of 127.0.0.11. The container could bind that address too, so only
@@ -95,33 +94,47 @@ static int find_docker(struct netns_handle *netns, void *context)
 	AUTO_FREE struct socket_entry *entries = NULL;
 	size_t count = 0;
 
-	if (netns != netns_host(sandbox->manager))
-		kernel_of(sandbox)->sockets_list(netns->diag, IPPROTO_UDP, 1 << TCP_CLOSE, &entries,
-		                                 &count);
+	if (netns == netns_host(sandbox->manager) ||
+	    !kernel_of(sandbox)->sockets_can_list(IPPROTO_UDP))
+		return 0;
+
+	int result = kernel_of(sandbox)->sockets_list(netns->diag, IPPROTO_UDP, 1 << TCP_CLOSE,
+	                                              &entries, &count);
+
 	for (size_t i = 0; i < count; i++) {
-		if (!address_equal(&entries[i].id.local.address, &docker) ||
-		    is_sandboxed(sandbox->manager, entries[i].cgroup))
+		if (!address_equal(&entries[i].id.local.address, &docker))
+			continue;
+
+		int sandboxed = is_sandboxed(sandbox->manager, entries[i].cgroup);
+
+		result = sandboxed < 0 ? sandboxed : result;
+		if (sandboxed)
 			continue;
 		sandbox->resolver.upstream = (struct upstream){ docker, entries[i].id.local.port };
 		sandbox->resolver.netns = netns->cookie;
 		return true;
 	}
-	return false;
+	return result;
 }
 
+/* A search visits every thread. If it finds nothing, the next may come after a pause that keeps
+ * searches to 5% of the loop's time. */
 static void find_resolver(struct sandbox *sandbox)
 {
 	struct engine_resolver *resolver = &sandbox->resolver;
 	const char *given = json_text(sandbox->engine, "resolver");
+	__u64 start = sandbox_now(sandbox);
 
-	if (resolver->found_at && sandbox_now(sandbox) - resolver->found_at < SECOND &&
-	    resolver->upstream.port)
+	if (start < resolver->valid_until &&
+	    (!resolver->netns || netns_by_cookie(sandbox->manager, resolver->netns)))
 		return;
-	*resolver = (struct engine_resolver){ .found_at = sandbox_now(sandbox) };
+	*resolver = (struct engine_resolver){ 0 };
 	if (given && address_parse(given, &resolver->upstream.address))
 		resolver->upstream.port = DNS_PORT;
 	else if (sandbox->link_count)
-		netns_each(sandbox, find_docker, sandbox);
+		resolver->unknown = netns_each(sandbox, find_docker, sandbox) < 0;
+	resolver->valid_until =
+		start + (resolver->upstream.port ? SECOND : 20 * (sandbox_now(sandbox) - start));
 }
 
 /* Only UDP: the same port over TCP is free for the container to take. */
@@ -157,6 +170,9 @@ void container_dns_servers(void *manager, __u32 id, const char *name, struct dns
 
 	const struct engine_resolver *resolver = &sandbox->resolver;
 
+	/* With no server the look-up fails. The host's upstream would deny that the name exists. */
+	if (resolver->unknown)
+		*servers = (struct dns_servers){ .engine = id };
 	if (resolver->upstream.port)
 		*servers = (struct dns_servers){ &resolver->upstream, 1, resolver->netns ?: id,
 			                         resolver->netns ? open_socket : NULL, manager };

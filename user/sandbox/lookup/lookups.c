@@ -39,25 +39,25 @@ static struct explanation explain_name(const struct sandbox *sandbox, const char
 	                                now);
 }
 
-static struct dns_terms terms(void *manager, __u32 id, const char *name)
+static struct dns_name_policy terms(void *manager, __u32 id, const char *name)
 {
 	const struct sandbox *sandbox = sandbox_by_id(manager, id);
 
 	if (!sandbox)
-		return (struct dns_terms){ .access = DNS_GONE };
+		return (struct dns_name_policy){ .access = DNS_GONE };
 
 	const struct policy *policy = sandbox->rules->policy;
 	struct verdict verdict = explain_name(sandbox, name).verdict;
 	enum dns_access refusal =
 		verdict_blocks(&verdict, sandbox->slot->word) ? DNS_DENIED : DNS_AUDITED;
 
-	return (struct dns_terms){ .access = verdict.until ? DNS_ALLOWED : refusal,
-		                   .locality = ruleset_locality(sandbox->rules->ruleset, name,
-		                                                &sandbox->bindings->search,
-		                                                sandbox_now(sandbox)),
-		                   .unfiltered = policy->audit,
-		                   .upstreams = policy->upstreams,
-		                   .upstream_count = policy->upstream_count };
+	return (struct dns_name_policy){ .access = verdict.until ? DNS_ALLOWED : refusal,
+		                         .locality = ruleset_locality(sandbox->rules->ruleset, name,
+		                                                      &sandbox->bindings->search,
+		                                                      sandbox_now(sandbox)),
+		                         .unfiltered = policy->audit,
+		                         .upstreams = policy->upstreams,
+		                         .upstream_count = policy->upstream_count };
 }
 
 static void denied(void *manager, const struct dns_asker *asker, const char *name, bool noise)

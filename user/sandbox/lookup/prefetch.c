@@ -13,7 +13,8 @@
 #define MAX_NAMES (SANDBOX_MAX_BINDINGS / 4)
 #define AT_ONCE 16
 
-/* With a dead resolver, old connections are not held for longer than this and one more time-out. */
+/* With a silent upstream, old connections are not held for longer than this and one more time-out.
+ */
 #define TIME_LIMIT (5 * SECOND)
 
 struct prefetch {

@@ -100,8 +100,8 @@ static void forget_short_name(struct bindings *bindings, const struct learned_ke
 	bindings->tables->binding_count--;
 }
 
-/* With the search list gone too, removing the bindings then writes no entry again. That matters
- * when the maps are being left to the next daemon. */
+/* This clears the search list too, so that removing the bindings afterwards rewrites no map entry.
+ * That matters when the maps are being left to the next daemon. */
 static void remove_short_names(struct bindings *bindings)
 {
 	struct short_name *entry;
