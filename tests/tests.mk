@@ -173,9 +173,10 @@ soak: $(BUILD)/$(if $(ASAN),asan/)postern
 .PHONY: bench
 bench:
 	@tools/setup bench
-	@$(MAKE) $(SUBMAKE_FLAGS) --silent all $(BUILD)/bench/burst
-	@POSTERN=$(BUILD)/postern $(LAB) $(PYTHON) -m bench $(BUILD)/bench/burst $(ONLY)
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent all $(BUILD)/bench/burst $(BUILD)/bench/sleepers
+	@POSTERN=$(BUILD)/postern $(LAB) $(PYTHON) -m bench $(BUILD)/bench $(ONLY)
 
-$(BUILD)/bench/burst: tools/bench/burst.c
+$(BUILD)/bench/sleepers: BENCH_LDFLAGS := -static
+$(BUILD)/bench/%: tools/bench/%.c
 	@mkdir -p $(@D)
-	$(CC) $(HOST_FLAGS) -O2 $< -o $@
+	$(CC) $(HOST_FLAGS) -O2 $(BENCH_LDFLAGS) $< -o $@

@@ -1,42 +1,73 @@
-"""`python3 -m bench BURST [NAME...]` runs the benchmarks, or the named ones, inside the lab.
+"""`python3 -m bench PROGRAMS [NAME...]` runs the benchmarks, or the named ones, inside the lab.
 
+PROGRAMS is the folder with burst and sleepers. A NAME such as "fleet" stands for all "fleet_...".
 It exits 1 if a target was missed.
 """
 
 import os
 import sys
+import time
+from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
-from lab.network import ALLOWED
+from lab import load_dns
+from lab.load import ABUSES, SINK_NAME, sink
+from lab.network import ALLOWED, CDN
 from lab.world import World, install, install_postern
 
-from . import control, datapath
+from . import control, datapath, fleet, load
 from .method import Report
-from .rig import NAME
+from .rig import FIRST_CPU, LAST_CPU, NAME, on_cpus, route_guests
 
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (
-    datapath.cgroup_hooks, datapath.link_hook, datapath.bulk_tls, datapath.name_check,
-    datapath.lookups, control.starting, control.scale, control.reloading)}
+BENCHMARKS: dict[str, Callable[[ExitStack, Report], None]] = {
+    **{benchmark.__name__: benchmark for benchmark in (
+        datapath.cgroup_hooks, datapath.link_hook, datapath.bulk_tls, datapath.name_check,
+        datapath.lookups, control.starting, control.scale, control.reloading, load.chunked_upload,
+        load.threads, load.aborts, load.busy_host, load.neighbour_requests)},
+    **{f"neighbour_{name}": partial(load.neighbour_of, abuse) for name, abuse in ABUSES.items()}}
+OF_FLEETS = {benchmark.__name__: benchmark for benchmark in (
+    fleet.fleet_idle, fleet.fleet_latency, fleet.fleet_changes, fleet.fleet_memory)}
 
 
-def main(burst: str, *names: str) -> int:
-    if not set(names) <= set(BENCHMARKS):
-        print(f"the benchmarks are: {' '.join(BENCHMARKS)}", file=sys.stderr)
-        return 2
-    World()
-    install_postern()
-    install(Path(burst))
-    Path("/etc/hosts").write_text(f"127.0.0.1 localhost\n{ALLOWED.v4} {NAME} neighbour.test\n")
-    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+def named(word: str) -> list[str]:
+    return [name for name in [*BENCHMARKS, *OF_FLEETS] if f"{name}_".startswith(f"{word}_")]
 
-    report = Report()
-    print("Medians of paired rounds on one CPU, with their quartiles.")
-    for name in names or BENCHMARKS:
+
+def run(names: set[str], report: Report) -> None:
+    for name in filter(names.__contains__, BENCHMARKS):
         with ExitStack() as stack:
             BENCHMARKS[name](stack, report)
-    print("\n" + "\n".join([f"Missed: {miss}" for miss in report.missed] or ["All targets met."]))
-    return bool(report.missed)
+    if names & set(OF_FLEETS):
+        with ExitStack() as stack:
+            fleets = fleet.Fleets(stack)
+            for name in filter(names.__contains__, OF_FLEETS):
+                OF_FLEETS[name](fleets, report)
+
+
+def main(programs: str, *words: str) -> int:
+    if not all(map(named, words)):
+        print("the benchmarks are:", *BENCHMARKS, *OF_FLEETS, file=sys.stderr)
+        return 2
+    world = World()
+    route_guests(world.far)
+    install_postern()
+    for program in "burst", "sleepers":
+        install(Path(programs, program))
+    Path("/etc/hosts").write_text(f"127.0.0.1 localhost\n{ALLOWED.v4} {NAME} neighbour.test\n")
+    world.resolver.add(SINK_NAME, CDN.v4)  # for the clients that no sandbox holds
+    os.sched_setaffinity(0, LAST_CPU)
+    load_dns.start(world.far)  # it shares its CPU with whoever times look-ups
+    with on_cpus(FIRST_CPU):  # where the abuses run
+        server = sink(world.far)
+
+    report, start = Report(), time.monotonic()
+    print("Medians of paired rounds, each with the interval that its noise spans.")
+    with server:
+        run({name for word in words for name in named(word)} or {*BENCHMARKS, *OF_FLEETS}, report)
+    print(f"\nThat took {time.monotonic() - start:.0f} s.")
+    return report.conclude()
 
 
 sys.exit(main(*sys.argv[1:]))

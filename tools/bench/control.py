@@ -15,18 +15,12 @@ from pathlib import Path
 from lab.system import directory, sh
 
 from .datapath import lookup_client
-from .method import Figure, Report, race, ratio, scaled
-from .rig import Daemon, many_rules, new_cgroup
+from .method import Figure, Report, race, ratio, scaled, timed
+from .rig import ALL_CPUS, Daemon, many_rules, new_cgroup
 
 MILLISECOND = 1e6
 SANDBOXES = 1000
 COMPARED = 30  # attaches at each end
-
-
-def timed(action: Callable[[], object]) -> float:
-    start = time.perf_counter_ns()
-    action()
-    return time.perf_counter_ns() - start
 
 
 def runc_bundle() -> Path:
@@ -69,10 +63,10 @@ def resident(pid: int) -> int:
     return total
 
 
-def mebibytes(pid: int) -> Figure:
+def mebibytes(daemon: Daemon) -> Figure:
     """Resident memory, and all that its maps and programs take. Mapped ones count once, and so do
     the files that the resolver process maps too."""
-    [resolver] = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+    pid, resolver = daemon.process.pid, daemon.resolver_pid()
     [private] = re.findall(r"RssAnon:\s+(\d+)", Path(f"/proc/{resolver}/status").read_text())
     total = resident(pid) + (int(private) << 10)
     objects = {}
@@ -80,7 +74,7 @@ def mebibytes(pid: int) -> Figure:
         with suppress(FileNotFoundError):  # the connection of the last request
             fields = dict(re.findall(r"(\w+):\s+(\d+)", descriptor.read_text()))
             objects[fields.get("map_id"), fields.get("prog_id")] = int(fields.get("memlock", 0))
-    return Figure.of([(total + sum(objects.values())) / (1 << 20)])
+    return Figure.exactly((total + sum(objects.values())) / (1 << 20))
 
 
 def scale(stack: ExitStack, report: Report) -> None:
@@ -90,7 +84,7 @@ def scale(stack: ExitStack, report: Report) -> None:
         target = {"cgroup": str(new_cgroup(stack))}
         times.append(timed(lambda: daemon.attach(target, policy)))
         if number in (0, SANDBOXES - 1):
-            memory.append(mebibytes(daemon.process.pid))
+            memory.append(mebibytes(daemon))
     report.heading(f"{SANDBOXES:,} sandboxes that share a policy of 1,000 rules")
     report.row("the last attaches / the first", ratio(times[-COMPARED:], times[1:COMPARED + 1]),
                at_most=2)
@@ -126,7 +120,7 @@ def reloading(stack: ExitStack, report: Report) -> None:
     look_up, worst = lookup_client(stack, neighbour, 1), []
     look_up()
     for thread in Path(f"/proc/{daemon.process.pid}/task").iterdir():
-        os.sched_setaffinity(int(thread.name), range(os.cpu_count() or 1))
+        os.sched_setaffinity(int(thread.name), ALL_CPUS)
     with ThreadPoolExecutor() as pool:
         for _ in range(5):
             reload, waits = pool.submit(trials["100,000 rules"]), []

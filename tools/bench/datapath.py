@@ -15,7 +15,7 @@ from .method import Report, race, ratio, scaled
 from .rig import NAME, Client, Daemon, Lane, many_rules, new_cgroup, new_file
 
 ROUNDS = 1000
-BURSTS = {"udp": ("UDP send", 200, 1.05), "tcp": ("New TCP connection", 40, 1.10)}
+BURSTS = {"udp": ("UDP send", 200, 1.05), "tcp": ("New TCP connection", 40, 1.07)}
 BY_NAME = {"allow": [NAME]}
 
 NGINX = """
