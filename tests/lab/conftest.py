@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import leaks
+from lab.network import GATEWAY, STAND_INS
 from lab.scripted import ScriptedUpstream
 from lab.system import is_sealed, sh
 from lab.wire import Wire
@@ -181,6 +182,16 @@ def upstream(far):
     server = ScriptedUpstream(far)
     yield server
     server.stop()
+
+
+@pytest.fixture
+def stand_ins(far):
+    """Gives the far side the range from which some VPNs answer every name."""
+    far.sh("ip", "route", "add", "local", STAND_INS, "dev", "lo")
+    sh("ip", "route", "add", STAND_INS, "via", GATEWAY.v4)
+    yield
+    sh("ip", "route", "del", STAND_INS)
+    far.sh("ip", "route", "del", "local", STAND_INS, "dev", "lo")
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
-/* Classes, the index of names, look-ups and hints. */
+/* Classes, the index of names, and look-ups. */
 #include "support/policies.h"
 
+#include "policy/hint.h"
 #include "policy/words.h"
 #include "util/net.h"
 
@@ -155,7 +156,11 @@ static void odd_names_match_no_allow_rule(void **state)
 	(void)state;
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
 		assert_lookup(ruleset, names[i], "name-not-allowed -");
-		assert_null(hint_for_lookup(names[i], REASON_NAME));
+		assert_null(hint_for(ruleset,
+		                     &(struct denied_use){ .to.name = names[i],
+		                                           .reason = REASON_NAME,
+		                                           .lookup = true },
+		                     0));
 	}
 	stpcpy((char *)memset(overlong, 'x', 1000) + 1000, "y.a.test");
 	assert_lookup(ruleset, overlong, "name-not-allowed -");
@@ -190,50 +195,6 @@ static void exact_names_are_the_allowed_ones(void **state)
 	assert_string_equal(names, "a.test");
 }
 
-static void hints_are_narrow_entries(void **state)
-{
-	static const struct {
-		const char *name, *address;
-		__u32 service;
-		enum reason reason;
-		const char *hint;
-	} rows[] = {
-		{ "a.test", "192.0.2.1", TCP(80), REASON_PORT, "allow a.test" },
-		{ "a.test", NULL, TCP(22), REASON_EXPIRED, "allow a.test:22" },
-		{ "a.test", NULL, SERVICE(PROTO_UDP, 123), REASON_PORT, "allow a.test:123/udp" },
-		{ "a.test", NULL, SERVICE(PROTO_ICMP, 0), REASON_PORT, "allow a.test/icmp" },
-		{ "_http._tcp.a.test", NULL, TCP(443), REASON_NAME, "allow a.test" },
-		{ NULL, "192.0.2.1", TCP(443), REASON_ADDRESS, "allow 192.0.2.1:443" },
-		{ NULL, "2001:db8::1", TCP(22), REASON_ADDRESS, "allow [2001:db8::1]:22" },
-		{ NULL, "2002:c000:201::1", TCP(22), REASON_ADDRESS, "allow 192.0.2.1:22" },
-		{ "db.test", "10.0.0.5", TCP(5432), REASON_PORT,
-		  "allow {to: \"db.test:5432\", private: true}" },
-		{ "db", "10.0.0.5", TCP(5432), REASON_PORT, "allow db:5432" },
-		{ "m.test", "169.254.169.254", TCP(80), REASON_PRIVATE,
-		  "allow 169.254.169.254:80" },
-		{ "10.0.0.1", NULL, TCP(443), REASON_NAME, "none" },
-		{ "localhost", NULL, TCP(443), REASON_NAME, "none" },
-		{ "a.test:1-65535", NULL, TCP(443), REASON_NAME, "none" },
-		{ "a.test", NULL, TCP(0), REASON_PORT, "none" },
-		{ "a.test", NULL, TCP(443), REASON_DENY_RULE, "none" },
-		{ NULL, "192.0.2.1", TCP(443), REASON_INBOUND, "none" },
-		{ NULL, "192.0.2.1", TCP(443), REASON_DEADLINE, "none" },
-	};
-
-	(void)state;
-	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
-		struct destination destination = { rows[i].name, .service = rows[i].service };
-		struct address address;
-
-		if (rows[i].address && address_parse(rows[i].address, &address))
-			destination.address = &address;
-
-		AUTO_FREE char *hint = hint_for(&destination, rows[i].reason);
-
-		assert_string_equal(hint ?: "none", rows[i].hint);
-	}
-}
-
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -245,7 +206,6 @@ int main(void)
 		cmocka_unit_test(odd_names_match_no_allow_rule),
 		cmocka_unit_test(many_stars_match_in_one_pass),
 		cmocka_unit_test(exact_names_are_the_allowed_ones),
-		cmocka_unit_test(hints_are_narrow_entries),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

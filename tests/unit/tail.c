@@ -45,6 +45,9 @@ static void no_field_keeps_the_secret(void **unused)
 		"allow secret.example.com", "host", "ci.eu.example.com");
 
 	(void)unused;
+	json_object_set_new(event, "dialled", json_string("secret,y.example.com"));
+	json_object_set_new(event, "via", json_string("secret;y.example.com"));
+	json_object_set_new(event, "other_names", json_pack("[s]", "secret/y.example.com"));
 	redact_event(event);
 
 	AUTO_FREE char *text = json_dumps(event, 0);

@@ -31,6 +31,7 @@ CDN = Host("203.0.113.30", "2001:db8:1::30")
 PRIVATE = Host("10.0.5.7", "fd00:5::7")
 
 FAR_RANGES = ["203.0.113.0/24", "198.51.100.0/24", "2001:db8:1::/48", "10.0.5.0/24", "fd00:5::/64"]
+STAND_INS = "198.18.0.0/15"  # routed only by the fixture `stand_ins`
 
 # A leading "*." stands for any depth.
 NAMES: dict[str, tuple[str, ...]] = {

@@ -3,6 +3,7 @@
 
 #include "cli/options.h"
 #include "cli/output/print.h"
+#include "dns/files.h"
 #include "report/replay.h"
 
 enum {
@@ -23,7 +24,8 @@ static void add_event(const json_t *event, void *learner)
 
 static void print_policy(const json_t *proposal, bool has_baseline)
 {
-	if (json_array_size(json_object_get(proposal, "allow")))
+	if (json_array_size(json_object_get(proposal, "allow")) ||
+	    json_object_get(proposal, "trusted_ranges"))
 		printf("# %s Keep only what you trust.\n",
 		       has_baseline ? "What the job used and the policy lacks."
 		                    : "What the job used.");
@@ -32,16 +34,18 @@ static void print_policy(const json_t *proposal, bool has_baseline)
 	proposal_print(proposal, stdout);
 }
 
-static int learn(struct replay *replay, const struct policy *policy, bool json)
+static int learn(struct replay replay, const struct policy *policy, bool json)
 {
 	AUTO(ruleset_release) struct ruleset *ruleset = policy ? ruleset_compile(policy) : NULL;
 	AUTO(learner_release) struct learner learner = { 0 };
+	AUTO(search_clear) struct search_list search = { 0 };
 	AUTO_JSON json_t *gaps = json_array();
 	struct error error;
 
-	replay->deliver = add_event;
-	replay->context = &learner;
-	if (replay_run(replay, gaps, &error)) {
+	replay.deliver = add_event;
+	replay.context = &learner;
+	if ((policy && dns_read_search_list(&search, &error)) ||
+	    replay_run(&replay, gaps, &error)) {
 		complain("%s", error.text);
 		return EXIT_FAILED;
 	}
@@ -49,8 +53,8 @@ static int learn(struct replay *replay, const struct policy *policy, bool json)
 		json_array_append_new(gaps,
 		                      json_string("there were too many destinations to keep"));
 
-	AUTO_JSON json_t *proposal =
-		learner_propose(&learner, &(struct baseline){ .ruleset = ruleset });
+	AUTO_JSON json_t *proposal = learner_propose(
+		&learner, &(struct baseline){ .ruleset = ruleset, .search = &search });
 	AUTO_FREE char *missing = texts_join(gaps);
 
 	proposal_add_suggestions(proposal);
@@ -84,7 +88,7 @@ static int run(int argc, char **argv)
 		complain("%s", error.text);
 		return EXIT_USAGE;
 	}
-	return learn(&replay, policy, options.json);
+	return learn(replay, policy, options.json);
 }
 
 const struct command command_learn = {

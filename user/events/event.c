@@ -87,6 +87,10 @@ json_t *event_of_decision(const struct subject *subject, const struct decision_e
 		put_text(json, "reason", reason_word(event->reason));
 	put_text(json, "proto", event->lookup ? "dns" : proto_word(event->service).text);
 	put_text(json, "name", event->name);
+	put_text(json, "dialled", event->dialled);
+	put_text(json, "via", event->via);
+	if (event->other_names)
+		json_object_set(json, "other_names", event->other_names);
 	if (event->address)
 		put_text(json, "addr", address_format(event->address).text);
 	if (event->lookup ? event->service != 0 : SERVICE_PROTO(event->service) <= PROTO_UDP)

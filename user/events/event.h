@@ -20,6 +20,9 @@ struct decision_event {
 	bool lookup; /* of a name, so there is no service */
 	__u32 service;
 	const char *name;
+	const char *dialled; /* the name that led to the address, if `name` is another one */
+	const char *via;     /* the name whose service record points to `name` */
+	json_t *other_names; /* that the sandbox had also resolved to the address */
 	const struct address *address;
 	const struct process *process;
 	const char *presented; /* the word for a check */

@@ -21,6 +21,11 @@ static bool is_exempt(const char *key)
 	return false;
 }
 
+static bool holds_names(const char *key)
+{
+	return !strcmp(key, "dialled") || !strcmp(key, "via") || !strcmp(key, "other_names");
+}
+
 /* How many of the name's bytes lie left of its registrable domain. */
 static size_t secret_length(const char *name, size_t length)
 {
@@ -71,6 +76,7 @@ static void redact_string(json_t *string, const char *name)
 	json_string_set_nocheck(string, masked);
 }
 
+/* With no `name`, each string is a name itself. */
 static void redact_value(json_t *value, const char *name)
 {
 	const char *key;
@@ -78,7 +84,7 @@ static void redact_value(json_t *value, const char *name)
 	size_t i;
 
 	if (json_is_string(value) && strchr(json_string_value(value), '.'))
-		redact_string(value, name);
+		redact_string(value, name ?: json_string_value(value));
 	json_array_foreach(value, i, part)
 		redact_value(part, name);
 	json_object_foreach(value, key, part)
@@ -93,5 +99,5 @@ void redact_event(json_t *event)
 
 	json_object_foreach(event, key, value)
 		if (!is_exempt(key))
-			redact_value(value, name);
+			redact_value(value, holds_names(key) ? NULL : name);
 }

@@ -57,12 +57,27 @@ static bool tables_own_address(const struct tables *tables, const struct address
 struct rule_search {
 	const struct verdict *verdict;
 	__u32 service;
-	bool any_service; /* for a look-up */
-	bool may_allow;   /* the rules at hand can open the destination */
+	bool any_service;          /* for a look-up */
+	const struct class *class; /* of the name, for a look-up */
+	bool may_allow;            /* the rules at hand can open the destination */
 	bool guarded;
 	__u64 now;
 	const struct rule *rule;
 };
+
+/* `deny` has left the rule some service. */
+static bool is_effective(const struct rule *rule, const struct class *class)
+{
+	const struct range *range = rule->ranges, *end = range + rule->range_count;
+
+	for (const struct span *span = class->spans; span < class->spans + class->count; span++) {
+		while (range < end && range->last < span->first)
+			range++;
+		if (range < end && range->first <= span->last && span_until(span))
+			return true;
+	}
+	return false;
+}
 
 static bool gave_verdict(const struct rule_search *search, const struct rule *rule)
 {
@@ -79,7 +94,8 @@ static bool gave_verdict(const struct rule_search *search, const struct rule *ru
 		return verdict->reason == REASON_EXPIRED && rule->until <= search->now;
 	if (rule->until != verdict->until)
 		return false;
-	return search->any_service || !verdict->checks == !rule_check(rule, search->service);
+	return search->any_service ? is_effective(rule, search->class)
+	                           : !verdict->checks == !rule_check(rule, search->service);
 }
 
 /* If several rules gave the verdict, the first in the policy is chosen. */
@@ -200,9 +216,11 @@ struct explanation ruleset_explain_searched(const struct ruleset *ruleset, const
 		verdict = (struct verdict){ .reason = REASON_DENY_RULE,
 			                    .quiet = denial == DENIAL_QUIET };
 
-	struct rule_search found = {
-		.verdict = &verdict, .any_service = true, .may_allow = until, .now = now
-	};
+	struct rule_search found = { .verdict = &verdict,
+		                     .any_service = true,
+		                     .class = all,
+		                     .may_allow = until,
+		                     .now = now };
 
 	ruleset_match(ruleset, name, search, search_group, &found);
 	return (struct explanation){ verdict, found.rule };
@@ -212,6 +230,25 @@ struct explanation ruleset_explain_lookup(const struct ruleset *ruleset, const c
                                           __u64 now)
 {
 	return ruleset_explain_searched(ruleset, name, NULL, now);
+}
+
+bool ruleset_keeps_address(const struct ruleset *ruleset, struct destination to, __u64 now,
+                           struct explanation *why)
+{
+	struct address address = address_canonical(to.address);
+
+	if (!to.own_address && !guard_length(&address))
+		return true;
+	to.service = 0;
+	*why = ruleset_explain(ruleset, &to, now);
+
+	/* An ended grant of every port hides the reason that a live rule for some port gives. */
+	if (why->verdict.until || why->verdict.reason == REASON_PORT ||
+	    why->verdict.reason == REASON_EXPIRED)
+		return true;
+	if (why->verdict.reason != REASON_DENY_RULE)
+		*why = (struct explanation){ .verdict.reason = REASON_PRIVATE };
+	return false;
 }
 
 /* A search for a live allow rule that is meant for a local name. A wildcard with no options covers

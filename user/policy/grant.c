@@ -80,9 +80,32 @@ static struct address last_address(const struct host *host)
 	return last;
 }
 
+/* The deny rule that covers the destination, or NULL. A short name's rule also allows its full
+ * names, so each of those must be covered too. */
+static const struct rule *denying_rule(const struct ruleset *ruleset, struct destination to,
+                                       __u64 now)
+{
+	struct explanation said = ruleset_explain(ruleset, &to, now);
+	const char *name = to.name;
+
+	if (said.verdict.until || said.verdict.reason != REASON_DENY_RULE)
+		return NULL;
+	for (size_t i = 0; name && i < search_count(to.search); i++) {
+		AUTO_FREE char *full = search_expand(to.search, i, name);
+
+		to.name = full ?: name;
+
+		struct verdict verdict = ruleset_explain(ruleset, &to, now).verdict;
+
+		if (verdict.until || verdict.reason != REASON_DENY_RULE)
+			return NULL;
+	}
+	return said.rule;
+}
+
 /* The deny rule that covers both ends of each of the grant's ranges, or NULL. */
 static const struct rule *overriding_rule(const struct ruleset *ruleset, const struct rule *grant,
-                                          __u64 now)
+                                          const struct search_list *search, __u64 now)
 {
 	AUTO_FREE char *name = rule_is_by_name(grant) ? sample_name(grant->host.text) : NULL;
 	struct address ends[] = { grant->host.address, last_address(&grant->host) };
@@ -94,22 +117,23 @@ static const struct rule *overriding_rule(const struct ruleset *ruleset, const s
 		const struct range *range = &grant->ranges[i / 2];
 		struct destination to = { .name = name,
 			                  .address = name ? NULL : &ends[i % 2],
-			                  .service = i % 2 ? range->last : range->first };
-		struct explanation said = ruleset_explain(ruleset, &to, now);
+			                  .service = i % 2 ? range->last : range->first,
+			                  .search = search };
 
-		if (said.verdict.until || said.verdict.reason != REASON_DENY_RULE)
+		rule = denying_rule(ruleset, to, now);
+		if (!rule)
 			return NULL;
-		rule = said.rule;
 	}
 	return rule;
 }
 
-int grant_add(struct policy *policy, const struct rule *grant, __u64 now, struct error *error)
+int grant_add(struct policy *policy, const struct rule *grant, const struct search_list *search,
+              __u64 now, struct error *error)
 {
 	remove_grants(policy, grant, now);
 
 	AUTO(ruleset_release) struct ruleset *ruleset = ruleset_compile(policy);
-	const struct rule *denial = overriding_rule(ruleset, grant, now);
+	const struct rule *denial = overriding_rule(ruleset, grant, search, now);
 
 	if (denial)
 		return fail(error, EEXIST,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "policy/policy.h"
+#include "policy/search.h"
 
 static inline bool rule_is_grant(const struct rule *rule)
 {
@@ -12,8 +13,9 @@ int grant_parse(const char *entry, bool private, __u64 until, struct rule *grant
                 struct error *error);
 
 /* Adds a copy of the grant. It replaces any earlier one for the same destination. Fails with
- * -EEXIST if `deny` leaves nothing of it. */
-int grant_add(struct policy *policy, const struct rule *grant, __u64 now, struct error *error);
+ * -EEXIST if `deny` leaves nothing of it, for a sandbox with that search list. */
+int grant_add(struct policy *policy, const struct rule *grant, const struct search_list *search,
+              __u64 now, struct error *error);
 
 /* Fails with -ESRCH if the policy has no grant for that destination. */
 int grant_remove(struct policy *policy, const struct rule *grant, struct error *error);

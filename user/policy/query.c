@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "policy/hint.h"
 #include "policy/host.h"
 #include "policy/trusted.h"
 #include "policy/words.h"
@@ -174,10 +175,12 @@ static void describe_allowed(json_t *answer, const struct verdict *verdict)
 	json_object_set_new(answer, "checks", checks);
 }
 
-static void describe_denied(json_t *answer, const struct destination *destination,
-                            const struct verdict *verdict)
+static void describe_denied(json_t *answer, const struct ruleset *ruleset,
+                            const struct destination *destination, const struct verdict *verdict,
+                            __u64 now)
 {
-	AUTO_FREE char *hint = hint_for(destination, verdict->reason);
+	struct denied_use use = { .to = *destination, .reason = verdict->reason };
+	AUTO_FREE char *hint = hint_for(ruleset, &use, now);
 
 	json_object_set_new(answer, "reason", json_string(reason_word(verdict->reason)));
 	if (verdict->quiet)
@@ -208,7 +211,7 @@ static json_t *answer_as_asked(const struct query *query, const struct policy *p
 	if (said.verdict.until)
 		describe_allowed(answer, &said.verdict);
 	else
-		describe_denied(answer, &destination, &said.verdict);
+		describe_denied(answer, ruleset, &destination, &said.verdict, now);
 	json_object_set_new(answer, "notes", list_notes(query, policy, &said.verdict));
 	return answer;
 }

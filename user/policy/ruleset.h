@@ -67,6 +67,11 @@ struct explanation ruleset_explain_lookup(const struct ruleset *ruleset, const c
 struct explanation ruleset_explain_searched(const struct ruleset *ruleset, const char *name,
                                             const struct search_list *search, __u64 now);
 
+/* May the address stay in the answer for the name? A guarded one may if a rule opens the guard for
+ * it, on whichever port. If not, `why` says what keeps it closed. The service is ignored. */
+bool ruleset_keeps_address(const struct ruleset *ruleset, struct destination to, __u64 now,
+                           struct explanation *why);
+
 /* Postern answers for local names by itself, and no query for one leaves the host. */
 enum locality {
 	LOCAL_NONE,         /* any other name */

@@ -1,10 +1,9 @@
 #include "policy/words.h"
 
 #include <netinet/in.h>
-#include <string.h>
+#include <stdio.h>
 
-#include "policy/name.h"
-#include "util/net.h"
+#include "util/alloc.h"
 
 const char *reason_word(enum reason reason)
 {
@@ -67,62 +66,4 @@ struct proto_word proto_word(__u32 service)
 			return others[i].word;
 	snprintf(word.text, sizeof(word.text), "%u", SERVICE_PORT(service));
 	return word;
-}
-
-static bool a_rule_would_help(enum reason reason)
-{
-	return reason == REASON_ADDRESS || reason == REASON_NAME || reason == REASON_PORT ||
-	       reason == REASON_PRIVATE || reason == REASON_NAME_MISMATCH ||
-	       reason == REASON_EXPIRED;
-}
-
-/* The entry goes through the parser, so a hint is canonical and is of the kind that was meant: a
- * sandbox may ask for the name "10.0.0.1". */
-static char *format_hint(const char *host, enum host_kind kind, __u32 service, bool private)
-{
-	bool web = service == SERVICE(PROTO_TCP, 443) || service == SERVICE(PROTO_TCP, 80);
-	AUTO(rule_clear) struct rule rule = { 0 };
-	AUTO_FREE char *to = NULL;
-	struct error ignored;
-
-	if (SERVICE_PROTO(service) == PROTO_ICMP)
-		to = xasprintf("%s/icmp", host);
-	else if (web && kind == HOST_NAME)
-		to = xstrdup(host);
-	else
-		to = xasprintf(strchr(host, ':') ? "[%s]:%u/%s" : "%s:%u/%s", host,
-		               SERVICE_PORT(service), proto_word(service).text);
-
-	struct entry entry = { .to = to, .private = private ? CHOICE_YES : CHOICE_UNSET };
-
-	if (rule_from_entry(&entry, &rule, &ignored) || rule.host.kind != kind)
-		return NULL;
-	return xasprintf("allow %s", rule.text);
-}
-
-char *hint_for(const struct destination *destination, enum reason reason)
-{
-	const char *name = destination->name;
-	bool private = reason == REASON_PRIVATE || destination->own_address;
-	struct address address = { 0 };
-
-	if (!a_rule_would_help(reason) || SERVICE_PROTO(destination->service) >= PROTO_OTHER)
-		return NULL;
-	if (destination->address) {
-		address = address_canonical(destination->address);
-		private |= guard_length(&address) != 0;
-	}
-	if (name && !address_is_metadata(&address))
-		return name_is_plain(name)
-		               ? format_hint(name, HOST_NAME, destination->service, private)
-		               : NULL;
-	if (!destination->address)
-		return NULL;
-	return format_hint(address_format(&address).text, HOST_PREFIX, destination->service, false);
-}
-
-char *hint_for_lookup(const char *name, enum reason reason)
-{
-	return hint_for(&(struct destination){ .name = name, .service = SERVICE(PROTO_TCP, 443) },
-	                reason);
 }

@@ -11,8 +11,3 @@ struct proto_word {
 	char text[16];
 };
 struct proto_word proto_word(__u32 service);
-
-/* What to add to the policy so that a denied destination is allowed: "allow ENTRY", where ENTRY is
- * what --allow takes. NULL if no rule would help. The caller frees it. */
-char *hint_for(const struct destination *destination, enum reason reason);
-char *hint_for_lookup(const char *name, enum reason reason);

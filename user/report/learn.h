@@ -13,11 +13,17 @@
 struct use {
 	char *host;             /* or the whole destination, if a connection is excluded */
 	struct address address; /* a guarded one, if the name had any */
-	__u32 service;
+	__u32 service;   /* for a look-up: that of a connection which may have been meant for it */
 	unsigned checks; /* 1 << check, for the check that each connection would pass */
-	bool by_name, has_address, private;
-	bool denied;          /* so the policy of that time lacked it */
-	bool invalid;         /* as a rule, the name would be an error or mean something else */
+	unsigned denied_checks; /* the same, for only those that were denied */
+	bool by_name, has_address;
+	bool private;  /* it needs `private: true` */
+	bool stand_in; /* it needs that, or STAND_IN_RANGE in dns.trusted_ranges */
+	bool trusted;  /* the policy of that time trusted its guarded address */
+	bool unlisted; /* a look-up that would be denied again, though connections followed it */
+	char *via;     /* the name whose service record points to this one, or NULL */
+	bool denied;   /* so the policy of that time lacked it */
+	bool invalid;  /* as a rule, the name would be an error or mean something else */
 	const char *excluded; /* why it must not become a rule, or NULL */
 	struct programs programs;
 };
@@ -26,24 +32,32 @@ struct use {
 struct learner {
 	struct table uses;    /* by destination */
 	struct table lookups; /* by name */
+	struct table targets; /* of service records, by both names */
 	struct table latest;  /* by address: the use that last named it */
-	size_t limit;         /* on each of the first two tables; zero for the default */
+	size_t limit;         /* on each of the first three tables; zero for the default */
 	bool overflowed;
+	bool lacked_trust; /* a denial had the hint HINT_TRUST_STAND_INS */
 };
 
 void learner_add(struct learner *learner, const json_t *event);
 void learner_release(struct learner *learner); /* for AUTO() */
 
+/* The look-up of that name, or NULL if there was none, or no rule may allow it. */
+const struct use *learner_lookup(const struct learner *learner, const char *name);
+
 /* What a proposal leaves out, because it is allowed already. */
 struct baseline {
-	const struct ruleset *ruleset; /* or NULL */
+	const struct ruleset *ruleset;    /* or NULL */
+	const struct search_list *search; /* or NULL */
 	bool only_denied;
 };
 
 /* Returns the proposed policy, as an object with two sorted lists:
  *
- *   "allow":    [{ "entry", "processes" }]
- *   "left_out": [{ "destination", "why", "processes" }] */
+ *   "allow":    [{ "entry", "processes" }], some with a "caution"
+ *   "left_out": [{ "destination", "why", "processes" }]
+ *
+ * It also has "trusted_ranges": [PREFIX], if the policy needs that setting. */
 json_t *learner_propose(const struct learner *learner, const struct baseline *baseline);
 
 /* Adds "suggestions": [{ "use" or "allow", "covers": [ENTRY] }]. */

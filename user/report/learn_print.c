@@ -2,6 +2,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "policy/hint.h"
 #include "policy/yaml_writer.h"
 #include "report/learn.h"
 #include "util/text.h"
@@ -81,6 +82,10 @@ void proposal_print(const json_t *proposal, FILE *out)
 	json_array_foreach(json_object_get(proposal, "gaps"), i, item)
 		yaml_comment(out, "INCOMPLETE: %s.", json_string_value(item));
 	print_rules(json_object_get(proposal, "allow"), out);
+	if (json_object_get(proposal, "trusted_ranges"))
+		fputs("\n# Names resolved to stand-in addresses, as some VPNs hand "
+		      "out.\n" HINT_TRUST_STAND_INS "\n",
+		      out);
 	for (i = 0; i < json_array_size(notes);)
 		i += print_left_out(notes, i, out);
 	json_array_foreach(json_object_get(proposal, "suggestions"), i, item) {

@@ -1,7 +1,7 @@
 /* Turns uses into rules, one for all of a host's ports that take the same options. */
 #include <string.h>
 
-#include "policy/words.h"
+#include "policy/hint.h"
 #include "report/learn.h"
 #include "shared/address.h"
 #include "util/text.h"
@@ -9,61 +9,89 @@
 /* This many ports fit into one entry. */
 #define PORTS_PER_RULE 500
 
+#define NEEDED_CAUTION                                                                             \
+	"only looked up, but a connection may depend on it: check that the name is no leak of "    \
+	"data"
+
 #define WEB_QUIC SERVICE(PROTO_UDP, 443)
 #define WEB_TLS SERVICE(PROTO_TCP, 443)
 
 struct candidate {
-	const struct use *use;
+	struct use use;   /* a shallow copy */
 	enum check check; /* CHECK_BY_PORT if the default will do */
+	bool only_looked_up;
 };
 
 struct builder {
+	const struct learner *learner;
 	const struct baseline *baseline;
+	bool needs_trust; /* in STAND_IN_RANGE */
 	struct candidate *candidates;
 	size_t candidate_count;
 	json_t **notes;
 	size_t note_count;
-	struct table connected, over_tls; /* sets of names */
+	/* Sets of names */
+	struct table connected, over_tls;
+	struct table followed; /* a connection went to a target of their service records */
+	struct table settled;  /* they were only looked up, and need no comment */
 };
 
-static bool has_name(const struct table *names, const struct use *use)
+static bool has_name(const struct table *names, const char *name)
 {
-	return table_get(names, use->host, strlen(use->host));
+	return table_get(names, name, strlen(name));
 }
 
-static char *format_destination(const struct use *use, const char *ports)
+static void put_name(struct table *names, const char *name)
 {
-	enum proto proto = SERVICE_PROTO(use->service);
-
-	if (proto == PROTO_ICMP)
-		return xasprintf("%s/icmp", use->host);
-	return xasprintf(strchr(use->host, ':') ? "[%s]:%s%s" : "%s:%s%s", use->host, ports,
-	                 proto == PROTO_UDP ? "/udp" : "");
+	table_put(names, name, strlen(name), names);
 }
 
 static void leave_out(struct builder *builder, const struct use *use, const char *why)
 {
 	AUTO_FREE char *port = xasprintf("%u", SERVICE_PORT(use->service));
+	AUTO_FREE char *suffix = ports_suffix(SERVICE_PROTO(use->service), port);
+	bool brackets = *suffix == ':' && strchr(use->host, ':');
 	AUTO_FREE char *destination =
-		use->excluded ? xstrdup(use->host) : format_destination(use, port);
+		use->excluded ? xstrdup(use->host)
+			      : xasprintf(brackets ? "[%s]%s" : "%s%s", use->host, suffix);
 
 	*APPEND(builder->notes, builder->note_count) =
 		json_pack("{s:o, s:s, s:o}", "destination", text_json(destination), "why", why,
 	                  "processes", programs_json(&use->programs));
 }
 
-/* Returns the verdict of the baseline's rules. With no rules, it is a denial. */
-static struct verdict baseline_verdict(const struct baseline *baseline, const struct use *use)
+static struct verdict baseline_lookup(const struct baseline *baseline, const char *name)
 {
+	return baseline->ruleset
+	               ? ruleset_explain_searched(baseline->ruleset, name, baseline->search, 0)
+	                         .verdict
+	               : (struct verdict){ 0 };
+}
+
+/* Returns the verdict of the baseline's rules. With no rules, it is a denial. */
+static struct verdict baseline_verdict(const struct builder *builder, const struct use *use)
+{
+	const struct baseline *baseline = builder->baseline;
 	struct destination to = {
 		.name = use->by_name ? use->host : NULL,
 		.address = use->has_address ? &use->address : NULL,
 		.own_address = use->private && !(use->has_address && guard_length(&use->address)),
 		.service = use->service,
+		.search = baseline->search,
 	};
 
-	return baseline->ruleset ? ruleset_explain(baseline->ruleset, &to, 0).verdict
-	                         : (struct verdict){ 0 };
+	if (!baseline->ruleset)
+		return (struct verdict){ 0 };
+
+	struct verdict verdict = ruleset_explain(baseline->ruleset, &to, 0).verdict;
+
+	/* An address rule does not let a name resolve. */
+	if (verdict.until && use->by_name && learner_lookup(builder->learner, use->host)) {
+		struct verdict lookup = baseline_lookup(baseline, use->host);
+
+		return lookup.until ? verdict : lookup;
+	}
+	return verdict;
 }
 
 /* Returns those of the use's checks that need a new rule. A rule with no check lets every
@@ -82,65 +110,157 @@ static void add_candidates(struct builder *builder, const struct use *use, unsig
 	struct rule plain = { .host.kind = use->by_name ? HOST_NAME : HOST_PREFIX,
 		              .check = CHECK_BY_PORT };
 	enum check usual = rule_check(&plain, use->service);
+	bool only_looked_up = use->by_name && !has_name(&builder->connected, use->host);
 
 	for (enum check check = 0; check < CHECK_COUNT; check++)
 		if (checks & 1 << check)
 			*APPEND(builder->candidates, builder->candidate_count) =
-				(struct candidate){ use, check == usual ? CHECK_BY_PORT : check };
+				(struct candidate){ *use, check == usual ? CHECK_BY_PORT : check,
+				                    only_looked_up };
 }
 
-static void consider_connection(struct builder *builder, const struct use *use)
+/* A rule must cover every address of the name, also one that the client did not pick: its removal
+ * from an answer is a denial. */
+static struct use with_lookup(const struct builder *builder, const struct use *connection)
 {
-	if (use->excluded || use->invalid) {
-		leave_out(builder, use, use->excluded ?: "not a plain name");
+	struct use use = *connection;
+	const struct use *lookup = use.by_name ? learner_lookup(builder->learner, use.host) : NULL;
+
+	if (!lookup)
+		return use;
+	if (!use.private && (lookup->private || lookup->stand_in)) {
+		use.address = lookup->address;
+		use.has_address = lookup->has_address;
+	}
+	use.private |= lookup->private;
+	use.stand_in |= lookup->stand_in;
+	use.denied |= lookup->unlisted;
+	use.denied_checks |= lookup->unlisted ? use.checks : 0;
+	return use;
+}
+
+/* Chooses between `private: true` and dns.trusted_ranges, for a use that needs a rule or either of
+ * them. A proposal of only the denied uses follows their hints. */
+static void choose_guard(struct builder *builder, struct use *use)
+{
+	const struct ruleset *ruleset = builder->baseline->ruleset;
+
+	if (builder->baseline->only_denied) {
+		use->private = (use->private || use->stand_in) && !use->trusted;
+	} else if (ruleset && use->has_address && ruleset_trusts(ruleset, &use->address)) {
+		use->private = false;
+	} else if (use->by_name && use->stand_in && !use->private) {
+		builder->needs_trust = true;
+		use->has_address = false;
+	}
+}
+
+static void consider_connection(struct builder *builder, const struct use *connection)
+{
+	struct use use = with_lookup(builder, connection);
+
+	if (builder->baseline->only_denied && !use.denied)
+		return;
+	if (builder->baseline->only_denied)
+		use.checks = use.denied_checks;
+	if (use.excluded || use.invalid) {
+		leave_out(builder, &use, use.excluded ?: "not a plain name");
 		return;
 	}
 
-	struct verdict verdict = baseline_verdict(builder->baseline, use);
-	unsigned checks = missing_checks(use, &verdict);
+	struct verdict verdict = baseline_verdict(builder, &use);
 
-	if (!verdict.until && verdict.reason == REASON_DENY_RULE)
-		leave_out(builder, use, "a deny rule covers it");
-	else if (checks && use->service == WEB_QUIC && has_name(&builder->over_tls, use))
-		leave_out(builder, use, "QUIC, which has no name check; clients fall back to TCP");
-	else
-		add_candidates(builder, use, checks);
+	if (!verdict.until && verdict.reason == REASON_DENY_RULE) {
+		leave_out(builder, &use, "a deny rule covers it");
+		return;
+	}
+	if (!missing_checks(&use, &verdict))
+		return;
+	if (use.service == WEB_QUIC && has_name(&builder->over_tls, use.host)) {
+		leave_out(builder, &use, "QUIC, which has no name check; clients fall back to TCP");
+		return;
+	}
+	choose_guard(builder, &use);
+	verdict = baseline_verdict(builder, &use);
+	add_candidates(builder, &use, missing_checks(&use, &verdict));
+}
+
+/* The job needs to look this name up, though no connection is logged under it. A name resolves if
+ * it is allowed on any port, so it gets the port of the connection that its look-up served. */
+static void consider_needed(struct builder *builder, const char *name, __u32 service)
+{
+	static const struct rule plain = { .host.kind = HOST_NAME, .check = CHECK_BY_PORT };
+	const struct use *lookup = learner_lookup(builder->learner, name);
+	struct use use = { .host = (char *)name,
+		           .by_name = true,
+		           .service = service,
+		           .checks = 1 << rule_check(&plain, service) };
+
+	if (has_name(&builder->connected, name) || has_name(&builder->settled, name))
+		return;
+	put_name(&builder->settled, name);
+	if (lookup)
+		use.programs = lookup->programs;
+	if (!baseline_lookup(builder->baseline, name).until ||
+	    (lookup && (lookup->private || lookup->stand_in)))
+		consider_connection(builder, &use);
+}
+
+/* Once a job has followed a name's service records, it needs that name and all their targets. */
+static void consider_targets(struct builder *builder)
+{
+	const struct use *use;
+
+	table_foreach(&builder->learner->targets, use)
+		if (has_name(&builder->connected, use->host))
+			put_name(&builder->followed, use->via);
+	table_foreach(&builder->learner->targets, use) {
+		if (use->invalid || !has_name(&builder->followed, use->via))
+			continue;
+		consider_needed(builder, use->via, use->service);
+		consider_needed(builder, use->host, use->service);
+	}
 }
 
 static void consider_lookup(struct builder *builder, const struct use *use)
 {
-	const struct ruleset *ruleset = builder->baseline->ruleset;
-
-	if (!has_name(&builder->connected, use) &&
-	    !(ruleset && ruleset_explain_lookup(ruleset, use->host, 0).verdict.until))
+	if (use->service)
+		consider_needed(builder, use->host, use->service);
+	if (use->denied && !has_name(&builder->connected, use->host) &&
+	    !has_name(&builder->settled, use->host) &&
+	    !baseline_lookup(builder->baseline, use->host).until)
 		leave_out(builder, use, use->excluded);
 }
 
-static void consider_all(struct builder *builder, const struct learner *learner)
+static void consider_all(struct builder *builder)
 {
-	struct use *use;
+	const struct learner *learner = builder->learner;
+	const struct use *use;
 
 	table_foreach(&learner->uses, use) {
 		if (use->by_name)
-			table_put(&builder->connected, use->host, strlen(use->host), use);
+			put_name(&builder->connected, use->host);
 		if (use->by_name && use->service == WEB_TLS)
-			table_put(&builder->over_tls, use->host, strlen(use->host), use);
+			put_name(&builder->over_tls, use->host);
 	}
 	table_foreach(&learner->uses, use)
-		if (use->denied || !builder->baseline->only_denied)
-			consider_connection(builder, use);
+		consider_connection(builder, use);
+	consider_targets(builder);
 	table_foreach(&learner->lookups, use)
 		consider_lookup(builder, use);
 	table_clear(&builder->connected, NULL);
 	table_clear(&builder->over_tls, NULL);
+	table_clear(&builder->followed, NULL);
+	table_clear(&builder->settled, NULL);
 }
 
-/* Zero if one rule can hold both. Names come before addresses. */
+/* Zero if one rule can hold both. Names come before addresses, and rules with a caution last. */
 static int compare_rules(const struct candidate *one, const struct candidate *other)
 {
-	const struct use *a = one->use, *b = other->use;
-	int order = b->by_name - a->by_name ?: strverscmp(a->host, b->host);
+	const struct use *a = &one->use, *b = &other->use;
+	int order = one->only_looked_up - other->only_looked_up ?: b->by_name - a->by_name;
 
+	order = order ?: strverscmp(a->host, b->host);
 	order = order ?: (int)SERVICE_PROTO(a->service) - (int)SERVICE_PROTO(b->service);
 	order = order ?: a->private - b->private;
 	return order ?: (int)other->check - (int)one->check;
@@ -150,7 +270,7 @@ static int compare_candidates(const void *one, const void *other)
 {
 	const struct candidate *a = one, *b = other;
 
-	return compare_rules(a, b) ?: (int)a->use->service - (int)b->use->service;
+	return compare_rules(a, b) ?: (int)a->use.service - (int)b->use.service;
 }
 
 static int compare_notes(const void *one, const void *other)
@@ -167,28 +287,26 @@ static void add_rule(struct builder *builder, const struct candidate *candidates
 {
 	AUTO(programs_clear) struct programs programs = { 0 };
 	char ports[PORTS_PER_RULE * sizeof(",65535")] = "", *end = ports;
-	const struct use *use = candidates->use;
+	const struct use *use = &candidates->use;
 
 	for (size_t i = 0; i < count; i++) {
-		end += sprintf(end, i ? ",%u" : "%u", SERVICE_PORT(candidates[i].use->service));
+		end += sprintf(end, i ? ",%u" : "%u", SERVICE_PORT(candidates[i].use.service));
 		for (size_t j = 0; j < MAX_PROGRAMS; j++)
-			programs_add(&programs, candidates[i].use->programs.names[j]);
+			programs_add(&programs, candidates[i].use.programs.names[j]);
 	}
 
-	AUTO_FREE char *to = format_destination(use, ports);
-	AUTO(rule_clear) struct rule rule = { 0 };
-	struct entry entry = {
-		.to = to,
-		.private = use->private ? CHOICE_YES : CHOICE_NO,
-		.check = candidates->check == CHECK_BY_PORT ? NULL : check_word(candidates->check),
-	};
-	struct error ignored;
+	AUTO_FREE char *suffix = ports_suffix(SERVICE_PROTO(use->service), ports);
+	AUTO_FREE char *entry = hint_entry(
+		&(struct entry_parts){ use->host, use->by_name, suffix,
+	                               use->private ? CHOICE_YES : CHOICE_NO, candidates->check });
 
-	if (rule_from_entry(&entry, &rule, &ignored))
+	if (!entry)
 		leave_out(builder, use, "no rule can allow it");
 	else
-		json_array_append_new(rules, json_pack("{s:s, s:o}", "entry", rule.text,
-		                                       "processes", programs_json(&programs)));
+		json_array_append_new(
+			rules, json_pack("{s:s, s:o, s:s*}", "entry", entry, "processes",
+		                         programs_json(&programs), "caution",
+		                         candidates->only_looked_up ? NEEDED_CAUTION : NULL));
 }
 
 static json_t *make_rules(struct builder *builder)
@@ -224,12 +342,18 @@ static json_t *take_notes(struct builder *builder)
 
 json_t *learner_propose(const struct learner *learner, const struct baseline *baseline)
 {
-	struct builder builder = { .baseline = baseline };
+	struct address stand_in = address_from_ipv4(BE32(STAND_IN_BASE));
+	bool has_trust = baseline->ruleset && ruleset_trusts(baseline->ruleset, &stand_in);
+	struct builder builder = { .learner = learner,
+		                   .baseline = baseline,
+		                   .needs_trust = learner->lacked_trust && !has_trust };
 
-	consider_all(&builder, learner);
+	consider_all(&builder);
 
 	json_t *rules = make_rules(&builder);
 
 	free(builder.candidates);
-	return json_pack("{s:o, s:o}", "allow", rules, "left_out", take_notes(&builder));
+	return json_pack("{s:o, s:o, s:o*}", "allow", rules, "left_out", take_notes(&builder),
+	                 "trusted_ranges",
+	                 builder.needs_trust ? json_pack("[s]", STAND_IN_RANGE) : NULL);
 }

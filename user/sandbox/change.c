@@ -26,6 +26,7 @@ struct change {
 	json_t *source, *report;
 	struct file_guard guard; /* of a reload under `run`; otherwise its descriptor is -1 */
 	struct rules *old, *new;
+	struct search_list search;
 	__u64 read_at; /* CLOCK_REALTIME before the policy's files were read */
 	int result;
 	struct error error;
@@ -75,7 +76,7 @@ static int next_policy(struct change *change, struct policy **policy)
 	if (result || change->request.kind == CHANGE_REVOKE)
 		return result ?: grant_remove(*policy, grant, error);
 	grant->until = change->manager->now() + change->request.duration;
-	return grant_add(*policy, grant, change->manager->now(), error);
+	return grant_add(*policy, grant, &change->search, change->manager->now(), error);
 }
 
 static void compile(void *context)
@@ -158,6 +159,7 @@ static void reply_and_free(struct change *change, json_t *report)
 	rules_drop_later(change->new);
 	file_guard_release(&change->guard);
 	rule_clear(&change->request.grant);
+	search_clear(&change->search);
 	json_decref(change->request.files);
 	json_decref(change->details);
 	json_decref(change->source);
@@ -203,6 +205,7 @@ static void start(struct sandbox *sandbox, struct change *change)
 	if (sandbox->guard && change->request.kind == CHANGE_RELOAD)
 		change->result = borrow_guard(sandbox, change);
 	change->old = rules_hold(sandbox->rules);
+	change->search = sandbox_search_list(sandbox);
 	change->read_at = clock_read(CLOCK_REALTIME_COARSE);
 	change->source = json_deep_copy(sandbox->source);
 	if (change->request.files) {

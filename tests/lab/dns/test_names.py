@@ -7,16 +7,15 @@ from pathlib import Path
 import pytest
 
 from harness import distinct, pick
-from lab.network import ALLOWED, CDN, GATEWAY, NEAR, PRIVATE, RESOLVER
+from lab.network import ALLOWED, CDN, NEAR, PRIVATE, RESOLVER, STAND_INS
 from lab.scripted import answer
-from lab.system import sh, wait_for
+from lab.system import wait_for
 from lab.world import install
 from service import Daemon, PolicyFile
 
 CLIENTS = Path(__file__).parents[1] / "clients"
 BOTH_HOOKS = pytest.mark.parametrize("hook", ["cgroup", "link"])
 IPV4 = int(socket.AF_INET)
-STAND_INS = "198.18.0.0/15"
 
 # Dials one name and presents another. Gives the status line, or the TLS version.
 PRESENT = """
@@ -181,6 +180,14 @@ def test_a_deny_of_either_form_holds(postern, corp, denied, resolver, wire):
     assert explain(postern, "--allow", allow, "--deny", deny, full)["rule"] == deny
 
 
+def test_a_full_name_is_not_granted_if_its_short_form_is_denied(postern, workload, corp):
+    work = workload()
+    work.attach(deny=["wiki"])
+    refused = postern.cli("grant", work.name, f"wiki.{corp}", "--for=1m")
+    assert refused.status == 1 and "deny" in refused.stderr
+    assert postern.cli("grant", work.name, f"docs.{corp}", "--for=1m").status == 0
+
+
 def test_a_deny_of_the_full_name_holds_in_the_hosts_file(postern, corp, etc, wire):
     etc("hosts", f"{Path('/etc/hosts').read_text()}{PRIVATE.v4} wiki.{corp} wiki\n")
     box = postern.sandbox(allow=["wiki:7,7007"], deny=[f"wiki.{corp}:7007"])
@@ -244,7 +251,7 @@ def test_short_names_and_ranges_outlive_reloads_and_restarts(own_postern, worklo
 # Trusted ranges
 
 @pytest.fixture
-def vpn(far, upstream):
+def vpn(stand_ins, upstream):
     """A resolver that answers every name with a stand-in address, which the far side owns."""
     given = {}
 
@@ -252,11 +259,7 @@ def vpn(far, upstream):
         return answer(query, given.setdefault(str(query.q.qname), f"198.18.0.{len(given) + 1}"))
 
     upstream.script = script
-    far.sh("ip", "route", "add", "local", STAND_INS, "dev", "lo")
-    sh("ip", "route", "add", STAND_INS, "via", GATEWAY.v4)
-    yield {"upstream": [upstream.address]}
-    sh("ip", "route", "del", STAND_INS)
-    far.sh("ip", "route", "del", "local", STAND_INS, "dev", "lo")
+    return {"upstream": [upstream.address]}
 
 
 @BOTH_HOOKS

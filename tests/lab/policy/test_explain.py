@@ -36,7 +36,7 @@ def answer(*arguments, policy=None):
                      held_by="name", checks=["tls"])),
     ("http://me:pw@x.a.test/path?q", dict(name="x.a.test", port=80, checks=["http"])),
     ("git.test:22", dict(verdict="allow", held_by="address")),
-    ("git.test", dict(reason="port-not-allowed", hint="allow git.test")),
+    ("git.test", dict(reason="port-not-allowed", hint="allow git.test:443")),
     ("a.test:443/udp", dict(reason="port-not-allowed", quiet=True)),
     ("bad.a.test", dict(reason="deny-rule", origin="<stdin>:8:5", hint=None)),
     ("other.test:22", dict(reason="name-not-allowed", hint="allow other.test:22")),

@@ -11,7 +11,7 @@ CURL = "curl -so /dev/null http://denied.test/;"
 @pytest.mark.parametrize("script, count", [(CURL, 1), (CURL * 3, 3)], ids=["once", "thrice"])
 @pytest.mark.parametrize("options, heading, row, entry, events", [
     ([], "denied", "denied.test (look-up)", "denied.test", 2),
-    (["--audit"], "would have denied", "denied.test:80", "denied.test", 3),
+    (["--audit"], "would have denied", "denied.test:80", "denied.test:80", 3),
 ], ids=["enforce", "audit"])
 def test_a_curl_is_one_attempt(postern, web, script, count, options, heading, row, entry, events):
     result = postern.run("sh", "-c", script, options=options)

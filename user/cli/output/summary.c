@@ -4,6 +4,7 @@
 
 #include "cli/output/print.h"
 #include "events/fields.h"
+#include "policy/hint.h"
 #include "policy/query.h"
 #include "util/net.h"
 #include "util/text.h"
@@ -64,6 +65,14 @@ static json_int_t count_lookups(struct summary *summary, const json_t *event)
 	return (queries + 1) / 2;
 }
 
+/* Audit mode logs a denied connection a second time if it also fails the name check. That event's
+ * hint has the check. */
+static bool is_logged_again(const struct denial_group *group, const json_t *event)
+{
+	return json_says(event, "verdict", "would-deny") && json_text(event, "presented") &&
+	       !json_text(group->event, "presented");
+}
+
 static void add_denial(struct summary *summary, const json_t *event)
 {
 	json_int_t attempts = is_lookup(event) ? count_lookups(summary, event) : field_count(event);
@@ -74,7 +83,10 @@ static void add_denial(struct summary *summary, const json_t *event)
 		summary->ungrouped += attempts;
 		return;
 	}
-	group->attempts += attempts;
+	if (is_logged_again(group, event))
+		json_object_set(group->event, "hint", json_object_get(event, "hint"));
+	else
+		group->attempts += attempts;
 	programs_add(&group->programs, json_text(event, "comm"));
 	if (name && !is_lookup(event) && json_says(event, "verdict", "would-deny"))
 		table_put(&summary->audited_names, name, strlen(name), summary);
@@ -89,12 +101,12 @@ static void add_denial(struct summary *summary, const json_t *event)
 static bool allows(const struct ruleset *ruleset, const struct rule *rule,
                    const struct denial_group *group)
 {
-	const char *name = json_text(group->event, "name");
+	const char *name = json_text(group->event, "dialled") ?: json_text(group->event, "name");
 	bool private = json_says(group->event, "reason", "private-address");
 	struct query query;
 	struct error ignored;
 
-	if (!strcmp(field_hinted_entry(group->event), rule->text))
+	if (!strcmp(field_hinted_entry(group->event) ?: "", rule->text))
 		return true;
 	if (is_lookup(group->event))
 		return name && (!private || rule->private) &&
@@ -135,7 +147,7 @@ static void note_grant(struct summary *summary, const char *entry)
 	for (size_t i = 0; i < summary->group_count; i++) {
 		struct denial_group *group = summary->groups[i];
 
-		if (field_hinted_entry(group->event) && allows(ruleset, policy->rules, group))
+		if (json_text(group->event, "hint") && allows(ruleset, policy->rules, group))
 			set_remedy(group, xasprintf("granted later: %s", entry));
 	}
 }
@@ -156,7 +168,7 @@ static void note_allowed(struct summary *summary, const json_t *event)
 	for (size_t i = 0; rule && i < summary->group_count; i++) {
 		struct denial_group *group = summary->groups[i];
 
-		if (!group->rules_changed || group->remedy || !field_hinted_entry(group->event) ||
+		if (!group->rules_changed || group->remedy || !json_text(group->event, "hint") ||
 		    json_says(group->event, "reason", "name-mismatch"))
 			continue;
 		if (is_lookup(group->event) ? name && json_says(group->event, "name", name)
@@ -198,7 +210,6 @@ static void print_text(FILE *out, const char *format, const char *text)
 
 static void print_group(const struct denial_group *group, FILE *out)
 {
-	const char *hint = json_text(group->event, "hint");
 	char *const *programs = group->programs.names;
 
 	fprintf(out, "  %5lld  ", group->attempts);
@@ -206,8 +217,8 @@ static void print_group(const struct denial_group *group, FILE *out)
 	print_text(out, programs[0] ? "  %-20s" : "  %s", reason_of(group->event));
 	for (size_t i = 0; i < MAX_PROGRAMS && programs[i]; i++)
 		print_text(out, i ? ", %s" : "  by %s", programs[i]);
-	if (group->remedy || (hint && !field_hinted_entry(group->event)))
-		print_text(out, "\n         %s", group->remedy ?: hint);
+	if (group->remedy)
+		print_text(out, "\n         %s", group->remedy);
 	fputc('\n', out);
 }
 
@@ -230,6 +241,19 @@ static void print_flags(const struct denial_group **groups, size_t count, FILE *
 	}
 	if (json_object_size(seen))
 		fputc('\n', out);
+}
+
+/* This hint is a setting, which no flag gives. */
+static void print_trust_hint(const struct denial_group **groups, size_t count, FILE *out)
+{
+	for (size_t i = 0; i < count; i++) {
+		if (groups[i]->remedy || !json_says(groups[i]->event, "hint", HINT_TRUST_STAND_INS))
+			continue;
+		fputs("postern: if a VPN hands out these addresses, add to the "
+		      "policy: " HINT_TRUST_STAND_INS "\n",
+		      out);
+		return;
+	}
 }
 
 /* In audit mode a look-up goes on to a connection. The two are one attempt, and the connection's
@@ -268,6 +292,7 @@ void summary_print(const struct summary *summary, FILE *out)
 	if (unlisted)
 		fprintf(out, "  %5lld  to other destinations; --log FILE lists them\n", unlisted);
 	print_flags(shown, count, out);
+	print_trust_hint(shown, count, out);
 	if (summary->lost)
 		fprintf(out, "postern: %lld more came too fast to be recorded\n", summary->lost);
 	if (summary->incomplete)

@@ -7,12 +7,12 @@
 #include "events/event_bus.h"
 #include "policy/grant.h"
 #include "policy/words.h"
+#include "sandbox/audit/attribution.h"
 #include "shared/address.h"
 #include "shared/gate.h"
 
 #define MAX_DISTINCT_DENIALS 512
 #define MAX_USED 4096
-#define MAX_NAMES_TRIED 16
 #define RECENT (60 * SECOND)
 
 /* A denial that has been logged in this tick, and how often it has come again. */
@@ -70,33 +70,10 @@ static void count_events(struct sandbox *sandbox, const struct tally_key *key, _
 	sandbox->manager->statistics.verdicts[key->outcome][key->reason] += count;
 }
 
-/* The kernel gives the latest name of an address. Another of its names may be the one that allowed
- * the connection. */
-static struct explanation explain(const struct sandbox *sandbox, struct destination *to,
-                                  bool allowed, __u64 time)
-{
-	const struct ruleset *ruleset = sandbox->rules->ruleset;
-	struct address address = address_canonical(to->address);
-	const struct bound_address *at = bindings_at(sandbox->bindings, &address);
-	const struct binding *binding = at ? LIST_FIRST(&at->names) : NULL;
-
-	to->own_address = kernel_of(sandbox)->own_addresses_have(&address);
-	to->search = &sandbox->bindings->search;
-
-	struct explanation explanation = ruleset_explain(ruleset, to, time);
-
-	for (int i = 0; allowed && !explanation.verdict.until && binding && i < MAX_NAMES_TRIED;
-	     i++) {
-		to->name = binding->name->text;
-		explanation = ruleset_explain(ruleset, to, time);
-		binding = LIST_NEXT(binding, by_address);
-	}
-	return explanation;
-}
-
 static bool is_first_use(struct event_builder *builder, const struct destination *to)
 {
-	struct tally_key key = { .address = *to->address,
+	struct tally_key key = { .address = to->address ? *to->address
+		                                        : (struct address){ .halves = { 0 } },
 		                 .name = to->name ? hash_bytes(to->name, strlen(to->name)) : 0,
 		                 .service = to->service };
 
@@ -105,28 +82,49 @@ static bool is_first_use(struct event_builder *builder, const struct destination
 	return !table_put(&builder->used, &key, sizeof(key), builder);
 }
 
-/* NULL for a destination that has been used before. */
+/* The rule that decided, if it bears out the verdict: the policy may have changed since. */
+static const struct rule *deciding_rule(const struct attribution *found,
+                                        const struct tally_key *key)
+{
+	const struct rule *rule = found->rule;
+
+	if (!rule || key->outcome == OUTCOME_ALLOW)
+		return rule && !rule->deny ? rule : NULL;
+	return rule->deny && (found->forbidden || key->reason == REASON_DENY_RULE) ? rule : NULL;
+}
+
+/* An event for `count` of the tally's verdicts. NULL for a destination that has been used before.
+ */
 static json_t *describe(struct sandbox *sandbox, const struct tally_key *key,
-                        const struct tally *tally, __u64 count)
+                        const struct tally *tally, __u64 count, __u64 time)
 {
 	bool allowed = key->outcome == OUTCOME_ALLOW,
 	     inbound = !allowed && key->reason == REASON_INBOUND;
 	bool nowhere =
 		SERVICE_PROTO(key->service) == PROTO_OTHER && address_is_unspecified(&key->address);
-	struct destination to = {
-		.name = tally->name.text[0] ? tally->name.text
-		                            : names_text(&sandbox->manager->tables, key->name),
-		.address = &key->address,
-		.service = key->service
-	};
-	const struct rule *rule = inbound ? NULL : explain(sandbox, &to, allowed, tally->time).rule;
-	AUTO_FREE char *hint = allowed || nowhere ? NULL : hint_for(&to, key->reason);
+	struct attribution found = attribute(sandbox, key, tally);
+	const struct rule *rule = deciding_rule(&found, key);
+
+	if (rule)
+		count_hits(sandbox->events, rule, count);
+	if (allowed && !is_first_use(sandbox->events, &found.use.to))
+		return NULL;
+
+	AUTO_FREE char *hint =
+		allowed || found.forbidden
+			? NULL
+			: hint_for(sandbox->rules->ruleset, &found.use, sandbox_now(sandbox));
+	AUTO_JSON json_t *others = sandbox->rules->policy->audit && !inbound
+	                                   ? attribution_other_names(sandbox, &found, tally->time)
+	                                   : NULL;
 	struct decision_event event = {
-		.time = tally->time,
+		.time = time,
 		.outcome = key->outcome,
 		.reason = key->reason,
 		.service = key->service,
-		.name = to.name,
+		.name = found.name,
+		.dialled = found.dialled,
+		.other_names = others,
 		.address = nowhere ? NULL : &key->address,
 		.process = &tally->process,
 		.presented = key->inspected ? check_word(key->presented) : NULL,
@@ -135,19 +133,15 @@ static json_t *describe(struct sandbox *sandbox, const struct tally_key *key,
 		.count = count,
 	};
 
-	if (rule && (allowed ? !rule->deny : rule->deny && key->reason == REASON_DENY_RULE)) {
+	if (rule)
 		event.rule = rule->text;
-		count_hits(sandbox->events, rule, count);
-	}
-	if (allowed && !is_first_use(sandbox->events, &to))
-		return NULL;
 	return event_of_decision(&sandbox->subject, &event);
 }
 
 void event_builder_tally(struct sandbox *sandbox, const struct tally_key *key,
-                         const struct tally *tally, __u64 count)
+                         const struct tally *tally, __u64 count, __u64 time)
 {
-	json_t *event = describe(sandbox, key, tally, count);
+	json_t *event = describe(sandbox, key, tally, count, time);
 
 	count_events(sandbox, key, count);
 	if (event)
@@ -186,20 +180,20 @@ void event_builder_decision(struct sandbox *sandbox, const struct decision *deci
 	struct tally_key key = tally_key_of(decision, process);
 
 	if (is_first_in_tick(sandbox, &key))
-		log_first(sandbox, &key, describe(sandbox, &key, &tally, 1));
+		log_first(sandbox, &key, describe(sandbox, &key, &tally, 1, tally.time));
 }
 
-static void log_lookup(struct sandbox *sandbox, const char *name, const struct address *address,
-                       __u32 service, const struct explanation *explanation,
-                       const struct process *process)
+static void log_lookup(struct sandbox *sandbox, struct destination to, const char *via,
+                       const struct explanation *explanation, const struct process *process)
 {
 	const struct verdict *verdict = &explanation->verdict;
 	const struct rule *rule =
 		explanation->rule && explanation->rule->deny ? explanation->rule : NULL;
-	struct tally_key key = { .address =
-		                         address ? *address : (struct address){ .halves = { 0 } },
-		                 .name = hash_bytes(name, strlen(name)),
-		                 .service = service,
+	struct tally_key key = { .address = to.address ? *to.address
+		                                       : (struct address){ .halves = { 0 } },
+		                 .name = hash_bytes(to.name, strlen(to.name)) +
+		                         (via ? hash_bytes(via, strlen(via)) : 0),
+		                 .service = to.service,
 		                 .pid = process->pid,
 		                 .outcome = verdict_outcome(verdict, sandbox->slot->word),
 		                 .reason = verdict->reason };
@@ -209,21 +203,23 @@ static void log_lookup(struct sandbox *sandbox, const char *name, const struct a
 	if (!is_first_in_tick(sandbox, &key))
 		return;
 
-	AUTO_FREE char *hint =
-		service ? hint_for(&(struct destination){ .name = name, .service = service },
-	                           verdict->reason)
-			: hint_for_lookup(name, verdict->reason);
+	to.search = &sandbox->bindings->search;
+	to.own_address = to.address && kernel_of(sandbox)->own_addresses_have(to.address);
+
+	struct denied_use use = { .to = to, .reason = verdict->reason, .lookup = true };
+	AUTO_FREE char *hint = hint_for(sandbox->rules->ruleset, &use, sandbox_now(sandbox));
 	struct decision_event event = {
 		.time = sandbox_now(sandbox),
 		.outcome = key.outcome,
 		.reason = verdict->reason,
 		.lookup = true,
-		.service = service,
-		.name = name,
-		.address = address,
+		.service = to.service,
+		.name = to.name,
+		.via = via,
+		.address = to.address,
 		.process = process,
 		.rule = rule ? rule->text : NULL,
-		.hint = address && address_is_metadata(address) ? NULL : hint,
+		.hint = hint,
 		.count = 1,
 	};
 
@@ -233,16 +229,35 @@ static void log_lookup(struct sandbox *sandbox, const char *name, const struct a
 void event_builder_lookup(struct sandbox *sandbox, const char *name, const struct address *address,
                           const struct explanation *explanation, const struct process *process)
 {
-	log_lookup(sandbox, name, address, 0, explanation, process);
+	log_lookup(sandbox, (struct destination){ .name = name, .address = address }, NULL,
+	           explanation, process);
 }
 
 void event_builder_target(struct sandbox *sandbox, const char *asked, const char *target,
                           __u32 service, const struct explanation *explanation,
                           const struct process *process)
 {
-	(void)asked;
-	if (!explanation->verdict.until)
-		log_lookup(sandbox, target, NULL, service, explanation, process);
+	if (!explanation->verdict.until) {
+		log_lookup(sandbox, (struct destination){ .name = target, .service = service },
+		           asked, explanation, process);
+		return;
+	}
+
+	AUTO_FREE char *pair = xasprintf("%s %s", asked, target);
+	struct decision_event event = { .time = sandbox_now(sandbox),
+		                        .outcome = OUTCOME_ALLOW,
+		                        .lookup = true,
+		                        .service = service,
+		                        .name = target,
+		                        .via = asked,
+		                        .process = process,
+		                        .rule = explanation->rule ? explanation->rule->text : NULL,
+		                        .count = 1 };
+
+	if (is_first_use(sandbox->events,
+	                 &(struct destination){ .name = pair, .service = service }))
+		event_bus_publish(sandbox->subject.id,
+		                  event_of_decision(&sandbox->subject, &event));
 }
 
 void sandbox_notice(const struct sandbox *sandbox, const char *notice, json_t *details,

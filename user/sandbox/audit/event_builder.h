@@ -19,9 +19,9 @@ struct event_builder {
 struct event_builder *event_builder_new(void);
 void event_builder_free(struct event_builder *builder);
 
-/* Logs `count` events from the kernel. */
+/* Logs `count` of a tally's verdicts, as one event at that time. */
 void event_builder_tally(struct sandbox *sandbox, const struct tally_key *key,
-                         const struct tally *tally, __u64 count);
+                         const struct tally *tally, __u64 count, __u64 time);
 
 /* These log one denial that the daemon decided. `address`, if any, was removed from an answer. */
 void event_builder_decision(struct sandbox *sandbox, const struct decision *decision,
@@ -29,8 +29,8 @@ void event_builder_decision(struct sandbox *sandbox, const struct decision *deci
 void event_builder_lookup(struct sandbox *sandbox, const char *name, const struct address *address,
                           const struct explanation *explanation, const struct process *process);
 
-/* Logs the target of a record, such as SRV, in the answer for `asked`, if it is denied. `service`
- * is zero if the record has no port. */
+/* Logs the target of a record, such as SRV, in the answer for `asked`. An allowed one is logged
+ * once, so that `learn` knows what `asked` was for. `service` is zero if the record has no port. */
 void event_builder_target(struct sandbox *sandbox, const char *asked, const char *target,
                           __u32 service, const struct explanation *explanation,
                           const struct process *process);

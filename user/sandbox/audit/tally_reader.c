@@ -46,7 +46,7 @@ static void on_new_tally(const void *record, void *context)
 		return;
 	remember(key, &manager->tallies->open);
 	if (sandbox)
-		event_builder_tally(sandbox, key, &tally, 1);
+		event_builder_tally(sandbox, key, &tally, 1, tally.time);
 	else
 		defer(manager, *key, tally);
 }
@@ -64,10 +64,9 @@ static void collect(struct sandbox_manager *manager, const struct tally_key *rem
 	if (manager->kernel->map_take(MAP_TALLIES, &key, &tally) || !sandbox)
 		return;
 	__atomic_sub_fetch(&sandbox->slot->tallies[key.outcome], 1, __ATOMIC_RELAXED);
-	if (!key.deferred)
-		tally.time = manager->now();
 	if (tally.count > 1)
-		event_builder_tally(sandbox, &key, &tally, tally.count - 1);
+		event_builder_tally(sandbox, &key, &tally, tally.count - 1,
+		                    key.deferred ? tally.time : manager->now());
 }
 
 int tally_reader_start(struct sandbox_manager *manager, struct error *error)

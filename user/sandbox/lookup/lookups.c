@@ -112,15 +112,7 @@ static bool stays_guarded(const struct rules *rules, const struct bindings *bind
 		                  .own_address =
 		                          rules->tables->kernel->own_addresses_have(address) };
 
-	if (!to.own_address && !guard_length(address))
-		return false;
-
-	*why = ruleset_explain(rules->ruleset, &to, rules->tables->now());
-	if (why->verdict.until || why->verdict.reason == REASON_PORT)
-		return false;
-	if (why->verdict.reason != REASON_DENY_RULE)
-		*why = (struct explanation){ .verdict.reason = REASON_PRIVATE };
-	return true;
+	return !ruleset_keeps_address(rules->ruleset, to, rules->tables->now(), why);
 }
 
 static int open_address(struct sandbox *sandbox, const char *name, const struct address *address,
