@@ -199,6 +199,55 @@ static void limits_are_exact(void **state)
 	policy_free(policy_of_text(large));
 }
 
+/* One line for each number below `count`. */
+static char *numbered(const char *format, int count)
+{
+	char *text;
+	size_t size;
+	FILE *out = open_memstream(&text, &size);
+
+	for (int i = 0; i < count; i++)
+		fprintf(out, format, i);
+	fclose(out);
+	return text;
+}
+
+static void wildcards_that_compete_for_one_name_are_bounded(void **state)
+{
+	static const char *const competing[] = { "*x%dy*.a.test\n", "*x%dy*.b.a.test:22\n" };
+	static const char *const apart[] = { "*.site%d.test\n", "*x*y*.site%d.test\n",
+		                             "api-%d-*.a.test\n", "host%d.*.a.test\n" };
+
+	(void)state;
+	for (size_t i = 0; i < ARRAY_SIZE(competing); i++) {
+		AUTO_FREE char *most = numbered(competing[i], POLICY_MAX_WILDCARDS);
+		AUTO_FREE char *more = numbered(competing[i], 100000);
+
+		policy_free(policy_of_text(most));
+		assert_refused(more, "p:1001:1:", "more than 1000 wildcards");
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(apart); i++) {
+		AUTO_FREE char *many = numbered(apart[i], 3 * POLICY_MAX_WILDCARDS);
+
+		policy_free(policy_of_text(many));
+	}
+}
+
+/* All of these match a.a.a.a.a.a.a.a.a.a.test, though no label has more than two candidates. */
+static void wildcards_count_across_labels(void **state)
+{
+	AUTO_FREE char *text = xalloc(1024 * 64UL);
+	char *end = text;
+
+	(void)state;
+	for (int bits = 0; bits < 1024; bits++) {
+		for (int label = 0; label < 10; label++)
+			end = stpcpy(end, bits >> label & 1 ? "a*." : "*a.");
+		end = stpcpy(end, "test\n");
+	}
+	assert_refused(text, "p:", "more than 1000 wildcards");
+}
+
 static void alias_bombs_are_refused(void **state)
 {
 	AUTO_FREE char *anchor = repeat_text("allow: [&a ", "a", 4000, "");
@@ -243,6 +292,8 @@ int main(void)
 		cmocka_unit_test(settings_survive_json),
 		cmocka_unit_test(the_stricter_setting_wins),
 		cmocka_unit_test(limits_are_exact),
+		cmocka_unit_test(wildcards_that_compete_for_one_name_are_bounded),
+		cmocka_unit_test(wildcards_count_across_labels),
 		cmocka_unit_test(alias_bombs_are_refused),
 		cmocka_unit_test(malformed_sources_are_refused),
 	};

@@ -104,8 +104,9 @@ def reloading(stack: ExitStack, report: Report) -> None:
             files.reverse()
             taken = timed(lambda: daemon.call("POST", f"/sandboxes/{sandbox}/reload",
                                               {"files": files[:1]}))
-            # This waits until the old rules have been removed.
-            daemon.attach({"cgroup": str(new_cgroup(stack))}, {})
+            # A large policy waits for the thread that is removing the old rules.
+            daemon.attach({"cgroup": str(new_cgroup(stack))},
+                          {"documents": [{"text": "# padding\n" * 7000 + "allow: []"}]})
             return taken
 
         return reload

@@ -9,6 +9,7 @@
 /* The lengths of a glob's literal prefix and suffix. */
 struct shape {
 	uint8_t head, tail;
+	uint32_t cost; /* of the costliest list of globs with this shape */
 };
 
 struct trie_node {
@@ -16,6 +17,9 @@ struct trie_node {
 	struct shape *shapes;                  /* of the globs among its children, each once */
 	size_t shape_count;
 	struct trie_node *next_glob; /* the next glob with the same parent and ends */
+	uint32_t cost;               /* the most globs that one search can try below this node */
+	uint32_t literal_cost;       /* of its costliest child that is no glob */
+	uint32_t list_cost; /* of the list of globs that starts here, and of all below them */
 	char label[];
 };
 
@@ -58,17 +62,47 @@ static const char *last_label(const char *name, const char *end)
 	return dot ? dot + 1 : name;
 }
 
+/* Adds the shape to the parent's, unless it is there. */
+static struct shape *shape_of(struct trie_node *parent, const char *glob)
+{
+	struct shape shape = { .head = strcspn(glob, "*"), .tail = strlen(strrchr(glob, '*') + 1) };
+
+	for (size_t i = 0; i < parent->shape_count; i++)
+		if (parent->shapes[i].head == shape.head && parent->shapes[i].tail == shape.tail)
+			return &parent->shapes[i];
+	*APPEND(parent->shapes, parent->shape_count) = shape;
+	return &parent->shapes[parent->shape_count - 1];
+}
+
+/* A search takes one literal child, and one list of globs for each shape. So a node's cost is a sum
+ * of maxima, and `maximum` is one of those. */
+static void raise_cost(struct trie_node *node, uint32_t *maximum, uint32_t cost)
+{
+	if (cost > *maximum) {
+		node->cost += cost - *maximum;
+		*maximum = cost;
+	}
+}
+
+static void add_list_cost(const struct index *index, struct trie_node *parent, const char *glob,
+                          uint32_t more)
+{
+	struct shape *shape = shape_of(parent, glob);
+	struct key key = glob_key(parent, glob, strlen(glob), *shape);
+	struct trie_node *first = table_get(&index->globs, key.bytes, key.size);
+
+	first->list_cost += more;
+	raise_cost(parent, &shape->cost, first->list_cost);
+}
+
 static void add_glob(struct index *index, struct trie_node *parent, struct trie_node *glob)
 {
 	const char *label = glob->label;
-	struct shape shape = { strcspn(label, "*"), strlen(strrchr(label, '*') + 1) };
-	struct key key = glob_key(parent, label, strlen(label), shape);
+	struct key key = glob_key(parent, label, strlen(label), *shape_of(parent, label));
 
 	glob->next_glob = table_put(&index->globs, key.bytes, key.size, glob);
-	for (size_t i = 0; i < parent->shape_count; i++)
-		if (parent->shapes[i].head == shape.head && parent->shapes[i].tail == shape.tail)
-			return;
-	*APPEND(parent->shapes, parent->shape_count) = shape;
+	glob->list_cost = glob->next_glob ? glob->next_glob->list_cost : 0;
+	add_list_cost(index, parent, label, 1);
 }
 
 static struct trie_node *add_child(struct index *index, struct trie_node *parent, const char *label,
@@ -87,6 +121,26 @@ static struct trie_node *add_child(struct index *index, struct trie_node *parent
 	return child;
 }
 
+/* Adds the labels of `name` that stand before `end`, and returns the node of the leftmost. */
+static struct trie_node *add_labels(struct index *index, struct trie_node *parent, const char *name,
+                                    const char *end)
+{
+	const char *label = last_label(name, end);
+	struct trie_node *child = add_child(index, parent, label, end - label);
+
+	if (label == name)
+		return child;
+
+	uint32_t before = child->cost;
+	struct trie_node *leaf = add_labels(index, child, name, label - 1);
+
+	if (strchr(child->label, '*'))
+		add_list_cost(index, parent, child->label, child->cost - before);
+	else
+		raise_cost(parent, &parent->literal_cost, child->cost);
+	return leaf;
+}
+
 void **index_slot(struct index *index, const char *pattern)
 {
 	if (!index->root)
@@ -96,15 +150,14 @@ void **index_slot(struct index *index, const char *pattern)
 
 	bool below = text_starts_with(pattern, "**."), both = *pattern == '.';
 	const char *name = pattern + (below ? strlen("**.") : both);
-	struct trie_node *node = index->root;
+	struct trie_node *node = add_labels(index, index->root, name, name + strlen(name));
 
-	for (const char *end = name + strlen(name), *label;; end = label - 1) {
-		label = last_label(name, end);
-		node = add_child(index, node, label, end - label);
-		if (label == name)
-			break;
-	}
 	return below ? &node->below : both ? &node->exact_and_below : &node->exact;
+}
+
+size_t index_cost(const struct index *index)
+{
+	return index->root ? index->root->cost : 0;
 }
 
 void *index_exact(const struct index *index, const char *name)

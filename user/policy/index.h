@@ -14,6 +14,9 @@ struct index {
 /* Where the value of a canonical name or pattern is kept. It is NULL at first. */
 void **index_slot(struct index *index, const char *pattern);
 
+/* An upper bound on how many labels with a '*' one search compares with its name. */
+size_t index_cost(const struct index *index);
+
 /* The value of exactly that name, or NULL. No pattern counts. */
 void *index_exact(const struct index *index, const char *name);
 

@@ -99,12 +99,29 @@ int loader_count_entry(struct loader *loader, const struct location *location)
 	               POLICY_MAX_ENTRIES);
 }
 
+static int count_pattern(struct loader *loader, const struct host *host,
+                         const struct location *location)
+{
+	if (host->kind != HOST_PATTERN || !strchr(host->text, '*'))
+		return 0;
+	index_slot(&loader->patterns, host->text);
+	if (index_cost(&loader->patterns) <= POLICY_MAX_WILDCARDS)
+		return 0;
+	return fail_at(
+		loader->error, location,
+		"with %s, one name would have to be compared with more than %d wildcards; use "
+		"fewer and wider patterns, or start each with text of its own",
+		host->text, POLICY_MAX_WILDCARDS);
+}
+
 /* Takes ownership of the rule, unless the policy has it already. */
 static int add_rule(struct loader *loader, struct rule *rule, const struct location *location)
 {
 	AUTO_FREE char *key = xasprintf("%c%s", rule->deny ? '-' : '+', rule->text);
 	struct policy *policy = loader->policy;
 
+	if (count_pattern(loader, &rule->host, location))
+		return -EINVAL;
 	if (!table_put(&loader->rules, key, strlen(key), loader)) {
 		rule->origin = location_format(location);
 		*APPEND(policy->rules, policy->rule_count) = *rule;

@@ -16,11 +16,18 @@ struct file_id {
 };
 
 struct visit {
+	__u64 digest; /* of its identity and its text */
 	bool finished;
 };
 
+static size_t max_bytes(bool small)
+{
+	return small ? POLICY_SMALL_BYTES : POLICY_MAX_BYTES;
+}
+
 static int refuse_size(struct loader *loader, const char *name)
 {
+	loader->too_large = true;
 	return fail(loader->error, EINVAL, "%s: the policy is larger than %d MiB in all", name,
 	            POLICY_MAX_BYTES >> 20);
 }
@@ -58,18 +65,31 @@ static int open_regular(const char *path, struct file_id *id, struct error *erro
 	return take_fd(&fd);
 }
 
-static int read_file(const struct document *document, int fd)
+static __u64 digest_file(const struct file_id *id, const char *text, size_t size)
+{
+	return hash_more(hash_bytes(id, sizeof(*id)), text, size);
+}
+
+static void add_digest(__u64 *all, __u64 file)
+{
+	*all = hash_more(*all, &file, sizeof(file));
+}
+
+static int read_file(const struct document *document, int fd, const struct file_id *id,
+                     struct visit *visit)
 {
 	struct loader *loader = document->loader;
 	AUTO_FREE char *text = NULL;
 	size_t size;
-	int result = file_read_fd(fd, POLICY_MAX_BYTES - loader->bytes, &text, &size);
+	int result = file_read_fd(fd, loader->max_bytes - loader->bytes, &text, &size);
 
 	if (result == -EFBIG)
 		return refuse_size(loader, document->name);
 	if (result)
 		return fail(loader->error, -result, "cannot read %s: %m", document->path);
 	loader->bytes += size;
+	visit->digest = digest_file(id, text, size);
+	add_digest(&loader->policy->files_digest, visit->digest);
 	return document_read(document, text, size);
 }
 
@@ -82,11 +102,14 @@ static int add_file(struct loader *loader, const char *path, unsigned depth,
 
 	if (fd < 0)
 		return error_code(location_prefix_error(location, loader->error));
-	if (!table_put(&loader->paths, path, strlen(path), loader))
-		*APPEND(policy->files, policy->file_count) = xstrdup(path);
 
+	bool new_path = !table_put(&loader->paths, path, strlen(path), loader);
 	struct visit *visit = table_get(&loader->visits, &id, sizeof(id));
 
+	if (new_path)
+		*APPEND(policy->files, policy->file_count) = xstrdup(path);
+	if (new_path && visit)
+		add_digest(&policy->files_digest, visit->digest);
 	if (visit && !visit->finished)
 		return fail_at(loader->error, location,
 		               "'use' makes a cycle: %s leads back here; remove one 'use'", path);
@@ -95,7 +118,7 @@ static int add_file(struct loader *loader, const char *path, unsigned depth,
 	visit = xalloc(sizeof(*visit));
 	table_put(&loader->visits, &id, sizeof(id), visit);
 
-	int result = read_file(&(struct document){ loader, path, path, depth }, fd);
+	int result = read_file(&(struct document){ loader, path, path, depth }, fd, &id, visit);
 
 	visit->finished = true;
 	return result;
@@ -152,7 +175,7 @@ static int add_document(struct loader *loader, const json_t *json)
 
 	if (!json_is_string(text))
 		return fail(loader->error, EINVAL, "each of a policy's 'documents' needs a 'text'");
-	if (size > POLICY_MAX_BYTES - loader->bytes)
+	if (size > loader->max_bytes - loader->bytes)
 		return refuse_size(loader, document.name);
 	loader->bytes += size;
 
@@ -205,10 +228,10 @@ static int add_source(struct loader *loader, const json_t *source)
 	return 0;
 }
 
-int policy_load(const json_t *source, struct policy **policy, struct error *error)
+int policy_load_if(bool small, const json_t *source, struct policy **policy, struct error *error)
 {
 	AUTO(policy_release) struct policy *fresh = xalloc(sizeof(*fresh));
-	struct loader loader = { .policy = fresh, .error = error };
+	struct loader loader = { .policy = fresh, .error = error, .max_bytes = max_bytes(small) };
 
 	fresh->max_sent = FOREVER;
 
@@ -218,9 +241,36 @@ int policy_load(const json_t *source, struct policy **policy, struct error *erro
 	table_clear(&loader.paths, NULL);
 	table_clear(&loader.presets, NULL);
 	table_clear(&loader.visits, free);
+	index_clear(&loader.patterns);
 	free(loader.mode_origin);
 	free(loader.upstream_origin);
 	if (!result)
 		*policy = TAKE(fresh);
-	return result;
+	return small && loader.too_large ? -EFBIG : result;
+}
+
+int policy_load(const json_t *source, struct policy **policy, struct error *error)
+{
+	return policy_load_if(false, source, policy, error);
+}
+
+/* Contents are compared, because a write through a mapping, or two writes within one tick of the
+ * clock, can leave a file's size and times as they were. */
+bool policy_files_match(const struct policy *policy, __u64 digest, bool small)
+{
+	size_t room = max_bytes(small);
+	__u64 found = 0;
+
+	for (size_t i = 0; i < policy->file_count; i++) {
+		struct file_id id;
+		AUTO_CLOSE int fd = open_regular(policy->files[i], &id, &(struct error){ "" });
+		AUTO_FREE char *text = NULL;
+		size_t size;
+
+		if (fd < 0 || file_read_fd(fd, room, &text, &size))
+			return false;
+		room -= size;
+		add_digest(&found, digest_file(&id, text, size));
+	}
+	return found == digest;
 }

@@ -4,6 +4,7 @@
 
 #include <errno.h>
 
+#include "policy/index.h"
 #include "policy/node.h"
 #include "policy/policy.h"
 #include "util/table.h"
@@ -11,11 +12,14 @@
 struct loader {
 	struct policy *policy;
 	struct error *error;
+	size_t max_bytes;
+	bool too_large;
 	size_t bytes, entries; /* so far, for the limits */
 	struct table rules;    /* the texts of those that the policy has */
 	struct table paths;    /* those in policy->files */
 	struct table presets;  /* the names of those that were read */
 	struct table visits;   /* struct visit, by the identity of a file */
+	struct index patterns; /* only for their cost */
 	char *mode_origin, *upstream_origin;
 };
 

@@ -6,7 +6,9 @@
 
 #define POLICY_MAX_BYTES (16 << 20) /* of all its files together */
 #define POLICY_MAX_ENTRIES 200000
-#define POLICY_MAX_DEPTH 16 /* of YAML, and of `use` */
+#define POLICY_MAX_DEPTH 16           /* of YAML, and of `use` */
+#define POLICY_MAX_WILDCARDS 1000     /* that one name is compared with: see index_cost() */
+#define POLICY_SMALL_BYTES (64 << 10) /* a policy of this size compiles in milliseconds */
 
 struct upstream {
 	struct address address;
@@ -24,6 +26,7 @@ struct policy {
 	size_t trusted_count;
 	char **files; /* every file that was read: absolute, with symbolic links left as they are */
 	size_t file_count;
+	__u64 files_digest; /* of those files as they were read; not stored */
 };
 
 /* Loads a source, which is what the POLICY flags say, in the form that the API takes:
@@ -34,6 +37,14 @@ struct policy {
  * Every key is optional. A document is a policy that was read already, from a pipe say. Any fault
  * in the source or its files returns -EINVAL. */
 int policy_load(const json_t *source, struct policy **policy, struct error *error);
+
+/* The same, but with `small` it gives up with -EFBIG past POLICY_SMALL_BYTES. */
+int policy_load_if(bool small, const json_t *source, struct policy **policy, struct error *error);
+
+/* Reads the policy's files again, without parsing them. True if they give that `files_digest`, so
+ * that loading its source again would give the same policy. With `small`, false if they are not. */
+bool policy_files_match(const struct policy *policy, __u64 digest, bool small);
+
 void policy_free(struct policy *policy);
 void policy_release(struct policy **policy); /* for AUTO() */
 

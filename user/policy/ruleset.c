@@ -8,6 +8,8 @@
 #include "policy/trusted.h"
 #include "shared/address.h"
 
+#define MAX_LISTING_COST (10UL * POLICY_MAX_ENTRIES) /* see index_cost() */
+
 struct prefix_id {
 	struct address address;
 	__u64 length;
@@ -282,11 +284,14 @@ struct name_classes ruleset_classify(const struct ruleset *ruleset, const char *
 void ruleset_each_exact_name(const struct ruleset *ruleset,
                              void (*visit)(const char *name, void *context), void *context)
 {
-	for (const struct group *group = ruleset->newest; group; group = group->older) {
+	size_t left = MAX_LISTING_COST / (index_cost(&ruleset->names) ?: 1);
+
+	for (const struct group *group = ruleset->newest; group && left; group = group->older) {
 		const struct host *host = &group->rules[0]->host;
 
 		if (host->kind != HOST_NAME)
 			continue;
+		left--;
 
 		struct name_classes classes = ruleset_classify(ruleset, host->text);
 

@@ -38,7 +38,8 @@ struct name_classes ruleset_classify_at(const struct ruleset *ruleset, const cha
 /* The address lies in one of the policy's dns.trusted_ranges. */
 bool ruleset_trusts(const struct ruleset *ruleset, const struct address *address);
 
-/* Visits each allowed name that is no pattern, once. */
+/* Visits each allowed name that is no pattern, once, from the last written. If matching them all
+ * would take more than two million comparisons with wildcards, it stops short. */
 void ruleset_each_exact_name(const struct ruleset *ruleset,
                              void (*visit)(const char *name, void *context), void *context);
 

@@ -60,14 +60,14 @@ static int check_files(struct change *change, const struct policy *policy)
 	return 0;
 }
 
-static int next_policy(struct change *change, struct policy **policy)
+static int next_policy(struct change *change, bool small, struct policy **policy)
 {
 	const struct policy *old = change->old->policy;
 	struct rule *grant = &change->request.grant;
 	struct error *error = &change->error;
 
 	if (change->request.kind == CHANGE_RELOAD)
-		return policy_load(change->source, policy, error) ?: check_files(change, *policy)
+		return policy_load_if(small, change->source, policy, error) ?: check_files(change, *policy)
 		               ?: grants_carry(old, *policy, change->manager->now(), error);
 
 	AUTO_JSON json_t *copy = policy_to_json(old);
@@ -79,17 +79,36 @@ static int next_policy(struct change *change, struct policy **policy)
 	return grant_add(*policy, grant, &change->search, change->manager->now(), error);
 }
 
-static void compile(void *context)
+/* Grants make a policy the sandbox's own. Without them, others may have compiled it already. */
+static int next_rules(struct change *change, bool small)
 {
-	struct change *change = context;
+	struct policy_tables *tables = &change->manager->tables;
 	AUTO(policy_release) struct policy *policy = NULL;
 
-	change->result = change->result ?: next_policy(change, &policy);
+	if (change->request.kind == CHANGE_RELOAD && !rules_have_grants(change->old, tables->now()))
+		return rules_load(tables, change->source, small, &change->new, &change->error)
+		               ?: check_files(change, change->new->policy);
+
+	int result = next_policy(change, small, &policy);
+
+	return result ?: rules_install(tables, TAKE(policy), &change->new, &change->error);
+}
+
+static bool compile(void *context, bool quick)
+{
+	struct change *change = context;
+
 	if (change->result)
-		return;
-	change->report = policy_difference(change->old->policy, policy);
-	change->result =
-		rules_install(&change->manager->tables, TAKE(policy), &change->new, &change->error);
+		return true;
+
+	int result = quick && rules_are_large(change->old) ? -EFBIG : next_rules(change, quick);
+
+	if (quick && result == -EFBIG && !change->new)
+		return false;
+	change->result = result;
+	if (!result)
+		change->report = policy_difference(change->old->policy, change->new->policy);
+	return true;
 }
 
 static void log_change(const struct sandbox *sandbox, struct change *change, size_t cut)
@@ -207,7 +226,7 @@ static void start(struct sandbox *sandbox, struct change *change)
 	change->old = rules_hold(sandbox->rules);
 	change->search = sandbox_search_list(sandbox);
 	change->read_at = clock_read(CLOCK_REALTIME_COARSE);
-	change->source = json_deep_copy(sandbox->source);
+	change->source = json_copy(sandbox->source);
 	if (change->request.files) {
 		json_object_del(change->source, "files");
 		json_object_del(change->source, "documents");

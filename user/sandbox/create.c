@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 
 #include "events/event_bus.h"
-#include "policy/grant.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/core/commit.h"
 #include "sandbox/end.h"
@@ -221,20 +220,20 @@ static int create(const struct creation *creation, struct sandbox **out, json_t 
 	return result;
 }
 
-/* On the worker thread. */
-static void compile(void *context)
+/* On a worker thread. */
+static bool compile(void *context, bool quick)
 {
 	struct creation *creation = context;
 	struct error *error = &creation->error;
-	struct policy *policy;
-	int result = creation->model_rules
-	                     ? policy_without_grants(creation->model_rules->policy, &policy, error)
-	                     : policy_load(creation->source, &policy, error);
 
-	creation->result = result
-	                           ?: rules_install(&creation->manager->tables, policy,
-	                                            &creation->rules, error);
-	rules_drop(creation->model_rules);
+	if (quick && rules_are_large(creation->model_rules))
+		return false;
+	creation->result =
+		creation->model_rules
+			? rules_without_grants(creation->model_rules, &creation->rules, error)
+			: rules_load(&creation->manager->tables, creation->source, quick,
+	                             &creation->rules, error);
+	return !quick || creation->result != -EFBIG;
 }
 
 static void finish(void *context)
@@ -246,6 +245,7 @@ static void finish(void *context)
 	json_t *summary = result ? NULL : sandbox_summary(sandbox);
 
 	json_object_set(summary, "warnings", warnings);
+	rules_drop_later(creation->model_rules);
 	rules_drop_later(creation->rules);
 	json_decref(creation->source);
 	creation->done(result, summary, &creation->error, creation->context);
@@ -295,7 +295,7 @@ static int choose_source(struct creation *creation)
 		            "there is no sandbox '%s'; 'postern ls' lists them", spec->like);
 	creation->model_id = model->subject.id;
 	creation->model_rules = rules_hold(model->rules);
-	creation->source = json_deep_copy(model->source);
+	creation->source = json_incref(model->source);
 	return 0;
 }
 

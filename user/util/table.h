@@ -19,6 +19,14 @@ struct table_cursor {
 /* Never zero, and the same for the same bytes within one process only. */
 uint64_t hash_bytes(const void *bytes, size_t size);
 
+/* Hashes a sequence: gives the hash of what `hash` stands for, followed by these bytes. */
+static inline uint64_t hash_more(uint64_t hash, const void *bytes, size_t size)
+{
+	uint64_t pair[] = { hash, hash_bytes(bytes, size) };
+
+	return hash_bytes(pair, sizeof(pair));
+}
+
 void *table_get(const struct table *table, const void *key, size_t size);
 
 /* Both return the value that the key had, or NULL. A value is never NULL. */

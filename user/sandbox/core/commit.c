@@ -37,7 +37,7 @@ int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source,
 	rules_hold(rules);
 	rules_drop_later(sandbox->rules);
 	sandbox->rules = rules;
-	json_incref(source);
+	source = rules_share_source(rules, source);
 	json_decref(sandbox->source);
 	sandbox->source = source;
 	return 0;

@@ -122,7 +122,7 @@ void prefetch_start(struct sandbox *sandbox, const struct ruleset *old)
 		                   .search = &sandbox->bindings->search,
 		                   .cuts_when_done = !old && sandbox->slot->word & WORD_PREFETCHING,
 		                   .deadline = sandbox_now(sandbox) + TIME_LIMIT };
-	if (sandbox_is_populated(sandbox))
+	if (old != sandbox->rules->ruleset && sandbox_is_populated(sandbox))
 		ruleset_each_exact_name(sandbox->rules->ruleset, list_name, prefetch);
 	ask_more(prefetch);
 }

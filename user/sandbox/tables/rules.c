@@ -4,12 +4,16 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "policy/grant.h"
 #include "sandbox/tables/classes.h"
 #include "sandbox/tables/store.h"
 #include "shared/address.h"
 #include "util/worker.h"
 
 #define ID_MASK 0xffffff
+
+/* Stored rules are longer than written ones, because each names its origin. */
+#define SMALL_STORED_BYTES (8UL * POLICY_SMALL_BYTES)
 
 static struct prefix_key key_of(const struct rules *rules, const struct ruleset_prefix *prefix)
 {
@@ -58,6 +62,7 @@ static void destroy(struct rules *rules)
 	store_remove(tables, STORE_POLICY, rules->id, 0);
 	ruleset_free(rules->ruleset);
 	policy_free(rules->policy);
+	json_decref(rules->source);
 	free(rules);
 }
 
@@ -71,6 +76,28 @@ static struct rules *find_equal(struct policy_tables *tables, __u64 digest)
 		rules->users++;
 	pthread_mutex_unlock(&tables->rules_lock);
 	return rules;
+}
+
+/* Gives the rules to use: these, unless another thread has installed equal ones meanwhile. */
+static struct rules *publish(struct rules *rules)
+{
+	struct policy_tables *tables = rules->tables;
+
+	pthread_mutex_lock(&tables->rules_lock);
+
+	struct rules *first =
+		table_get(&tables->rules_by_digest, &rules->digest, sizeof(rules->digest));
+
+	if (first) {
+		first->users++;
+	} else {
+		table_put(&tables->rules_by_digest, &rules->digest, sizeof(rules->digest), rules);
+		table_put(&tables->rules_by_id, &rules->id, sizeof(rules->id), rules);
+	}
+	pthread_mutex_unlock(&tables->rules_lock);
+	if (first)
+		destroy(rules);
+	return first ?: rules;
 }
 
 static __u32 unused_id(struct policy_tables *tables)
@@ -104,6 +131,7 @@ int rules_install(struct policy_tables *tables, struct policy *policy, struct ru
 		                 .id = unused_id(tables),
 		                 .ruleset = ruleset_compile(policy),
 		                 .digest = digest,
+		                 .size = strlen(text),
 		                 .users = 1 };
 	rules->policy = TAKE(owned);
 
@@ -117,12 +145,137 @@ int rules_install(struct policy_tables *tables, struct policy *policy, struct ru
 		destroy(rules);
 		return result;
 	}
-	pthread_mutex_lock(&tables->rules_lock);
-	table_put(&tables->rules_by_digest, &digest, sizeof(digest), rules);
-	table_put(&tables->rules_by_id, &rules->id, sizeof(rules->id), rules);
-	pthread_mutex_unlock(&tables->rules_lock);
-	*out = rules;
+	*out = publish(rules);
 	return 0;
+}
+
+/* The cache of sources. It holds no rules alive, and has at most one entry for each. */
+
+struct source_hash {
+	__u64 digest;
+	size_t room; /* in bytes */
+};
+
+static int hash_chunk(const char *chunk, size_t size, void *context)
+{
+	struct source_hash *hash = context;
+
+	if (size > hash->room)
+		return -1;
+	hash->room -= size;
+	hash->digest = hash_more(hash->digest, chunk, size);
+	return 0;
+}
+
+/* Zero if the source is longer than `max_bytes`, or memory is short. */
+static __u64 digest_source(const json_t *source, size_t max_bytes)
+{
+	struct source_hash hash = { .room = max_bytes };
+
+	return json_dump_callback(source, hash_chunk, &hash, JSON_COMPACT | JSON_SORT_KEYS)
+	               ? 0
+	               : hash.digest;
+}
+
+static struct rules *find_loaded(struct policy_tables *tables, __u64 source_digest, bool small)
+{
+	pthread_mutex_lock(&tables->rules_lock);
+
+	struct rules *rules =
+		table_get(&tables->rules_by_source, &source_digest, sizeof(source_digest));
+	__u64 files_digest = rules ? rules->files_digest : 0;
+
+	if (rules)
+		rules->users++;
+	pthread_mutex_unlock(&tables->rules_lock);
+	if (rules && !policy_files_match(rules->policy, files_digest, small))
+		rules_drop(TAKE(rules));
+	return rules;
+}
+
+/* The caller holds the lock. */
+static void forget_source(struct rules *rules)
+{
+	struct table *table = &rules->tables->rules_by_source;
+
+	if (table_get(table, &rules->source_digest, sizeof(rules->source_digest)) == rules)
+		table_remove(table, &rules->source_digest, sizeof(rules->source_digest));
+}
+
+static void note_source(struct rules *rules, __u64 source_digest, __u64 files_digest)
+{
+	struct policy_tables *tables = rules->tables;
+
+	pthread_mutex_lock(&tables->rules_lock);
+	forget_source(rules);
+	rules->source_digest = source_digest;
+	rules->files_digest = files_digest;
+	table_put(&tables->rules_by_source, &source_digest, sizeof(source_digest), rules);
+	pthread_mutex_unlock(&tables->rules_lock);
+}
+
+int rules_load(struct policy_tables *tables, const json_t *source, bool small, struct rules **out,
+               struct error *error)
+{
+	__u64 digest = digest_source(source, small ? POLICY_SMALL_BYTES : SIZE_MAX);
+	struct policy *policy;
+
+	if (small && !digest)
+		return -EFBIG;
+
+	struct rules *loaded = find_loaded(tables, digest, small);
+
+	if (loaded) {
+		*out = loaded;
+		return 0;
+	}
+
+	int result = policy_load_if(small, source, &policy, error);
+
+	if (result)
+		return result;
+
+	__u64 files_digest = policy->files_digest;
+
+	result = rules_install(tables, policy, out, error);
+	if (!result && digest)
+		note_source(*out, digest, files_digest);
+	return result;
+}
+
+json_t *rules_share_source(struct rules *rules, json_t *source)
+{
+	if (!json_equal(rules->source, source)) {
+		json_decref(rules->source);
+		rules->source = json_incref(source);
+	}
+	return json_incref(rules->source);
+}
+
+bool rules_have_grants(const struct rules *rules, __u64 time)
+{
+	const struct policy *policy = rules->policy;
+
+	for (size_t i = 0; i < policy->rule_count; i++)
+		if (rule_is_grant(&policy->rules[i]) && policy->rules[i].until > time)
+			return true;
+	return false;
+}
+
+int rules_without_grants(struct rules *rules, struct rules **out, struct error *error)
+{
+	struct policy *policy;
+
+	if (rules_have_grants(rules, 0))
+		return policy_without_grants(rules->policy, &policy, error)
+		               ?: rules_install(rules->tables, policy, out, error);
+	*out = rules_hold(rules);
+	return 0;
+}
+
+bool rules_are_large(const struct rules *rules)
+{
+	return rules && rules->size > SMALL_STORED_BYTES;
 }
 
 int rules_read_stored(struct policy_tables *tables, __u32 id, struct policy **policy,
@@ -158,15 +311,19 @@ void rules_drop(struct rules *rules)
 	if (last) {
 		table_remove(&tables->rules_by_digest, &rules->digest, sizeof(rules->digest));
 		table_remove(&tables->rules_by_id, &rules->id, sizeof(rules->id));
+		forget_source(rules);
 	}
 	pthread_mutex_unlock(&tables->rules_lock);
 	if (last)
 		destroy(rules);
 }
 
-static void drop(void *rules)
+static bool drop(void *rules, bool quick)
 {
+	if (quick && rules_are_large(rules))
+		return false;
 	rules_drop(rules);
+	return true;
 }
 
 void rules_drop_later(struct rules *rules)

@@ -13,9 +13,9 @@ void tables_init(struct policy_tables *tables, const struct kernel_ops *kernel, 
 void tables_release(struct policy_tables *tables)
 {
 	struct table *all[] = { &tables->rules_by_digest, &tables->rules_by_id,
-		                &tables->classes,         &tables->pages,
-		                &tables->names,           &tables->inherited_pages,
-		                &tables->inherited_names };
+		                &tables->rules_by_source, &tables->classes,
+		                &tables->pages,           &tables->names,
+		                &tables->inherited_pages, &tables->inherited_names };
 
 	for (size_t i = 0; i < ARRAY_SIZE(all); i++)
 		table_clear(all[i], NULL);

@@ -13,9 +13,9 @@ struct policy_tables {
 	bool closing; /* only memory is freed from now on: the maps and files are the next daemon's
 	               */
 
-	/* The worker thread uses these too. */
+	/* The worker threads use these too. */
 	pthread_mutex_t rules_lock, classes_lock;
-	struct table rules_by_digest, rules_by_id;
+	struct table rules_by_digest, rules_by_id, rules_by_source;
 	struct table classes, pages;
 
 	struct table names;
