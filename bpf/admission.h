@@ -15,6 +15,7 @@ enum action {
 	ACTION_ABORT, /* end the connection */
 	ACTION_DROP,  /* drop only this packet */
 	ACTION_PASS,
+	ACTION_REQUEUE,       /* on a link: handle this packet again later */
 	ACTION_INSPECT_AGAIN, /* a name has passed, and the segment may hold another */
 };
 

@@ -22,22 +22,41 @@ int inspect_outgoing(struct __sk_buff *skb, struct inspection *inspection,
 int inspect_incoming(struct __sk_buff *skb, struct inspection *inspection,
                      const struct segment *segment);
 
-/* Reserves a request in the ring. Returns NULL if the ring is full, or the sandbox has reached its
- * quota of unread requests. */
-#define MAX_REQUESTS 256
-#define MAX_REQUESTS_CROWDED 4
-#define MAX_REJECTS 32 /* so that denied packets leave room for queries */
+/* Tells the daemon to read the slot's counters of losses. Call it after changing one. */
+INLINE void slot_mark_dirty(__u32 index)
+{
+	__u32 only = 0;
+	struct dirty_slots *dirty = bpf_map_lookup_elem(&dirty_slots, &only);
+
+	if (dirty)
+		dirty->flags[bounded(index, MAX_SANDBOXES)] = true;
+}
+
+/* How many unread records a sandbox may have in each ring. The lower limit applies while the ring
+ * is more than half full. */
+#define MAX_QUERIES 3072 /* a thousand threads ask for two families each */
+#define MAX_REQUESTS 4096
+#define MAX_REJECTS 32 /* so that denied packets leave room for aborts */
+#define MAX_CROWDED 16
+
+/* Reserves a request. Returns NULL if its ring is full, or the sandbox has reached its quota.
+ * `kind` must be a constant. */
 INLINE struct request *request_reserve(__u32 index, struct slot *slot, enum request_kind kind)
 {
-	bool crowded = bpf_ringbuf_query(&requests, BPF_RB_AVAIL_DATA) > REQUESTS_SIZE / 2;
-	int limit = kind == REQUEST_REJECT ? MAX_REJECTS : MAX_REQUESTS;
+	bool query = kind == REQUEST_QUERY;
+	void *ring = query ? (void *)&queries : (void *)&requests;
+	__s32 *unread = query ? &slot->queries : &slot->requests;
+	int limit = query ? MAX_QUERIES : kind == REQUEST_REJECT ? MAX_REJECTS : MAX_REQUESTS;
+	__u32 payload = query ? MAX_QUERY : kind == REQUEST_REJECT ? MAX_QUOTE : 0;
 	struct request *request = NULL;
 
-	if (slot->requests < (crowded ? MAX_REQUESTS_CROWDED : limit))
-		request = bpf_ringbuf_reserve(&requests, sizeof(*request), 0);
+	if (bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) > (query ? QUERIES_SIZE : REQUESTS_SIZE) / 2)
+		limit = MAX_CROWDED;
+	if (*unread < limit)
+		request = bpf_ringbuf_reserve(ring, offsetof(struct request, query) + payload, 0);
 	if (!request)
 		return NULL;
-	__sync_fetch_and_add(&slot->requests, 1);
+	__sync_fetch_and_add(unread, 1);
 	__builtin_memset(request, 0, offsetof(struct request, query));
 	request->kind = kind;
 	request->slot = index;

@@ -1,6 +1,6 @@
-/* The definitions of all maps. Each is pinned under its name, followed by the number of the last
- * layout that changed it, if any did. The symbols are weak so that every object file may define
- * them. shared/postern.h describes most keys and values. */
+/* The definitions of all maps. user/kernel/layout.c says under which name each is pinned. The
+ * symbols are weak so that every object file may define them. shared/postern.h describes most keys
+ * and values. */
 #pragma once
 
 #include "inspect/inspection.h"
@@ -30,6 +30,14 @@ struct {
 	__type(key, __u32);
 	__type(value, struct notes);
 } MAP(notes);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct dirty_slots);
+} MAP(dirty_slots);
 
 struct {
 	__uint(type, BPF_MAP_TYPE_CGROUP_STORAGE);
@@ -133,7 +141,8 @@ struct {
 struct link_inspection {
 	struct inspection inspection;
 	/* A try-lock: a tc hook holds no socket lock, and segments may arrive on several CPUs. */
-	__u64 busy;
+	__u32 busy;
+	__u32 requeue_credit; /* see requeue() in link/from_guest.bpf.c */
 };
 
 struct {
@@ -155,7 +164,7 @@ struct {
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__uint(max_entries, 1 << 15);
+	__uint(max_entries, MAX_ALL_TALLIES);
 	__type(key, struct tally_key);
 	__type(value, struct tally);
 } MAP(tallies);
@@ -171,6 +180,12 @@ struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);
 	__uint(max_entries, REQUESTS_SIZE);
 } MAP(requests);
+
+#define QUERIES_SIZE (1 << 22)
+struct {
+	__uint(type, BPF_MAP_TYPE_RINGBUF);
+	__uint(max_entries, QUERIES_SIZE);
+} MAP(queries);
 
 /* The zeroed initial value for entries that are too large to build on the stack. */
 static const union {

@@ -128,5 +128,5 @@ INLINE void request_quote(struct request *request, const struct __sk_buff *skb, 
 {
 	__u32 size = (ipv6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr)) + 8;
 
-	request->size = skb_copy(skb, at, request->query, size, MAX_QUERY) ? size : 0;
+	request->size = skb_copy(skb, at, request->query, size, MAX_QUOTE) ? size : 0;
 }

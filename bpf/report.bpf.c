@@ -3,14 +3,16 @@
 #include "common.h"
 
 /* The rate limit: how many uncollected tallies of one outcome a sandbox may have. The lower limit
- * applies while the ring is more than half full. */
+ * applies while the ring or the map is more than half full. */
 #define MAX_TALLIES 512
 #define MAX_TALLIES_CROWDED 4
 
 static struct tally *tally_open(struct slot *slot, const struct tally_key *key,
                                 const struct process *process, const union name *name)
 {
-	bool crowded = bpf_ringbuf_query(&tally_ring, BPF_RB_AVAIL_DATA) > TALLY_RING_SIZE / 2;
+	const struct settings *shared = settings_get();
+	bool crowded = !shared || shared->tallies_crowded ||
+	               bpf_ringbuf_query(&tally_ring, BPF_RB_AVAIL_DATA) > TALLY_RING_SIZE / 2;
 	__s32 *waiting = &slot->tallies[bounded(key->outcome, OUTCOME_COUNT)];
 
 	if (*waiting >= (crowded ? MAX_TALLIES_CROWDED : MAX_TALLIES))
@@ -58,5 +60,7 @@ GLOBAL int report(const struct decision *decision, const struct process *process
 
 	__sync_fetch_and_add(
 		tally ? &tally->count : &slot->lost[bounded(key.outcome, OUTCOME_COUNT)], 1);
+	if (!tally)
+		slot_mark_dirty(decision->slot);
 	return verdict_blocks(&decision->verdict, decision->question.word);
 }

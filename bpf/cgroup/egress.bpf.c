@@ -231,6 +231,7 @@ OUTLINE bool queue_dns_query(struct egress *egress, const struct endpoint *clien
 
 	if (!request) {
 		__sync_fetch_and_add(&egress->hook.slot->lookups_lost, 1);
+		slot_mark_dirty(egress->hook.owner->slot);
 		return false;
 	}
 	request->local = *client;

@@ -96,6 +96,28 @@ OUTLINE bool charge_budget(struct frame *frame)
 
 /* TCP */
 
+INLINE bool may_have_older_connections(const struct frame *frame)
+{
+	return frame->skb->cb[LINK_FLAGS] & LINK_PREEXISTING && !frame->slot->refusals_forgotten;
+}
+
+/* A refused connection keeps its entry, so that its later segments are not logged again, and cannot
+ * pass for those of a connection that is older than the hook. Such entries must not use up the
+ * quota, so a sandbox with many flows keeps none, and gives up its older connections instead. */
+#define MAX_FLOWS_WITH_REFUSED (MIN_FLOW_QUOTA / 2)
+INLINE void forget_if_crowded(struct frame *frame)
+{
+	const struct settings *shared = settings_get();
+	int limit = shared && may_have_older_connections(frame)
+	                    ? flow_quota(frame, shared, ROLE_OUTBOUND) >> 1
+	                    : MAX_FLOWS_WITH_REFUSED;
+
+	if (frame->slot->link_flows[true] <= limit)
+		return;
+	frame->slot->refusals_forgotten = true;
+	flow_close(frame);
+}
+
 /* Marks the flow as refused and sends the guest a reset. The first time, a server that has replied
  * gets a reset too. */
 OUTLINE int reset_connection(struct frame *frame)
@@ -107,6 +129,7 @@ OUTLINE int reset_connection(struct frame *frame)
 	if (flow) {
 		flow->admission.refused = true;
 		flow->admission.word = 0;
+		forget_if_crowded(frame);
 	}
 	if (frame->packet.segment.flags & TCP_RST || !reset_write(skb, &frame->packet, TO_GUEST))
 		return DISCARD;
@@ -114,29 +137,36 @@ OUTLINE int reset_connection(struct frame *frame)
 	return tell_server && reset_write(skb, &frame->packet, FROM_GUEST) ? CONTINUE : DISCARD;
 }
 
-/* Finds or creates the flow's inspection, and takes its lock. Returns NULL if another CPU holds the
- * lock or there is no entry. */
-OUTLINE struct link_inspection *inspection_lock(struct frame *frame)
+/* Finds or creates the flow's inspection. */
+OUTLINE struct link_inspection *inspection_of(struct frame *frame, const struct link_flow *flow)
 {
-	struct link_flow *flow = frame->flow;
-
-	if (!flow)
-		return NULL;
 	if (!flow->inspected)
 		bpf_map_update_elem(&link_inspections, &frame->key, &blank.link_inspection,
 		                    BPF_NOEXIST);
+	return bpf_map_lookup_elem(&link_inspections, &frame->key);
+}
 
-	struct link_inspection *held = bpf_map_lookup_elem(&link_inspections, &frame->key);
+OUTLINE void inspection_start(struct inspection *inspection, struct link_flow *flow)
+{
+	inspection_clear(inspection);
+	inspection->started = true;
+	inspection->next = flow->first + 1;
+	flow->inspected = true;
+}
 
-	if (!held || __sync_val_compare_and_swap(&held->busy, 0, 1))
-		return NULL;
-	if (!flow->inspected) {
-		inspection_clear(&held->inspection);
-		held->inspection.started = true;
-		held->inspection.next = flow->first + 1;
-		flow->inspected = true;
-	}
-	return held;
+/* A veth delivers a frame on the CPU that sent it, so a segment can overtake the one before it, or
+ * meet it in the hook. A drop would look like congestion to the sender. So the segment goes to the
+ * back of this CPU's queue instead. That costs credit, which only inspected bytes earn. */
+#define BYTES_PER_REQUEUE 256
+#define MAX_REQUEUE_CREDIT 4096
+INLINE enum action requeue(struct link_inspection *held)
+{
+	__u32 credit = READ_ONCE(held->requeue_credit);
+
+	if (!credit)
+		return ACTION_DROP;
+	held->requeue_credit = credit - 1;
+	return ACTION_REQUEUE;
 }
 
 INLINE enum action inspect_segment(struct frame *frame, struct link_flow *flow,
@@ -154,16 +184,22 @@ OUTLINE enum action check_name(struct frame *frame, struct link_flow *flow)
 	    (!frame->packet.segment.size && !(frame->packet.segment.flags & TCP_URG)))
 		return ACTION_PASS;
 
-	struct link_inspection *held = inspection_lock(frame);
+	struct link_inspection *held = inspection_of(frame, flow);
+	enum action action = ACTION_INSPECT_AGAIN;
 
 	if (!held)
 		return ACTION_DROP;
-
-	enum action action = ACTION_INSPECT_AGAIN;
-
+	if (__sync_val_compare_and_swap(&held->busy, 0, 1))
+		return requeue(held);
+	if (!flow->inspected)
+		inspection_start(&held->inspection, flow);
 	for (int names = 0; action == ACTION_INSPECT_AGAIN && names < NAMES_PER_SEGMENT; names++)
 		action = inspect_segment(frame, flow, &held->inspection);
+	if (action == ACTION_PASS && held->requeue_credit < MAX_REQUEUE_CREDIT)
+		held->requeue_credit += frame->packet.segment.size / BYTES_PER_REQUEUE;
 	held->busy = 0;
+	if (action == ACTION_DROP)
+		return requeue(held);
 	if (!flow->admission.checks) {
 		flow->inspected = false;
 		bpf_map_delete_elem(&link_inspections, &frame->key);
@@ -192,8 +228,7 @@ OUTLINE enum action admit_connection(struct frame *frame, bool opening)
 		report(&frame->decision, NULL, NULL);
 		return ACTION_ABORT;
 	}
-	if (untracked && verdict->checks && segment->size &&
-	    !(frame->skb->cb[LINK_FLAGS] & LINK_PREEXISTING))
+	if (untracked && verdict->checks && segment->size && !may_have_older_connections(frame))
 		*verdict =
 			(struct verdict){ .reason = REASON_NAME_MISMATCH, .name = verdict->name };
 
@@ -248,6 +283,8 @@ INLINE int handle_segment(struct frame *frame)
 	}
 	if (action == ACTION_DROP)
 		return DISCARD;
+	if (action == ACTION_REQUEUE)
+		return bpf_redirect(frame->skb->ifindex, BPF_F_INGRESS);
 	if (action == ACTION_ABORT)
 		return reset_connection(frame);
 	flow_track_tcp(frame, FROM_GUEST);
@@ -262,6 +299,7 @@ OUTLINE int queue_dns_query(struct frame *frame)
 
 	if (!request) {
 		__sync_fetch_and_add(&frame->slot->lookups_lost, 1);
+		slot_mark_dirty(frame->skb->cb[LINK_SLOT]);
 		return DISCARD;
 	}
 	request_copy_query(request, frame->skb, &frame->packet);
@@ -463,6 +501,7 @@ int postern_from(struct __sk_buff *skb)
 
 	int result = handle_packet(&frame);
 
-	skb->tc_index = sandbox_tag(&frame);
+	if (result != TC_ACT_REDIRECT)
+		skb->tc_index = sandbox_tag(&frame);
 	return result;
 }

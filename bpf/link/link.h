@@ -102,18 +102,31 @@ INLINE void flows_count(const struct frame *frame, struct settings *shared, int 
 	__sync_fetch_and_add(&shared->link_flows, change);
 }
 
-/* The last quarter of the quota is reserved for outbound flows, so that an inbound flood cannot
- * stop the guest's own connections. */
-INLINE int flow_quota(const struct settings *shared, enum role role)
-{
-	int quota =
-		shared->link_flows > MAX_LINK_FLOWS / 2 ? LINK_FLOW_QUOTA_CROWDED : LINK_FLOW_QUOTA;
+#define MAX_FLOW_QUOTA 16384
+#define MIN_FLOW_QUOTA 256
 
-	return role == ROLE_INBOUND ? quota - quota / 4 : quota;
+/* The entry of an outbound datagram only caches its verdict, so nothing is refused without it. */
+INLINE bool flow_is_optional(const struct frame *frame, enum role role)
+{
+	return role == ROLE_OUTBOUND && frame->key.protocol != IPPROTO_TCP;
+}
+
+/* Dynamic thresholds, as in a switch's shared buffer: a sandbox may hold half as many entries as
+ * are free, so some always are. Optional entries get half the quota, and half the table. The last
+ * quarter of the quota is closed to inbound flows, so that a flood of them cannot stop the guest's
+ * own connections. */
+INLINE int flow_quota(const struct frame *frame, const struct settings *shared, enum role role)
+{
+	bool optional = flow_is_optional(frame, role);
+	int quota = ((optional ? MAX_LINK_FLOWS / 2 : MAX_LINK_FLOWS) - shared->link_flows) >> 1;
+
+	quota = quota < MIN_FLOW_QUOTA ? MIN_FLOW_QUOTA : quota;
+	quota = quota > MAX_FLOW_QUOTA ? MAX_FLOW_QUOTA : quota;
+	return optional ? quota >> 1 : role == ROLE_INBOUND ? quota - (quota >> 2) : quota;
 }
 
 /* Creates the entry for `frame->key`. Leaves `frame->flow` NULL if the sandbox has used up its
- * quota. */
+ * quota, or the table is full. */
 OUTLINE void flow_open(struct frame *frame, enum role role)
 {
 	struct settings *shared = settings_get();
@@ -121,21 +134,22 @@ OUTLINE void flow_open(struct frame *frame, enum role role)
 	frame->flow = NULL;
 	if (!shared)
 		return;
-	if (frame->slot->link_flows[frame->key.protocol == IPPROTO_TCP] >=
-	    flow_quota(shared, role)) {
-		__sync_fetch_and_add(&frame->slot->flows_refused, 1);
-		return;
+	if (frame->slot->link_flows[frame->key.protocol == IPPROTO_TCP] <
+	    flow_quota(frame, shared, role)) {
+		struct link_flow fresh = { .admission.role = role,
+			                   .slot = frame->skb->cb[LINK_SLOT],
+			                   .sandbox = frame->slot->sandbox,
+			                   .seen = shared->window,
+			                   .first = frame->packet.segment.sequence };
+
+		if (!bpf_map_update_elem(&link_flows, &frame->key, &fresh, BPF_NOEXIST))
+			flows_count(frame, shared, 1);
+		frame->flow = bpf_map_lookup_elem(&link_flows, &frame->key);
 	}
-
-	struct link_flow fresh = { .admission.role = role,
-		                   .slot = frame->skb->cb[LINK_SLOT],
-		                   .sandbox = frame->slot->sandbox,
-		                   .seen = shared->window,
-		                   .first = frame->packet.segment.sequence };
-
-	if (!bpf_map_update_elem(&link_flows, &frame->key, &fresh, BPF_NOEXIST))
-		flows_count(frame, shared, 1);
-	frame->flow = bpf_map_lookup_elem(&link_flows, &frame->key);
+	if (frame->flow || flow_is_optional(frame, role))
+		return;
+	__sync_fetch_and_add(&frame->slot->flows_refused, 1);
+	slot_mark_dirty(frame->skb->cb[LINK_SLOT]);
 }
 
 OUTLINE void flow_close(struct frame *frame)
@@ -160,8 +174,7 @@ INLINE void flow_touch(struct link_flow *flow, enum direction direction)
 }
 
 /* Tracks FINs and resets, and deletes the entry of a closed connection, so that the table stays
- * small while no daemon runs. A refused connection keeps its entry. Otherwise a guest could ignore
- * the reset, and the connection would look older than the hook. */
+ * small while no daemon runs. For a refused connection, see forget_if_crowded(). */
 OUTLINE void flow_track_tcp(struct frame *frame, enum direction direction)
 {
 	const struct segment *segment = &frame->packet.segment;

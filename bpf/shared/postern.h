@@ -256,7 +256,11 @@ struct slot {
 	__u64 budget;    /* in bytes, or FOREVER */
 	__u64 exhausted; /* the largest budget that a packet has not fitted into */
 	__u32 sandbox;   /* the sandbox's id */
-	__u32 pad[3];
+	__s32 queries;   /* DNS queries that the daemon has yet to read */
+	/* A refused link flow was deleted, so a connection with no entry is no longer taken for one
+	 * that is older than the hooks. */
+	__u32 refusals_forgotten;
+	__u32 pad;
 	/* Bytes that a LINK_INNER link has charged to the budget, and that the next link must not
 	 * charge again. */
 	__s32 precharged;
@@ -271,6 +275,11 @@ struct slot {
 	__u32 lookups_lost;           /* DNS queries not passed to the daemon */
 };
 ASSERT_SIZE(struct slot, 128);
+
+/* A hook sets a slot's flag when it counts a loss there, so that the daemon need not poll slots. */
+struct dirty_slots {
+	__u8 flags[MAX_SANDBOXES];
+};
 
 /* Ties an attached cgroup to its sandbox. */
 struct owner {
@@ -291,7 +300,8 @@ struct settings {
 	__u32 last_epoch;
 	__u16 resolver_port;   /* on loopback, for DNS over TCP */
 	__u16 previous_layout; /* not zero while programs of that layout may still be attached */
-	__u16 pad[4];
+	__u16 tallies_crowded; /* set by the daemon while `tallies` is more than half full */
+	__u16 pad[3];
 	__s32 link_flows;
 };
 ASSERT_SIZE(struct settings, 64);
@@ -415,16 +425,14 @@ enum ending_state {
 	ENDING_ACKNOWLEDGED,
 };
 
-/* A sandbox has one quota of link flows for TCP and one for the rest. Both shrink when the table is
- * more than half full. */
+/* A sandbox has one quota of link flows for TCP and one for the rest: see flow_quota(). */
 #define MAX_LINK_FLOWS (1 << 17)
-#define LINK_FLOW_QUOTA 16384
-#define LINK_FLOW_QUOTA_CROWDED 256
 
 /* Events */
 
 /* A tally counts equal events within one window, a period that the daemon ends by advancing
  * `settings.window`. The program that creates a tally writes its key to `tally_ring`. */
+#define MAX_ALL_TALLIES (1 << 15)
 struct tally_key {
 	struct address address;
 	__u64 name;
@@ -458,7 +466,10 @@ enum request_kind {
 	REQUEST_ABORT,  /* end this connection */
 };
 
+/* A query goes into the ring `queries`. The other kinds go into `requests`, where they have only
+ * MAX_QUOTE bytes of `query`. */
 #define MAX_QUERY 512
+#define MAX_QUOTE 64
 struct request {
 	__u16 kind;
 	__u16 size; /* bytes in `query` */

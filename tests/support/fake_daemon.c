@@ -42,9 +42,11 @@ static void forget_nothing(struct dns_service *service, __u32 sandbox)
 	(void)service, (void)sandbox;
 }
 
-static void visit_no_host(struct dns_service *service, dns_host_visitor *visit, void *context)
+static void visit_host(struct dns_service *service, dns_host_visitor *visit, void *context)
 {
-	(void)service, (void)visit, (void)context;
+	(void)service;
+	if (host.hosts_name)
+		visit(host.hosts_name, &host.hosts_address, 1, context);
 }
 
 static bool read_at_once(const struct dns_service *service, __u32 sandbox)
@@ -56,7 +58,7 @@ static bool read_at_once(const struct dns_service *service, __u32 sandbox)
 static const struct dns_backend fake_dns = { .start = start_dns,
 	                                     .datagram = answer_nothing,
 	                                     .forget = forget_nothing,
-	                                     .each_host = visit_no_host,
+	                                     .each_host = visit_host,
 	                                     .is_reading = read_at_once };
 
 bool host_resolve(__u32 id, const char *name, const char *address)
@@ -68,6 +70,13 @@ bool host_resolve(__u32 id, const char *name, const char *address)
 	return !gate.resolved(gate.context, &(struct dns_asker){ .sandbox = id }, name, &parsed,
 	                      &count, 1) &&
 	       count;
+}
+
+void host_write_hosts(const char *name, const char *address)
+{
+	host.hosts_name = name;
+	assert_true(address_parse(address, &host.hosts_address));
+	gate.hosts_changed(gate.context);
 }
 
 __u64 host_generation(__u32 id)
@@ -130,6 +139,12 @@ void host_advance(__u64 time, int ticks)
 	fake.now += time;
 	while (ticks--)
 		sandbox_manager_tick(host.manager);
+	finish_jobs();
+}
+
+void host_poll(void)
+{
+	event_base_loop(loop, EVLOOP_NONBLOCK);
 	finish_jobs();
 }
 

@@ -11,8 +11,10 @@
 struct fake_daemon {
 	struct sandbox_manager *manager; /* NULL while it is stopped */
 	char folder[32];
-	json_t *events;     /* all that were published */
-	struct error error; /* of the last request that failed */
+	json_t *events;         /* all that were published */
+	struct error error;     /* of the last request that failed */
+	const char *hosts_name; /* the one line of the hosts file, or NULL */
+	struct address hosts_address;
 };
 
 extern struct fake_daemon host;
@@ -27,6 +29,11 @@ void host_stop(void);
 
 /* Moves the clock on, and ticks that many times. */
 void host_advance(__u64 time, int ticks);
+
+/* Runs what is ready on the event loop, without a tick. */
+void host_poll(void);
+
+void host_write_hosts(const char *name, const char *address);
 
 /* Each request is finished when these return. */
 

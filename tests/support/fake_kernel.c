@@ -14,6 +14,7 @@ struct fake_kernel fake;
 static struct settings settings;
 static struct slot slots[MAX_SANDBOXES];
 static struct notes notes[MAX_SANDBOXES];
+static struct dirty_slots dirty_slots;
 
 __u64 fake_now(void)
 {
@@ -33,6 +34,11 @@ static struct slot *get_slot(__u32 index)
 static struct notes *get_notes(__u32 index)
 {
 	return &notes[index];
+}
+
+static struct dirty_slots *get_dirty_slots(void)
+{
+	return &dirty_slots;
 }
 
 struct slot *fake_slot_of(__u32 sandbox)
@@ -134,6 +140,21 @@ static int each(enum map map, void (*visit)(const void *key, void *context), voi
 
 		visit(key, context);
 	}
+	return 0;
+}
+
+static int read_batch(enum map map, struct map_cursor *place, map_visitor *visit, void *context)
+{
+	LOCKED;
+	const void *found;
+
+	table_foreach(&maps[map].entries, found) {
+		AUTO_FREE void *key = xmemdup(cursor.key, maps[map].key_size);
+		AUTO_FREE void *value = xmemdup(found, maps[map].value_size);
+
+		visit(key, value, context);
+	}
+	place->done = true;
 	return 0;
 }
 
@@ -315,6 +336,7 @@ static int attach_link(int netns, int device, struct link_hooks *hooks)
 
 static int link_exists(const struct link_hooks *hooks)
 {
+	fake.link_checks++;
 	for (int tap = 0; tap < FAKE_TAPS; tap++)
 		if (link_constants[tap][LINK_ID] == hooks->stubs[FROM_GUEST])
 			return !fake.tap_is_gone[tap] &&
@@ -359,6 +381,38 @@ static int open_idle_socket(int netns)
 	return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
 }
 
+/* The monitor of devices carries a `struct device` for each notification. */
+
+static int notifications = -1;
+
+static int open_monitor(int netns)
+{
+	int ends[2];
+
+	(void)netns;
+	assert_int_equal(socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends),
+	                 0);
+	release_fd(&notifications);
+	notifications = ends[1];
+	return ends[0];
+}
+
+static bool read_changes(int monitor, void (*visit)(const struct device *device, void *context),
+                         void *context)
+{
+	for (struct device device; recv(monitor, &device, sizeof(device), 0) > 0;)
+		visit(&device, context);
+	return true;
+}
+
+void fake_remove_tap(int tap)
+{
+	struct device device = { .index = tap + 1, .kind = "tun", .removed = true };
+
+	fake.tap_is_gone[tap] = true;
+	assert_int_equal(send(notifications, &device, sizeof(device), 0), sizeof(device));
+}
+
 static int listen_for_dns(int netns, bool ipv6, __u16 port)
 {
 	(void)ipv6, (void)port;
@@ -398,6 +452,7 @@ const struct kernel_ops fake_kernel_ops = {
 	.settings = get_settings,
 	.slot = get_slot,
 	.notes = get_notes,
+	.dirty_slots = get_dirty_slots,
 	.evaluate = evaluate,
 	.map_put = put,
 	.map_replace = replace,
@@ -405,6 +460,7 @@ const struct kernel_ops fake_kernel_ops = {
 	.map_take = take,
 	.map_delete = delete_entry,
 	.map_each = each,
+	.map_read_batch = read_batch,
 	.ring_open = open_ring,
 	.ring_close = close_ring,
 	.ring_drain = drain_ring,
@@ -418,7 +474,8 @@ const struct kernel_ops fake_kernel_ops = {
 	.own_addresses_stop = stop_own_addresses,
 	.own_addresses_have = is_own_address,
 	.device_find = find_device,
-	.devices_monitor = open_idle_socket,
+	.devices_monitor = open_monitor,
+	.devices_read_changes = read_changes,
 	.netns_socket = open_packet_socket,
 	.sockets_open_in = open_idle_socket,
 	.sockets_listen_for_dns = listen_for_dns,

@@ -11,6 +11,7 @@ struct fake_kernel {
 	bool tap_is_gone[FAKE_TAPS];
 	__u32 hooked_by[FAKE_TAPS]; /* the id of a sandbox, or zero */
 	size_t frames_sent;         /* attempts to inject one into a link */
+	size_t link_checks;         /* calls that ask whether a link's hooks exist */
 
 	int attach_error;        /* of the next link_hooks_attach() */
 	int put_error;           /* of the map_put() that counts `puts_until_error` down to zero */
@@ -37,6 +38,9 @@ bool fake_allows(__u32 sandbox, const char *address, __u16 port);
 
 /* What a hook does for `count` equal denials: a tally, and one record in the ring. */
 void fake_deny(__u32 sandbox, const char *address, __u16 port, __u64 count);
+
+/* Removes a tap, and sends the notification. */
+void fake_remove_tap(int tap);
 
 /* Puts an open connection of the guest behind a tap into the table of flows. */
 struct link_key fake_connect(int tap, const char *address, __u16 port);

@@ -86,7 +86,7 @@ static void a_sandbox_ends_with_its_last_target(void **state)
 	__u32 id = host_attach(0, "allow: [" OLD "]"), other = host_attach(1, "allow: [" OLD "]");
 
 	(void)state;
-	fake.tap_is_gone[0] = true;
+	fake_remove_tap(0);
 	host_advance(SECOND, 2);
 	assert_null(sandbox_by_id(host.manager, id));
 	assert_int_equal(host_count_events(id, "notice", "detach"), 1);

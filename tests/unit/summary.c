@@ -49,6 +49,26 @@ static void expected_events_print_nothing(void **state)
 	assert_false(summary_has_denials(&summary));
 }
 
+static void shed_load_is_named_once_and_is_no_denial(void **state)
+{
+	AUTO(summary_release) struct summary summary = { 0 };
+
+	(void)state;
+	for (int i = 0; i < 2; i++) {
+		add(&summary, json_pack("{s:s, s:i}", "notice", "lookups-dropped", "lookups", 6));
+		add(&summary,
+		    json_pack("{s:s, s:s}", "notice", "table-full", "message", "full\33"));
+	}
+
+	AUTO_FREE char *text = printed(&summary);
+
+	assert_non_null(strstr(text, "postern: 12 look-ups failed"));
+	assert_non_null(strstr(text, "under load: full"));
+	assert_null(strstr(strstr(text, "under load") + 1, "under load"));
+	assert_null(strchr(text, '\33'));
+	assert_false(summary_has_denials(&summary));
+}
+
 static void lost_events_count_as_denials(void **state)
 {
 	AUTO(summary_release) struct summary summary = { 0 };
@@ -199,6 +219,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(expected_events_print_nothing),
+		cmocka_unit_test(shed_load_is_named_once_and_is_no_denial),
 		cmocka_unit_test(lost_events_count_as_denials),
 		cmocka_unit_test(a_sandboxs_text_stays_text),
 		cmocka_unit_test(a_flood_of_names_is_short_and_adds_up),

@@ -32,11 +32,14 @@ static int on_device(const struct nlmsghdr *message, void *context)
 	const struct ifinfomsg *info = mnl_nlmsg_get_payload(message);
 	const struct nlattr *peer = netlink_find(message, sizeof(*info), IFLA_LINK);
 	const struct nlattr *nsid = netlink_find(message, sizeof(*info), IFLA_LINK_NETNSID);
+	const struct nlattr *carrier = netlink_find(message, sizeof(*info), IFLA_CARRIER);
 	struct device device = { .index = info->ifi_index,
 		                 .ethernet = info->ifi_type == ARPHRD_ETHER,
 		                 .loopback = info->ifi_flags & IFF_LOOPBACK,
 		                 .up = info->ifi_flags & IFF_UP,
 		                 .carrier = info->ifi_flags & IFF_LOWER_UP,
+		                 .unopened = carrier && !mnl_attr_get_u8(carrier),
+		                 .removed = message->nlmsg_type == RTM_DELLINK,
 		                 .peer = peer ? (int)mnl_attr_get_u32(peer) : 0,
 		                 .peer_nsid = nsid ? (int)mnl_attr_get_u32(nsid) : NO_NSID };
 
@@ -45,7 +48,8 @@ static int on_device(const struct nlmsghdr *message, void *context)
 	copy_text(device.kind, sizeof(device.kind),
 	          netlink_find_nested(netlink_find(message, sizeof(*info), IFLA_LINKINFO),
 	                              IFLA_INFO_KIND));
-	if (message->nlmsg_type == RTM_NEWLINK)
+	/* A bridge sends messages of its own about its ports. */
+	if (info->ifi_family != AF_BRIDGE)
 		visitor->visit(&device, visitor->context);
 	return MNL_CB_OK;
 }

@@ -12,6 +12,8 @@ struct device {
 	char name[IF_NAMESIZE];
 	char kind[16]; /* "veth", "tun" and so on; empty for hardware and loopback */
 	bool ethernet, loopback, up, carrier;
+	bool unopened; /* it has no carrier even if it is set up: for a tap, nobody holds it */
+	bool removed;  /* only in a notification */
 	int peer;      /* the index of a veth's other end, or of a device's parent */
 	int peer_nsid; /* the nsid of the namespace that `peer` is in, or NO_NSID */
 };
@@ -25,7 +27,7 @@ int device_find(int netns, const char *name, int index, struct device *device);
 /* The nsid that `other` has in `netns`, or NO_NSID. */
 int devices_nsid(int netns, int other, int *nsid);
 
-/* A netlink socket that receives RTM_NEWLINK notifications. */
+/* A netlink socket that receives RTM_NEWLINK and RTM_DELLINK notifications. */
 int devices_monitor(int netns);
 
 /* Visits the device of each waiting notification. False if some may have been lost. */

@@ -25,6 +25,7 @@ static struct postern *skeleton;
 static struct settings *settings;
 static struct slot *slots;
 static struct notes *notes;
+static struct dirty_slots *dirty_slots;
 
 static bool is_bpffs(const char *path)
 {
@@ -119,7 +120,8 @@ static int init_shared_state(struct error *error)
 	settings = mmap_array(skeleton->maps.settings, sizeof(*settings));
 	slots = mmap_array(skeleton->maps.slots, SLOTS_SIZE);
 	notes = mmap_array(skeleton->maps.notes, NOTES_SIZE);
-	if (!settings || !slots || !notes)
+	dirty_slots = mmap_array(skeleton->maps.dirty_slots, sizeof(*dirty_slots));
+	if (!settings || !slots || !notes || !dirty_slots)
 		return fail(error, errno, "cannot map the BPF arrays: %m");
 	if (!settings->layout && getrandom(settings->name_key, sizeof(settings->name_key), 0) < 0)
 		return fail(error, errno, "cannot choose a random key: %m");
@@ -154,6 +156,8 @@ void kernel_close(void)
 		munmap(TAKE(slots), SLOTS_SIZE);
 	if (notes)
 		munmap(TAKE(notes), NOTES_SIZE);
+	if (dirty_slots)
+		munmap(TAKE(dirty_slots), sizeof(struct dirty_slots));
 	postern__destroy(TAKE(skeleton));
 }
 
@@ -182,6 +186,11 @@ struct slot *kernel_slot(__u32 index)
 struct notes *kernel_notes(__u32 index)
 {
 	return &notes[index];
+}
+
+struct dirty_slots *kernel_dirty_slots(void)
+{
+	return dirty_slots;
 }
 
 int kernel_evaluate(struct decision *decision)

@@ -15,9 +15,10 @@ void kernel_close(void);
 /* Removes the pinned maps and their directory. Call it only when no sandbox is left. */
 void kernel_unpin(const char *pins);
 
-/* The mmapped entries of `settings` and `slots`, which the programs access concurrently. */
+/* The mmapped entries that the programs access concurrently. */
 struct settings *kernel_settings(void);
 struct slot *kernel_slot(__u32 index);
+struct dirty_slots *kernel_dirty_slots(void);
 
 /* The mmapped entry of `notes`, which survives a restart of the daemon. */
 struct notes *kernel_notes(__u32 index);
@@ -44,6 +45,7 @@ enum map {
 	MAP_TALLIES,
 	MAP_TALLY_RING,
 	MAP_REQUESTS,
+	MAP_QUERIES,
 	MAP_LINK_HOOKS,
 	MAP_LINK_FLOWS,
 	MAP_LINK_INSPECTIONS,
@@ -61,3 +63,15 @@ void map_delete(enum map map, const void *key);
 /* Visits the keys that the map has now. The visitor may change the map. After a failure, only
  * some keys have been visited. */
 int map_each(enum map map, void (*visit)(const void *key, void *context), void *context);
+
+/* A position in a hash map. It starts as zeros. */
+struct map_cursor {
+	__u32 bucket;
+	bool started, done;
+};
+
+typedef void map_visitor(const void *key, const void *value, void *context);
+
+/* Visits the next few hundred entries of a hash map, with one system call. The visitor may change
+ * the map. A failure makes the cursor `done`. */
+int map_read_batch(enum map map, struct map_cursor *cursor, map_visitor *visit, void *context);

@@ -2,6 +2,8 @@
 
 #include "kernel/skeleton.h"
 
+#define BATCH 256
+
 static const struct bpf_map *map_of(enum map map)
 {
 	const struct postern *skeleton = kernel_skeleton();
@@ -18,6 +20,7 @@ static const struct bpf_map *map_of(enum map map)
 		[MAP_TALLIES] = skeleton->maps.tallies,
 		[MAP_TALLY_RING] = skeleton->maps.tally_ring,
 		[MAP_REQUESTS] = skeleton->maps.requests,
+		[MAP_QUERIES] = skeleton->maps.queries,
 		[MAP_LINK_HOOKS] = skeleton->maps.link_hooks,
 		[MAP_LINK_FLOWS] = skeleton->maps.link_flows,
 		[MAP_LINK_INSPECTIONS] = skeleton->maps.link_inspections,
@@ -82,4 +85,22 @@ int map_each(enum map map, void (*visit)(const void *key, void *context), void *
 	for (size_t i = 0; i < count; i++)
 		visit(keys + i * size, context);
 	return result == -ENOENT ? 0 : result;
+}
+
+int map_read_batch(enum map map, struct map_cursor *cursor, map_visitor *visit, void *context)
+{
+	size_t key_size = bpf_map__key_size(map_of(map));
+	size_t value_size = bpf_map__value_size(map_of(map));
+	AUTO_FREE char *keys = xalloc(BATCH * key_size), *values = xalloc(BATCH * value_size);
+	__u32 count = BATCH;
+	int result = bpf_map_lookup_batch(map_fd(map), cursor->started ? &cursor->bucket : NULL,
+	                                  &cursor->bucket, keys, values, &count, NULL);
+
+	cursor->started = true;
+	cursor->done = result != 0;
+	if (result && result != -ENOENT)
+		return result;
+	for (size_t i = 0; i < count; i++)
+		visit(keys + i * key_size, values + i * value_size, context);
+	return 0;
 }

@@ -141,6 +141,7 @@ static void add_counts(struct slot *live, const struct slot *before, const struc
 	ADD_DIFFERENCE(link_flows[false]);
 	ADD_DIFFERENCE(link_flows[true]);
 	ADD_DIFFERENCE(requests);
+	ADD_DIFFERENCE(queries);
 	ADD_DIFFERENCE(lookups_lost);
 	for (int outcome = 0; outcome < OUTCOME_COUNT; outcome++) {
 		ADD_DIFFERENCE(lost[outcome]);
@@ -148,6 +149,7 @@ static void add_counts(struct slot *live, const struct slot *before, const struc
 	}
 	if (now->exhausted > live->exhausted)
 		live->exhausted = now->exhausted;
+	live->refusals_forgotten |= now->refusals_forgotten;
 }
 
 /* Adds to a new slot what the old programs have counted since its baseline, and advances the

@@ -16,6 +16,7 @@ struct kernel_ops {
 	typeof(kernel_settings) *settings;
 	typeof(kernel_slot) *slot;
 	typeof(kernel_notes) *notes;
+	typeof(kernel_dirty_slots) *dirty_slots;
 	typeof(kernel_evaluate) *evaluate;
 
 	typeof(map_put) *map_put;
@@ -24,6 +25,7 @@ struct kernel_ops {
 	typeof(map_take) *map_take;
 	typeof(map_delete) *map_delete;
 	typeof(map_each) *map_each;
+	typeof(map_read_batch) *map_read_batch;
 
 	typeof(ring_open) *ring_open;
 	typeof(ring_close) *ring_close;

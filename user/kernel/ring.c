@@ -3,9 +3,10 @@
 #include <errno.h>
 
 #include "kernel/skeleton.h"
+#include "util/clock.h"
 
 /* libbpf reads for as long as the ring fills, which would starve the rest of the loop. */
-#define TURN 128
+#define TURN_TIME (MILLISECOND / 10)
 #define MORE_THAN_FITS 16384
 
 struct ring_reader {
@@ -14,6 +15,7 @@ struct ring_reader {
 	ring_receiver *receive;
 	void *context;
 	int left;
+	__u64 deadline;
 };
 
 static int on_record(void *context, void *record, size_t size)
@@ -22,19 +24,20 @@ static int on_record(void *context, void *record, size_t size)
 
 	(void)size;
 	reader->receive(record, reader->context);
-	return --reader->left ? 0 : -EAGAIN;
+	return --reader->left && clock_now() < reader->deadline ? 0 : -EAGAIN;
 }
 
-static void read_some(struct ring_reader *reader, int limit)
+static void read_some(struct ring_reader *reader, __u64 deadline)
 {
-	reader->left = limit;
+	reader->left = MORE_THAN_FITS;
+	reader->deadline = deadline;
 	ring_buffer__consume(reader->buffer);
 }
 
 static void on_readable(int fd, short what, void *reader)
 {
 	(void)fd, (void)what;
-	read_some(reader, TURN);
+	read_some(reader, clock_now() + TURN_TIME);
 }
 
 int ring_open(struct event_base *loop, enum map map, ring_receiver *receive, void *context,
@@ -64,5 +67,5 @@ void ring_close(struct ring_reader *reader)
 
 void ring_drain(struct ring_reader *reader)
 {
-	read_some(reader, MORE_THAN_FITS);
+	read_some(reader, FOREVER);
 }

@@ -15,7 +15,7 @@
 #include "util/text.h"
 
 struct listing {
-	__u8 protocol;
+	const struct socket_query *query;
 	struct socket_entry **entries;
 	size_t *count;
 };
@@ -74,7 +74,7 @@ static int add_entry(const struct nlmsghdr *message, void *context)
 		            .port = ntohs(info->id.idiag_dport) },
 		.cookie = (__u64)info->id.idiag_cookie[1] << 32 | info->id.idiag_cookie[0],
 		.device = info->id.idiag_if,
-		.protocol = listing->protocol,
+		.protocol = listing->query->protocol,
 	};
 	entry->inode = info->idiag_inode;
 	entry->state = info->idiag_state;
@@ -114,11 +114,34 @@ bool sockets_can_list(__u8 protocol)
 	return !no_handler[protocol];
 }
 
-static int list_family(int diag, __u8 family, __u32 states, struct listing *listing)
+/* In inet_diag's bytecode, a filter accepts a socket by running exactly to its end. Each test
+ * that matches goes on to a jump there, and the last one that fails steps past the end. */
+static void put_cgroup_filter(struct netlink_request *request, const struct socket_query *query)
+{
+	struct __attribute__((packed)) step {
+		struct inet_diag_bc_op test;
+		__u64 cgroup;
+		struct inet_diag_bc_op jump;
+	} steps[SOCKETS_MAX_CGROUPS];
+	const size_t jump_size = sizeof(steps->jump), count = query->cgroup_count;
+
+	for (size_t i = 0; i < count; i++)
+		steps[i] = (struct step){
+			{ INET_DIAG_BC_CGROUP_COND, offsetof(struct step, jump), sizeof(*steps) },
+			query->cgroups[i],
+			{ INET_DIAG_BC_JMP, jump_size, (count - 1 - i) * sizeof(*steps) },
+		};
+	mnl_attr_put(request->header, INET_DIAG_REQ_BYTECODE, count * sizeof(*steps) - jump_size,
+	             steps);
+}
+
+static int list_family(int diag, __u8 family, struct listing *listing)
 {
 	struct netlink_request request;
 
-	start_dump(&request, family, listing->protocol, states);
+	start_dump(&request, family, listing->query->protocol, listing->query->states);
+	if (listing->query->cgroup_count)
+		put_cgroup_filter(&request, listing->query);
 
 	struct nlattr *nest = mnl_attr_nest_start(request.header, INET_DIAG_REQ_SK_BPF_STORAGES);
 
@@ -127,15 +150,14 @@ static int list_family(int diag, __u8 family, __u32 states, struct listing *list
 	return netlink_exchange(diag, &request, add_entry, listing);
 }
 
-int sockets_list(int diag, __u8 protocol, __u32 states, struct socket_entry **entries,
+int sockets_list(int diag, const struct socket_query *query, struct socket_entry **entries,
                  size_t *count)
 {
-	struct listing listing = { protocol, entries, count };
+	struct listing listing = { query, entries, count };
 
-	if (no_handler[protocol])
+	if (no_handler[query->protocol])
 		return -ENOENT;
-	return list_family(diag, AF_INET, states, &listing)
-	               ?: list_family(diag, AF_INET6, states, &listing);
+	return list_family(diag, AF_INET, &listing) ?: list_family(diag, AF_INET6, &listing);
 }
 
 static void put_address(__be32 out[4], const struct address *address)

@@ -35,8 +35,18 @@ int sockets_probe(int diag, __u8 protocol);
 /* False once sockets_probe() has found no handler. */
 bool sockets_can_list(__u8 protocol);
 
-/* Appends, with APPEND, the sockets of a protocol whose states are in the bit set. */
-int sockets_list(int diag, __u8 protocol, __u32 states, struct socket_entry **entries,
+#define SOCKETS_MAX_CGROUPS 48 /* as many as fit into a request */
+
+struct socket_query {
+	__u8 protocol;
+	__u32 states; /* a bit for each */
+	const __u64
+		*cgroups; /* if there are any, the kernel leaves out the sockets of all others */
+	size_t cgroup_count;
+};
+
+/* Appends the matching sockets, with APPEND. */
+int sockets_list(int diag, const struct socket_query *query, struct socket_entry **entries,
                  size_t *count);
 
 /* The socket's owner gets ECONNABORTED. -EOPNOTSUPP means that this kernel cannot abort. */

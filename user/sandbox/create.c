@@ -6,6 +6,7 @@
 #include "events/event_bus.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/core/commit.h"
+#include "sandbox/core/worklist.h"
 #include "sandbox/end.h"
 #include "sandbox/expiry.h"
 #include "sandbox/lookup/container_dns.h"
@@ -14,6 +15,7 @@
 #include "sandbox/targets/coverage.h"
 #include "sandbox/targets/discovery.h"
 #include "sandbox/targets/targets.h"
+#include "sandbox/upkeep.h"
 #include "sandbox/watch.h"
 #include "util/clock.h"
 #include "util/worker.h"
@@ -170,6 +172,7 @@ static void start_enforcing(struct sandbox *sandbox, const struct creation *crea
 	sandbox_flag(sandbox, WORD_BYPASS, false);
 
 	event_bus_publish(sandbox->subject.id, json_incref(sandbox->attach_event));
+	upkeep_add(sandbox);
 	watch_note_files(sandbox, creation->read_at);
 	expiry_arm(sandbox);
 	discovery_retry_if_failed(sandbox);
@@ -213,9 +216,14 @@ static int create(const struct creation *creation, struct sandbox **out, json_t 
 		            "there is no file to watch; give the policy with -p FILE");
 
 	int result = try_to_create(creation, out, warnings, error);
+	struct sandbox *namesake = result == -EEXIST && creation->spec.name
+	                                   ? sandbox_find(creation->manager, creation->spec.name)
+	                                   : NULL;
 
-	/* A restarted workload may ask for its name or tap before a tick ends its old sandbox. */
-	if (result == -EEXIST && sandbox_end_abandoned(creation->manager, true))
+	/* A restarted workload may ask for its name or tap before its old sandbox has ended. */
+	if (namesake)
+		worklist_add(namesake, DUE_TARGET_CHECK);
+	if (result == -EEXIST && sandbox_end_abandoned(creation->manager))
 		result = try_to_create(creation, out, warnings, error);
 	return result;
 }

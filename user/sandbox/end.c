@@ -5,8 +5,10 @@
 
 #include "events/event_bus.h"
 #include "sandbox/audit/event_builder.h"
+#include "sandbox/audit/overload.h"
 #include "sandbox/audit/tally_reader.h"
 #include "sandbox/core/commit.h"
+#include "sandbox/core/worklist.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/lookup/requests.h"
 #include "sandbox/tables/store.h"
@@ -14,7 +16,9 @@
 #include "sandbox/targets/link_flows.h"
 #include "sandbox/targets/links.h"
 #include "sandbox/targets/netns_handles.h"
+#include "sandbox/targets/presence.h"
 #include "sandbox/targets/targets.h"
+#include "sandbox/watch.h"
 #include "util/cgroup.h"
 
 /* How long the kernel gets to deliver what a command wrote just before it ended. */
@@ -94,6 +98,11 @@ void sandbox_forget(struct sandbox *sandbox)
 	static const struct error stopping = { "the daemon is stopping" };
 
 	answer_waiters(sandbox->ending, sandbox->subject.id, -ECANCELED, &stopping);
+	watch_forget(sandbox);
+	presence_forget(sandbox);
+	links_unindex(sandbox);
+	netns_release_all(sandbox);
+	worklist_remove_everywhere(sandbox);
 	event_builder_free(sandbox->events);
 	registry_remove(sandbox);
 }
@@ -103,10 +112,9 @@ static void erase(struct sandbox *sandbox)
 	__u32 epoch = WORD_EPOCH(sandbox->slot->word);
 
 	slot_store_word(sandbox->slot, 0);
-	link_flows_forget(sandbox);
 	sandbox->slot->sandbox = 0;
+	link_flows_forget(sandbox);
 	store_remove(&sandbox->manager->tables, STORE_SANDBOX, sandbox->subject.id, epoch);
-	netns_close_of(sandbox);
 	sandbox_forget(sandbox);
 }
 
@@ -140,6 +148,7 @@ static void finish(struct sandbox *sandbox, int result)
 		json_object_set_new(details, "uid", json_integer(ending->waiters[0].uid));
 	tally_reader_finish(sandbox);
 	event_builder_flush(sandbox);
+	overload_flush(sandbox);
 	sandbox_notice(sandbox, "detach", details, "%s", ending->why);
 	event_bus_finish(id);
 
@@ -152,8 +161,8 @@ static void finish(struct sandbox *sandbox, int result)
 /* A query that its sender did not wait for may still have to be logged as denied. */
 static bool queries_are_read(const struct sandbox *sandbox)
 {
-	requests_drain(sandbox->manager);
-	return !lookups_is_reading(sandbox) || sandbox_now(sandbox) > sandbox->ending->read_by;
+	return !(requests_are_waiting(sandbox) || lookups_is_reading(sandbox)) ||
+	       sandbox_now(sandbox) > sandbox->ending->read_by;
 }
 
 /* The cgroup of a `run` has to be empty first, and its last data sent. */
@@ -228,14 +237,30 @@ static bool is_delivering(struct sandbox *sandbox)
 	       connections_are_closing(sandbox);
 }
 
-bool sandbox_end_abandoned(struct sandbox_manager *manager, bool at_once)
+void sandbox_check_targets(struct sandbox *sandbox)
+{
+	if (sandbox->runner.pid || sandbox->ending)
+		return;
+
+	int remain = targets_remain(sandbox);
+
+	if (!remain && !is_delivering(sandbox))
+		sandbox_end(sandbox, "its targets are gone");
+	else if (remain <= 0 || presence_needs_polling(sandbox))
+		worklist_add(sandbox, WAITING_TARGET_CHECK);
+}
+
+bool sandbox_end_abandoned(struct sandbox_manager *manager)
 {
 	size_t before = manager->by_id.count;
-	struct sandbox *sandbox;
 
-	table_foreach(&manager->by_id, sandbox)
-		if (!sandbox->runner.pid && targets_remain(sandbox) == 0 &&
-		    (at_once || !is_delivering(sandbox)))
+	for (struct sandbox *sandbox; (sandbox = worklist_take(manager, DUE_TARGET_CHECK));) {
+		if (sandbox->runner.pid)
+			continue;
+		if (targets_remain(sandbox) == 0)
 			sandbox_end(sandbox, "its targets are gone");
+		else
+			worklist_add(sandbox, WAITING_TARGET_CHECK);
+	}
 	return manager->by_id.count < before;
 }

@@ -13,6 +13,9 @@ void sandbox_discard(struct sandbox *sandbox);
 /* Frees a sandbox, and leaves its slot, its hooks and its record as they are. */
 void sandbox_forget(struct sandbox *sandbox);
 
-/* Ends the attached sandboxes whose targets have all gone: at once, or if what their workloads
- * wrote last has been delivered. True if there were any. */
-bool sandbox_end_abandoned(struct sandbox_manager *manager, bool at_once);
+/* Ends an attached sandbox if its targets have all gone, and what its workload wrote last has been
+ * delivered. */
+void sandbox_check_targets(struct sandbox *sandbox);
+
+/* The same for all on DUE_TARGET_CHECK, without waiting for deliveries. True if any has ended. */
+bool sandbox_end_abandoned(struct sandbox_manager *manager);

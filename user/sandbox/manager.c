@@ -1,25 +1,21 @@
-/* Starts and stops the manager, and does its periodic work. */
+/* Starts, ticks and stops the manager. */
 #include "events/event_bus.h"
 #include "kernel/heartbeat.h"
 #include "sandbox/adopt.h"
 #include "sandbox/audit/event_builder.h"
+#include "sandbox/audit/overload.h"
 #include "sandbox/audit/tally_reader.h"
 #include "sandbox/create.h"
 #include "sandbox/end.h"
 #include "sandbox/expiry.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/lookup/prefetch.h"
-#include "sandbox/lookup/quota.h"
 #include "sandbox/lookup/requests.h"
 #include "sandbox/targets/discovery.h"
-#include "sandbox/targets/link_flows.h"
 #include "sandbox/targets/targets.h"
+#include "sandbox/upkeep.h"
 #include "sandbox/watch.h"
 #include "util/worker.h"
-
-#define TICKS_PER_TARGET_CHECK 2
-#define TICKS_PER_RESCAN 25
-#define TICKS_PER_CLEANING 150
 
 static void send_heartbeat(const struct sandbox_manager *manager)
 {
@@ -33,6 +29,8 @@ static void resume(struct sandbox *sandbox)
 		sandbox_end(sandbox, "it ended while no daemon ran");
 		return;
 	}
+	upkeep_add(sandbox);
+	watch_follow(sandbox);
 	discovery_revisit(sandbox);
 	if (sandbox->slot->word & WORD_PREFETCHING)
 		prefetch_start(sandbox, NULL);
@@ -42,28 +40,10 @@ static void resume(struct sandbox *sandbox)
 
 void sandbox_manager_tick(struct sandbox_manager *manager)
 {
-	__u32 ticks = ++manager->ticks;
-	struct sandbox *sandbox;
-
 	send_heartbeat(manager);
 	tally_reader_tick(manager);
-	table_foreach(&manager->by_id, sandbox) {
-		event_builder_flush(sandbox);
-		expiry_check(sandbox);
-		watch_poll(sandbox);
-		if ((ticks + sandbox->index) % TICKS_PER_CLEANING == 0)
-			quota_remove_expired(sandbox);
-		if ((ticks + sandbox->index) % TICKS_PER_RESCAN == 0)
-			discovery_revisit(sandbox);
-	}
-	if (ticks % TICKS_PER_TARGET_CHECK == 0) {
-		sandbox_end_abandoned(manager, false);
-		netns_close_unused(manager);
-	}
-	if (ticks % TICKS_PER_RESCAN == 0) {
-		link_flows_clean(manager);
+	if (upkeep_tick(manager))
 		adopt_postponed(manager, resume);
-	}
 	event_bus_tick();
 }
 
@@ -102,6 +82,7 @@ int sandbox_manager_start(const struct sandbox_environment *environment,
 	manager->kernel = environment->kernel;
 	manager->now = environment->now;
 	tables_init(&manager->tables, manager->kernel, manager->now, environment->state_folder);
+	upkeep_start(manager);
 
 	/* Adopting many sandboxes takes seconds. */
 	AUTO(heartbeat_release)
@@ -134,8 +115,10 @@ void sandbox_manager_stop(struct sandbox_manager *manager)
 	worker_stop();
 	requests_save(manager);
 	lookups_stop(manager);
-	table_foreach(&manager->by_id, sandbox)
+	table_foreach(&manager->by_id, sandbox) {
 		event_builder_flush(sandbox);
+		overload_flush(sandbox);
+	}
 	tally_reader_stop(manager);
 	requests_stop(manager);
 	manager->kernel->own_addresses_stop();
@@ -143,6 +126,7 @@ void sandbox_manager_stop(struct sandbox_manager *manager)
 	manager->tables.closing = true;
 	table_foreach(&manager->by_id, sandbox)
 		sandbox_forget(sandbox);
+	upkeep_stop(manager);
 	table_clear(&manager->by_id, NULL);
 	table_clear(&manager->by_name, NULL);
 	table_clear(&manager->unadopted, free);

@@ -5,6 +5,7 @@
 #include "policy/diff.h"
 #include "policy/words.h"
 #include "sandbox/audit/event_builder.h"
+#include "sandbox/audit/overload.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/targets/coverage.h"
 #include "sandbox/targets/discovery.h"
@@ -83,15 +84,7 @@ static json_t *problems_of(const struct sandbox *sandbox)
 		json_array_append_new(
 			problems, json_string("look-ups have failed in the last minute; check that "
 		                              "the upstream resolver answers"));
-	if (sandbox_is_recent(sandbox, builder->flows_logged))
-		json_array_append_new(
-			problems,
-			json_string("its table of flows is full, so new connections are reset"));
-	if (sandbox_is_recent(sandbox, builder->eviction_logged))
-		json_array_append_new(
-			problems,
-			json_string("its table of learned addresses is full, so the least "
-		                    "recently used are evicted"));
+	overload_describe(sandbox, problems);
 	return problems;
 }
 
@@ -155,7 +148,7 @@ json_t *sandbox_status(struct sandbox *sandbox)
 		json_pack("{s:o, s:s, s:o, s:o, s:i, s:I}", "gaps", gaps, "inbound",
 	                  sandbox->rules->policy->no_inbound ? "deny" : "allow", "rules",
 	                  rules_of(sandbox), "learned", learned_of(sandbox), "learned_quota",
-	                  SANDBOX_MAX_BINDINGS, "evicted", (json_int_t)sandbox->events->evicted);
+	                  SANDBOX_MAX_BINDINGS, "evicted", (json_int_t)sandbox->overloads.evicted);
 
 	json_object_update(status, more);
 	return status;

@@ -224,3 +224,10 @@ int cgroup_open_by_id(__u64 id)
 	result = mount < 0 ? -1 : open_by_handle_at(mount, handle, O_RDONLY | O_CLOEXEC);
 	return result < 0 ? -errno : result;
 }
+
+int cgroup_has_dying_descendants(const char *path)
+{
+	AUTO_FREE char *file = xasprintf("%s/cgroup.stat", path), *lines = NULL;
+
+	return file_read(file, 1 << 16, &lines, NULL) ?: !strstr(lines, "nr_dying_descendants 0\n");
+}

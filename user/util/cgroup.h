@@ -22,6 +22,10 @@ int cgroup_holds(const char *path, __u64 id);
 /* A descriptor, or a negative errno: -ESTALE if the cgroup has been removed. */
 int cgroup_open_by_id(__u64 id);
 
+/* Whether something, such as a socket, still refers to a descendant that has been removed: 1, 0 or
+ * a negative errno. */
+int cgroup_has_dying_descendants(const char *path);
+
 /* Compares paths only. True for the cgroup itself too. */
 bool cgroup_encloses(const char *outer, const char *inner);
 

@@ -12,6 +12,7 @@
 #define MAX_GROUPS 2000
 #define MAX_SHOWN 25
 #define MAX_UNPAIRED 4096
+#define MAX_FULL_TABLES 8
 
 /* The denials of one destination, for one reason. */
 struct denial_group {
@@ -177,6 +178,13 @@ static void note_allowed(struct summary *summary, const json_t *event)
 	}
 }
 
+static void note_full_table(struct summary *summary, const char *message)
+{
+	summary->full_tables = summary->full_tables ?: json_object();
+	if (message && json_object_size(summary->full_tables) < MAX_FULL_TABLES)
+		json_object_set_new(summary->full_tables, message, json_true());
+}
+
 void summary_add(struct summary *summary, const json_t *event)
 {
 	bool denied = json_says(event, "verdict", "deny");
@@ -188,6 +196,10 @@ void summary_add(struct summary *summary, const json_t *event)
 		note_allowed(summary, event);
 	} else if (json_says(event, "notice", "lost")) {
 		summary->lost += field_count(event);
+	} else if (json_says(event, "notice", "lookups-dropped")) {
+		summary->lookups_dropped += json_count(event, "lookups");
+	} else if (json_says(event, "notice", "table-full")) {
+		note_full_table(summary, json_text(event, "message"));
 	} else if (json_says(event, "notice", "grant")) {
 		note_grant(summary, json_text(event, "rule") ?: "");
 	} else if (json_says(event, "notice", "reload") || json_says(event, "notice", "revoke") ||
@@ -266,6 +278,21 @@ static bool led_to_connection(const struct summary *summary, const json_t *event
 	       table_get(&summary->audited_names, name, strlen(name));
 }
 
+static void print_shed_load(const struct summary *summary, FILE *out)
+{
+	const json_t *seen;
+	const char *message;
+
+	if (summary->lookups_dropped)
+		fprintf(out,
+		        "postern: %lld look-ups failed because they came too fast or the daemon "
+		        "was "
+		        "down\n",
+		        summary->lookups_dropped);
+	json_object_foreach(summary->full_tables, message, seen)
+		print_text(out, "postern: under load: %s\n", message);
+}
+
 void summary_print(const struct summary *summary, FILE *out)
 {
 	const struct denial_group *shown[MAX_SHOWN];
@@ -295,6 +322,7 @@ void summary_print(const struct summary *summary, FILE *out)
 	print_trust_hint(shown, count, out);
 	if (summary->lost)
 		fprintf(out, "postern: %lld more came too fast to be recorded\n", summary->lost);
+	print_shed_load(summary, out);
 	if (summary->incomplete)
 		fputs("postern: the daemon was away for a while, so denials may be missing here; "
 		      "the policy held throughout\n",
@@ -317,5 +345,6 @@ void summary_release(struct summary *summary)
 	table_clear(&summary->by_key, group_free);
 	table_clear(&summary->unpaired, NULL);
 	table_clear(&summary->audited_names, NULL);
+	json_decref(summary->full_tables);
 	free(summary->groups);
 }

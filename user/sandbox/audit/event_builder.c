@@ -8,6 +8,7 @@
 #include "policy/grant.h"
 #include "policy/words.h"
 #include "sandbox/audit/attribution.h"
+#include "sandbox/core/worklist.h"
 #include "shared/address.h"
 #include "shared/gate.h"
 
@@ -154,6 +155,7 @@ static bool is_first_in_tick(struct sandbox *sandbox, const struct tally_key *ke
 	struct event_builder *builder = sandbox->events;
 	struct repeats *entry = table_get(&builder->repeats, key, sizeof(*key));
 
+	worklist_add(sandbox, WAITING_FLUSH);
 	if (!entry && builder->repeat_counts[key->outcome] >= MAX_DISTINCT_DENIALS) {
 		__atomic_add_fetch(&sandbox->slot->lost[key->outcome], 1, __ATOMIC_RELAXED);
 		return false;
@@ -290,55 +292,6 @@ void event_builder_note_answer(struct sandbox *sandbox, const __u8 *message, siz
 	sandbox->manager->statistics.lookups_failed++;
 }
 
-void event_builder_note_eviction(struct sandbox *sandbox, size_t count)
-{
-	struct event_builder *builder = sandbox->events;
-
-	builder->evicted += count;
-	sandbox->manager->statistics.evicted += count;
-	if (sandbox_is_recent(sandbox, builder->eviction_logged))
-		return;
-	builder->eviction_logged = sandbox_now(sandbox);
-	sandbox_notice(sandbox, "table-full", NULL, "its table of learned addresses is full, %s",
-	               count ? "so the least recently used are evicted"
-	                     : "and all are in use, so look-ups of new ones fail");
-}
-
-static void log_losses(struct sandbox *sandbox)
-{
-	struct slot *slot = sandbox->slot;
-	__u64 lost = READ_ONCE(slot->lost[OUTCOME_DENY]) +
-	             READ_ONCE(slot->lost[OUTCOME_WOULD_DENY]) - sandbox->notes->lost_logged;
-	__u32 lookups = READ_ONCE(slot->lookups_lost) - sandbox->notes->lookups_lost_logged;
-
-	if (lost)
-		sandbox_notice(sandbox, "lost", json_pack("{s:I}", "count", (json_int_t)lost),
-		               "%llu denials came too fast to be logged one by one", lost);
-	if (lookups)
-		sandbox_notice(
-			sandbox, "lookups-dropped",
-			json_pack("{s:I}", "lookups", (json_int_t)lookups),
-			"%u look-ups failed because they came too fast or the daemon was down",
-			lookups);
-	sandbox->manager->statistics.lost += lost;
-	sandbox->manager->statistics.lookups_dropped += lookups;
-	sandbox->notes->lost_logged += lost;
-	sandbox->notes->lookups_lost_logged += lookups;
-}
-
-static void log_full_flows(struct sandbox *sandbox)
-{
-	struct event_builder *builder = sandbox->events;
-
-	if (builder->flows_refused == sandbox->slot->flows_refused ||
-	    sandbox_is_recent(sandbox, builder->flows_logged))
-		return;
-	builder->flows_refused = sandbox->slot->flows_refused;
-	builder->flows_logged = sandbox_now(sandbox);
-	sandbox_notice(sandbox, "table-full", NULL,
-	               "its table of flows is full, so new connections are reset");
-}
-
 void event_builder_flush(struct sandbox *sandbox)
 {
 	struct event_builder *builder = sandbox->events;
@@ -353,6 +306,4 @@ void event_builder_flush(struct sandbox *sandbox)
 	}
 	table_clear(&builder->repeats, repeats_free);
 	memset(builder->repeat_counts, 0, sizeof(builder->repeat_counts));
-	log_losses(sandbox);
-	log_full_flows(sandbox);
 }

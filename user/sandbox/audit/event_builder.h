@@ -7,13 +7,10 @@
 struct event_builder {
 	struct table repeats; /* the daemon's own denials in this tick, with their repeats */
 	size_t repeat_counts[OUTCOME_COUNT];
-	struct table used; /* destinations that have had their `allow` event */
-	struct table hits; /* a __u64 for each rule, by its effect and text */
-	__u64 evicted;
-	__u32 flows_refused; /* as last seen in the slot */
-	__u64 flows_logged;
-	__u64 eviction_logged, lookup_failed; /* when each last happened */
-	char *reload_failure;                 /* why the last reload failed, or NULL */
+	struct table used;    /* destinations that have had their `allow` event */
+	struct table hits;    /* a __u64 for each rule, by its effect and text */
+	__u64 lookup_failed;  /* when one last did */
+	char *reload_failure; /* why the last reload failed, or NULL */
 };
 
 struct event_builder *event_builder_new(void);
@@ -40,8 +37,6 @@ PRINTF(4, 5)
 void sandbox_notice(const struct sandbox *sandbox, const char *notice, json_t *details,
                     const char *format, ...);
 
-void event_builder_note_eviction(struct sandbox *sandbox, size_t count);
-
 /* Looks at an answer that is about to leave. The sandbox may be NULL. */
 void event_builder_note_answer(struct sandbox *sandbox, const __u8 *message, size_t size);
 
@@ -50,5 +45,5 @@ bool sandbox_is_recent(const struct sandbox *sandbox, __u64 time);
 
 __u64 event_builder_hits(const struct event_builder *builder, const struct rule *rule);
 
-/* Logs the repeats and the losses since the last time. */
+/* Logs the repeats since the last time. */
 void event_builder_flush(struct sandbox *sandbox);

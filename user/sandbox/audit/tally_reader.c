@@ -1,15 +1,27 @@
 #include "sandbox/audit/tally_reader.h"
 
 #include "sandbox/audit/event_builder.h"
+#include "sandbox/core/worklist.h"
+#include "util/task.h"
 
 struct tally_reader {
 	struct ring_reader *ring;
 	struct table open; /* the keys of the tallies that are yet to be collected */
+	struct task *collector;
+	struct table_cursor cursor; /* the collector's place in `open` */
 };
 
 static void remember(const void *key, void *set)
 {
 	table_put(set, key, sizeof(struct tally_key), set);
+}
+
+static void note_crowding(const struct sandbox_manager *manager)
+{
+	bool crowded = manager->tallies->open.count > MAX_ALL_TALLIES / 2;
+
+	if (manager->kernel->settings()->tallies_crowded != crowded)
+		manager->kernel->settings()->tallies_crowded = crowded;
 }
 
 /* A tally's first verdict is logged from the ring, and a ring cannot be read twice. So for a
@@ -45,6 +57,9 @@ static void on_new_tally(const void *record, void *context)
 	if (manager->kernel->map_get(MAP_TALLIES, key, &tally))
 		return;
 	remember(key, &manager->tallies->open);
+	note_crowding(manager);
+	if (sandbox && key->reason == REASON_BUDGET)
+		worklist_add(sandbox, WAITING_FLUSH);
 	if (sandbox)
 		event_builder_tally(sandbox, key, &tally, 1, tally.time);
 	else
@@ -69,12 +84,28 @@ static void collect(struct sandbox_manager *manager, const struct tally_key *rem
 		                    key.deferred ? tally.time : manager->now());
 }
 
+/* A hook may still add to a tally of the window that has just ended. If `open` grows meanwhile, the
+ * cursor may skip some keys, which the next tick's pass collects. */
+static bool collect_next(void *context)
+{
+	struct sandbox_manager *manager = context;
+	struct tally_reader *reader = manager->tallies;
+	bool found = table_next(&reader->open, &reader->cursor);
+	const struct tally_key *key = reader->cursor.key;
+
+	if (found && manager->kernel->settings()->window - key->window > 1)
+		collect(manager, key);
+	note_crowding(manager);
+	return found;
+}
+
 int tally_reader_start(struct sandbox_manager *manager, struct error *error)
 {
 	struct tally_reader *reader = manager->tallies = xalloc(sizeof(*reader));
 	int result = manager->kernel->ring_open(manager->loop, MAP_TALLY_RING, on_new_tally,
 	                                        manager, &reader->ring);
 
+	reader->collector = task_new(manager->loop, manager->now, collect_next, manager);
 	result = result ?: manager->kernel->map_each(MAP_TALLIES, remember, &reader->open);
 	if (result)
 		return fail(error, -result, "cannot read the kernel's events: %m");
@@ -89,18 +120,18 @@ void tally_reader_stop(struct sandbox_manager *manager)
 	if (!reader)
 		return;
 	manager->kernel->ring_close(reader->ring);
+	task_free(reader->collector);
 	table_clear(&reader->open, NULL);
 }
 
 void tally_reader_tick(struct sandbox_manager *manager)
 {
-	__u32 *window = &manager->kernel->settings()->window;
+	struct tally_reader *reader = manager->tallies;
 
-	manager->kernel->ring_drain(manager->tallies->ring);
-	for (struct table_cursor cursor = { 0 }; table_next(&manager->tallies->open, &cursor);)
-		if (((const struct tally_key *)cursor.key)->window != *window)
-			collect(manager, cursor.key);
-	__atomic_add_fetch(window, 1, __ATOMIC_SEQ_CST);
+	manager->kernel->ring_drain(reader->ring);
+	__atomic_add_fetch(&manager->kernel->settings()->window, 1, __ATOMIC_SEQ_CST);
+	reader->cursor = (struct table_cursor){ 0 };
+	task_run(reader->collector);
 }
 
 void tally_reader_finish(const struct sandbox *sandbox)

@@ -9,7 +9,7 @@
 int tally_reader_start(struct sandbox_manager *manager, struct error *error);
 void tally_reader_stop(struct sandbox_manager *manager);
 
-/* Collects the tallies of the window before last, and opens the next window. */
+/* Opens the next window, and starts to collect the tallies of the one before last. */
 void tally_reader_tick(struct sandbox_manager *manager);
 
 /* Collects all tallies of a sandbox whose hooks are off. */

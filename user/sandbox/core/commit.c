@@ -1,6 +1,7 @@
 #include "sandbox/core/commit.h"
 
 #include "sandbox/core/record.h"
+#include "sandbox/core/worklist.h"
 #include "sandbox/tables/store.h"
 
 #define POLICY_FLAGS (WORD_AUDIT | WORD_NO_INBOUND)
@@ -27,6 +28,7 @@ int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source,
 	}
 
 	sandbox->notes->cut_pending = true;
+	worklist_add(sandbox, WAITING_FLUSH);
 	slot_store_word(slot, WORD(fresh->epoch, rules->id, flags | rules_flags(rules)));
 	slot->budget = rules->policy->max_sent;
 

@@ -115,8 +115,8 @@ int record_read(struct sandbox_manager *manager, __u32 index, struct sandbox **o
 	sandbox->runner.started = number(record, "runner_started");
 	json_array_foreach(json_object_get(record, "cgroups"), i, cgroup)
 		*APPEND(sandbox->cgroups, sandbox->cgroup_count) =
-			(struct cgroup_target){ xstrdup(json_text(cgroup, "path") ?: ""),
-			                        number(cgroup, "id") };
+			(struct cgroup_target){ .path = xstrdup(json_text(cgroup, "path") ?: ""),
+			                        .id = number(cgroup, "id") };
 	json_array_foreach(json_object_get(record, "links"), i, link)
 		*APPEND(sandbox->links, sandbox->link_count) = link_from_json(link);
 	*out = sandbox;

@@ -7,6 +7,28 @@
 #include "sandbox/sandbox.h"
 #include "sandbox/tables/bindings.h"
 #include "sandbox/tables/rules.h"
+#include "util/throttle.h"
+
+/* Queues of sandboxes: see core/worklist.h. */
+enum worklist {
+	/* These are worked off in turns, as soon as the loop has time. */
+	DUE_RESCAN,       /* its devices have changed */
+	DUE_TAP_SEARCH,   /* it may hold a tap that has appeared */
+	DUE_TARGET_CHECK, /* its targets may be gone */
+	DUE_HOSTS_CHECK,  /* the hosts file or the search list has changed */
+	DUE_FILES_CHECK,  /* a file that it watches has changed */
+	DUE_FLUSH,        /* it has repeats or losses to log, or connections to cut */
+	DUE_SWEEP,        /* it is its turn for what no event announces */
+	DUE_LISTS,
+
+	/* Each tick moves sandboxes from these to the lists above. */
+	WAITING_TARGET_CHECK = DUE_LISTS,
+	WAITING_FLUSH,
+	WAITING_SWEEP,
+
+	NEWEST_FIRST, /* all that enforce */
+	WORKLISTS,
+};
 
 struct sandbox_manager {
 	struct event_base *loop;
@@ -16,16 +38,23 @@ struct sandbox_manager {
 	struct table by_id, by_name;
 	struct table unadopted; /* a `struct unadopted` for each id */
 	__u32 next_slot;
-	__u32 ticks;
+	TAILQ_HEAD(, sandbox) worklists[WORKLISTS];
+	struct task *worklist_task;
+	__u32 hurried_sweeps; /* this many sweeps come at the faster rate */
 	struct sandbox_statistics statistics;
 	struct search_list search; /* the host's */
 
 	/* Each of these belongs to the layer that defines it. */
 	struct tally_reader *tallies;
 	struct netns_table *namespaces;
-	struct event *rescan_event;
+	struct table link_holders;   /* the sandbox for each device */
+	struct table unclaimed_taps; /* by index, in the daemon's namespace */
+	struct link_flows_cleaner *flows_cleaner;
+	struct presence *presence;
 	struct lookups *lookups;
 	struct requests *requests;
+	struct watches *watches;
+	struct upkeep *upkeep;
 };
 
 /* An earlier daemon's sandbox that holds a slot and stays guarded, but is not in the registry. */
@@ -37,6 +66,7 @@ struct unadopted {
 struct cgroup_target {
 	char *path;
 	__u64 id;
+	int watch; /* the inotify watch on its parent, or zero */
 };
 
 struct link_target {
@@ -71,7 +101,24 @@ struct engine_resolver {
 /* Searches for the network namespace of a socket: the last result, and the rate limit. */
 struct netns_searches {
 	__u64 socket, netns; /* their cookies */
-	__u64 not_before;
+	struct throttle throttle;
+};
+
+/* The bounds at which a sandbox's load is shed: see audit/overload.h. */
+enum overload {
+	OVERLOAD_EVENTS,
+	OVERLOAD_LOOKUPS,
+	OVERLOAD_FLOWS,
+	OVERLOAD_BINDINGS,
+	OVERLOAD_BINDINGS_IN_USE,
+	OVERLOAD_NAMESPACES,
+	OVERLOADS,
+};
+
+struct overloads {
+	__u64 happened[OVERLOADS], logged[OVERLOADS]; /* when each last was */
+	__u64 evicted;                                /* bindings */
+	__u32 flows_refused;                          /* as last seen in the slot */
 };
 
 struct sandbox {
@@ -81,6 +128,7 @@ struct sandbox {
 	struct slot *slot;
 	struct notes *notes;
 	json_t *attach_event; /* the only record of when it was made, and by whom */
+	TAILQ_ENTRY(sandbox) places[WORKLISTS];
 
 	/* Its policy */
 	json_t *source;
@@ -89,7 +137,8 @@ struct sandbox {
 	json_t *guard; /* the runner's, for file_guard_borrow(); or NULL */
 	bool watched;
 	__u64 files_tried; /* the signature of the files whose reload is pending or has failed */
-	__u64 files_seen;  /* the signature of the policy's files at the last poll */
+	struct watch *watch;
+	__u64 next_cleaning;    /* of its expired bindings */
 	struct change *changes; /* a queue, whose first is being compiled */
 
 	/* What it guards */
@@ -101,7 +150,9 @@ struct sandbox {
 	json_t *command,
 		*user; /* as the runner gave them, or NULL. Never logged: see docs/api.md */
 	struct netns_searches searches;
-	bool rescan_due;
+	struct table namespaces; /* the handles that it uses, by cookie */
+	struct throttle rescans;
+	__u64 poll_targets_until;
 	bool links_unrecorded;     /* the record lacks a link, because writing it failed */
 	struct event *retry_timer; /* for another rescan, after a failed one */
 	__u8 rescan_failures;      /* in a row */
@@ -120,6 +171,7 @@ struct sandbox {
 	__u64 shortened_at; /* when it was last told of an answer with too many records */
 
 	struct event_builder *events;
+	struct overloads overloads;
 	struct event *expiry_timer;
 	__u64 targets_gone_at; /* or zero */
 	struct ending *ending; /* once it has begun to end */

@@ -98,8 +98,8 @@ static int find_docker(struct netns_handle *netns, void *context)
 	    !kernel_of(sandbox)->sockets_can_list(IPPROTO_UDP))
 		return 0;
 
-	int result = kernel_of(sandbox)->sockets_list(netns->diag, IPPROTO_UDP, 1 << TCP_CLOSE,
-	                                              &entries, &count);
+	struct socket_query query = { .protocol = IPPROTO_UDP, .states = 1 << TCP_CLOSE };
+	int result = kernel_of(sandbox)->sockets_list(netns->diag, &query, &entries, &count);
 
 	for (size_t i = 0; i < count; i++) {
 		if (!address_equal(&entries[i].id.local.address, &docker))

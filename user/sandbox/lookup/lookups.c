@@ -1,12 +1,15 @@
 #include "sandbox/lookup/lookups.h"
 
 #include <errno.h>
+#include <string.h>
 
 #include "dns/files.h"
 #include "events/event_bus.h"
 #include "policy/grant.h"
 #include "sandbox/audit/event_builder.h"
+#include "sandbox/audit/overload.h"
 #include "sandbox/core/commit.h"
+#include "sandbox/core/worklist.h"
 #include "sandbox/lookup/container_dns.h"
 #include "sandbox/lookup/quota.h"
 #include "shared/address.h"
@@ -185,25 +188,26 @@ static __u64 generation(void *manager, __u32 id)
 
 static void forwarded(void *manager, __u32 id, size_t size)
 {
-	const struct sandbox *sandbox = sandbox_by_id(manager, id);
+	struct sandbox *sandbox = sandbox_by_id(manager, id);
 
-	if (sandbox)
-		budget_charge(sandbox->slot, size);
+	if (sandbox && !budget_charge(sandbox->slot, size))
+		worklist_add(sandbox, WAITING_FLUSH);
 }
 
-/* It is counted and logged with those that the hooks could not queue. */
 static void dropped(void *manager, const struct dns_asker *asker)
 {
-	const struct sandbox *sandbox = sandbox_by_id(manager, asker->sandbox);
+	struct sandbox *sandbox = sandbox_by_id(manager, asker->sandbox);
 
 	if (sandbox && !asker->background)
-		__atomic_add_fetch(&sandbox->slot->lookups_lost, 1, __ATOMIC_RELAXED);
+		overload_drop_lookup(sandbox);
 }
 
 struct hosts_import {
 	const struct rules *rules;
 	struct bindings *bindings;
 	size_t left; /* so that a long hosts file leaves room for look-ups */
+	bool dry_run;
+	__u64 digest; /* of the names and addresses that concern the sandbox */
 };
 
 static void add_host(const char *name, const struct address *addresses, size_t count, void *context)
@@ -225,32 +229,52 @@ static void add_host(const char *name, const struct address *addresses, size_t c
 		    (address_is_loopback(&address) &&
 		     stays_guarded(rules, import->bindings, name, &address, &why)))
 			continue;
-		if (!bindings_add(import->bindings, name, &address, FOREVER))
-			import->left--;
+		if (!import->dry_run && bindings_add(import->bindings, name, &address, FOREVER))
+			continue;
+
+		__u64 parts[] = { import->digest, hash_bytes(name, strlen(name)), address.halves[0],
+			          address.halves[1] };
+
+		import->digest = hash_bytes(parts, sizeof(parts));
+		import->left--;
 	}
+}
+
+/* Returns the digest. */
+static __u64 import_hosts(const struct sandbox *sandbox, const struct rules *rules,
+                          struct bindings *bindings, bool dry_run)
+{
+	const struct lookups *lookups = sandbox->manager->lookups;
+	struct hosts_import import = { rules, bindings, SANDBOX_MAX_BINDINGS / 2, dry_run, 0 };
+
+	container_dns_each_host(sandbox, add_host, &import);
+	lookups->backend->each_host(lookups->service, add_host, &import);
+	return import.digest;
 }
 
 void lookups_bind_hosts(const struct sandbox *sandbox, const struct rules *rules,
                         struct bindings *bindings)
 {
-	const struct lookups *lookups = sandbox->manager->lookups;
-	struct hosts_import import = { rules, bindings, SANDBOX_MAX_BINDINGS / 2 };
-
-	container_dns_each_host(sandbox, add_host, &import);
-	lookups->backend->each_host(lookups->service, add_host, &import);
+	bindings->hosts_digest = import_hosts(sandbox, rules, bindings, false);
 }
 
-static void hosts_changed(void *context)
+void lookups_check_hosts(struct sandbox *sandbox)
 {
-	struct sandbox_manager *manager = context;
-	struct sandbox *sandbox;
+	AUTO(search_clear) struct search_list search = sandbox_search_list(sandbox);
+	struct bindings *bindings = sandbox->bindings;
 	struct error error;
 
-	table_foreach(&manager->by_id, sandbox)
-		if (sandbox_commit(sandbox, sandbox->rules, sandbox->source, lookups_bind_hosts,
-		                   &error))
-			complain("%s keeps the old hosts file and search list: %s",
-			         sandbox->subject.name, error.text);
+	if (search_equal(&search, &bindings->search) &&
+	    import_hosts(sandbox, sandbox->rules, bindings, true) == bindings->hosts_digest)
+		return;
+	if (sandbox_commit(sandbox, sandbox->rules, sandbox->source, lookups_bind_hosts, &error))
+		complain("%s keeps the old hosts file and search list: %s", sandbox->subject.name,
+		         error.text);
+}
+
+static void hosts_changed(void *manager)
+{
+	worklist_add_all(manager, DUE_HOSTS_CHECK);
 }
 
 static bool search_read(void *context, char *const *domains, size_t count)

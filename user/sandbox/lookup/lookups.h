@@ -23,3 +23,6 @@ const char *lookups_recent_failure(const struct sandbox_manager *manager);
 /* Binds the addresses that the hosts file, and a container engine's, give to allowed names. */
 void lookups_bind_hosts(const struct sandbox *sandbox, const struct rules *rules,
                         struct bindings *bindings);
+
+/* Commits the sandbox again if the search list, or its part of the hosts file, has changed. */
+void lookups_check_hosts(struct sandbox *sandbox);

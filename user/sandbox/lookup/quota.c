@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "sandbox/audit/event_builder.h"
+#include "sandbox/audit/overload.h"
 #include "sandbox/targets/connections.h"
 #include "shared/address.h"
 
@@ -11,6 +11,9 @@
 
 /* If fewer than that can be evicted, the connections are not listed again for this long. */
 #define EVICTION_PAUSE SECOND
+
+/* Expired bindings are removed at most this often. */
+#define CLEANING_PAUSE (60 * SECOND)
 
 /* A connection that presented no name may rely on any name of its address. */
 #define NAMES_KEPT 16
@@ -84,7 +87,7 @@ static size_t evict(struct sandbox *sandbox)
 		bindings_remove(bindings, spare[i]);
 	bindings_rebuild_unions(bindings);
 	table_clear(&in_use.kept, NULL);
-	event_builder_note_eviction(sandbox, count);
+	overload_note_eviction(sandbox, count);
 	return count;
 }
 
@@ -116,8 +119,12 @@ void quota_remove_expired(struct sandbox *sandbox)
 	__u64 now = sandbox_now(sandbox);
 	bool any = false;
 
+	if (now < sandbox->next_cleaning)
+		return;
 	TAILQ_FOREACH(binding, &bindings->by_age, by_age)
 		any |= binding->expires <= now;
+	if (any)
+		sandbox->next_cleaning = now + CLEANING_PAUSE;
 	if (any && !connections_each(sandbox, note_use, &in_use)) {
 		table_foreach(&bindings->by_key, binding)
 			if (binding->expires <= now && !is_in_use(&in_use, binding))

@@ -6,10 +6,12 @@
 #include <unistd.h>
 
 #include "sandbox/audit/event_builder.h"
+#include "sandbox/audit/overload.h"
 #include "sandbox/lookup/lookups.h"
-#include "sandbox/targets/discovery.h"
+#include "sandbox/targets/link_events.h"
 #include "sandbox/targets/links.h"
 #include "sandbox/targets/netns_handles.h"
+#include "shared/portable.h"
 #include "util/file.h"
 #include "util/net.h"
 #include "util/wire.h"
@@ -37,7 +39,7 @@ struct pending_query {
 };
 
 struct requests {
-	struct ring_reader *ring;
+	struct ring_reader *queries, *others;
 	TAILQ_HEAD(, pending_query) pending;
 };
 
@@ -68,7 +70,7 @@ static void send_answer(const __u8 *message, size_t size, void *context)
 	size = wire_datagram(packet, &request->remote, &request->local, message, size);
 	if (request->link)
 		link_inject(sandbox, request->link, &request->ethernet, packet, size);
-	else if (netns)
+	else if (netns || (netns = netns_of_request(sandbox, request)))
 		netns_inject(netns, &request->local.address, packet, size);
 }
 
@@ -130,6 +132,8 @@ static void serve_socket(struct sandbox *sandbox, const struct request *request)
 
 	if (netns && request->kind == REQUEST_QUERY)
 		answer_query(sandbox, netns, request);
+	else if (request->kind == REQUEST_QUERY)
+		overload_drop_lookup(sandbox);
 	else if (netns && request->kind == REQUEST_ABORT)
 		abort_connection(netns, request);
 	else if (netns && request->kind == REQUEST_REJECT)
@@ -146,7 +150,19 @@ static void serve(struct sandbox_manager *manager, const struct request *request
 		serve_socket(sandbox, request);
 }
 
-static void on_request(const void *record, void *context)
+static void on_query(const void *record, void *context)
+{
+	struct sandbox_manager *manager = context;
+	const struct request *request = record;
+	struct slot *slot = manager->kernel->slot(request->slot);
+
+	if (slot->sandbox == request->sandbox)
+		__atomic_sub_fetch(&slot->queries, 1, __ATOMIC_RELAXED);
+	serve(manager, request);
+}
+
+/* The programs of layout 1 put their queries into this ring too. */
+static void on_other_request(const void *record, void *context)
 {
 	struct sandbox_manager *manager = context;
 	const struct request *request = record;
@@ -176,10 +192,13 @@ static void on_accepted(const struct netns_handle *netns, int fd)
 
 int requests_start(struct sandbox_manager *manager, struct error *error)
 {
-	static const struct netns_callbacks callbacks = { on_accepted, discovery_on_link_change };
+	static const struct netns_callbacks callbacks = { on_accepted, link_events_on_change };
 	struct requests *requests = manager->requests = xalloc(sizeof(*requests));
-	int result = manager->kernel->ring_open(manager->loop, MAP_REQUESTS, on_request, manager,
-	                                        &requests->ring);
+	int result =
+		manager->kernel->ring_open(manager->loop, MAP_QUERIES, on_query, manager,
+	                                   &requests->queries)
+			?: manager->kernel->ring_open(manager->loop, MAP_REQUESTS, on_other_request,
+	                                              manager, &requests->others);
 
 	TAILQ_INIT(&requests->pending);
 	if (result)
@@ -189,16 +208,17 @@ int requests_start(struct sandbox_manager *manager, struct error *error)
 
 void requests_stop(struct sandbox_manager *manager)
 {
-	if (manager->requests)
-		manager->kernel->ring_close(manager->requests->ring);
+	if (manager->requests) {
+		manager->kernel->ring_close(manager->requests->queries);
+		manager->kernel->ring_close(manager->requests->others);
+	}
 	free(TAKE(manager->requests));
 	netns_handles_stop(manager);
-	discovery_stop(manager);
 }
 
-void requests_drain(struct sandbox_manager *manager)
+bool requests_are_waiting(const struct sandbox *sandbox)
 {
-	manager->kernel->ring_drain(manager->requests->ring);
+	return READ_ONCE(sandbox->slot->queries) > 0 || READ_ONCE(sandbox->slot->requests) > 0;
 }
 
 static char *saved_path(const struct sandbox_manager *manager)

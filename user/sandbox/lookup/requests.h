@@ -14,5 +14,5 @@ void requests_restore(struct sandbox_manager *manager);
 /* Makes new connections for DNS over TCP wait for the next daemon. */
 void requests_divert_streams(const struct sandbox_manager *manager);
 
-/* Takes all that are waiting. */
-void requests_drain(struct sandbox_manager *manager);
+/* Whether the rings hold any of the sandbox's. */
+bool requests_are_waiting(const struct sandbox *sandbox);

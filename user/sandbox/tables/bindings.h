@@ -38,6 +38,7 @@ struct bindings {
 	struct table short_names;     /* a `struct short_name` for each, by its key in `learned` */
 	TAILQ_HEAD(, binding) by_age; /* the one that was looked up longest ago first */
 	__u32 changes;                /* counts the bindings that were added, renewed or removed */
+	__u64 hosts_digest;           /* of those that came from hosts files */
 	__u64 next_eviction;          /* none is tried before this time */
 };
 

@@ -6,6 +6,7 @@
 #include "sandbox/targets/netns_handles.h"
 #include "util/cgroup.h"
 #include "util/net.h"
+#include "util/text.h"
 
 #define STATE(name) (1U << TCP_##name)
 #define CLOSING_STATES (STATE(FIN_WAIT1) | STATE(LAST_ACK) | STATE(CLOSING))
@@ -13,11 +14,16 @@
 	(STATE(ESTABLISHED) | STATE(SYN_SENT) | STATE(CLOSE_WAIT) | STATE(FIN_WAIT2) |             \
 	 CLOSING_STATES)
 
+/* Beyond this, listing the sockets is cheaper than looking for one among the files. */
+#define MAX_FILES_TRIED 256
+
 struct listing {
 	const struct sandbox *sandbox;
-	struct table cgroups; /* the sandbox's, by id */
-	struct table ends;    /* the addresses and ports of its sockets in one namespace */
-	void (*visit)(const struct connection *connection, void *context);
+	struct table cgroups;              /* the sandbox's, by id */
+	__u64 filter[SOCKETS_MAX_CGROUPS]; /* the same, if the kernel may leave out all others */
+	size_t filter_count;
+	struct table ends; /* the addresses and ports of its sockets in one namespace */
+	connection_visitor *visit;
 	void *context;
 	int failure; /* the first error that may have left the list incomplete */
 };
@@ -70,10 +76,11 @@ static enum role role_of(const struct listing *listing, const struct socket_entr
 	return role;
 }
 
-struct connection connection_of(int diag, const struct socket_entry *entry, enum role role)
+struct connection connection_of(const struct netns_handle *netns, const struct socket_entry *entry,
+                                enum role role)
 {
 	bool tcp = entry->id.protocol == IPPROTO_TCP;
-	struct connection connection = { .socket = entry, .diag = diag, .role = role };
+	struct connection connection = { .socket = entry, .netns = netns, .role = role };
 	bool asked = connection.role == ROLE_OUTBOUND;
 	const struct endpoint *peer = asked ? &entry->flow.peer : &entry->id.remote;
 
@@ -91,11 +98,12 @@ struct connection connection_of(int diag, const struct socket_entry *entry, enum
 
 /* A UDP socket is listed without its flow, so it may have been connected just to learn a route, or
  * to answer a client. It counts as tentative, and keeps its learned address. */
-static void visit_entry(const struct listing *listing, int diag, const struct socket_entry *entry)
+static void visit_entry(const struct listing *listing, const struct netns_handle *netns,
+                        const struct socket_entry *entry)
 {
 	enum role role =
 		entry->id.protocol == IPPROTO_TCP ? role_of(listing, entry) : ROLE_TENTATIVE;
-	struct connection connection = connection_of(diag, entry, role);
+	struct connection connection = connection_of(netns, entry, role);
 
 	listing->visit(&connection, listing->context);
 }
@@ -104,9 +112,11 @@ static void visit_entry(const struct listing *listing, int diag, const struct so
 static void list_sockets(struct listing *listing, const struct netns_handle *netns, __u8 protocol,
                          __u32 states, struct socket_entry **entries, size_t *count)
 {
+	struct socket_query query = { protocol, states, listing->filter, listing->filter_count };
+
 	if (netns->manager->kernel->sockets_can_list(protocol))
-		note_failure(listing, netns->manager->kernel->sockets_list(netns->diag, protocol,
-		                                                           states, entries, count));
+		note_failure(listing, netns->manager->kernel->sockets_list(netns->diag, &query,
+		                                                           entries, count));
 }
 
 static int list_netns(struct netns_handle *netns, void *context)
@@ -129,7 +139,7 @@ static int list_netns(struct netns_handle *netns, void *context)
 		table_put(&listing->ends, &end, sizeof(end), listing);
 	}
 	for (size_t i = 0; i < kept; i++)
-		visit_entry(listing, netns->diag, &entries[i]);
+		visit_entry(listing, netns, &entries[i]);
 	table_clear(&listing->ends, NULL);
 	return 0;
 }
@@ -161,7 +171,7 @@ static int visit_unlisted(const struct process_file *file, void *context)
 	if (result <= 0)
 		return result;
 	if (entry.id.remote.port) {
-		struct connection connection = connection_of(-1, &entry, ROLE_TENTATIVE);
+		struct connection connection = connection_of(NULL, &entry, ROLE_TENTATIVE);
 
 		listing->visit(&connection, listing->context);
 	}
@@ -196,20 +206,60 @@ static void note_cgroups(struct listing *listing)
 		                                  &listing->cgroups));
 }
 
-int connections_each(const struct sandbox *sandbox,
-                     void (*visit)(const struct connection *connection, void *context),
-                     void *context)
+/* A filter saves listing all the host's sockets. It would miss those of a removed cgroup. */
+static void make_filter(struct listing *listing)
+{
+	const struct sandbox *sandbox = listing->sandbox;
+
+	if (listing->cgroups.count > SOCKETS_MAX_CGROUPS || listing->failure)
+		return;
+	for (size_t i = 0; i < sandbox->cgroup_count; i++)
+		if (!table_get(&listing->cgroups, &sandbox->cgroups[i].id, sizeof(__u64)) ||
+		    cgroup_has_dying_descendants(sandbox->cgroups[i].path) != 0)
+			return;
+	for (struct table_cursor cursor = { 0 }; table_next(&listing->cgroups, &cursor);)
+		listing->filter[listing->filter_count++] = *(const __u64 *)cursor.key;
+}
+
+static void list_own_sockets(struct listing *listing)
+{
+	const struct sandbox *sandbox = listing->sandbox;
+
+	note_cgroups(listing);
+	make_filter(listing);
+	note_failure(listing, netns_each(sandbox, list_netns, listing));
+	if (!can_list_all(kernel_of(sandbox)))
+		note_failure(listing, sandbox_each_file(sandbox, visit_unlisted, listing));
+	table_clear(&listing->cgroups, NULL);
+}
+
+static int list(const struct sandbox *sandbox, bool sockets, connection_visitor *visit,
+                void *context)
 {
 	struct listing listing = { .sandbox = sandbox, .visit = visit, .context = context };
 
-	note_cgroups(&listing);
-	if (sandbox->cgroup_count)
-		note_failure(&listing, netns_each(sandbox, list_netns, &listing));
-	if (!can_list_all(kernel_of(sandbox)))
-		note_failure(&listing, sandbox_each_file(sandbox, visit_unlisted, &listing));
+	if (sockets && sandbox->cgroup_count)
+		list_own_sockets(&listing);
 	note_failure(&listing, link_flows_each(sandbox, visit_link_flow, &listing));
-	table_clear(&listing.cgroups, NULL);
 	return listing.failure;
+}
+
+int connections_each(const struct sandbox *sandbox, connection_visitor *visit, void *context)
+{
+	return list(sandbox, true, visit, context);
+}
+
+static int is_socket_or_last(const struct process_file *file, void *left)
+{
+	return text_starts_with(file->target, "socket:") || !--*(int *)left;
+}
+
+int connections_each_held(const struct sandbox *sandbox, connection_visitor *visit, void *context)
+{
+	int left = MAX_FILES_TRIED;
+
+	return list(sandbox, sandbox_each_file(sandbox, is_socket_or_last, &left) != 0, visit,
+	            context);
 }
 
 struct search {
@@ -272,8 +322,8 @@ static int has_closing(struct netns_handle *netns, void *context)
 	const struct sandbox *sandbox = context;
 	AUTO_FREE struct socket_entry *entries = NULL;
 	size_t count = 0;
-	int result = kernel_of(sandbox)->sockets_list(netns->diag, IPPROTO_TCP, CLOSING_STATES,
-	                                              &entries, &count);
+	struct socket_query query = { .protocol = IPPROTO_TCP, .states = CLOSING_STATES };
+	int result = kernel_of(sandbox)->sockets_list(netns->diag, &query, &entries, &count);
 
 	for (size_t i = 0; i < count; i++)
 		if (entries[i].flow.sandbox == sandbox->subject.id &&

@@ -1,23 +1,28 @@
 /* A sandbox's open connections, on sockets and on links. */
 #pragma once
 
-#include "sandbox/core/registry.h"
+#include "sandbox/targets/netns_handles.h"
 
 struct connection {
 	const struct socket_entry *socket; /* or NULL for one on a link */
-	int diag;                          /* of the socket's namespace; -1 if unlisted */
+	const struct netns_handle *netns;  /* the socket's; NULL if it is unlisted */
 	const struct link_key *key;
 	const struct link_flow *flow;
 	enum role role;
 	struct question question; /* the hooks' input to the decision function */
 };
 
-struct connection connection_of(int diag, const struct socket_entry *entry, enum role role);
+struct connection connection_of(const struct netns_handle *netns, const struct socket_entry *entry,
+                                enum role role);
+
+typedef void connection_visitor(const struct connection *connection, void *context);
 
 /* Fails if the list may be incomplete. */
-int connections_each(const struct sandbox *sandbox,
-                     void (*visit)(const struct connection *connection, void *context),
-                     void *context);
+int connections_each(const struct sandbox *sandbox, connection_visitor *visit, void *context);
+
+/* The same, but it may leave out sockets that none of the sandbox's processes holds. That saves
+ * walking the kernel's table of all sockets for a sandbox that has none. */
+int connections_each_held(const struct sandbox *sandbox, connection_visitor *visit, void *context);
 
 /* Counts the sockets among those inodes that were made outside the sandbox. Fails if the count
  * may be too low. It leaves out the protocols that this kernel cannot list. */

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "sandbox/audit/event_builder.h"
+#include "sandbox/core/worklist.h"
 #include "sandbox/targets/connections.h"
 #include "sandbox/targets/link_flows.h"
 #include "shared/gate.h"
@@ -13,7 +14,7 @@
 
 struct udp_socket {
 	struct socket_entry entry;
-	int diag;
+	__u64 netns; /* the cookie, since the handle may be closed meanwhile */
 };
 
 struct cut {
@@ -60,8 +61,10 @@ static void cut_socket(struct cut *cut, const struct connection *connection)
 	if (!is_blocked(cut, connection, &decision) && !refused)
 		return;
 
-	int result =
-		kernel_of(cut->sandbox)->sockets_abort(connection->diag, &connection->socket->id);
+	int result = connection->netns ? kernel_of(cut->sandbox)
+	                                         ->sockets_abort(connection->netns->diag,
+	                                                         &connection->socket->id)
+	                               : -EOPNOTSUPP;
 
 	/* The daemon has warned of a kernel that cannot abort sockets. */
 	if (result != -EOPNOTSUPP)
@@ -89,7 +92,8 @@ static int cut_udp_client(const struct process_file *file, void *context)
 		return 0;
 	udp->entry.flow = flow;
 
-	struct connection connection = connection_of(udp->diag, &udp->entry, ROLE_OUTBOUND);
+	struct connection connection = connection_of(
+		netns_by_cookie(cut->sandbox->manager, udp->netns), &udp->entry, ROLE_OUTBOUND);
 
 	cut_socket(cut, &connection);
 	return 0;
@@ -102,7 +106,8 @@ static void cut_if_blocked(const struct connection *connection, void *context)
 	struct decision decision;
 
 	if (connection->socket && connection->socket->id.protocol == IPPROTO_UDP) {
-		struct udp_socket udp = { *connection->socket, connection->diag };
+		struct udp_socket udp = { *connection->socket,
+			                  connection->netns ? connection->netns->cookie : 0 };
 
 		free(table_put(&cut->udp_sockets, &udp.entry.inode, sizeof(udp.entry.inode),
 		               xmemdup(&udp, sizeof(udp))));
@@ -123,8 +128,12 @@ static void cut_if_blocked(const struct connection *connection, void *context)
 size_t cut_connections(struct sandbox *sandbox)
 {
 	struct cut cut = { .sandbox = sandbox };
+	struct verdict verdict;
+	bool shut = gate_shut(sandbox->slot, sandbox->slot->word, sandbox_now(sandbox), &verdict);
 
-	note_failure(&cut, connections_each(sandbox, cut_if_blocked, &cut));
+	/* A socket that this misses is aborted when it next sends. */
+	note_failure(&cut, (shut ? connections_each : connections_each_held)(sandbox,
+	                                                                     cut_if_blocked, &cut));
 	if (cut.udp_sockets.count)
 		note_failure(&cut, sandbox_each_file(sandbox, cut_udp_client, &cut));
 	table_clear(&cut.udp_sockets, free);
@@ -135,5 +144,7 @@ size_t cut_connections(struct sandbox *sandbox)
 		         sandbox->subject.name, strerror(-cut.failure));
 	sandbox->cut_failures = cut.failure ? (sandbox->cut_failures + 1) % MAX_ATTEMPTS : 0;
 	sandbox->notes->cut_pending = sandbox->cut_failures != 0;
+	if (sandbox->cut_failures)
+		worklist_add(sandbox, WAITING_FLUSH);
 	return cut.count;
 }

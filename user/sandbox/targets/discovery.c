@@ -5,6 +5,7 @@
 
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/core/record.h"
+#include "sandbox/core/worklist.h"
 #include "sandbox/targets/coverage.h"
 #include "sandbox/targets/links.h"
 #include "sandbox/targets/targets.h"
@@ -12,7 +13,7 @@
 
 /* Exponential backoff after a failed rescan, up to 5 s. The periodic rescan takes over from there.
  */
-#define FIRST_RETRY_US 10000L
+#define FIRST_RETRY (SECOND / 100)
 #define MAX_RETRIES 10
 
 /* One pass over a sandbox's processes. It goes on after a failure, to guard all that it can. */
@@ -244,8 +245,12 @@ static int list_netns(struct netns_handle *netns, void *context)
 {
 	struct scan *scan = context;
 
-	if (netns != netns_host(scan->manager))
-		*APPEND(scan->namespaces, scan->netns_count) = netns;
+	if (netns == netns_host(scan->manager))
+		return 0;
+	if (scan->netns_count >= netns_handles_limit() / 2)
+		return -EMFILE;
+	netns->pinned = true;
+	*APPEND(scan->namespaces, scan->netns_count) = netns;
 	return 0;
 }
 
@@ -263,7 +268,9 @@ int discovery_scan(struct sandbox *sandbox, bool running, struct error *error)
 	note_failure(&scan, netns_each(sandbox, list_netns, &scan), "list the network namespaces");
 	for (size_t i = 0; i < scan.netns_count; i++)
 		scan_netns(&scan, scan.namespaces[i]);
-	sandbox->rescan_due = false;
+	for (size_t i = 0; i < scan.netns_count; i++)
+		scan.namespaces[i]->pinned = false;
+	worklist_remove(sandbox, DUE_RESCAN);
 	table_clear(&scan.threads, NULL);
 	free(scan.namespaces);
 	return scan.result;
@@ -302,7 +309,16 @@ static int guard_new_links(struct sandbox *sandbox, struct error *error)
 static void on_retry_timer(int fd, short what, void *sandbox)
 {
 	(void)fd, (void)what;
-	discovery_revisit(sandbox);
+	worklist_add(sandbox, DUE_RESCAN);
+}
+
+static void rescan_after(struct sandbox *sandbox, __u64 pause)
+{
+	sandbox->retry_timer =
+		sandbox->retry_timer
+			?: evtimer_new(sandbox->manager->loop, on_retry_timer, sandbox);
+	evtimer_add(sandbox->retry_timer,
+	            &((struct timeval){ pause / SECOND, pause % SECOND / 1000 }));
 }
 
 void discovery_retry_if_failed(struct sandbox *sandbox)
@@ -311,15 +327,8 @@ void discovery_retry_if_failed(struct sandbox *sandbox)
 		sandbox->rescan_failures = 0;
 		return;
 	}
-	if (sandbox->rescan_failures >= MAX_RETRIES)
-		return;
-
-	long pause = FIRST_RETRY_US << sandbox->rescan_failures++;
-
-	sandbox->retry_timer =
-		sandbox->retry_timer
-			?: evtimer_new(sandbox->manager->loop, on_retry_timer, sandbox);
-	evtimer_add(sandbox->retry_timer, &((struct timeval){ pause / 1000000, pause % 1000000 }));
+	if (sandbox->rescan_failures < MAX_RETRIES)
+		rescan_after(sandbox, FIRST_RETRY << sandbox->rescan_failures++);
 }
 
 int discovery_rescan(struct sandbox *sandbox, struct error *error)
@@ -344,43 +353,13 @@ int discovery_rescan(struct sandbox *sandbox, struct error *error)
 
 void discovery_revisit(struct sandbox *sandbox)
 {
+	__u64 start = sandbox_now(sandbox);
 	struct error reported;
 
-	discovery_rescan(sandbox, &reported);
-}
-
-static void revisit_due(int fd, short what, void *context)
-{
-	struct sandbox_manager *manager = context;
-	struct sandbox *sandbox;
-
-	(void)fd, (void)what;
-	table_foreach(&manager->by_id, sandbox)
-		if (sandbox->rescan_due)
-			discovery_revisit(sandbox);
-}
-
-void discovery_on_link_change(const struct netns_handle *netns, const struct device *device)
-{
-	struct sandbox_manager *manager = netns->manager;
-	struct sandbox *sandbox = sandbox_by_id(manager, netns->sandbox), *holder;
-
-	if (sandbox) {
-		sandbox->rescan_due = !sandbox->runner.pid;
-	} else if (!device || (!strcmp(device->kind, "tun") &&
-	                       (link_holder(netns, device->index, &holder) || !holder))) {
-		table_foreach(&manager->by_id, sandbox)
-			sandbox->rescan_due |= !sandbox->runner.pid && sandbox->cgroup_count;
-	} else {
+	if (start < sandbox->rescans.not_before) {
+		rescan_after(sandbox, sandbox->rescans.not_before - start);
 		return;
 	}
-	manager->rescan_event =
-		manager->rescan_event ?: evtimer_new(manager->loop, revisit_due, manager);
-	event_active(manager->rescan_event, EV_TIMEOUT, 0);
-}
-
-void discovery_stop(struct sandbox_manager *manager)
-{
-	if (manager->rescan_event)
-		event_free(TAKE(manager->rescan_event));
+	discovery_rescan(sandbox, &reported);
+	throttle_charge(&sandbox->rescans, start, sandbox_now(sandbox));
 }

@@ -12,13 +12,8 @@ int discovery_scan(struct sandbox *sandbox, bool running, struct error *error);
  * as a gap, makes the coverage partial, and is retried until a rescan succeeds. */
 int discovery_rescan(struct sandbox *sandbox, struct error *error);
 
-/* A rescan whose result nobody waits for. */
+/* A rescan whose result nobody waits for. It is put off if the sandbox's have been costly. */
 void discovery_revisit(struct sandbox *sandbox);
 
 /* Schedules a rescan if the last one, or the last check of the coverage, met an error. */
 void discovery_retry_if_failed(struct sandbox *sandbox);
-
-/* For `struct netns_callbacks`: schedules a rescan of each sandbox that the change may concern. */
-void discovery_on_link_change(const struct netns_handle *netns, const struct device *device);
-
-void discovery_stop(struct sandbox_manager *manager);

@@ -13,8 +13,11 @@ int link_flows_each(const struct sandbox *sandbox,
 int link_flow_cut(const struct sandbox *sandbox, const struct link_key *key,
                   const struct link_flow *flow);
 
-/* Removes what has been idle for too long, and what belongs to no link any more. */
+void link_flows_start(struct sandbox_manager *manager);
+void link_flows_stop(struct sandbox_manager *manager);
+
+/* Starts to remove what has been idle for too long, and what belongs to no link any more. */
 void link_flows_clean(struct sandbox_manager *manager);
 
-/* Removes all of a sandbox's flows. What an error leaves, the next cleaning removes. */
+/* The same, if a sandbox that has left its slot had flows. */
 void link_flows_forget(const struct sandbox *sandbox);

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "sandbox/core/worklist.h"
 #include "util/net.h"
 #include "util/walk.h"
 
@@ -33,16 +34,54 @@ static int holds(const struct sandbox *sandbox, const struct netns_handle *netns
 	return result;
 }
 
+/* The index of devices */
+
+struct device_key {
+	__u64 netns, index;
+};
+
+static void index_link(struct sandbox *sandbox, const struct link_target *link)
+{
+	struct device_key key = { link->cookie, link->index };
+
+	table_put(&sandbox->manager->link_holders, &key, sizeof(key), sandbox);
+}
+
+static void unindex_link(const struct sandbox *sandbox, const struct link_target *link)
+{
+	struct device_key key = { link->cookie, link->index };
+
+	if (table_get(&sandbox->manager->link_holders, &key, sizeof(key)) == sandbox)
+		table_remove(&sandbox->manager->link_holders, &key, sizeof(key));
+}
+
+void links_index(struct sandbox *sandbox)
+{
+	for (size_t i = 0; i < sandbox->link_count; i++)
+		if (kernel_of(sandbox)->link_hooks_exist(&sandbox->links[i].hooks) != 0)
+			index_link(sandbox, &sandbox->links[i]);
+}
+
+void links_unindex(const struct sandbox *sandbox)
+{
+	for (size_t i = 0; i < sandbox->link_count; i++)
+		unindex_link(sandbox, &sandbox->links[i]);
+}
+
+struct sandbox *link_last_holder(const struct netns_handle *netns, int index)
+{
+	struct device_key key = { netns->cookie, index };
+
+	return table_get(&netns->manager->link_holders, &key, sizeof(key));
+}
+
 int link_holder(const struct netns_handle *netns, int index, struct sandbox **holder)
 {
-	int result = 0;
+	struct sandbox *last = link_last_holder(netns, index);
+	int result = last ? holds(last, netns, index) : 0;
 
-	table_foreach(&netns->manager->by_id, *holder) {
-		result = walk_merge(result, holds(*holder, netns, index));
-		if (result > 0)
-			return 0;
-	}
-	return result;
+	*holder = result > 0 ? last : NULL;
+	return result < 0 ? result : 0;
 }
 
 int links_add(struct sandbox *sandbox, const struct netns_handle *netns,
@@ -80,6 +119,8 @@ int links_add(struct sandbox *sandbox, const struct netns_handle *netns,
 		return 0;
 	if (result == -EEXIST)
 		result = link_holder(netns, link.index, &holder) ?: result;
+	if (holder)
+		worklist_add(holder, DUE_TARGET_CHECK);
 	if (result == -EEXIST)
 		return fail(error, EEXIST,
 		            "%s is guarded by the sandbox %s already; reload or detach that one",
@@ -89,6 +130,7 @@ int links_add(struct sandbox *sandbox, const struct netns_handle *netns,
 	memcpy(link.name, device->name, sizeof(link.name));
 	link.path = path ? xstrdup(path) : NULL;
 	*APPEND(sandbox->links, sandbox->link_count) = link;
+	index_link(sandbox, &link);
 	return 0;
 }
 
@@ -222,12 +264,17 @@ void links_prune(struct sandbox *sandbox)
 		struct link_target *link = &sandbox->links[i];
 
 		if (kernel_of(sandbox)->link_hooks_exist(&link->hooks) == 0 &&
-		    !unhook(sandbox, link))
+		    !unhook(sandbox, link)) {
+			unindex_link(sandbox, link);
 			free(link->path);
-		else
+		} else {
 			sandbox->links[kept++] = *link;
+		}
 	}
+	if (kept == sandbox->link_count)
+		return;
 	sandbox->link_count = kept;
+	links_index(sandbox); /* a link that stays may have the index of one that has gone */
 }
 
 void link_inject(const struct sandbox *sandbox, __u32 id, const struct ethernet_addresses *ethernet,

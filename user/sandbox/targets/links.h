@@ -23,6 +23,13 @@ struct link_target *link_by_id(const struct sandbox *sandbox, __u32 id);
 /* The sandbox that guards a device, or NULL. */
 int link_holder(const struct netns_handle *netns, int index, struct sandbox **holder);
 
+/* The same for a device that may have gone. */
+struct sandbox *link_last_holder(const struct netns_handle *netns, int index);
+
+/* Enters a sandbox's links into the index of devices, or removes them. */
+void links_index(struct sandbox *sandbox);
+void links_unindex(const struct sandbox *sandbox);
+
 /* Sends an IP packet to the guest, past the hooks. */
 void link_inject(const struct sandbox *sandbox, __u32 id, const struct ethernet_addresses *ethernet,
                  const __u8 *packet, size_t size);

@@ -5,6 +5,8 @@
 #include <netinet/tcp.h>
 #include <unistd.h>
 
+#include "sandbox/audit/overload.h"
+#include "sandbox/core/worklist.h"
 #include "util/net.h"
 #include "util/walk.h"
 
@@ -13,25 +15,19 @@
 #define PORT_COUNT 4536
 #define PORT_ATTEMPTS 64
 
-/* Token bucket: a sandbox's searches get 5% of the loop's time, over a 2 s window. */
-#define SEARCH_COST_FACTOR 20
-#define SEARCH_WINDOW (2 * SECOND)
+#define DESCRIPTORS_PER_HANDLE 8
+#define CHECKS_PER_CALL 128
+
+/* To make room, the least recently used handle of a sandbox with more than a few is closed. */
+#define FEW_HANDLES 4
+#define MAX_CANDIDATES 64
 
 struct netns_table {
 	struct table by_cookie, by_inode;
+	TAILQ_HEAD(, netns_handle) by_use; /* all but the host's; a use or a check makes one last */
 	struct netns_handle *host;
 	struct netns_callbacks callbacks;
 };
-
-static void on_connection(int listener, short what, void *context)
-{
-	const struct netns_handle *netns = context;
-	int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-
-	(void)what;
-	if (fd >= 0)
-		netns->manager->namespaces->callbacks.accepted(netns, fd);
-}
 
 static void close_event(struct event *event)
 {
@@ -41,6 +37,20 @@ static void close_event(struct event *event)
 	AUTO_CLOSE int fd = event_get_fd(event);
 
 	event_free(event);
+}
+
+/* A listener that cannot accept would stay readable, so it is closed until it is next needed. */
+static void on_connection(int listener, short what, void *context)
+{
+	struct netns_handle *netns = context;
+	int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+	bool ipv6 = netns->listeners[true] && event_get_fd(netns->listeners[true]) == listener;
+
+	(void)what;
+	if (fd >= 0)
+		netns->manager->namespaces->callbacks.accepted(netns, fd);
+	else if (errno == EMFILE || errno == ENFILE || errno == ENOMEM)
+		close_event(TAKE(netns->listeners[ipv6]));
 }
 
 /* Takes over `fd`, which may be a negative errno instead. */
@@ -67,7 +77,13 @@ static int listen_on_loopback(struct netns_handle *netns, bool ipv6)
 static void close_handle(struct netns_handle *netns)
 {
 	struct netns_table *all = netns->manager->namespaces;
+	const struct netns_user *user;
 
+	table_foreach(&netns->users, user)
+		table_remove(&user->sandbox->namespaces, &netns->cookie, sizeof(netns->cookie));
+	table_clear(&netns->users, free);
+	if (netns != all->host)
+		TAILQ_REMOVE(&all->by_use, netns, by_use);
 	table_remove(&all->by_cookie, &netns->cookie, sizeof(netns->cookie));
 	table_remove(&all->by_inode, &netns->inode, sizeof(netns->inode));
 	for (int ipv6 = 0; ipv6 < 2; ipv6++) {
@@ -79,6 +95,53 @@ static void close_handle(struct netns_handle *netns)
 	release_fd(&netns->diag);
 	release_fd(&netns->fd);
 	free(netns);
+}
+
+static void mark_used(struct netns_handle *netns)
+{
+	struct netns_table *all = netns->manager->namespaces;
+
+	TAILQ_REMOVE(&all->by_use, netns, by_use);
+	TAILQ_INSERT_TAIL(&all->by_use, netns, by_use);
+}
+
+size_t netns_handles_limit(void)
+{
+	return FEW_HANDLES + (size_t)getdtablesize() / 2 / DESCRIPTORS_PER_HANDLE;
+}
+
+static bool is_dispensable(const struct netns_handle *netns)
+{
+	const struct netns_user *user;
+
+	table_foreach(&netns->users, user)
+		if (user->sandbox->namespaces.count <= FEW_HANDLES)
+			return false;
+	return true;
+}
+
+static int make_room(struct netns_table *all)
+{
+	struct netns_handle *victim = NULL, *netns;
+	const struct netns_user *user;
+	int candidates = MAX_CANDIDATES;
+
+	if (all->by_cookie.count < netns_handles_limit())
+		return 0;
+	TAILQ_FOREACH(netns, &all->by_use, by_use) {
+		if (netns->pinned)
+			continue;
+		if (!victim || is_dispensable(netns))
+			victim = netns;
+		if (is_dispensable(victim) || !--candidates)
+			break;
+	}
+	if (!victim)
+		return -EMFILE;
+	table_foreach(&victim->users, user)
+		overload_note(user->sandbox, OVERLOAD_NAMESPACES);
+	close_handle(victim);
+	return 0;
 }
 
 static struct netns_handle *by_inode(const struct sandbox_manager *manager, ino_t inode)
@@ -94,6 +157,9 @@ int netns_by_fd(struct sandbox_manager *manager, int fd, struct netns_handle **o
 
 	*out = result ? NULL : by_inode(manager, inode);
 	if (result || *out)
+		return result;
+	result = make_room(manager->namespaces);
+	if (result)
 		return result;
 
 	AUTO_CLOSE int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
@@ -114,6 +180,8 @@ int netns_by_fd(struct sandbox_manager *manager, int fd, struct netns_handle **o
 		                        .frames = -1 };
 	table_put(&manager->namespaces->by_cookie, &netns->cookie, sizeof(netns->cookie), netns);
 	table_put(&manager->namespaces->by_inode, &netns->inode, sizeof(netns->inode), netns);
+	if (manager->namespaces->host)
+		TAILQ_INSERT_TAIL(&manager->namespaces->by_use, netns, by_use);
 	return 0;
 }
 
@@ -164,6 +232,31 @@ static void start_listeners(struct netns_handle *netns)
 			listen_on_loopback(netns, ipv6);
 }
 
+static struct netns_user *user_of(const struct netns_handle *netns, const struct sandbox *sandbox)
+{
+	return table_get(&netns->users, &sandbox->subject.id, sizeof(sandbox->subject.id));
+}
+
+/* The rescan that this schedules starts the namespace's link monitor. */
+static struct netns_user *add_user(struct netns_handle *netns, __u32 id)
+{
+	struct netns_user *user = xalloc(sizeof(*user));
+
+	user->sandbox = sandbox_by_id(netns->manager, id);
+	table_put(&netns->users, &id, sizeof(id), user);
+	table_put(&user->sandbox->namespaces, &netns->cookie, sizeof(netns->cookie), netns);
+	worklist_add(user->sandbox, DUE_RESCAN);
+	return user;
+}
+
+static void remove_user(struct netns_handle *netns, struct sandbox *sandbox)
+{
+	table_remove(&sandbox->namespaces, &netns->cookie, sizeof(netns->cookie));
+	free(table_remove(&netns->users, &sandbox->subject.id, sizeof(sandbox->subject.id)));
+	if (!netns->users.count)
+		close_handle(netns);
+}
+
 /* Succeeds with NULL if the thread has exited. */
 static int netns_of_thread(const struct sandbox *sandbox, pid_t thread, struct netns_handle **out)
 {
@@ -173,14 +266,10 @@ static int netns_of_thread(const struct sandbox *sandbox, pid_t thread, struct n
 	if (!netns || netns == netns_host(sandbox->manager))
 		return result;
 
-	bool fresh = !netns->sandbox;
+	struct netns_user *user = user_of(netns, sandbox) ?: add_user(netns, sandbox->subject.id);
 
-	netns->sandbox = sandbox->subject.id;
-	netns->last_tid = thread;
+	user->last_tid = thread;
 	start_listeners(netns);
-	/* The rescan that this schedules starts the namespace's link monitor. */
-	if (fresh)
-		report_link_change(NULL, netns);
 	return 0;
 }
 
@@ -189,8 +278,13 @@ int netns_handles_start(struct sandbox_manager *manager, const struct netns_call
 {
 	struct netns_table *all = manager->namespaces = xalloc(sizeof(*all));
 	__u16 *port = &manager->kernel->settings()->resolver_port;
-	int result = find_or_open(manager, getpid(), &all->host);
+	struct netns_handle *host;
 
+	TAILQ_INIT(&all->by_use);
+
+	int result = find_or_open(manager, getpid(), &host);
+
+	all->host = host;
 	all->callbacks = *callbacks;
 	if (!all->host)
 		return fail(error, -result ?: ENOENT,
@@ -275,15 +369,16 @@ static int holds_socket(struct netns_handle *netns, void *context)
 {
 	struct search *search = context;
 	const struct request *request = search->request;
+	struct socket_query query = { .protocol = request->kind == REQUEST_QUERY ? IPPROTO_UDP
+		                                                                 : IPPROTO_TCP,
+		                      .states = ~(1U << TCP_TIME_WAIT) };
 	AUTO_FREE struct socket_entry *entries = NULL;
 	size_t count = 0;
 
 	if (netns->cookie == request->netns)
 		search->found = netns;
 	if (!request->netns)
-		netns->manager->kernel->sockets_list(
-			netns->diag, request->kind == REQUEST_QUERY ? IPPROTO_UDP : IPPROTO_TCP,
-			~(1U << TCP_TIME_WAIT), &entries, &count);
+		netns->manager->kernel->sockets_list(netns->diag, &query, &entries, &count);
 	for (size_t i = 0; i < count; i++)
 		if (entries[i].id.cookie == request->socket)
 			search->found = netns;
@@ -298,12 +393,10 @@ static struct netns_handle *search_for(struct sandbox *sandbox, const struct req
 	struct search search = { .request = request };
 	__u64 start = sandbox_now(sandbox);
 
-	if (start < searches->not_before)
+	if (start < searches->throttle.not_before)
 		return NULL;
 	netns_each(sandbox, holds_socket, &search);
-	if (searches->not_before + SEARCH_WINDOW < start)
-		searches->not_before = start - SEARCH_WINDOW;
-	searches->not_before += (sandbox_now(sandbox) - start) * SEARCH_COST_FACTOR;
+	throttle_charge(&searches->throttle, start, sandbox_now(sandbox));
 	if (search.found) {
 		searches->socket = request->socket;
 		searches->netns = search.found->cookie;
@@ -315,15 +408,20 @@ struct netns_handle *netns_of_request(struct sandbox *sandbox, const struct requ
 {
 	struct sandbox_manager *manager = sandbox->manager;
 	bool remembered = request->socket == sandbox->searches.socket;
-	struct netns_handle *netns =
-		netns_by_cookie(manager, remembered ? sandbox->searches.netns : request->netns);
+	__u64 cookie = remembered ? sandbox->searches.netns : request->netns;
+	struct netns_handle *netns = netns_by_cookie(manager, cookie);
 
-	if (netns && netns != netns_host(manager) && !netns->listeners[0])
+	if (netns != netns_host(manager) && !(netns && user_of(netns, sandbox)) &&
+	    request->process.tid) {
+		netns_of_thread(sandbox, request->process.tid, &netns);
+		netns = netns_by_cookie(manager, cookie);
+	}
+	netns = netns ?: search_for(sandbox, request);
+	if (netns && (request->kind == REQUEST_LISTEN || !netns->listeners[false]))
 		start_listeners(netns);
-	if (!netns && request->process.tid &&
-	    !netns_of_thread(sandbox, request->process.tid, &netns))
-		netns = netns_by_cookie(manager, request->netns);
-	return netns ?: search_for(sandbox, request);
+	if (netns && netns != netns_host(manager))
+		mark_used(netns);
+	return netns;
 }
 
 void netns_inject(struct netns_handle *netns, const struct address *to, const __u8 *packet,
@@ -339,34 +437,68 @@ void netns_inject(struct netns_handle *netns, const struct address *to, const __
 	sendto(*raw, packet, size, 0, &local.any, length);
 }
 
-static int is_inside(pid_t thread, void *context)
+static int note_thread(pid_t thread, void *context)
 {
-	struct netns_handle *netns = context;
+	const struct sandbox *sandbox = context;
+	ino_t inode;
+	int result = netns_inode_of(thread, &inode);
+	const struct netns_handle *netns = by_inode(sandbox->manager, inode);
+	struct netns_user *user = netns ? user_of(netns, sandbox) : NULL;
 
-	netns->last_tid = thread;
-	return netns_has_thread(netns->inode, thread);
+	if (user)
+		user->last_tid = thread;
+	return result;
 }
 
-/* After an error the handle stays open, since its link monitor may still be needed. */
-void netns_close_unused(struct sandbox_manager *manager)
+/* One pass over the threads serves all the sandbox's handles. After an error they stay open, since
+ * their link monitors may still be needed. */
+static void release_vacated(struct sandbox *sandbox)
 {
 	struct netns_handle *netns;
 
-	table_foreach(&manager->namespaces->by_cookie, netns) {
-		const struct sandbox *sandbox = sandbox_by_id(manager, netns->sandbox);
+	table_foreach(&sandbox->namespaces, netns)
+		user_of(netns, sandbox)->last_tid = 0;
+	if (sandbox_each_thread(sandbox, note_thread, sandbox))
+		return;
+	table_foreach(&sandbox->namespaces, netns)
+		if (!user_of(netns, sandbox)->last_tid)
+			remove_user(netns, sandbox);
+}
 
-		if (netns != netns_host(manager) &&
-		    !(sandbox && (is_inside(netns->last_tid, netns) ||
-		                  sandbox_each_thread(sandbox, is_inside, netns))))
+/* A user whose last thread has left, or NULL. */
+static struct sandbox *find_leaver(const struct netns_handle *netns)
+{
+	const struct netns_user *user;
+
+	table_foreach(&netns->users, user)
+		if (!user->last_tid || !netns_has_thread(netns->inode, user->last_tid))
+			return user->sandbox;
+	return NULL;
+}
+
+void netns_close_unused(struct sandbox_manager *manager)
+{
+	struct netns_table *all = manager->namespaces;
+	size_t left =
+		all->by_cookie.count < CHECKS_PER_CALL ? all->by_cookie.count : CHECKS_PER_CALL;
+
+	while (left-- && !TAILQ_EMPTY(&all->by_use)) {
+		struct netns_handle *netns = TAILQ_FIRST(&all->by_use);
+		struct sandbox *leaver = find_leaver(netns);
+
+		mark_used(netns);
+		if (leaver)
+			release_vacated(leaver);
+		else if (!netns->users.count)
 			close_handle(netns);
 	}
 }
 
-void netns_close_of(const struct sandbox *sandbox)
+void netns_release_all(struct sandbox *sandbox)
 {
 	struct netns_handle *netns;
 
-	table_foreach(&sandbox->manager->namespaces->by_cookie, netns)
-		if (netns->sandbox == sandbox->subject.id)
-			close_handle(netns);
+	table_foreach(&sandbox->namespaces, netns)
+		remove_user(netns, sandbox);
+	table_clear(&sandbox->namespaces, NULL);
 }

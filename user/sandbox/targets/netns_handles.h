@@ -1,10 +1,16 @@
 /* The network namespaces in which sandboxes have sockets, and the daemon's own sockets there.
  *
- * A handle keeps its namespace alive. So it is closed soon after its sandbox's last process has
- * left the namespace, and is opened again on demand. */
+ * A handle keeps its namespace alive. So it is closed soon after the last process of a sandbox has
+ * left the namespace, and is opened again on demand. Handles may take half of the daemon's
+ * descriptors. Then opening one closes another, so only a pinned one may be kept meanwhile. */
 #pragma once
 
 #include "sandbox/core/registry.h"
+
+struct netns_user {
+	struct sandbox *sandbox;
+	pid_t last_tid; /* a thread of the sandbox that was last seen inside */
+};
 
 struct netns_handle {
 	struct sandbox_manager *manager;
@@ -16,16 +22,17 @@ struct netns_handle {
 	int frames;                 /* a packet socket */
 	struct event *monitor;      /* a netlink socket that reports changes of its devices */
 	struct event *listeners[2]; /* for DNS over TCP */
-	__u32 sandbox;  /* id of its last user; zero if it is the daemon's, or a link's */
-	pid_t last_tid; /* a thread of that sandbox that was last seen inside */
+	struct table
+		users; /* a `struct netns_user` by sandbox id; none for the daemon's or a link's */
+	bool pinned;
+	TAILQ_ENTRY(netns_handle) by_use;
 };
 
 struct netns_callbacks {
 	/* A client has connected for DNS over TCP. This takes over the socket. */
 	void (*accepted)(const struct netns_handle *netns, int fd);
 
-	/* `device` is NULL if any device may have changed, or the namespace is new to its sandbox.
-	 */
+	/* `device` is NULL if any device may have changed. */
 	void (*link_changed)(const struct netns_handle *netns, const struct device *device);
 };
 
@@ -57,6 +64,11 @@ int netns_each(const struct sandbox *sandbox,
 void netns_inject(struct netns_handle *netns, const struct address *to, const __u8 *packet,
                   size_t size);
 
-/* Closes the handles of the namespaces that their sandboxes have left. */
+/* How many handles may be open. */
+size_t netns_handles_limit(void);
+
+/* Checks the next few handles, and closes those of namespaces that their sandboxes have left. */
 void netns_close_unused(struct sandbox_manager *manager);
-void netns_close_of(const struct sandbox *sandbox);
+
+/* Closes the handles that only this sandbox uses. */
+void netns_release_all(struct sandbox *sandbox);

@@ -113,7 +113,7 @@ static void add_cgroup(struct sandbox *sandbox, const char *path, __u64 id)
 	}
 	sandbox->cgroup_count = kept;
 	*APPEND(sandbox->cgroups, sandbox->cgroup_count) =
-		(struct cgroup_target){ xstrdup(path), id };
+		(struct cgroup_target){ .path = xstrdup(path), .id = id };
 }
 
 static int open_netns(struct sandbox_manager *manager, const char *path,
@@ -219,6 +219,7 @@ int targets_hook(struct sandbox *sandbox, struct error *error)
 
 	for (size_t i = 0; !result && i < sandbox->cgroup_count; i++)
 		result = hook_cgroup(sandbox, &sandbox->cgroups[i], error);
+	links_index(sandbox);
 	return result ?: links_hook(sandbox, error);
 }
 
