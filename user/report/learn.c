@@ -127,6 +127,14 @@ const struct use *learner_lookup(const struct learner *learner, const char *name
 	return table_get(&learner->lookups, key, strlen(key));
 }
 
+bool learner_saw_connection(const struct learner *learner, const char *name, __u32 service)
+{
+	struct use wanted = { .host = (char *)name, .by_name = true, .service = service };
+	AUTO_FREE char *key = use_key(&wanted);
+
+	return table_get(&learner->uses, key, strlen(key));
+}
+
 /* The name check could not read the connection, and its event has no name, as in release 0.1.0. */
 static bool is_unreadable(const json_t *event)
 {
@@ -225,20 +233,16 @@ static void note_connection(struct learner *learner, struct use *use, const stru
 		remember_name(learner, &seen->address, use);
 }
 
-/* A record with no port is taken to be for 443. Only its hint tells TCP from UDP. */
+/* A record with no port is taken to be for 443. Its event does not tell TCP from UDP. */
 static void note_target(struct learner *learner, const struct use *lookup, const json_t *event)
 {
 	json_int_t port = json_integer_value(json_object_get(event, "port"));
 	AUTO_FREE char *via = field_clipped(event, "via", NAME_SIZE, "");
-	AUTO(rule_clear) struct rule hinted = { 0 };
-
-	read_rule(field_hinted_entry(event), &hinted);
-
-	enum proto proto = hinted.text ? SERVICE_PROTO(hinted.ranges[0].first) : PROTO_TCP;
 	struct use seen = { .host = lookup->host,
 		            .by_name = true,
 		            .via = via,
-		            .service = SERVICE(proto, port >= 1 && port <= PORT_MAX ? port : 443) };
+		            .service = SERVICE(PROTO_TCP,
+		                               port >= 1 && port <= PORT_MAX ? port : 443) };
 
 	find_use(learner, &learner->targets, &seen);
 }

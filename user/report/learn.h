@@ -44,6 +44,7 @@ void learner_release(struct learner *learner); /* for AUTO() */
 
 /* The look-up of that name, or NULL if there was none, or no rule may allow it. */
 const struct use *learner_lookup(const struct learner *learner, const char *name);
+bool learner_saw_connection(const struct learner *learner, const char *name, __u32 service);
 
 /* What a proposal leaves out, because it is allowed already. */
 struct baseline {

@@ -32,8 +32,7 @@ struct builder {
 	size_t note_count;
 	/* Sets of names */
 	struct table connected, over_tls;
-	struct table followed; /* a connection went to a target of their service records */
-	struct table settled;  /* they were only looked up, and need no comment */
+	struct table settled; /* they were only looked up, and need no comment */
 };
 
 static bool has_name(const struct table *names, const char *name)
@@ -209,17 +208,31 @@ static void consider_needed(struct builder *builder, const char *name, __u32 ser
 /* Once a job has followed a name's service records, it needs that name and all their targets. */
 static void consider_targets(struct builder *builder)
 {
+	const struct learner *learner = builder->learner;
+	struct table followed = { 0 },
+		     over_udp = { 0 }; /* sets of the names that have the records */
 	const struct use *use;
 
-	table_foreach(&builder->learner->targets, use)
+	table_foreach(&learner->targets, use) {
 		if (has_name(&builder->connected, use->host))
-			put_name(&builder->followed, use->via);
-	table_foreach(&builder->learner->targets, use) {
-		if (use->invalid || !has_name(&builder->followed, use->via))
-			continue;
-		consider_needed(builder, use->via, use->service);
-		consider_needed(builder, use->host, use->service);
+			put_name(&followed, use->via);
+		if (!learner_saw_connection(learner, use->host, use->service) &&
+		    learner_saw_connection(learner, use->host,
+		                           SERVICE(PROTO_UDP, SERVICE_PORT(use->service))))
+			put_name(&over_udp, use->via);
 	}
+	table_foreach(&learner->targets, use) {
+		if (use->invalid || !has_name(&followed, use->via))
+			continue;
+
+		enum proto proto = has_name(&over_udp, use->via) ? PROTO_UDP : PROTO_TCP;
+		__u32 service = SERVICE(proto, SERVICE_PORT(use->service));
+
+		consider_needed(builder, use->via, service);
+		consider_needed(builder, use->host, service);
+	}
+	table_clear(&followed, NULL);
+	table_clear(&over_udp, NULL);
 }
 
 static void consider_lookup(struct builder *builder, const struct use *use)
@@ -250,7 +263,6 @@ static void consider_all(struct builder *builder)
 		consider_lookup(builder, use);
 	table_clear(&builder->connected, NULL);
 	table_clear(&builder->over_tls, NULL);
-	table_clear(&builder->followed, NULL);
 	table_clear(&builder->settled, NULL);
 }
 

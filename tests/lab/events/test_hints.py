@@ -24,11 +24,11 @@ from lab.scripted import answer
 from lab.world import install
 
 CLIENTS = Path(__file__).parents[1] / "clients"
-SEEDED = pytest.mark.parametrize("hook, seed", [("cgroup", 1), ("link", 2)])
+SEEDED = pytest.mark.parametrize("hook, seed", [("cgroup", 1), ("link", 4)])
 TRUST = f"dns: {{trusted_ranges: [{STAND_INS}]}}"
 OTHER_NAME = "tunnel.cluster.local"
 CLOSED_PORT = 7007
-MAX_ROUNDS = 5  # the look-ups of a service and of its target, the guard, the port and the check
+MAX_ROUNDS = 8  # the look-up, the guard, the port and the check, for each of a step's two names
 
 STEPS = f"""
     import site; site.main(); from lookup import ask
