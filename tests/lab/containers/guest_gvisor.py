@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from harness import Running, distinct
-from routed import VETH, behind_veth
+from routed import VETH, behind_veth, guest_setup
 
 from lab.network import DENIED
 
@@ -81,7 +81,11 @@ def test_the_recipe(examples, bundle, namespace, workload, postern, wire):
         assert wire.packets(*DENIED) == []
         assert shell.finish("exit 0\n").status == 0
 
-    with examples("docs/recipes/gvisor.md", whole=False) as page:
+    def give_addresses_back():
+        """runsc takes them from the veth, and leaves the IPv6 route."""
+        namespace.sh("ip", "-batch", "-", stdin=guest_setup("eth0").replace(" add ", " replace "))
+
+    with examples("docs/recipes/gvisor.md") as page:
         page.write("policy.yaml", "allow: [allowed.test]")
         (page.home / "agent").symlink_to(bundle)
         workload("system.slice")
@@ -95,3 +99,11 @@ def test_the_recipe(examples, bundle, namespace, workload, postern, wire):
         assert "veth-agent" in page.run("sudo postern status").stdout
         assert_guarded(shell)
         postern.json("detach", "agent")
+
+        give_addresses_back()
+        page.run("sudo postern attach --link")
+        assert_guarded(page.start("sudo runsc run"))
+        postern.json("detach", "agent")
+
+        give_addresses_back()
+        assert_guarded(page.start("sudo postern oci-runtime"))
