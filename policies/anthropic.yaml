@@ -1,5 +1,6 @@
 # Anthropic's API
 #
-# The hosts come from vendors' docs, as of December 2026, and were not tried live.
+# The hosts were not tried live. They come from:
+# anthropics/anthropic-sdk-python at 009b035305e0, src/anthropic/_client.py
 allow:
   - api.anthropic.com

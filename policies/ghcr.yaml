@@ -1,6 +1,7 @@
 # GitHub's container registry
 #
-# The hosts come from vendors' docs, as of December 2026, and were not tried live.
+# The hosts were not tried live. They come from:
+# github/docs at 02ac71cd67f1, data/reusables/actions/runner-essential-communications.md
 # Anyone can own a repository there, so a sandbox can push data to a stranger's.
 allow:
   - ghcr.io

@@ -1,6 +1,7 @@
 # Go modules: the module proxy and the checksum database
 #
-# The hosts come from vendors' docs, as of December 2026, and were not tried live.
+# The hosts were not tried live. They are in GitHub's list for coding agents:
+# github/docs at 02ac71cd67f1, content/copilot/reference/copilot-allowlist-reference.md
 allow:
   - proxy.golang.org
   - sum.golang.org

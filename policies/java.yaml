@@ -1,6 +1,7 @@
 # Maven and Gradle: Maven Central and Gradle's plugins
 #
-# The hosts come from vendors' docs, as of December 2026, and were not tried live.
+# The hosts were not tried live. They are in GitHub's list for coding agents:
+# github/docs at 02ac71cd67f1, content/copilot/reference/copilot-allowlist-reference.md
 allow:
   - repo.maven.apache.org         # Maven Central
   - repo1.maven.org               # its older name

@@ -1,5 +1,6 @@
 # OpenAI's API
 #
-# The hosts come from vendors' docs, as of December 2026, and were not tried live.
+# The hosts were not tried live. They come from:
+# openai/openai-python at e43b422412a9, src/openai/_client.py
 allow:
   - api.openai.com
