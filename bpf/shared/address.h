@@ -54,15 +54,38 @@ INLINE struct address address_canonical(const struct address *address)
 
 /* The functions below take canonical addresses. */
 
+INLINE bool is_metadata_ipv4(__u32 ip)
+{
+	return ip == IPV4(169, 254, 169, 254) || /* most clouds */
+	       ip == IPV4(169, 254, 169, 252) || /* GKE Workload Identity */
+	       ip == IPV4(169, 254, 170, 2) ||   /* Amazon ECS */
+	       ip == IPV4(169, 254, 170, 23) ||  /* Amazon EKS Pod Identity */
+	       ip == IPV4(169, 254, 0, 23) ||    /* Tencent */
+	       ip == IPV4(169, 254, 42, 42) ||   /* Scaleway */
+	       ip == IPV4(168, 63, 129, 16) ||   /* Azure WireServer */
+	       ip == IPV4(100, 100, 100, 200) || /* Alibaba */
+	       ip == IPV4(100, 96, 0, 96) ||     /* Volcengine */
+	       ip == IPV4(192, 0, 0, 192);       /* Oracle Classic */
+}
+
+INLINE bool ipv6_is(const struct address *address, __u32 first, __u32 second, __u32 last)
+{
+	return !((address->words[0] ^ BE32(first)) | (address->words[1] ^ BE32(second)) |
+	         address->words[2] | (address->words[3] ^ BE32(last)));
+}
+
+/* Where clouds serve instance metadata and credentials. docs/policy.md gives the sources. */
 INLINE bool address_is_metadata(const struct address *address)
 {
-	__u32 last = BE32(address->words[3]);
-
 	if (address_is_ipv4(address))
-		return last == IPV4(169, 254, 169, 254) || last == IPV4(169, 254, 170, 2) ||
-		       last == IPV4(168, 63, 129, 16) || last == IPV4(100, 100, 100, 200);
-	return address->words[0] == BE32(0xfd000ec2) && !address->words[1] && !address->words[2] &&
-	       last == 0x254;
+		return is_metadata_ipv4(BE32(address->words[3]));
+	return address->words[0] == BE32(0xfd000ec2) ||       /* AWS: all of fd00:ec2::/32 */
+	       ipv6_is(address, 0xfd2000ce, 0, 0x254) ||      /* Google */
+	       ipv6_is(address, 0xfd0000c1, 0, 0xa9fea9fe) || /* Oracle */
+	       ipv6_is(address, 0xfd000042, 0, 0x42) ||       /* Scaleway */
+	       ipv6_is(address, 0xfd00a9fe, 0xa9fe0000, 1) || /* Akamai */
+	       ipv6_is(address, 0xfd000100, 0, 0x01000200) || /* Alibaba */
+	       ipv6_is(address, 0xfe800000, 0, 0xa9fea9fe);   /* OpenStack, Hetzner */
 }
 
 /* Returns early, because or-ing the lengths would make the verifier follow every combination of
@@ -105,17 +128,21 @@ INLINE __u32 guard_length_ipv6(const struct address *address)
 	return 0;
 }
 
-/* Returns the prefix length of the guarded range that holds the address, or zero if the address is
- * public. A rule that covers the address lies wholly inside that range exactly when its prefix is
- * at least as long. */
-INLINE __u32 guard_length(const struct address *address)
+/* Returns the prefix length of the private range that holds the address, or zero. */
+INLINE __u32 private_range_length(const struct address *address)
 {
-	if (address_is_metadata(address))
-		return ADDRESS_BITS;
 	if (!address_is_ipv4(address))
 		return guard_length_ipv6(address);
 
 	__u32 length = guard_length_ipv4(BE32(address->words[3]));
 
 	return length ? IPV4_PREFIX + length : 0;
+}
+
+/* Returns the prefix length of the guarded range that holds the address, or zero if the address is
+ * public. A rule that covers the address lies wholly inside that range exactly when its prefix is
+ * at least as long. Each metadata address is a range of its own. */
+INLINE __u32 guard_length(const struct address *address)
+{
+	return address_is_metadata(address) ? ADDRESS_BITS : private_range_length(address);
 }

@@ -19,6 +19,10 @@ static const char *const addresses[] = {
 	"ff00::", "2001::", "2001:0:ffff:ffff:ffff:ffff:ffff:ffff", "64:ff9b:1::",
 	/* Metadata. */
 	"169.254.169.254", "169.254.170.2", "168.63.129.16", "100.100.100.200", "fd00:ec2::254",
+	"169.254.169.252", "169.254.170.23", "169.254.0.23", "169.254.42.42", "100.96.0.96",
+	"192.0.0.192", "fd00:ec2::23", "fd20:ce::254", "fd00:c1::a9fe:a9fe", "fd00:42::42",
+	"fd00:a9fe:a9fe::1", "fd00:100::100:200", "fe80::a9fe:a9fe",
+	"fd00:ec2::", "fd00:ec2:ffff:ffff:ffff:ffff:ffff:ffff",
 };
 
 static const char *const names[] = {

@@ -16,7 +16,11 @@ static const char *const guarded_ranges[] = {
 };
 
 static const char *const metadata_addresses[] = {
-	"169.254.169.254", "169.254.170.2", "168.63.129.16", "100.100.100.200", "fd00:ec2::254",
+	"169.254.169.254",    "169.254.170.2",   "168.63.129.16",     "100.100.100.200",
+	"fd00:ec2::/32",      "169.254.169.252", "169.254.170.23",    "169.254.0.23",
+	"169.254.42.42",      "100.96.0.96",     "192.0.0.192",       "fd20:ce::254",
+	"fd00:c1::a9fe:a9fe", "fd00:42::42",     "fd00:a9fe:a9fe::1", "fd00:100::100:200",
+	"fe80::a9fe:a9fe",
 };
 
 static bool same_bits(const struct address *one, const struct address *other, unsigned length)

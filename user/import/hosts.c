@@ -111,7 +111,7 @@ static void split(const struct host *piece, struct hosts holes, __u32 guard, str
 {
 	size_t inside = 0;
 
-	if (prefix_is_guarded(piece) && guard_length(&piece->address) > guard)
+	if (prefix_guard_length(piece) > guard)
 		return;
 	for (size_t i = 0; i < holes.count; i++) {
 		struct host hole = holes.items[i];
@@ -138,10 +138,8 @@ static void split(const struct host *piece, struct hosts holes, __u32 guard, str
 
 void hosts_subtract(const struct host *whole, struct hosts *holes, bool deny, struct hosts *rest)
 {
-	__u32 guard = prefix_is_guarded(whole) ? guard_length(&whole->address) : 0;
-
 	if (whole->kind == HOST_PREFIX)
-		split(whole, *holes, deny ? ADDRESS_BITS : guard, rest);
+		split(whole, *holes, deny ? ADDRESS_BITS : prefix_guard_length(whole), rest);
 	else
 		*APPEND(rest->items, rest->count) =
 			(struct host){ .kind = whole->kind, .text = xstrdup(whole->text) };

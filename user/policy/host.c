@@ -19,11 +19,18 @@ struct address prefix_mask(const struct address *address, unsigned length)
 	return masked;
 }
 
+unsigned prefix_guard_length(const struct host *prefix)
+{
+	/* A wider prefix may start at a metadata address, as 192.0.0.192/26 does. */
+	unsigned guard = prefix->length == ADDRESS_BITS ? guard_length(&prefix->address)
+	                                                : private_range_length(&prefix->address);
+
+	return prefix->length >= guard ? guard : 0;
+}
+
 bool prefix_is_guarded(const struct host *prefix)
 {
-	__u32 guard = guard_length(&prefix->address);
-
-	return guard && prefix->length >= guard;
+	return prefix_guard_length(prefix);
 }
 
 size_t host_prefixes(const struct host *host, struct host prefixes[2])

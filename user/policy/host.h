@@ -14,3 +14,6 @@ struct address prefix_mask(const struct address *address, unsigned length);
 
 /* Does the prefix lie wholly inside a range of the private guard? */
 bool prefix_is_guarded(const struct host *prefix);
+
+/* The prefix length of that range, or zero. */
+unsigned prefix_guard_length(const struct host *prefix);

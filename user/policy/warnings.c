@@ -22,13 +22,18 @@ typedef char *rule_lint(const struct rule *rule);
 typedef char *policy_lint(const struct analysis *analysis, const struct rule *rule);
 
 /* Where the guarded ranges start; guard_length() knows how long they are. */
+/* clang-format off */
 static const char *const guarded_starts[] = {
-	"10.0.0.0",        "172.16.0.0",    "192.168.0.0",   "192.0.0.0",       "100.64.0.0",
-	"127.0.0.0",       "169.254.0.0",   "198.18.0.0",    "224.0.0.0",       "0.0.0.0",
-	"fc00::",          "fe80::",        "fec0::",        "ff00::",          "2001::",
-	"64:ff9b:1::",     "::1",           "168.63.129.16", "169.254.169.254", "169.254.170.2",
-	"100.100.100.200", "fd00:ec2::254",
+	"10.0.0.0", "172.16.0.0", "192.168.0.0", "192.0.0.0", "100.64.0.0", "127.0.0.0",
+	"169.254.0.0", "198.18.0.0", "224.0.0.0", "0.0.0.0",
+	"fc00::", "fe80::", "fec0::", "ff00::", "2001::", "64:ff9b:1::", "::1",
+	/* Metadata. */
+	"168.63.129.16", "169.254.169.254", "169.254.169.252", "169.254.170.2", "169.254.170.23",
+	"169.254.0.23", "169.254.42.42", "100.100.100.200", "100.96.0.96", "192.0.0.192",
+	"fd00:ec2::254", "fd00:ec2::23", "fd20:ce::254", "fd00:c1::a9fe:a9fe", "fd00:42::42",
+	"fd00:a9fe:a9fe::1", "fd00:100::100:200", "fe80::a9fe:a9fe",
 };
+/* clang-format on */
 
 static char *overlaps_private_range(const struct rule *rule)
 {

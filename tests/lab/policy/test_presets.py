@@ -59,7 +59,13 @@ def test_presets_and_examples_are_valid_and_tight(cli):
 @pytest.mark.parametrize("policy, allowed, denied", [
     ("github", "github.com:22", "gist.github.com"),
     ("go", "sum.golang.org", "storage.googleapis.com"),
-    ("huggingface", "a.b.hf.co", "hf.co"),
+    ("github", "github-cloud.githubusercontent.com", "gist.githubusercontent.com"),
+    ("github", "github-cloud.s3.amazonaws.com", "other.s3.amazonaws.com"),
+    ("docker-hub", "index.docker.io", "hub.docker.com"),
+    ("docker-hub", "docker-images-prod.6aa30f8b08e16409b46e0173d6de2f56.r2.cloudflarestorage.com",
+     "docker-images-prod.other.r2.cloudflarestorage.com"),
+    ("huggingface", "a.b.hf.co", "xhf.co"),
+    ("huggingface", "hf.co", "a.hf.space"),
     ("public-internet", "203.0.113.7:22", "169.254.169.254:80"),
     ("coding-agent.yaml", "github.com", "github.com:22"),
     ("ci-job.yaml", "127.0.0.1:5432", "127.0.0.1:22"),
@@ -69,6 +75,36 @@ def test_verdicts(cli, policy, allowed, denied):
     used = CHECKOUT / "policies/examples" / policy if "." in policy else policy
     assert cli("explain", "--use", used, allowed).returncode == 0
     assert cli("explain", "--use", used, denied).returncode == 1
+
+
+# Each address, and a neighbour that is none. Only explain is asked: nothing is sent to them.
+@pytest.mark.parametrize("address, neighbour", [
+    ("169.254.169.254", "169.254.169.253"), ("169.254.169.252", "169.254.169.251"),
+    ("169.254.170.2", "169.254.170.3"), ("169.254.170.23", "169.254.170.22"),
+    ("169.254.0.23", "169.254.0.22"), ("169.254.42.42", "169.254.42.43"),
+    ("168.63.129.16", "168.63.129.17"), ("100.100.100.200", "100.100.100.201"),
+    ("100.96.0.96", "100.96.0.97"), ("192.0.0.192", "192.0.0.193"),
+    ("[fd00:ec2::254]", "[fd00:ec3::254]"), ("[fd00:ec2::23]", "[fd00:ec1::23]"),
+    ("[fd00:ec2:ffff::1]", "[fd01:ec2::1]"), ("[fd20:ce::254]", "[fd20:ce::253]"),
+    ("[fd00:c1::a9fe:a9fe]", "[fd00:c1::1:a9fe:a9fe]"), ("[fd00:42::42]", "[fd00:42:1::42]"),
+    ("[fd00:a9fe:a9fe::1]", "[fd00:a9fe::1]"), ("[fd00:100::100:200]", "[fd00:100::200]"),
+    ("[fe80::a9fe:a9fe]", "[fe80::a9fe:a9ff]"), ("[64:ff9b::c000:c0]", "[64:ff9b::c000:c1]"),
+])
+def test_metadata_stays_closed_under_a_wide_allow(cli, address, neighbour):
+    wide = ("use: public-internet\nallow: [fc00::/7, fe80::/10, 169.254.0.0/16, 100.64.0.0/10, "
+            "192.0.0.0/24, {to: a.test, private: true}]")
+
+    def status(*words):
+        return cli("explain", "-p", "-", *words, input=wide).returncode
+
+    assert (status(f"{address}:80"), status(f"{neighbour}:80")) == (1, 0)
+    assert status("a.test:80", "--resolves-to", address.strip("[]")) == 1
+    assert status("--allow", f"{address}:80", f"{address}:80") == 0
+
+
+def test_a_prefix_that_starts_at_a_metadata_address_is_private(cli):
+    done = cli("check", "-", input="allow: [{to: '192.0.0.192/26:80', private: true}]")
+    assert done.returncode == 0 and "metadata address 192.0.0.192 closed" in done.stdout
 
 
 def test_a_preset_guards_a_command(postern, wire):
