@@ -89,7 +89,7 @@ test: setup
 	@echo "make test passed. It leaves to make test-full, on Debian 12 for x86-64: $(EXTRA_TESTS)"
 
 # What needs Debian 12 on x86-64, or more than the host's own packages.
-EXTRA_TESTS := test-vms test-kernels test-matrix-ci test-upgrade test-debian13
+EXTRA_TESTS := test-imports test-vms test-kernels test-matrix-ci test-upgrade test-debian13
 
 test-full:
 	@$(MAKE) --no-print-directory test
@@ -127,7 +127,21 @@ test-vms: LABS = 2
 test-vms: $(BUILD)/asan/postern $(GUEST_KERNEL)
 	@$(RUN_PYTEST) --dist=load tests/lab/links/test_vms.py $(PYTEST)
 
+# The tools that `postern import` reads for are asked for their own verdicts.
+SANDBOX_RUNTIME_VERSION := 0.0.84
+SANDBOX_RUNTIME := $(BUILD)/sandbox-runtime-$(SANDBOX_RUNTIME_VERSION)
+$(SANDBOX_RUNTIME)/package-lock.json:
+	@mkdir -p $(@D)
+	npm install --prefix $(@D) --ignore-scripts --no-audit --no-fund --loglevel=error \
+		@anthropic-ai/sandbox-runtime@$(SANDBOX_RUNTIME_VERSION)
+
+.PHONY: test-imports
+test-imports: LABS = 2
+test-imports: $(BUILD)/asan/postern $(SANDBOX_RUNTIME)/package-lock.json
+	@SANDBOX_RUNTIME=$(SANDBOX_RUNTIME) $(RUN_PYTEST) --dist=load tests/lab/policy/oracles.py $(PYTEST)
+
 C_FILES := $(shell find bpf user tests tools -name '*.[ch]')
+JS_FILES = $(shell find tests tools -name '*.js' -o -name '*.[cm]js')
 SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci tools tests) tools/packaging/completion.bash
 TIDY_STAMPS := $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
@@ -144,8 +158,11 @@ lint-format:
 format:
 	$(CLANG_FORMAT) -i $(C_FILES)
 
+# A Node.js that is not Debian's needs NODE_PATH to find the modules of Debian's eslint.
+# The default format needs packages that eslint only recommends.
 lint-scripts:
 	shellcheck $(SCRIPTS)
+	NODE_PATH=/usr/share/nodejs eslint --format unix $(JS_FILES)
 	$(PYTHON) -m flake8
 	$(PYTHON) -m mypy --no-error-summary
 

@@ -10,7 +10,7 @@
 struct scan {
 	json_t *uris;
 	json_t *stanza; /* the URIs of the open stanza, which may yet be disabled */
-	bool seen, in_uris, disabled;
+	bool seen, in_stanza, in_uris, in_enabled, disabled;
 	unsigned line;
 };
 
@@ -25,7 +25,7 @@ static void end_stanza(struct scan *scan)
 	if (!scan->disabled)
 		json_array_extend(scan->uris, scan->stanza);
 	json_array_clear(scan->stanza);
-	scan->in_uris = scan->disabled = false;
+	scan->in_stanza = scan->in_uris = scan->in_enabled = scan->disabled = false;
 }
 
 /* deb [OPTIONS] URI SUITE COMPONENT... */
@@ -47,8 +47,11 @@ static bool scan_entry(struct scan *scan, char *line)
 
 static bool is_no(const char *word)
 {
-	static const char *const words[] = { "no", "false", "off", "0", "disable", "without" };
+	static const char *const words[] = { "no", "false", "off", "disable", "without" };
+	char *end;
 
+	if (*word && !strtol(word, &end, 0) && !*end)
+		return true;
 	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
 		if (!strcasecmp(word, words[i]))
 			return true;
@@ -60,11 +63,15 @@ static void scan_field(struct scan *scan, char *line)
 	if (!strchr(BLANKS, *line)) {
 		const char *name = import_trim(strsep(&line, ":"));
 
+		scan->in_stanza = line && !strpbrk(name, BLANKS);
 		scan->in_uris = line && !strcasecmp(name, "URIs");
+		scan->in_enabled = line && !strcasecmp(name, "Enabled");
 		scan->seen |= scan->in_uris;
-		if (line && !strcasecmp(name, "Enabled"))
-			scan->disabled = is_no(import_trim(line));
+		if (scan->in_uris) /* of a repeated field, the last one counts */
+			json_array_clear(scan->stanza);
 	}
+	if (scan->in_enabled)
+		scan->disabled |= is_no(import_trim(line));
 	if (scan->in_uris)
 		add_uris(scan, line);
 }
@@ -78,10 +85,12 @@ static json_t *find_uris(const char *text)
 
 	for (char *rest = copy; rest; scan.line++) {
 		char *line = strsep(&rest, "\n"), first = line[strspn(line, BLANKS)];
+		bool continues = scan.in_stanza && strchr(BLANKS, *line);
 
-		if (!first)
+		/* A line of blanks does not end a stanza. */
+		if (!*line)
 			end_stanza(&scan);
-		else if (first != '#' && !scan_entry(&scan, line))
+		else if (first && first != '#' && (continues || !scan_entry(&scan, line)))
 			scan_field(&scan, line);
 	}
 	end_stanza(&scan);

@@ -41,8 +41,10 @@ static bool matches(const struct source *source)
 }
 
 /* Stores a spec under [NAMESPACE/]NAME, with "#2" and so on where that key is taken. */
-static void add_spec(json_t *policies, const json_t *document, json_t *spec)
+static void add_spec(struct import *import, json_t *policies, const json_t *document, json_t *spec)
 {
+	static const char *const denials[] = { "egressDeny", "ingressDeny", "enableDefaultDeny",
+		                               NULL };
 	const json_t *metadata = json_object_get(document, "metadata");
 	const char *space = json_text(metadata, "namespace"), *kind = json_text(document, "kind");
 	AUTO_FREE char *name = xasprintf("%s%s%s", space ?: "", space ? "/" : "",
@@ -50,6 +52,7 @@ static void add_spec(json_t *policies, const json_t *document, json_t *spec)
 	AUTO_FREE char *label = xstrdup(name);
 	bool everywhere = kind && strstr(kind, "Clusterwide");
 
+	import_refuse_denials(import, spec, denials);
 	if (!json_object_get(spec, "egress") && !json_object_get(spec, "egressDeny"))
 		return;
 	for (unsigned number = 2; json_object_get(policies, label); number++) {
@@ -79,9 +82,9 @@ static json_t *list_policies(struct import *import)
 
 		const json_t *specs = import_array(import, object, "specs");
 
-		add_spec(policies, object, json_object_get(object, "spec"));
+		add_spec(import, policies, object, json_object_get(object, "spec"));
 		json_array_foreach(specs, inner, spec)
-			add_spec(policies, object, spec);
+			add_spec(import, policies, object, spec);
 	}
 	return policies;
 }
@@ -146,17 +149,39 @@ static json_t *choose(struct import *import, json_t *policies)
 	return import_choose(import, policies, "Cilium policy");
 }
 
-static void read_rules(struct import *import, const char *label, const json_t *policy, bool deny)
+/* Reads the policy's egress, or its egressDeny if `dns` is NULL. */
+static void read_rules(struct import *import, const char *label, const json_t *policy,
+                       struct cilium_dns *dns)
 {
-	const char *key = deny ? "egressDeny" : "egress";
+	const char *key = dns ? "egress" : "egressDeny";
 	json_t *rules = import_array(import, json_object_get(policy, "spec"), key), *rule;
 	size_t index;
 
 	json_array_foreach(rules, index, rule) {
 		AUTO_FREE char *where = xasprintf("%s: %s[%zu]", label, key, index);
 
-		cilium_read_rule(import, where, rule, deny);
+		cilium_read_rule(import, where, rule, dns);
 	}
+}
+
+/* Pools the rules.dns of the policies that apply. Returns whether one of them has toFQDNs. */
+static bool gather_dns(struct import *import, json_t *policies, const json_t *chosen,
+                       struct cilium_dns *dns)
+{
+	json_t *policy, *rule;
+	bool has_names = false;
+	const char *label;
+	size_t index;
+
+	json_object_foreach(policies, label, policy) {
+		if (!applies(policy, chosen))
+			continue;
+		json_array_foreach(spec_field(policy, "egress"), index, rule) {
+			cilium_read_dns(import, label, rule, dns);
+			has_names |= json_array_size(json_object_get(rule, "toFQDNs")) > 0;
+		}
+	}
+	return has_names;
 }
 
 static void read_cilium(struct import *import)
@@ -167,18 +192,29 @@ static void read_cilium(struct import *import)
 
 	if (!chosen)
 		return;
+
+	AUTO(cilium_dns_clear) struct cilium_dns dns = { 0 };
+	bool has_names = gather_dns(import, policies, chosen, &dns);
+
 	json_object_foreach(policies, label, policy) {
 		if (!applies(policy, chosen) && spec_field(policy, "egressDeny"))
 			import_warn(import,
 			            "the denials of %s are kept, as it may select the same pods",
 			            label);
 		if (applies(policy, chosen))
-			read_rules(import, label, policy, false);
+			read_rules(import, label, policy, &dns);
 		else if (spec_field(policy, "egress"))
 			import_warn(import, "what %s allows is left out: its selector differs",
 			            label);
-		read_rules(import, label, policy, true);
+		read_rules(import, label, policy, NULL);
 	}
+	if (dns.limited && !dns.names_used)
+		import_warn(import, "no name resolves: rules.dns allows look-ups, but a policy "
+		                    "answers only for names that it allows; add those names");
+	if (!dns.limited && dns.names_used && has_names)
+		import_warn(import,
+		            "toFQDNs is imported as if any name may be looked up, as no rules.dns "
+		            "applies; if another policy has one, import both together");
 }
 
 const struct format format_cilium = {

@@ -24,23 +24,13 @@ static void drop(struct rule_reader *reader, const char *part, const char *why)
 	import_drop(reader->import, where, reader->dialect.deny, why);
 }
 
-static void add_peer(struct rule_reader *reader, const char *text, enum wildcards wildcards,
-                     struct hosts *hosts)
+static void add_prefix(struct rule_reader *reader, const char *text, struct hosts *hosts)
 {
-	struct dialect dialect = { reader->dialect.deny, wildcards, .prefixes = true };
+	struct dialect dialect = { .deny = reader->dialect.deny,
+		                   .kinds = ADDRESSES_ONLY,
+		                   .prefixes = true };
 
 	hosts_read(reader->import, reader->where, text, &dialect, hosts);
-}
-
-static void read_name(struct rule_reader *reader, const json_t *item)
-{
-	const char *pattern = json_text(item, "matchPattern");
-
-	if (json_object_size(item) != 1)
-		drop(reader, ".toFQDNs", "an element needs one matchName or one matchPattern");
-	else
-		add_peer(reader, pattern ?: json_text(item, "matchName"),
-		         pattern ? WILDCARDS_AS_IN_POLICY : WILDCARDS_NONE, &reader->peers);
 }
 
 /* An exception belongs to its own rule and denies nothing, so it is cut out of the prefix. */
@@ -55,12 +45,13 @@ static void read_prefix_set(struct rule_reader *reader, json_t *item)
 		drop(reader, ".toCIDRSet", "its addresses are listed elsewhere");
 		return;
 	}
-	add_peer(reader, json_text(item, "cidr"), WILDCARDS_NONE, &whole);
+	add_prefix(reader, json_text(item, "cidr"), &whole);
 	hosts_read_list(reader->import, item, "except", &inverse, &holes);
 	for (size_t i = 0; i < holes.count; i++)
 		if (holes.items[i].kind != HOST_PREFIX)
 			import_fail(reader->import, "%s: 'except' takes only prefixes",
 			            reader->where);
+	hosts_merge(&holes);
 	if (whole.count)
 		hosts_subtract(whole.items, &holes, reader->dialect.deny, &reader->peers);
 }
@@ -71,11 +62,12 @@ static void read_entity(struct rule_reader *reader, const char *entity)
 	size_t before = reader->peers.count;
 
 	if (all)
-		add_peer(reader, "*", WILDCARDS_AS_IN_POLICY, &reader->peers);
+		*APPEND(reader->peers.items, reader->peers.count) =
+			(struct host){ .kind = HOST_PATTERN, .text = xstrdup("*") };
 	if (all || !strcmp(entity, "world-ipv4"))
-		add_peer(reader, "0.0.0.0/0", WILDCARDS_NONE, &reader->peers);
+		add_prefix(reader, "0.0.0.0/0", &reader->peers);
 	if (all || !strcmp(entity, "world-ipv6"))
-		add_peer(reader, "::/0", WILDCARDS_NONE, &reader->peers);
+		add_prefix(reader, "::/0", &reader->peers);
 	if (reader->peers.count == before)
 		import_warn(reader->import,
 		            "%s.toEntities (%s) is left out: it is part of the cluster",
@@ -91,9 +83,10 @@ static void read_peers(struct rule_reader *reader, json_t *rule)
 	size_t index;
 
 	json_array_foreach(import_array(import, rule, "toFQDNs"), index, item)
-		read_name(reader, item);
+		cilium_read_selector(import, reader->where, item, reader->dialect.deny,
+		                     &reader->peers);
 	json_array_foreach(import_array(import, rule, "toCIDR"), index, item)
-		add_peer(reader, json_string_value(item), WILDCARDS_NONE, &reader->peers);
+		add_prefix(reader, json_string_value(item), &reader->peers);
 	json_array_foreach(import_array(import, rule, "toCIDRSet"), index, item)
 		read_prefix_set(reader, item);
 	json_array_foreach(import_array(import, rule, "toEntities"), index, item)
@@ -126,7 +119,8 @@ static long read_number(const json_t *value, long absent)
 		return json_integer_value(value);
 	if (text && !strcmp(text, "0"))
 		return 0;
-	return text && port_read(&text, &port) && !*text ? port : -1;
+	/* Cilium reads a leading zero as octal. */
+	return text && *text != '0' && port_read(&text, &port) && !*text ? port : -1;
 }
 
 static void read_port(struct rule_reader *reader, json_t *item)
@@ -144,13 +138,15 @@ static void read_port(struct rule_reader *reader, json_t *item)
 		return;
 	}
 
-	AUTO_FREE char *ports = last ? xasprintf(":%ld-%ld", first ?: 1, last) : xstrdup(":*");
+	/* Port 0 is every port. With an endPort too, it is read the stricter way. */
+	bool every = !last || (!first && reader->dialect.deny);
+	AUTO_FREE char *ports = every ? xstrdup(":*") : xasprintf(":%ld-%ld", first ?: 1, last);
 
 	if (tcp)
 		json_array_append_new(reader->services, json_string(ports));
 	if (udp)
 		json_array_append_new(reader->services, json_sprintf("%s/udp", ports));
-	if (any && !last && reader->dialect.deny)
+	if (any && every && reader->dialect.deny)
 		json_array_append_new(reader->services, json_string("/icmp"));
 	if (!tcp && !udp)
 		import_warn(reader->import, "%s: protocol %s is left out: a policy never allows it",
@@ -207,11 +203,24 @@ static void add_rules(struct rule_reader *reader, const struct host *peer)
 	}
 }
 
-void cilium_read_rule(struct import *import, const char *where, json_t *rule, bool deny)
+/* Cilium refuses a rule with two kinds of peer, or with both ports and ICMP types. */
+static bool mixes_kinds(const json_t *rule)
+{
+	static const char *const peers[] = { PEERS };
+	size_t kinds = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(peers); i++)
+		kinds += json_array_size(json_object_get(rule, peers[i])) > 0;
+	return kinds > 1 || (json_array_size(json_object_get(rule, "toPorts")) &&
+	                     json_array_size(json_object_get(rule, "icmps")));
+}
+
+void cilium_read_rule(struct import *import, const char *where, json_t *rule,
+                      struct cilium_dns *dns)
 {
 	static const char *const known[] = { PEERS, "toPorts", "icmps", NULL };
 	AUTO_JSON json_t *services = json_array();
-	struct rule_reader reader = { import, where, { .deny = deny }, .services = services };
+	struct rule_reader reader = { import, where, { .deny = !dns }, .services = services };
 	const char *other = import_other_key(rule, known);
 
 	if (other || !json_is_object(rule)) {
@@ -221,9 +230,16 @@ void cilium_read_rule(struct import *import, const char *where, json_t *rule, bo
 		drop(&reader, "", why);
 		return;
 	}
+	if (dns && mixes_kinds(rule)) {
+		drop(&reader, "",
+		     "Cilium refuses two kinds of peer, or toPorts and icmps, in one rule");
+		return;
+	}
 	read_peers(&reader, rule);
 	if (reader.peers.count)
 		read_services(&reader, rule);
+	if (dns && json_array_size(services))
+		cilium_keep_resolvable(import, where, dns, &reader.peers);
 	for (size_t i = 0; i < reader.peers.count; i++)
 		add_rules(&reader, &reader.peers.items[i]);
 	hosts_clear(&reader.peers);

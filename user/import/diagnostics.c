@@ -75,11 +75,41 @@ const char *import_other_key(json_t *object, const char *const *known)
 	return NULL;
 }
 
+static bool looks_like_denial(const char *key, const json_t *value)
+{
+	static const char *const words[] = { "deny",   "denied",   "block",   "blacklist",
+		                             "forbid", "disallow", "exclude", "except",
+		                             "refuse", "reject",   "restrict" };
+
+	if (json_is_null(value) || json_is_false(value) ||
+	    (json_is_array(value) && !json_array_size(value)) ||
+	    (json_is_object(value) && !json_object_size(value)) ||
+	    (json_is_string(value) && !json_string_length(value)))
+		return false;
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
+		if (strcasestr(key, words[i]))
+			return true;
+	return false;
+}
+
+void import_refuse_denials(struct import *import, json_t *object, const char *const *known)
+{
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(object, key, value)
+		if (!is_among(key, known) && looks_like_denial(key, value))
+			import_drop(
+				import, import_safe_text(key), true,
+				"the importer does not know this key, which looks like a denial");
+}
+
 void import_warn_of_others(struct import *import, json_t *object, const char *const *known)
 {
 	const char *key;
 	json_t *value;
 
+	import_refuse_denials(import, object, known);
 	json_object_foreach(object, key, value)
 		if (!is_among(key, known))
 			import_warn(import, "'%s' is not imported: a policy has no such setting",

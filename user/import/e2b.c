@@ -1,7 +1,9 @@
-/* E2B: whatever is not denied is allowed, and an allow rule overrides a deny rule. */
+/* E2B: whatever is not denied is allowed, and an allow rule overrides a deny rule. No rule opens a
+ * private address. */
 #include <string.h>
 
 #include "import/importer.h"
+#include "util/net.h"
 
 enum field {
 	ALLOW,
@@ -16,7 +18,9 @@ static const char *const keys[] = {
 	"deny_out", "allowInternetAccess", "allow_internet_access",
 	NULL,
 };
-static const struct dialect allowing = { .wildcards = WILDCARDS_LEADING, .prefixes = true };
+static const struct dialect allowing = {
+	.wildcards = WILDCARDS_LEADING, .prefixes = true, .public_only = true, .qualified = true
+};
 static const struct dialect denying = { .deny = true };
 
 struct lists {
@@ -40,6 +44,31 @@ static bool matches(const struct source *source)
 	return false;
 }
 
+/* E2B appends "/32" to an entry with no length, even to an IPv6 address. */
+static void read_denied(struct import *import, const json_t *object, const char *key,
+                        struct hosts *denied)
+{
+	const json_t *list = import_array(import, object, key), *item;
+	size_t index;
+
+	json_array_foreach(list, index, item) {
+		AUTO_FREE char *where = xasprintf("%s[%zu]", key, index);
+		const char *text = json_string_value(item);
+
+		if (!hosts_read(import, where, text, &denying, denied) || strchr(text, '/'))
+			continue;
+
+		struct host *host = &denied->items[denied->count - 1];
+
+		if (host->kind != HOST_PREFIX || address_is_ipv4(&host->address))
+			continue;
+		host->length = 32;
+		host->address = prefix_mask(&host->address, host->length);
+		import_warn(import, "%s denies its whole /32, as in E2B; for one address, add /128",
+		            where);
+	}
+}
+
 static void gather(struct import *import, const json_t *object, struct lists *lists)
 {
 	for (size_t i = 0; keys[i]; i++) {
@@ -49,11 +78,29 @@ static void gather(struct import *import, const json_t *object, struct lists *li
 		if (field == ALLOW)
 			hosts_read_list(import, object, keys[i], &allowing, &lists->allowed);
 		else if (field == DENY)
-			hosts_read_list(import, object, keys[i], &denying, &lists->denied);
+			read_denied(import, object, keys[i], &lists->denied);
 		else if (value && !json_is_boolean(value))
 			import_fail(import, "'%s' must be true or false, without quotes", keys[i]);
 		else
 			lists->closed |= json_is_false(value);
+	}
+}
+
+/* E2B allows by default, so to skip a misspelt switch would open the internet. */
+static void refuse_misspelt_keys(struct import *import, json_t *object)
+{
+	const char *key;
+	json_t *value;
+
+	json_object_foreach(object, key, value) {
+		bool is_switch = strcasestr(key, "internet");
+		const char *right = is_switch ? "allow_internet_access" : "network";
+
+		if ((is_switch || !strcasecmp(key, "network")) && strcmp(key, right) != 0 &&
+		    strcmp(key, "allowInternetAccess") != 0)
+			import_fail(import,
+			            "'%s' may close the internet, but is not known; write %s",
+			            import_safe_text(key), right);
 	}
 }
 
@@ -62,6 +109,8 @@ static void add_denials(struct import *import, struct lists *lists)
 {
 	AUTO(hosts_clear) struct hosts rest = { 0 };
 
+	hosts_merge(&lists->allowed);
+	hosts_merge(&lists->denied);
 	for (size_t i = 0; i < lists->denied.count; i++)
 		hosts_subtract(&lists->denied.items[i], &lists->allowed, true, &rest);
 	for (size_t i = 0; i < rest.count; i++)
@@ -78,8 +127,11 @@ static void read_e2b(struct import *import)
 	json_t *network = json_object_get(import->source->root, "network");
 	AUTO(lists_clear) struct lists lists = { 0 };
 
+	if (network && !json_is_object(network) && !json_is_null(network))
+		import_fail(import, "'network' must be an object, with allowOut and denyOut");
 	gather(import, import->source->root, &lists);
 	gather(import, network, &lists);
+	import_refuse_denials(import, import->source->root, keys);
 	import_warn_of_others(import, network ?: import->source->root, keys);
 	for (size_t i = 0; i < lists.allowed.count; i++)
 		import_add(import, lists.allowed.items[i].text, "", &allowing);
@@ -87,6 +139,8 @@ static void read_e2b(struct import *import)
 		lists.closed |= !strcmp(lists.denied.items[i].text, "0.0.0.0/0");
 	if (lists.closed)
 		return;
+	refuse_misspelt_keys(import, import->source->root);
+	refuse_misspelt_keys(import, network);
 	import_everything(import);
 	add_denials(import, &lists);
 }

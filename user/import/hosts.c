@@ -11,6 +11,8 @@ static bool wildcards_are_supported(const char *text, enum wildcards wildcards)
 {
 	if (*text == '.')
 		return false;
+	if (wildcards == WILDCARDS_ONE)
+		return strchr(text, '*') == strrchr(text, '*');
 	for (const char *star = text; (star = strchr(star, '*')); star++) {
 		bool whole = (star == text || star[-1] == '.') && (!star[1] || star[1] == '.');
 
@@ -38,6 +40,14 @@ static const char *why_unsupported(const char *text, const struct host *host,
 	if (dialect->public_only && (host->kind == HOST_LOCALHOST ||
 	                             (host->kind == HOST_PREFIX && prefix_is_guarded(host))))
 		return "the source tool refuses private addresses";
+	if (dialect->kinds == NAMES_ONLY &&
+	    (host->kind == HOST_PREFIX || host->kind == HOST_LOCALHOST))
+		return "the source format takes only remote names here";
+	if (dialect->kinds == ADDRESSES_ONLY && host->kind != HOST_PREFIX)
+		return "the source format takes only addresses here";
+	if (dialect->qualified && host->kind == HOST_NAME && !strchr(host->text, '.'))
+		return "in a policy, a name of one label opens private addresses, and in the "
+		       "source it does not";
 	return NULL;
 }
 
@@ -105,41 +115,80 @@ static void keep_piece(const struct host *piece, struct hosts *rest)
 	                  piece->length - (address_is_ipv4(&piece->address) ? IPV4_PREFIX : 0));
 }
 
+/* Prefixes come first, by family and address. A prefix precedes those inside it. */
+static int compare_hosts(const void *first, const void *second)
+{
+	const struct host *one = first, *other = second;
+
+	if (one->kind != HOST_PREFIX || other->kind != HOST_PREFIX)
+		return (other->kind == HOST_PREFIX) - (one->kind == HOST_PREFIX)
+		               ?: strcmp(one->text, other->text);
+	return address_is_ipv4(&other->address) - address_is_ipv4(&one->address)
+	               ?: memcmp(&one->address, &other->address, sizeof(one->address))
+	               ?: one->length - other->length;
+}
+
+void hosts_merge(struct hosts *hosts)
+{
+	size_t kept = 0;
+
+	if (hosts->count)
+		qsort(hosts->items, hosts->count, sizeof(*hosts->items), compare_hosts);
+	for (size_t i = 0; i < hosts->count; i++) {
+		if (kept && contains(&hosts->items[kept - 1], &hosts->items[i]))
+			free(hosts->items[i].text);
+		else
+			hosts->items[kept++] = hosts->items[i];
+	}
+	hosts->count = kept;
+}
+
+/* The index of the first host that sorts after `key`. */
+static size_t upper_bound(const struct hosts *sorted, const struct host *key)
+{
+	size_t low = 0, high = sorted->count;
+
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+
+		if (compare_hosts(&sorted->items[middle], key) <= 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
 /* A piece inside a private range that is longer than `guard` bits is left out: a rule for it would
  * open private or metadata addresses that a rule for the whole prefix leaves closed. */
-static void split(const struct host *piece, struct hosts holes, __u32 guard, struct hosts *rest)
+static void split(const struct host *piece, const struct hosts *holes, __u32 guard,
+                  struct hosts *rest)
 {
-	size_t inside = 0;
+	/* The holes are disjoint, so only the piece's two neighbours need a look. */
+	size_t next = upper_bound(holes, piece);
 
-	if (prefix_guard_length(piece) > guard)
+	if (prefix_guard_length(piece) > guard ||
+	    (next && contains(&holes->items[next - 1], piece)))
 		return;
-	for (size_t i = 0; i < holes.count; i++) {
-		struct host hole = holes.items[i];
-
-		if (contains(&hole, piece))
-			return;
-		if (contains(piece, &hole)) {
-			holes.items[i] = holes.items[inside];
-			holes.items[inside++] = hole;
-		}
-	}
-	if (!inside) {
+	if (next == holes->count || !contains(piece, &holes->items[next])) {
 		keep_piece(piece, rest);
 		return;
 	}
 
 	struct host half = { HOST_PREFIX, NULL, piece->address, piece->length + 1 };
 
-	holes.count = inside;
 	split(&half, holes, guard, rest);
 	half.address.bytes[piece->length / 8] |= 0x80 >> piece->length % 8;
-	split(&half, holes, guard, rest);
+	/* As a piece of an IPv6 prefix, ::ffff:0:0/96 must not become all of IPv4. */
+	if (address_is_ipv4(&half.address) == address_is_ipv4(&piece->address))
+		split(&half, holes, guard, rest);
 }
 
-void hosts_subtract(const struct host *whole, struct hosts *holes, bool deny, struct hosts *rest)
+void hosts_subtract(const struct host *whole, const struct hosts *holes, bool deny,
+                    struct hosts *rest)
 {
 	if (whole->kind == HOST_PREFIX)
-		split(whole, *holes, deny ? ADDRESS_BITS : prefix_guard_length(whole), rest);
+		split(whole, holes, deny ? ADDRESS_BITS : prefix_guard_length(whole), rest);
 	else
 		*APPEND(rest->items, rest->count) =
 			(struct host){ .kind = whole->kind, .text = xstrdup(whole->text) };

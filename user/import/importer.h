@@ -41,13 +41,22 @@ enum wildcards {
 	WILDCARDS_NONE,
 	WILDCARDS_LEADING,      /* "*" is any name, and a leading "*." is any depth */
 	WILDCARDS_LABELS,       /* the same, and further in, a label of "*" is any one label */
+	WILDCARDS_ONE,          /* as WILDCARDS_LEADING, but the one "*" may stand anywhere */
 	WILDCARDS_AS_IN_POLICY, /* as in a policy */
+};
+
+enum host_kinds {
+	NAMES_AND_ADDRESSES,
+	NAMES_ONLY,
+	ADDRESSES_ONLY,
 };
 
 /* What the entries of one list may hold, and what they mean. */
 struct dialect {
 	bool deny;
 	enum wildcards wildcards;
+	enum host_kinds kinds;
+	bool qualified;            /* a name needs a dot: the tool has no search list */
 	bool prefixes;             /* ADDRESS/LENGTH */
 	bool ports;                /* HOST:PORT */
 	bool public_only;          /* the tool never connects to a private address */
@@ -75,6 +84,11 @@ const char *import_safe_text(const char *text);
 
 /* The first key that is not among `known`, which ends with NULL; or NULL. */
 const char *import_other_key(json_t *object, const char *const *known);
+
+/* Fails the import if another key than those looks like a denial, and has a value. */
+void import_refuse_denials(struct import *import, json_t *object, const char *const *known);
+
+/* The same, and warns of each remaining key. */
 void import_warn_of_others(struct import *import, json_t *object, const char *const *known);
 
 /* The list under `key`; NULL if there is none. Any other value fails the import. */
@@ -93,6 +107,7 @@ void import_entries(struct import *import, const json_t *object, const char *key
                     const struct dialect *dialect);
 void import_everything(struct import *import);
 void import_url(struct import *import, const char *where, const char *url);
+void import_deny_url(struct import *import, const char *where, const char *url);
 
 /* hosts.c: these add to `hosts`, and drop what they cannot read. A NULL text stands for a value
  * that is not a string. */
@@ -101,12 +116,19 @@ bool hosts_read(struct import *import, const char *where, const char *text,
 bool hosts_read_list(struct import *import, const json_t *object, const char *key,
                      const struct dialect *dialect, struct hosts *hosts);
 
-/* Adds the prefixes that cover `whole` but none of `holes`, which it reorders. */
-void hosts_subtract(const struct host *whole, struct hosts *holes, bool deny, struct hosts *rest);
+/* Sorts the hosts, and removes each prefix that lies inside another. */
+void hosts_merge(struct hosts *hosts);
+
+/* Adds the prefixes that cover `whole` but none of `holes`, which hosts_merge() has prepared. */
+void hosts_subtract(const struct host *whole, const struct hosts *holes, bool deny,
+                    struct hosts *rest);
 void hosts_clear(struct hosts *hosts); /* for AUTO() */
 
 /* ini.c: returns { SECTION: { KEY: [LINE] } }, with "" for what precedes any section. With
  * `python`, a colon may stand for "=", an indented line continues a value, and keys get lower case
- * and hyphens. */
+ * and hyphens. Without it, a key that stands alone has the line `true`. */
 json_t *ini_parse(const char *text, bool python);
 char *import_trim(char *text);
+
+/* Is the text, which may be NULL, one of Python's words for true? */
+bool import_says_yes(const char *text);

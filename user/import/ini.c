@@ -12,6 +12,11 @@ char *import_trim(char *text)
 	return text + strspn(text, " \t");
 }
 
+bool import_says_yes(const char *text)
+{
+	return text && (!strcasecmp(text, "on") || (*text && strchr("1tTyY", *text)));
+}
+
 static json_t *open_section(json_t *sections, const char *name)
 {
 	if (!json_object_get(sections, name))
@@ -24,12 +29,19 @@ static json_t *set_value(json_t *section, char *line, bool python)
 {
 	char *key = strsep(&line, python ? "=:" : "=");
 
-	if (!line)
+	if (!line && python)
 		return NULL;
 	key = import_trim(key);
 	for (char *at = key; python && *at; at++)
 		*at = *at == '_' ? '-' : tolower((unsigned char)*at);
-	json_object_set_new(section, key, json_pack("[s]", import_trim(line)));
+	if (python && text_starts_with(key, "--"))
+		key += strlen("--");
+	if (!python && *key && strchr("\"'", *key)) {
+		key++;
+		key[strcspn(key, "\"'")] = '\0';
+	}
+	json_object_set_new(section, key,
+	                    line ? json_pack("[s]", import_trim(line)) : json_pack("[b]", true));
 	return json_object_get(section, key);
 }
 

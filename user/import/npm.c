@@ -4,6 +4,20 @@
 #include "import/importer.h"
 #include "util/text.h"
 
+/* Outside quotes, a ';' starts a comment, as '#' does. It becomes a '#' and is not cut off, so that
+ * import_url() can tell if it stands in a password. */
+static json_t *read_value(const char *line)
+{
+	const char *start = line + strspn(line, "\"'");
+	AUTO_FREE char *value = xstrndup(start, strcspn(start, "\"' \t"));
+	char *comment = start == line ? strchr(value, ';') : NULL;
+
+	if (comment)
+		*comment = '#';
+	return !strcmp(value, "true") || text_starts_with(value, "true#") ? json_true()
+	                                                                  : json_string(value);
+}
+
 static json_t *find_settings(const struct source *source)
 {
 	if (source->is_json)
@@ -16,8 +30,7 @@ static json_t *find_settings(const struct source *source)
 	json_object_foreach(json_object_get(sections, ""), key, lines) {
 		const char *value = json_string_value(json_array_get(lines, 0));
 
-		value += strspn(value, "\"'");
-		json_object_set_new(settings, key, json_stringn(value, strcspn(value, "\"' \t")));
+		json_object_set_new(settings, key, value ? read_value(value) : json_true());
 	}
 	return settings;
 }
@@ -46,6 +59,10 @@ static void read_npm(struct import *import)
 	const char *key;
 	json_t *value;
 
+	if (json_is_true(json_object_get(settings, "offline"))) {
+		import_warn(import, "the registries are left out, as offline is set");
+		return;
+	}
 	json_object_foreach(settings, key, value) {
 		if (!is_registry(key) || !json_is_string(value))
 			continue;

@@ -20,9 +20,22 @@ static bool matches(const struct source *source)
 
 static bool is_on(const json_t *section, const char *key)
 {
-	const char *value = json_string_value(json_array_get(json_object_get(section, key), 0));
+	const json_t *lines = json_object_get(section, key);
 
-	return value && (!strcasecmp(value, "on") || (*value && strchr("1tTyY", *value)));
+	return import_says_yes(
+		json_string_value(json_array_get(lines, json_array_size(lines) - 1)));
+}
+
+/* A command reads [global] and the section of its own name. These commands use an index. */
+static bool is_read(const char *section)
+{
+	static const char *const names[] = { "global", "install", "download", "wheel",
+		                             "index",  "list",    "lock" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(names); i++)
+		if (!strcmp(section, names[i]))
+			return true;
+	return false;
 }
 
 static void read_urls(struct import *import, const char *name, const json_t *section,
@@ -37,8 +50,11 @@ static void read_urls(struct import *import, const char *name, const json_t *sec
 		char *rest;
 
 		for (char *url = strtok_r(copy, " \t", &rest); url && !strchr("#;", *url);
-		     url = strtok_r(NULL, " \t", &rest))
+		     url = strtok_r(NULL, " \t", &rest)) {
 			import_url(import, where, url);
+			if (!strcmp(key, "index-url")) /* pip does not split this one */
+				return;
+		}
 	}
 }
 
@@ -53,6 +69,15 @@ static void read_pip(struct import *import)
 	json_object_foreach(sections, name, section)
 		no_index |= is_on(section, "no-index");
 	json_object_foreach(sections, name, section) {
+		if (!is_read(name)) {
+			for (size_t i = 0; i < ARRAY_SIZE(url_keys); i++)
+				if (json_object_get(section, url_keys[i]))
+					import_warn(import,
+					            "[%s] is left out: it is not [global], or a "
+					            "command that uses an index",
+					            import_safe_text(name));
+			continue;
+		}
 		has_index |= json_object_get(section, "index-url") != NULL;
 		for (size_t i = 0; i < ARRAY_SIZE(url_keys); i++)
 			if (!no_index || !strstr(url_keys[i], "index"))

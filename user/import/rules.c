@@ -113,16 +113,15 @@ static char *url_authority(const char *rest)
 	return xstrndup(host, end - host);
 }
 
-void import_url(struct import *import, const char *where, const char *url)
+static void read_url(struct import *import, const char *where, const char *url, bool deny)
 {
-	static const struct dialect exact = { 0 };
 	bool secure = !strncasecmp(url, "https://", strlen("https://"));
 	const char *scheme = secure ? "https://" : "http://";
 
 	if (*url == '/' || *url == '.' || text_starts_with(url, "file:"))
 		return;
 	if (strncasecmp(url, scheme, strlen(scheme)) != 0) {
-		import_drop(import, where, false, "it is not an http:// or https:// URL");
+		import_drop(import, where, deny, "it is not an http:// or https:// URL");
 		return;
 	}
 
@@ -134,7 +133,7 @@ void import_url(struct import *import, const char *where, const char *url)
 	if (!authority || strchr(authority, '*') || *authority == '.' || *authority == '_' ||
 	    host_parse(cut_port(authority, &port), &host, &ignored)) {
 		import_drop(
-			import, where, false,
+			import, where, deny,
 			"its host cannot be read; look for a variable, or a password that needs "
 			"percent-encoding");
 		return;
@@ -142,6 +141,16 @@ void import_url(struct import *import, const char *where, const char *url)
 
 	AUTO_FREE char *ports = xasprintf(":%u", port);
 
-	add(import, scheme, host.text, ports, &exact);
+	add(import, deny ? "" : scheme, host.text, ports, &(struct dialect){ .deny = deny });
 	free(host.text);
+}
+
+void import_url(struct import *import, const char *where, const char *url)
+{
+	read_url(import, where, url, false);
+}
+
+void import_deny_url(struct import *import, const char *where, const char *url)
+{
+	read_url(import, where, url, true);
 }

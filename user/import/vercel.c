@@ -4,9 +4,10 @@
 #include "import/importer.h"
 
 static const char *const policy_keys[] = { "allow", "subnets", NULL };
-static const struct dialect domains = { .wildcards = WILDCARDS_LABELS,
-	                                .name_ports = ":443",
-	                                .address_ports = ":443" };
+static const struct dialect domains = {
+	.wildcards = WILDCARDS_LABELS, .kinds = NAMES_ONLY, .qualified = true, .name_ports = ":443"
+};
+static const struct dialect denying = { .deny = true };
 
 static json_t *find_policy(const struct source *source)
 {
@@ -32,15 +33,15 @@ static bool matches(const struct source *source)
 	       (allow && source->is_json && !import_other_key(policy, policy_keys));
 }
 
-/* Anything else, such as a matcher or a proxy to forward to, may hold requests back. */
+/* A rule's `match` only selects the requests that it transforms; the others pass unchanged. */
 static bool only_transforms(const json_t *rules)
 {
-	static const char *const known[] = { "transform", NULL };
+	static const char *const known[] = { "match", "transform", NULL };
 	json_t *rule;
 	size_t index;
 
 	json_array_foreach(rules, index, rule)
-		if (!json_is_object(rule) || import_other_key(rule, known))
+		if (!json_object_get(rule, "transform") || import_other_key(rule, known))
 			return false;
 	return json_is_array(rules);
 }
@@ -53,10 +54,13 @@ static void read_domain_map(struct import *import, json_t *map)
 	json_object_foreach(map, domain, rules) {
 		AUTO_FREE char *where = xasprintf("allow[%s]", import_safe_text(domain));
 
+		/* To leave the host out is not enough, as a wildcard may cover it. */
 		if (!only_transforms(rules)) {
-			import_drop(
-				import, where, false,
-				"its rules match or forward requests, which Postern cannot see");
+			import_warn(import,
+			            "%s is denied: it has rules with no transform, which match or "
+			            "forward requests that Postern cannot see",
+			            where);
+			import_entry(import, "a key of allow", domain, &denying);
 			continue;
 		}
 		if (json_array_size(rules))
@@ -89,8 +93,8 @@ static void read_vercel(struct import *import)
 	else
 		import_entries(import, policy, "allow", &domains);
 	import_entries(import, subnets, "allow",
-	               &(struct dialect){ .prefixes = true, .name_ports = ":443" });
-	import_entries(import, subnets, "deny", &(struct dialect){ .deny = true });
+	               &(struct dialect){ .kinds = ADDRESSES_ONLY, .prefixes = true });
+	import_entries(import, subnets, "deny", &denying);
 }
 
 const struct format format_vercel = {
