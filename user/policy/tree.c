@@ -280,6 +280,10 @@ static int explain_syntax(struct cursor *cursor, const struct tree_fault *fault,
 	}
 	if (text_starts_with(line, "```"))
 		return fail_at(error, &location, "this is a Markdown fence; remove the line");
+	if (text_starts_with(cursor->text, "//") || text_starts_with(cursor->text, "/*"))
+		return fail_at(
+			error, &location,
+			"the first line is no comment here; start it with '#', or remove it");
 	if (fault->context && fault->context_location.line != location.line)
 		return fail_at(error, &location,
 		               "this is not valid YAML: %s %s from line %u; check the indentation, "

@@ -139,6 +139,12 @@ def test_the_schema_agrees_with_the_parser(cli):
     assert {text: cli("check", "-", input=text).returncode == 0 for text in expected} == expected
 
 
+def test_a_comment_above_json_is_named_as_the_cause(cli):
+    policy = ' exported\n{\n  "allow": ["a.test"]\n}\n'
+    assert "start it with '#'" in cli("check", "-", input="//" + policy).stderr
+    assert cli("check", "-", input="#" + policy).returncode == 0
+
+
 def test_the_schema_has_every_word_that_the_parser_offers(cli):
     def offered(text):
         return set(re.split(", | or ", cli("check", "-", input=text).stderr.split("; write ")[1]
