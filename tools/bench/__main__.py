@@ -17,7 +17,7 @@ from lab.load import ABUSES, SINK_NAME, sink
 from lab.network import ALLOWED, CDN
 from lab.world import World, install, install_postern
 
-from . import control, datapath, fleet, load
+from . import control, datapath, fleet, imports, load
 from .method import Report
 from .rig import FIRST_CPU, LAST_CPU, NAME, on_cpus, route_guests
 
@@ -25,7 +25,7 @@ BENCHMARKS: dict[str, Callable[[ExitStack, Report], None]] = {
     **{benchmark.__name__: benchmark for benchmark in (
         datapath.cgroup_hooks, datapath.link_hook, datapath.bulk_tls, datapath.name_check,
         datapath.lookups, control.starting, control.scale, control.reloading, load.chunked_upload,
-        load.threads, load.aborts, load.busy_host, load.neighbour_requests)},
+        load.threads, load.aborts, load.busy_host, load.neighbour_requests, imports.importing)},
     **{f"neighbour_{name}": partial(load.neighbour_of, abuse) for name, abuse in ABUSES.items()}}
 OF_FLEETS = {benchmark.__name__: benchmark for benchmark in (
     fleet.fleet_idle, fleet.fleet_latency, fleet.fleet_changes, fleet.fleet_memory)}
