@@ -29,7 +29,7 @@ MAY_INCLUDE: dict[str, set[str]] = {
     "container": {*BASE, "policy", "dns", "client", "launch"},
     "sandbox/sandbox.h": {*BASE, "policy", "events"},
     **{layer: {*SANDBOX, *LAYERS[:rank]} for rank, layer in enumerate(LAYERS)},
-    "daemon": SANDBOX,
+    "daemon": {*SANDBOX, "container"},
     "cli/output": {*BASE, "policy", "events", "report"},
     "cli": {*BASE, "policy", "events", "kernel", "dns", "import", "report", "client", "launch",
             "container", "daemon", "cli/output"},

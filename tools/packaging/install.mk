@@ -23,6 +23,7 @@ DATA_FILES = \
 	$(PACKAGING)/completion.bash:$(BASHDIR)/postern \
 	$(PACKAGING)/completion.zsh:$(ZSHDIR)/_postern \
 	$(PACKAGING)/policy.schema.json:$(DATADIR)/postern/policy.schema.json \
+	docs/openapi.yaml:$(DATADIR)/doc/postern/openapi.yaml \
 	$(foreach file,$(EXAMPLES),$(file):$(DATADIR)/postern/examples/$(notdir $(file)))
 
 .PHONY: man install uninstall deb
@@ -48,6 +49,7 @@ uninstall:
 	rm -f "$(DESTDIR)$(BINDIR)/postern"
 	@set -e; for pair in $(DATA_FILES); do rm -f -v "$(DESTDIR)$${pair#*:}"; done
 	@rmdir "$(DESTDIR)$(DATADIR)/postern/examples" "$(DESTDIR)$(DATADIR)/postern" \
+		"$(DESTDIR)$(DATADIR)/doc/postern" \
 		"$(DESTDIR)$(POLICYDIR)" "$(DESTDIR)$(dir $(POLICYDIR))" 2>/dev/null || true
 
 deb: $(BUILD)/postern $(MANUALS)

@@ -11,7 +11,6 @@
 
 enum {
 	OPTION_NAME = OPTION_AFTER_TARGETS,
-	OPTION_LABEL,
 	OPTION_WATCH,
 	OPTION_LIKE,
 };
@@ -21,25 +20,11 @@ static const struct option known[] = {
 	POLICY_OPTIONS,
 	JSON_OPTION,
 	{ "name", required_argument, NULL, OPTION_NAME },
-	{ "label", repeatable_argument, NULL, OPTION_LABEL },
+	LABEL_OPTION,
 	{ "watch", no_argument, NULL, OPTION_WATCH },
 	{ "like", required_argument, NULL, OPTION_LIKE },
 	{ 0 },
 };
-
-static int add_label(json_t *labels, const char *label, struct error *error)
-{
-	size_t length = strcspn(label, "=");
-	AUTO_FREE char *key = xstrndup(label, length);
-	const char *value = label[length] ? label + length + 1 : NULL;
-
-	if (value && json_text(labels, key) && !json_says(labels, key, value))
-		return fail(error, EINVAL, "the label '%s' takes one value, but got '%s' and '%s'",
-		            key, json_text(labels, key), value);
-	if (!length || json_object_set_new(labels, key, json_string(value)))
-		return fail(error, EINVAL, "'%s' is not a label; write KEY=VALUE, in UTF-8", label);
-	return 0;
-}
 
 static int set_text(json_t *request, const char *key, const char *text, struct error *error)
 {
@@ -48,15 +33,13 @@ static int set_text(json_t *request, const char *key, const char *text, struct e
 	return 0;
 }
 
-static int add_option(json_t *request, json_t *labels, int option, struct error *error)
+static int add_option(json_t *request, int option, struct error *error)
 {
 	switch (option) {
 	case OPTION_NAME:
 		return set_text(request, "name", optarg, error);
 	case OPTION_LIKE:
 		return set_text(request, "like", optarg, error);
-	case OPTION_LABEL:
-		return add_label(labels, optarg, error);
 	case OPTION_WATCH:
 		return json_object_set_new(request, "watch", json_true());
 	default:
@@ -124,14 +107,13 @@ static int run(int argc, char **argv)
 {
 	AUTO(options_release) struct options options = { &command_attach, .known = known };
 	AUTO_JSON json_t *request = json_pack("{s:[]}", "targets");
-	AUTO_JSON json_t *labels = json_object();
 	struct error error;
 
 	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
 		if (option == OPTION_EXIT)
 			return options.status;
 
-		int result = add_option(request, labels, option, &error);
+		int result = add_option(request, option, &error);
 
 		if (result)
 			return command_failed(result, &error);
@@ -144,9 +126,9 @@ static int run(int argc, char **argv)
 		return command_misused(&command_attach, "give --like or a policy, not both");
 
 	/* The labels of --label come last, to override a container's own. */
-	if (json_object_size(labels) && !json_object_get(request, "labels"))
+	if (options.labels && !json_object_get(request, "labels"))
 		json_object_set_new(request, "labels", json_object());
-	json_object_update(json_object_get(request, "labels"), labels);
+	json_object_update(json_object_get(request, "labels"), options.labels);
 	options_put_policy(&options, request);
 	if (json_object_get(request, "like"))
 		json_object_del(request, "policy");
@@ -162,7 +144,7 @@ const struct command command_attach = {
 		"a workload that restarts needs a new attach.\n\n" TARGET_HELP "\n" POLICY_HELP "\n"
 		"Options:\n"
 		"  --name NAME         the sandbox's name, in commands and events\n"
-		"  --label KEY=VALUE   a label for its events; repeats\n"
+		"  --label KEY=VALUE   a label for its events, and to select it by; repeats\n"
 		"  --like OTHER        for a fork or restored snapshot, in place of POLICY: "
 		"that\n"
 		"                      sandbox's policy and learned addresses, not its grants\n"

@@ -4,6 +4,7 @@
 enum {
 	OPTION_FOR = OPTION_OWN,
 	OPTION_PRIVATE,
+	OPTION_REASON,
 };
 
 static int run(int argc, char **argv)
@@ -11,11 +12,12 @@ static int run(int argc, char **argv)
 	static const struct option known[] = {
 		{ "for", required_argument, NULL, OPTION_FOR },
 		{ "private", no_argument, NULL, OPTION_PRIVATE },
+		{ "reason", required_argument, NULL, OPTION_REASON },
 		JSON_OPTION,
 		{ 0 },
 	};
 	struct options options = { &command_grant, .known = known };
-	const char *duration = NULL;
+	const char *duration = NULL, *reason = NULL;
 	bool opens_private = false;
 
 	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
@@ -23,6 +25,8 @@ static int run(int argc, char **argv)
 			return options.status;
 		if (option == OPTION_FOR)
 			duration = optarg;
+		else if (option == OPTION_REASON)
+			reason = optarg;
 		else
 			opens_private = true;
 	}
@@ -38,17 +42,20 @@ static int run(int argc, char **argv)
 
 	if (!body)
 		return command_misused(&command_grant, "'%s' is not UTF-8 text", argv[optind + 1]);
+	if (reason && json_object_set_new(body, "reason", json_string(reason)))
+		return command_misused(&command_grant, "'%s' is not UTF-8 text", reason);
 	return command_change_sandbox("POST", argv[optind], "/grant", body, options.json);
 }
 
 const struct command command_grant = {
 	.name = "grant",
 	.summary = "allow a sandbox one more destination, for a while",
-	.help = "Usage: postern grant SANDBOX ENTRY --for DURATION [--private] [--json]\n\n"
+	.help = "Usage: postern grant SANDBOX ENTRY --for DURATION [OPTION...]\n\n"
 		"Allows ENTRY, which is written as in a policy, until the time is up. Then the\n"
 		"kernel stops its open connections too. Granting it again restarts the clock. A\n"
 		"grant that a deny rule overrides fails.\n\n"
 		"  --for DURATION      how long: 90s, 10m, 1h30m, or a number of seconds\n"
-		"  --private           the name may resolve to private addresses\n" JSON_HELP,
+		"  --private           the name may resolve to private addresses\n"
+		"  --reason TEXT       why, for the log and for 'status'\n" JSON_HELP,
 	.run = run,
 };

@@ -1,6 +1,6 @@
 /* postern lockdown: cuts a sandbox off, or lets it out again. */
-#include "cli/options.h"
 #include "cli/output/print.h"
+#include "cli/selection.h"
 #include "client/sandboxes.h"
 #include "util/text.h"
 
@@ -8,14 +8,28 @@ enum {
 	OPTION_LIFT = OPTION_OWN
 };
 
+static void print_locked(const json_t *change)
+{
+	json_int_t cut = json_count(change, "cut");
+
+	print_line("%s: locked down, %lld connection%s cut", json_text(change, "name") ?: "", cut,
+	           cut == 1 ? "" : "s");
+}
+
+static void print_lifted(const json_t *change)
+{
+	print_line("%s: lockdown lifted", json_text(change, "name") ?: "");
+}
+
 static int run(int argc, char **argv)
 {
 	static const struct option known[] = {
 		{ "lift", no_argument, NULL, OPTION_LIFT },
+		LABEL_OPTION,
 		JSON_OPTION,
 		{ 0 },
 	};
-	struct options options = { &command_lockdown, .known = known };
+	AUTO(options_release) struct options options = { &command_lockdown, .known = known };
 	AUTO_JSON json_t *change = NULL;
 	struct error error;
 	bool lift = false;
@@ -25,31 +39,32 @@ static int run(int argc, char **argv)
 			return options.status;
 		lift = true;
 	}
-	if (argc - optind != 1)
-		return command_misused(&command_lockdown, "name one sandbox");
+	if (argc - optind != (options.labels ? 0 : 1))
+		return command_misused(&command_lockdown, "name one sandbox, or give --label");
 
-	int result = client_call_sandbox(lift ? "DELETE" : "POST", argv[optind], "/lockdown", NULL,
-	                                 &change, &error);
-	json_int_t cut = json_count(change, "cut");
+	struct sandbox_call call = { lift ? "DELETE" : "POST", "/lockdown", NULL,
+		                     lift ? print_lifted : print_locked, options.json };
+
+	if (options.labels)
+		return selection_call_labelled(&call, options.labels);
+
+	int result =
+		client_call_sandbox(call.method, argv[optind], call.route, NULL, &change, &error);
 
 	if (result)
 		return command_failed(result, &error);
-	if (options.json)
-		print_json(change);
-	else if (lift)
-		print_line("%s: lockdown lifted", json_text(change, "name") ?: "");
-	else
-		print_line("%s: locked down, %lld connection%s cut",
-		           json_text(change, "name") ?: "", cut, cut == 1 ? "" : "s");
+	(call.json ? print_json : call.print)(change);
 	return EXIT_DONE;
 }
 
 const struct command command_lockdown = {
 	.name = "lockdown",
 	.summary = "cut all of a sandbox's traffic, or lift that",
-	.help = "Usage: postern lockdown [--lift] [--json] SANDBOX\n\n"
+	.help = "Usage: postern lockdown [--lift] [--json] SANDBOX\n"
+		"       postern lockdown [--lift] [--json] --label KEY=VALUE\n\n"
 		"Denies everything, in audit mode too, and cuts the open connections. The\n"
 		"workload keeps running.\n\n"
-		"  --lift              go back to the policy, also after a timeout\n" JSON_HELP,
+		"  --lift              go back to the policy, also after a timeout\n" SELECTOR_HELP
+		"  --json              print one JSON object for each sandbox\n",
 	.run = run,
 };

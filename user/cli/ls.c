@@ -103,8 +103,8 @@ static void print_list(const json_t *sandboxes)
 
 static int run(int argc, char **argv)
 {
-	static const struct option known[] = { JSON_OPTION, { 0 } };
-	struct options options = { &command_ls, .known = known };
+	static const struct option known[] = { LABEL_OPTION, JSON_OPTION, { 0 } };
+	AUTO(options_release) struct options options = { &command_ls, .known = known };
 	AUTO_JSON json_t *reply = NULL;
 	struct error error;
 
@@ -113,7 +113,7 @@ static int run(int argc, char **argv)
 	if (optind < argc)
 		return command_misused(&command_ls, "'%s' was not expected", argv[optind]);
 
-	int result = client_list_sandboxes(&reply, &error);
+	int result = client_list_sandboxes(options.labels, &reply, &error);
 
 	if (result)
 		return command_failed(result, &error);
@@ -127,10 +127,10 @@ static int run(int argc, char **argv)
 const struct command command_ls = {
 	.name = "ls",
 	.summary = "list the sandboxes",
-	.help = "Usage: postern ls [--json]\n\n"
+	.help = "Usage: postern ls [--label KEY=VALUE] [--json]\n\n"
 		"Lists the sandboxes, oldest first. DENIED includes what audit mode would deny,\n"
 		"and LEFT is the time until a sandbox's timeout. The TARGET of a 'run' is its\n"
 		"user, start time and command. A '!' after the STATE marks a problem, which is\n"
-		"then explained on standard error.\n\n" JSON_HELP,
+		"then explained on standard error.\n\n" SELECTOR_HELP JSON_HELP,
 	.run = run,
 };

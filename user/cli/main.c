@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cli/command.h"
+#include "container/inspector.h"
 #include "dns/process.h"
 #include "util/error.h"
 
@@ -52,6 +53,8 @@ int main(int argc, char **argv)
 {
 	if (argc == 1 && !strcmp(argv[0], DNS_PROCESS_NAME))
 		dns_process_main();
+	if (argc > 1 && !strcmp(argv[0], INSPECTOR_NAME))
+		return inspector_main(argv + 1);
 	if (argc < 2) {
 		list_commands(stderr);
 		return EXIT_USAGE;

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "events/labels.h"
 #include "events/timestamp.h"
 #include "policy/policy.h"
 #include "util/clock.h"
@@ -83,6 +84,14 @@ static int add_policy_flag(struct options *options, int option)
 	}
 }
 
+static int add_label(struct options *options)
+{
+	struct error error;
+	int result = labels_add(&options->labels, optarg, &error);
+
+	return result ? command_failed(result, &error) : 0;
+}
+
 static int read_option(const struct options *options, int argc, char **argv)
 {
 	struct option all[MAX_OPTIONS] = { { "help", no_argument, NULL, 'h' } };
@@ -137,6 +146,8 @@ int options_next(struct options *options, int argc, char **argv)
 			options->status = EXIT_USAGE;
 		else if (option == OPTION_AS_JSON)
 			options->json = true;
+		else if (option == OPTION_LABEL)
+			options->status = add_label(options);
 		else if (option == 'p' || (option >= OPTION_ALLOW && option < OPTION_OWN))
 			options->status = add_policy_flag(options, option);
 		else
@@ -193,4 +204,5 @@ int options_read_since(const struct command *command, __u64 *timestamp)
 void options_release(struct options *options)
 {
 	json_decref(options->source);
+	json_decref(options->labels);
 }

@@ -17,6 +17,7 @@ enum {
 	OPTION_AUDIT,
 	OPTION_TIMEOUT,
 	OPTION_AS_JSON,
+	OPTION_LABEL,
 	OPTION_OWN, /* the first number that a command may give an option of its own */
 };
 
@@ -37,6 +38,7 @@ enum {
 	{ "audit", no_argument, NULL, OPTION_AUDIT }, \
 	{ "timeout", required_argument, NULL, OPTION_TIMEOUT }
 #define JSON_OPTION { "json", no_argument, NULL, OPTION_AS_JSON }
+#define LABEL_OPTION { "label", repeatable_argument, NULL, OPTION_LABEL }
 /* clang-format on */
 
 #define POLICY_HELP                                                                                \
@@ -55,6 +57,8 @@ enum {
 	"The annotation postern.policy=NAME puts /etc/postern/policies/NAME.yaml in the\n"         \
 	"place of the -p files.\n"
 
+#define SELECTOR_HELP                                                                              \
+	"  --label KEY=VALUE   only sandboxes with this label; repeats, and all must match\n"
 #define JSON_HELP "  --json              print one JSON object\n"
 
 struct options {
@@ -63,13 +67,14 @@ struct options {
 	bool stop_at_operand;       /* for commands that end in another command */
 	json_t *source;             /* what the POLICY flags said, for policy_load(); or NULL */
 	const char *timeout;        /* or NULL */
+	json_t *labels;             /* of LABEL_OPTION, or NULL */
 	bool json;
 	int status;                      /* the exit status, after OPTION_EXIT */
 	const char *values[MAX_OPTIONS]; /* so far, of each of `known` that does not repeat */
 };
 
 /* The next option, as from getopt_long(). It deals with --help, the POLICY flags,
- * JSON_OPTION, and unknown and repeated options by itself. */
+ * JSON_OPTION, LABEL_OPTION, and unknown and repeated options by itself. */
 int options_next(struct options *options, int argc, char **argv);
 
 /* Adds the POLICY flags to a request for a new sandbox, as "policy" and "timeout". */

@@ -21,6 +21,7 @@ static const struct option known[] = {
 	{ "since", required_argument, NULL, OPTION_SINCE },
 	{ "fail-on-deny", no_argument, NULL, OPTION_FAIL_ON_DENY },
 	{ "markdown", no_argument, NULL, OPTION_MARKDOWN },
+	LABEL_OPTION,
 	JSON_OPTION,
 	{ 0 },
 };
@@ -92,6 +93,7 @@ static int apply_option(struct report_options *settings, int option)
 
 static int run(int argc, char **argv)
 {
+	AUTO(options_release)
 	struct options options = { .command = &command_report, .known = known };
 	AUTO(settings_release) struct report_options settings = { 0 };
 
@@ -106,6 +108,7 @@ static int run(int argc, char **argv)
 	if (options.json && settings.markdown)
 		return command_misused(&command_report, "choose --json or --markdown");
 	settings.replay.sandbox = argv[optind];
+	settings.replay.selector = options.labels;
 	settings.json = options.json;
 	return print_report(&settings);
 }
@@ -115,7 +118,7 @@ const struct command command_report = {
 	.summary = "sum up what was denied and allowed, and the rules to add",
 	.help = "Usage: postern report [SANDBOX] [OPTION...]\n\n"
 		"Sums up each sandbox's denials and allowed destinations, and the rules to add.\n"
-		"SANDBOX is a name or an id, also of one that has ended.\n\n"
+		"SANDBOX is a name or an id, also of one that has ended.\n\n" SELECTOR_HELP
 		"  --log FILE          read FILE, not the daemon's log; - is standard input.\n"
 		"                      It repeats\n"
 		"  --since TIME        only events since then: 10m, 2027-01-05, '2027-01-05 "

@@ -67,11 +67,14 @@ static void print_usage(const json_t *sandbox)
 
 static void add_rule(struct grid *grid, const json_t *rule)
 {
+	const char *reason = json_text(rule, "reason");
+
 	grid_add(grid, "%s", json_text(rule, "effect") ?: "-");
 	grid_add(grid, "%s", json_text(rule, "rule") ?: "-");
 	grid_add(grid, "%lld", json_count(rule, "hits"));
 	grid_add(grid, "%s", time_left_format(rule).text);
-	grid_add(grid, "%s", json_text(rule, "origin") ?: "-");
+	grid_add(grid, "%s%s%s", json_text(rule, "origin") ?: "-", reason ? ": " : "",
+	         reason ?: "");
 }
 
 static void add_learned(struct grid *grid, const json_t *learned)

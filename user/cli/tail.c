@@ -11,6 +11,7 @@
 #include "cli/output/print.h"
 #include "client/event_reader.h"
 #include "events/event.h"
+#include "events/fields.h"
 #include "events/redact.h"
 #include "events/seq.h"
 #include "events/timestamp.h"
@@ -39,12 +40,14 @@ static const struct option known[] = {
 	{ "verdict", repeatable_argument, NULL, OPTION_VERDICT },
 	{ "reason", repeatable_argument, NULL, OPTION_REASON },
 	{ "redact", no_argument, NULL, OPTION_REDACT },
+	LABEL_OPTION,
 	JSON_OPTION,
 	{ 0 },
 };
 
 struct tail {
-	const char *sandbox; /* or NULL */
+	const char *sandbox;    /* or NULL */
+	const json_t *selector; /* or NULL */
 	__u64 since;
 	json_t *verdicts, *reasons; /* sets of words; an empty set matches any */
 	bool from_the_past, no_follow, all, redact;
@@ -69,8 +72,7 @@ static bool is_wanted(const struct tail *tail, const json_t *event)
 	__u64 timestamp;
 
 	/* A gap in the log concerns every sandbox. */
-	if (tail->sandbox && !json_says(event, "sandbox", tail->sandbox) &&
-	    !json_says(event, "sandbox_id", tail->sandbox) &&
+	if (!event_is_of(event, tail->sandbox, tail->selector) &&
 	    !json_says(event, "notice", "log-gap"))
 		return false;
 	if (!tail->all &&
@@ -79,8 +81,10 @@ static bool is_wanted(const struct tail *tail, const json_t *event)
 	if (tail->since && timestamp_parse(json_text(event, "time") ?: "", &timestamp) &&
 	    timestamp < tail->since)
 		return false;
+	/* The reason of a grant's notice is a person's text, not that of a denial. */
 	return is_among(tail->verdicts, json_text(event, "verdict")) &&
-	       is_among(tail->reasons, json_text(event, "reason"));
+	       is_among(tail->reasons,
+	                json_text(event, "notice") ? NULL : json_text(event, "reason"));
 }
 
 static void show(json_t *event, void *context)
@@ -189,7 +193,7 @@ static int apply_option(struct tail *tail, int option)
 
 static int run(int argc, char **argv)
 {
-	struct options options = { .command = &command_tail, .known = known };
+	AUTO(options_release) struct options options = { .command = &command_tail, .known = known };
 	AUTO(tail_release)
 	struct tail tail = { .verdicts = json_object(),
 		             .reasons = json_object(),
@@ -205,6 +209,7 @@ static int run(int argc, char **argv)
 	if (argc - optind > 1)
 		return command_misused(&command_tail, "name one sandbox at most");
 	tail.sandbox = argv[optind];
+	tail.selector = options.labels;
 	tail.display.style = options.json ? DISPLAY_JSON : DISPLAY_PLAIN;
 	if (!print_events(&tail, &error))
 		return EXIT_DONE;
@@ -218,6 +223,7 @@ const struct command command_tail = {
 	.help = "Usage: postern tail [SANDBOX] [OPTION...]\n\n"
 		"Shows denials and notices as they happen. SANDBOX is a name or an id, also of\n"
 		"one that has ended or not yet begun.\n\n"
+		"  --label K=V     only sandboxes with this label; repeats, and all must match\n"
 		"  --since TIME    begin with the stored events since then: 10m, 2027-01-05,\n"
 		"                  '2027-01-05 10:00' or 2027-01-05T09:00:00Z\n"
 		"  --no-follow     print the stored events and exit\n"

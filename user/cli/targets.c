@@ -59,34 +59,13 @@ static int set_netns_of_last_link(json_t *targets, const char *netns, struct err
 	return 0;
 }
 
-/* The sandbox gets the name and labels of the first container, unless options give others. */
-static int add_container(json_t *request, const char *name, struct error *error)
-{
-	AUTO(container_release) struct container container = { 0 };
-	AUTO_FREE char *path = NULL;
-	int result = container_inspect(name, &container, error)
-	                     ?: container_cgroup(&container, &path, error);
-
-	if (result)
-		return result;
-
-	AUTO_FREE char *title = container_display_name(&container);
-	AUTO_JSON json_t *defaults =
-		json_pack("{s:o, s:o, s:O*}", "name", text_json(title), "labels",
-	                  container_labels(&container), "engine", container.engine);
-
-	json_object_update_recursive(defaults, request);
-	json_object_update(request, defaults);
-	return add_cgroup(json_object_get(request, "targets"), path, error);
-}
-
 int targets_add(json_t *request, int option, const char *value, struct error *error)
 {
 	json_t *targets = json_object_get(request, "targets");
 
 	switch (option) {
 	case OPTION_CONTAINER:
-		return add_container(request, value, error);
+		return container_add_target(request, value, error);
 	case OPTION_CGROUP:
 		return add_cgroup(targets, value, error);
 	case OPTION_PID:

@@ -55,7 +55,12 @@ static int connect_to_daemon(bool start, struct error *error)
 	result = connect_once(error);
 	if (result != -ECONNREFUSED)
 		return result;
-	return ondemand_start(error) ?: connect_once(error);
+	result = ondemand_start(error);
+
+	/* A daemon whose socket was deleted keeps a second one from starting, and listens again. */
+	int fd = connect_once(result ? &(struct error){ "" } : error);
+
+	return fd < 0 && result ? result : fd;
 }
 
 static int send_request(int fd, const struct client_request *request)

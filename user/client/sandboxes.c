@@ -5,8 +5,11 @@
 #include <event2/http.h>
 
 #include "client/client.h"
+#include "events/labels.h"
 #include "util/paths.h"
 #include "util/text.h"
+
+#define SANDBOXES_PER_PAGE 500
 
 static bool state_holds_sandboxes(void)
 {
@@ -31,28 +34,73 @@ char *client_uri_encode(const char *text)
 	return encoded;
 }
 
+/* Returns -ENODATA if there is neither a daemon nor a sandbox. The state folder may be large, so it
+ * is read only if no daemon answers. */
+static int call_if_any(struct client_request request, json_t **reply, struct error *error)
+{
+	int result = client_call(&request, reply, error);
+
+	if (result != -ECONNREFUSED)
+		return result;
+	request.start_daemon = state_holds_sandboxes();
+	return request.start_daemon ? client_call(&request, reply, error) : -ENODATA;
+}
+
 int client_call_sandbox(const char *method, const char *sandbox, const char *route,
                         const json_t *body, json_t **reply, struct error *error)
 {
 	AUTO_FREE char *encoded = client_uri_encode(sandbox);
 	AUTO_FREE char *path = xasprintf("/v1/sandboxes/%s%s", encoded, route);
-	struct client_request request = { method, path, body, state_holds_sandboxes() };
-	int result = *sandbox ? client_call(&request, reply, error) : -ECONNREFUSED;
+	struct client_request request = { method, path, .body = body };
+	int result = *sandbox ? call_if_any(request, reply, error) : -ENODATA;
 
-	if (result == -ECONNREFUSED && (!*sandbox || !request.start_daemon))
-		return fail(error, ENOENT, "there is no sandbox '%s'", sandbox);
-	return result;
+	return result == -ENODATA ? fail(error, ENOENT, "there is no sandbox '%s'", sandbox)
+	                          : result;
 }
 
-int client_list_sandboxes(json_t **reply, struct error *error)
+static char *page_path(const json_t *selector, const char *cursor)
 {
-	struct client_request request = { "GET", "/v1/sandboxes",
-		                          .start_daemon = state_holds_sandboxes() };
-	int result = client_call(&request, reply, error);
+	char *path = xasprintf("/v1/sandboxes?limit=%d%s%s", SANDBOXES_PER_PAGE,
+	                       cursor ? "&cursor=" : "", cursor ?: "");
+	const json_t *value;
+	const char *key;
 
-	if (result != -ECONNREFUSED || request.start_daemon)
-		return result;
-	*reply = json_pack("{s:[]}", "sandboxes");
+	json_object_foreach((json_t *)selector, key, value) {
+		AUTO_FREE char *label = xasprintf("%s=%s", key, json_string_value(value));
+		AUTO_FREE char *encoded = client_uri_encode(label), *before = path;
+
+		path = xasprintf("%s&label=%s", before, encoded);
+	}
+	return path;
+}
+
+/* Replaces the page by the one after it. */
+static int next_page(const json_t *selector, json_t **page, struct error *error)
+{
+	AUTO_JSON json_t *previous = TAKE(*page);
+	AUTO_FREE char *path = page_path(selector, json_text(previous, "next"));
+	int result = call_if_any((struct client_request){ "GET", .path = path }, page, error);
+
+	return result == -ENODATA ? 0 : result;
+}
+
+int client_list_sandboxes(const json_t *selector, json_t **reply, struct error *error)
+{
+	AUTO_JSON json_t *sandboxes = json_array(), *page = NULL;
+	json_t *sandbox;
+	size_t i;
+
+	do {
+		int result = next_page(selector, &page, error);
+
+		if (result)
+			return result;
+		/* A daemon of release 0.1.0 ignores the parameters, and lists every sandbox. */
+		json_array_foreach(json_object_get(page, "sandboxes"), i, sandbox)
+			if (labels_match(selector, json_object_get(sandbox, "labels")))
+				json_array_append(sandboxes, sandbox);
+	} while (json_text(page, "next"));
+	*reply = json_pack("{s:O}", "sandboxes", sandboxes);
 	return 0;
 }
 

@@ -12,8 +12,9 @@
 int client_call_sandbox(const char *method, const char *sandbox, const char *route,
                         const json_t *body, json_t **reply, struct error *error);
 
-/* Gives { "sandboxes": [...] }, which is empty when there is no daemon. */
-int client_list_sandboxes(json_t **reply, struct error *error);
+/* Gives { "sandboxes": [...] }: all that have the selector's labels, which may be NULL. The list is
+ * empty when there is no daemon. */
+int client_list_sandboxes(const json_t *selector, json_t **reply, struct error *error);
 
 /* Prints the daemon's warnings about missing kernel features, if it is still running. */
 void client_print_warnings(void);

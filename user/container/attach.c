@@ -36,11 +36,11 @@ static int choose_policy(json_t *source, const char *name, struct error *error)
 	return json_object_set_new(source, "files", json_pack("[s]", as_given ? exact : yaml));
 }
 
-static bool belongs_to(const json_t *sandbox, const char *id)
+static int list_sandboxes_of(const char *id, json_t **list, struct error *error)
 {
-	const char *label = json_text(json_object_get(sandbox, "labels"), CONTAINER_LABEL);
+	AUTO_JSON json_t *selector = json_pack("{s:o}", CONTAINER_LABEL, text_json(id));
 
-	return label && !strcmp(label, id);
+	return client_list_sandboxes(selector, list, error);
 }
 
 /* Whether one of the sandbox's cgroups contains `path`, or with no path, whether it has any. The
@@ -60,31 +60,23 @@ static bool holds_cgroup(const json_t *sandbox, const char *path)
 	return false;
 }
 
-/* If `names` is not NULL, the names of the remaining sandboxes are added to it as keys. */
-static int delete_stale_sandboxes(const char *id, json_t *names, struct error *error)
+int container_detach(const char *id, struct error *error)
 {
 	AUTO_JSON json_t *list = NULL;
 	const json_t *sandbox;
 	size_t index;
-	int result = client_list_sandboxes(&list, error);
+	int result = list_sandboxes_of(id, &list, error);
 
 	if (result)
 		return result;
 	json_array_foreach(json_object_get(list, "sandboxes"), index, sandbox) {
-		if (belongs_to(sandbox, id) && !holds_cgroup(sandbox, NULL))
+		if (!holds_cgroup(sandbox, NULL))
 			result = client_call_sandbox("DELETE", json_text(sandbox, "id") ?: "", "",
 			                             NULL, NULL, error);
-		else if (names && json_array_size(json_object_get(sandbox, "targets")))
-			json_object_set_new(names, json_text(sandbox, "name"), json_true());
 		if (result && result != -ENOENT)
 			return result;
 	}
 	return 0;
-}
-
-int container_detach(const char *id, struct error *error)
-{
-	return delete_stale_sandboxes(id, NULL, error);
 }
 
 /* A runtime that makes no cgroup leaves the container in the engine's cgroup, which must not be
@@ -105,15 +97,16 @@ static int check_own_cgroup(pid_t init, struct error *error)
 
 static int put_name(json_t *body, const struct container *container, struct error *error)
 {
-	AUTO_JSON json_t *taken = json_object();
+	AUTO_JSON json_t *holder = NULL;
 	AUTO_FREE char *display_name = container_display_name(container);
 	AUTO_FREE char *unique = xasprintf("%.150s-%d", display_name, container->pid);
-	int result = delete_stale_sandboxes(container->id, taken, error);
-	bool usable =
-		!json_object_get(taken, display_name) && text_starts_with(unique, display_name);
+	int result = container_detach(container->id, error)
+	                     ?: client_call_sandbox("GET", display_name, "", NULL, &holder, error);
+	bool usable = !json_array_size(json_object_get(holder, "targets")) &&
+	              text_starts_with(unique, display_name);
 
 	json_object_set_new(body, "name", text_json(usable ? display_name : unique));
-	return result;
+	return result == -ENOENT ? 0 : result;
 }
 
 int container_attach(const json_t *request, const json_t *state, struct error *error)
@@ -153,12 +146,12 @@ int container_scan_links(const json_t *state, struct error *error)
 	if (init <= 0)
 		return fail(error, ESRCH, "the container %s has no process", id);
 
-	int result = cgroup_of_process(init, &cgroup, error) ?: client_list_sandboxes(&list, error);
+	int result = cgroup_of_process(init, &cgroup, error) ?: list_sandboxes_of(id, &list, error);
 
 	if (result)
 		return result;
 	json_array_foreach(json_object_get(list, "sandboxes"), index, sandbox)
-		if (belongs_to(sandbox, id) && holds_cgroup(sandbox, cgroup))
+		if (holds_cgroup(sandbox, cgroup))
 			return client_call_sandbox("POST", json_text(sandbox, "id") ?: "", "/scan",
 			                           NULL, NULL, error);
 	return fail(

@@ -19,6 +19,10 @@ struct container {
  * one. */
 int container_inspect(const char *name, struct container *container, struct error *error);
 
+/* Adds such a container's cgroup to the "targets" of a request for a sandbox. The request also gets
+ * the container's name, labels and engine, where it has none of its own. */
+int container_add_target(json_t *request, const char *name, struct error *error);
+
 /* Reads a runtime's state, and the bundle that it names. Call this only before the container has
  * started, since from then on it can write to some of these files. */
 int container_from_state(const json_t *state, struct container *container, struct error *error);

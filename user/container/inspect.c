@@ -99,3 +99,26 @@ int container_inspect(const char *name, struct container *container, struct erro
 		return fail(error, EINVAL, "'%s' is not NAME, docker:NAME or podman:NAME", name);
 	return fail(error, ESRCH, "cannot find the container '%s'%s", bare, reasons.text);
 }
+
+int container_add_target(json_t *request, const char *name, struct error *error)
+{
+	AUTO(container_release) struct container container = { 0 };
+	AUTO_FREE char *path = NULL;
+	int result = container_inspect(name, &container, error)
+	                     ?: container_cgroup(&container, &path, error);
+
+	if (result)
+		return result;
+
+	AUTO_FREE char *title = container_display_name(&container);
+	AUTO_JSON json_t *defaults =
+		json_pack("{s:o, s:o, s:O*}", "name", text_json(title), "labels",
+	                  container_labels(&container), "engine", container.engine);
+
+	json_object_update_recursive(defaults, request);
+	json_object_update(request, defaults);
+	if (json_array_append_new(json_object_get(request, "targets"),
+	                          json_pack("{s:s}", "cgroup", path)))
+		return fail(error, EINVAL, "'%s' is not the path of a cgroup, in UTF-8", path);
+	return 0;
+}

@@ -1,12 +1,10 @@
 #include "daemon/api.h"
 
-#include <errno.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <sys/un.h>
-#include <unistd.h>
 
+#include "container/inspector.h"
 #include "daemon/connection.h"
+#include "daemon/listener.h"
 #include "daemon/routes.h"
 #include "util/text.h"
 
@@ -22,8 +20,9 @@ static const struct route {
 } routes[] = {
 	{ EVHTTP_REQ_GET, "/v1/status", .handle = route_daemon },
 	{ EVHTTP_REQ_GET, "/v1/events", .handle = route_events, .query = events_query },
-	{ EVHTTP_REQ_GET, "/v1/sandboxes", .handle = route_list },
+	{ EVHTTP_REQ_GET, "/v1/sandboxes", .handle = route_list, .query = list_query },
 	{ EVHTTP_REQ_POST, "/v1/sandboxes", .handle = route_create, .body = create_body },
+	{ EVHTTP_REQ_PUT, "/v1/sandboxes/*", .handle = route_put, .body = create_body },
 	{ EVHTTP_REQ_GET, "/v1/sandboxes/*", .handle = route_status },
 	{ EVHTTP_REQ_DELETE, "/v1/sandboxes/*", .handle = route_delete },
 	{ EVHTTP_REQ_GET, "/v1/sandboxes/*/explain", .handle = route_explain,
@@ -34,11 +33,16 @@ static const struct route {
 	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/revoke", .handle = route_revoke, .body = revoke_body },
 	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/lockdown", .handle = route_lockdown },
 	{ EVHTTP_REQ_DELETE, "/v1/sandboxes/*/lockdown", .handle = route_lift },
+	{ EVHTTP_REQ_POST, "/v1/reload", .handle = route_reload_selected, .query = selector_query,
+	  .body = reload_body },
+	{ EVHTTP_REQ_POST, "/v1/lockdown", .handle = route_lockdown_selected,
+	  .query = selector_query },
+	{ EVHTTP_REQ_DELETE, "/v1/lockdown", .handle = route_lockdown_selected,
+	  .query = selector_query },
 	{ EVHTTP_REQ_GET, "/metrics", .handle = route_metrics },
 };
 
 static struct evhttp *server;
-static const char *socket_path;
 
 /* The caller frees `name`, which is what the star matched. */
 static bool matches(const char *pattern, const char *path, char **name)
@@ -59,8 +63,10 @@ static bool matches(const char *pattern, const char *path, char **name)
 	return *name;
 }
 
-static void dispatch(const struct route *route, const char *name, struct call *call)
+static void dispatch(struct call *call)
 {
+	/* PUT makes the sandbox that it names. */
+	const char *name = call->route->method == EVHTTP_REQ_PUT ? NULL : call->name;
 	struct sandbox *sandbox = name ? sandbox_find(call->manager, name) : NULL;
 
 	if (name && !sandbox && sandbox_count_postponed(call->manager)) {
@@ -77,8 +83,7 @@ static void dispatch(const struct route *route, const char *name, struct call *c
 		return;
 	}
 	call->sandbox = sandbox;
-	if (call_read(call, route->query, route->body))
-		route->handle(call);
+	call->route->handle(call);
 }
 
 static void on_request(struct evhttp_request *request, void *manager)
@@ -95,7 +100,9 @@ static void on_request(struct evhttp_request *request, void *manager)
 		if (!matches(routes[i].path, path, &name))
 			continue;
 		if (routes[i].method == evhttp_request_get_command(request)) {
-			dispatch(&routes[i], name, call);
+			call->route = &routes[i];
+			call->name = TAKE(name);
+			call_read(call, routes[i].query, routes[i].body, dispatch);
 			return;
 		}
 		known = true;
@@ -106,44 +113,23 @@ static void on_request(struct evhttp_request *request, void *manager)
 		call_refuse(call, HTTP_NOTFOUND, "there is no route %s", path);
 }
 
-static int listen_as_root(const char *path, struct error *error)
-{
-	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	struct sockaddr_un local = { .sun_family = AF_UNIX };
-
-	if (strlen(path) >= sizeof(local.sun_path))
-		return fail(error, ENAMETOOLONG, "%s is too long for a socket; shorten POSTERN_DIR",
-		            path);
-	memcpy(local.sun_path, path, strlen(path));
-	unlink(path);
-	if (fd < 0 || fchmod(fd, 0600) || bind(fd, (void *)&local, sizeof(local)) ||
-	    listen(fd, SOMAXCONN))
-		return fail(error, errno, "cannot listen on %s: %m", path);
-	return take_fd(&fd);
-}
-
 int api_start(struct event_base *loop, struct sandbox_manager *manager, const char *path,
               struct error *error)
 {
-	int fd = listen_as_root(path, error);
-
-	if (fd < 0)
-		return fd;
-	socket_path = path;
 	server = evhttp_new(loop);
 	evhttp_set_max_headers_size(server, MAX_HEAD);
 	evhttp_set_max_body_size(server, MAX_BODY);
 	connections_track(server);
 	evhttp_set_gencb(server, on_request, manager);
-	return evhttp_accept_socket(server, fd) ? fail(error, errno, "cannot serve %s: %m", path)
-	                                        : 0;
+	return listener_start(loop, server, path, error);
 }
 
 void api_stop(void)
 {
 	if (!server)
 		return;
-	unlink(socket_path);
+	listener_stop();
+	inspector_stop();
 	evhttp_free(TAKE(server));
 	connections_clear();
 }

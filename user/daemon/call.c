@@ -9,11 +9,16 @@
 #include "daemon/connection.h"
 #include "daemon/peer.h"
 #include "events/event_bus.h"
+#include "events/labels.h"
 #include "util/process.h"
 #include "util/text.h"
+#include "util/worker.h"
 
 #define HTTP_FORBIDDEN 403
 #define HTTP_CONFLICT 409
+
+/* The loop parses a body of this size in about a millisecond. */
+#define SMALL_BODY (32 << 10)
 
 /* Ends the call unless its caller has CAP_NET_ADMIN. A sandboxed uid 0 may find the socket, but it
  * has no capabilities. */
@@ -40,27 +45,90 @@ struct call *call_new(struct sandbox_manager *manager, struct evhttp_request *re
 	call->pidfd = -1;
 	call->manager = manager;
 	call->request = request;
+	call->loop = evhttp_connection_get_base(evhttp_request_get_connection(request));
 	return authorize(call) ? call : NULL;
 }
 
-bool call_read(struct call *call, const struct field *query, const struct field *body)
+struct reading {
+	struct call *call;
+	const struct field *fields;
+	struct evbuffer *text;
+	void (*next)(struct call *call);
+	int result;
+	struct error error;
+};
+
+/* On the worker thread, if the body is large. */
+static void parse_body(void *context)
+{
+	struct reading *reading = context;
+
+	reading->result = schema_read_body(
+		reading->fields, (char *)evbuffer_pullup(reading->text, -1),
+		evbuffer_get_length(reading->text), &reading->call->body, &reading->error);
+	evbuffer_free(reading->text);
+	if (reading->result)
+		json_decref(TAKE(reading->call->body));
+}
+
+static void on_parsed(void *context)
+{
+	AUTO_FREE struct reading *reading = context;
+
+	if (reading->result)
+		call_fail(reading->call, reading->result, &reading->error);
+	else
+		reading->next(reading->call);
+}
+
+static int read_query(struct call *call, const struct field *fields, struct error *error)
 {
 	const struct evhttp_uri *uri = evhttp_request_get_evhttp_uri(call->request);
-	struct evbuffer *input = evhttp_request_get_input_buffer(call->request);
+	int result = schema_read_query(fields, evhttp_uri_get_query(uri), &call->query, error);
+
+	for (const struct evkeyval *each = call->query.tqh_first; !result && each;
+	     each = each->next.tqe_next)
+		if (!strcasecmp(each->key, "label"))
+			result = labels_add(&call->selector, each->value, error);
+	return result;
+}
+
+void call_read(struct call *call, const struct field *query, const struct field *body,
+               void (*next)(struct call *call))
+{
 	struct error error;
 
-	if (!schema_read_query(query, evhttp_uri_get_query(uri), &call->query, &error) &&
-	    !schema_read_body(body, (char *)evbuffer_pullup(input, -1), evbuffer_get_length(input),
-	                      &call->body, &error))
-		return true;
-	call_fail(call, -EINVAL, &error);
-	return false;
+	if (read_query(call, query, &error)) {
+		call_fail(call, -EINVAL, &error);
+		return;
+	}
+
+	struct reading *reading = xalloc(sizeof(*reading));
+
+	*reading = (struct reading){ call, body, evbuffer_new(), .next = next };
+	if (!reading->text ||
+	    evbuffer_add_buffer(reading->text, evhttp_request_get_input_buffer(call->request)))
+		abort();
+	if (evbuffer_get_length(reading->text) > SMALL_BODY) {
+		worker_submit(parse_body, on_parsed, reading);
+		return;
+	}
+	parse_body(reading);
+	on_parsed(reading);
+}
+
+__u64 call_number(const struct call *call, const char *name)
+{
+	return strtoull(evhttp_find_header(&call->query, name) ?: "0", NULL, 10);
 }
 
 void call_free(struct call *call)
 {
 	evhttp_clear_headers(&call->query);
+	json_decref(call->selector);
 	json_decref(call->body);
+	json_decref(call->digests);
+	free(call->name);
 	release_fd(&call->pidfd);
 	free(call);
 }
@@ -77,15 +145,20 @@ bool call_is_true(const struct call *call, const char *key)
 	return json_is_true(json_object_get(call->body, key));
 }
 
+void call_send_output(struct evhttp_request *request, int status)
+{
+	evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
+	                  "application/json");
+	evhttp_send_reply(request, status, NULL, NULL);
+}
+
 void call_send(struct evhttp_request *request, int status, json_t *body)
 {
 	AUTO_JSON json_t *owned = body;
 	AUTO_FREE char *line = event_to_line(owned);
 
-	evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
-	                  "application/json");
 	evbuffer_add(evhttp_request_get_output_buffer(request), line, strlen(line));
-	evhttp_send_reply(request, status, NULL, NULL);
+	call_send_output(request, status);
 }
 
 void call_reply(struct call *call, int status, json_t *body)

@@ -11,8 +11,13 @@ struct call {
 	struct evhttp_request *request;
 	struct api_peer caller;
 	int pidfd; /* of the caller */
+	struct event_base *loop;
+	char *name; /* of the sandbox in the path, or NULL */
 	struct evkeyvalq query;
-	json_t *body; /* an object, empty if the request had none */
+	json_t *selector; /* the query's labels, or NULL */
+	json_t *body;     /* an object, empty if the request had none */
+	json_t *digests;  /* of the body of a PUT */
+	const struct route *route;
 	struct sandbox_manager *manager;
 	struct sandbox *sandbox; /* the one in the path, if any; only until the route returns */
 };
@@ -21,9 +26,13 @@ struct call {
 struct call *call_new(struct sandbox_manager *manager, struct evhttp_request *request);
 void call_free(struct call *call);
 
-/* Fills in the query and the body, if they hold only these fields. Otherwise this replies with 400
- * and frees the call. */
-bool call_read(struct call *call, const struct field *query, const struct field *body);
+/* Fills in the query and the body, and then calls `next`: from the loop, if the body is large. If
+ * they hold other fields than these, this replies with 400 instead, and frees the call. */
+void call_read(struct call *call, const struct field *query, const struct field *body,
+               void (*next)(struct call *call));
+
+/* The value of a parameter that is a whole number, or zero. */
+__u64 call_number(const struct call *call, const char *name);
 
 /* Whether the query has the parameter, with a value other than "0" or "false". */
 bool call_flag(const struct call *call, const char *name);
@@ -33,6 +42,9 @@ bool call_is_true(const struct call *call, const char *key);
 
 /* Replies to a request that has no call, and takes ownership of the body. */
 void call_send(struct evhttp_request *request, int status, json_t *body);
+
+/* The same with the JSON that is in the request's output buffer. */
+void call_send_output(struct evhttp_request *request, int status);
 
 /* These send the reply and free the call. call_reply() takes ownership of the body. */
 void call_reply(struct call *call, int status, json_t *body);

@@ -8,9 +8,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "container/inspector.h"
 #include "daemon/api.h"
 #include "daemon/metrics.h"
 #include "daemon/routes.h"
+#include "daemon/sweep.h"
 #include "dns/service.h"
 #include "events/log.h"
 #include "kernel/ops.h"
@@ -90,7 +92,7 @@ static void exit_if_idle(int fd, short what, void *context)
 	struct error ignored;
 
 	(void)fd, (void)what;
-	if (sandbox_count(daemon->manager) || worker_is_busy())
+	if (sandbox_count(daemon->manager) || worker_is_busy() || inspector_is_busy())
 		daemon->last_busy = clock_now();
 	if (clock_now() - daemon->last_busy < IDLE_TIME)
 		return;
@@ -197,6 +199,7 @@ static void stop(struct daemon *daemon)
 		sandbox_manager_stop(daemon->manager);
 	}
 	if (daemon->loaded) {
+		sweeps_cancel();
 		api_stop();
 		metrics_stop();
 		if (!any_slot_is_used())

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "daemon/routes.h"
+#include "daemon/sweep.h"
 #include "events/log.h"
 #include "policy/words.h"
 #include "util/text.h"
@@ -68,54 +69,92 @@ static void put_latencies(struct evbuffer *out, const struct sandbox_statistics 
 	                    count, name, (double)statistics->latency_sum / SECOND, name, count);
 }
 
-static void put_for_sandbox(struct evbuffer *out, const char *name, const struct subject *subject,
-                            __u64 value)
+enum family {
+	FAMILY_LEARNED,
+	FAMILY_SENT,
+	FAMILY_DENIALS,
+	FAMILY_COUNT,
+};
+
+/* The metrics that each sandbox has. */
+static const struct {
+	const char *name, *type, *help;
+} families[] = {
+	[FAMILY_LEARNED] = { "sandbox_learned_addresses", "gauge",
+	                     "Pairs of a name and an address that a sandbox has learned." },
+	[FAMILY_SENT] = { "sandbox_sent_bytes_total", "counter",
+	                  "What a sandbox has sent, loopback aside." },
+	[FAMILY_DENIALS] = { "sandbox_denials_total", "counter",
+	                     "Connections, datagrams and look-ups that a sandbox was denied." },
+};
+
+struct scrape {
+	struct sweep sweep; /* first */
+	struct evhttp_request *request;
+	struct evbuffer *samples[FAMILY_COUNT]; /* a family's lines must stay together */
+	size_t bindings;
+};
+
+/* The text format can escape a newline, but no other control character. Those are spelled \xNN. */
+static char *label_value(const char *text)
 {
-	evbuffer_add_printf(out, "postern_%s{sandbox=\"", name);
-	for (const char *at = subject->name; *at; at++) {
-		if (strchr("\\\"\n", *at))
-			evbuffer_add(out, "\\", 1);
-		evbuffer_add(out, *at == '\n' ? "n" : at, 1);
+	AUTO_FREE char *copy = xstrdup(text);
+	char *value = xalloc(strlen(text) * sizeof("\\\\xNN") + 1), *end = value;
+
+	for (char *rest = copy; rest;) {
+		AUTO_FREE char *line = text_printable(strsep(&rest, "\n"));
+
+		for (const char *at = line; *at; *end++ = *at++)
+			if (*at == '\\' || *at == '"')
+				*end++ = '\\';
+		end = stpcpy(end, rest ? "\\n" : "");
 	}
-	evbuffer_add_printf(out, "\",sandbox_id=\"%s\"} %llu\n", subject_id_text(subject->id).text,
-	                    value);
+	return value;
 }
 
-/* Returns how many bindings they have in all. */
-static size_t put_sandboxes(struct evbuffer *out, const struct sandbox_manager *manager)
+static void put_sample(struct scrape *scrape, enum family family, const char *labels,
+                       const char *more_labels, __u64 value)
 {
-	AUTO_FREE struct sandbox_usage *usages = sandbox_usages(manager);
-	size_t count = sandbox_count(manager), bindings = 0;
-
-	put_single(out, "sandboxes", "Sandboxes that are guarded.", count);
-	put_header(out, "sandbox_learned_addresses", "gauge",
-	           "Pairs of a name and an address that a sandbox has learned.");
-	for (size_t i = 0; i < count; i++) {
-		put_for_sandbox(out, "sandbox_learned_addresses", usages[i].subject,
-		                usages[i].bindings);
-		bindings += usages[i].bindings;
-	}
-	put_header(out, "sandbox_sent_bytes_total", "counter",
-	           "What a sandbox has sent, loopback aside.");
-	for (size_t i = 0; i < count; i++)
-		put_for_sandbox(out, "sandbox_sent_bytes_total", usages[i].subject, usages[i].sent);
-	return bindings;
+	evbuffer_add_printf(scrape->samples[family], "postern_%s{%s%s} %llu\n",
+	                    families[family].name, labels, more_labels, value);
 }
 
-static void send_metrics(struct evhttp_request *request, const struct sandbox_manager *manager)
+static enum sweep_step put_sandbox(struct sweep *sweep, struct sandbox *sandbox)
 {
+	struct scrape *scrape = (struct scrape *)sweep;
+	const struct subject *subject = sandbox_subject(sandbox);
+	struct sandbox_usage usage = sandbox_usage(sandbox);
+	AUTO_FREE char *name = label_value(subject->name);
+	AUTO_FREE char *labels = xasprintf("sandbox=\"%s\",sandbox_id=\"%s\"", name,
+	                                   subject_id_text(subject->id).text);
+
+	put_sample(scrape, FAMILY_LEARNED, labels, "", usage.bindings);
+	put_sample(scrape, FAMILY_SENT, labels, "", usage.sent);
+	put_sample(scrape, FAMILY_DENIALS, labels, ",verdict=\"deny\"", usage.denied);
+	put_sample(scrape, FAMILY_DENIALS, labels, ",verdict=\"would-deny\"", usage.would_deny);
+	scrape->bindings += usage.bindings;
+	return SWEEP_NEXT;
+}
+
+static void send_metrics(const struct scrape *scrape)
+{
+	const struct sandbox_manager *manager = scrape->sweep.manager;
 	const struct sandbox_statistics *statistics = sandbox_statistics(manager);
+	struct evhttp_request *request = scrape->request;
 	struct evbuffer *out = evhttp_request_get_output_buffer(request);
 
 	put_verdicts(out, statistics);
 	put_single(out, "events_lost_total", "Denials that were counted but not logged.",
 	           statistics->lost);
-
-	size_t bindings = put_sandboxes(out, manager);
-
+	put_single(out, "sandboxes", "Sandboxes that are guarded.", sandbox_count(manager));
+	for (enum family family = 0; family < FAMILY_COUNT; family++) {
+		put_header(out, families[family].name, families[family].type,
+		           families[family].help);
+		evbuffer_add_buffer(out, scrape->samples[family]);
+	}
 	put_single(out, "sandbox_learned_addresses_limit", "Each sandbox's quota.",
 	           SANDBOX_MAX_BINDINGS);
-	put_single(out, "learned_addresses", "Learned by all sandboxes.", bindings);
+	put_single(out, "learned_addresses", "Learned by all sandboxes.", scrape->bindings);
 	put_single(out, "learned_addresses_limit", "Room in the kernel's table.",
 	           SANDBOX_MAX_ALL_BINDINGS);
 	put_single(out, "learned_addresses_evicted_total", "Removed to make room.",
@@ -139,9 +178,33 @@ static void send_metrics(struct evhttp_request *request, const struct sandbox_ma
 	evhttp_send_reply(request, HTTP_OK, NULL, NULL);
 }
 
+static void finish_scrape(struct sweep *sweep, bool cancelled)
+{
+	AUTO_FREE struct scrape *scrape = (struct scrape *)sweep;
+
+	if (!cancelled)
+		send_metrics(scrape);
+	for (enum family family = 0; family < FAMILY_COUNT; family++)
+		evbuffer_free(scrape->samples[family]);
+}
+
+static void start_scrape(struct evhttp_request *request, struct sandbox_manager *manager)
+{
+	struct scrape *scrape = xalloc(sizeof(*scrape));
+
+	scrape->sweep =
+		(struct sweep){ .manager = manager, .visit = put_sandbox, .finish = finish_scrape };
+	scrape->request = request;
+	for (enum family family = 0; family < FAMILY_COUNT; family++)
+		if (!(scrape->samples[family] = evbuffer_new()))
+			abort();
+	sweep_start(&scrape->sweep,
+	            evhttp_connection_get_base(evhttp_request_get_connection(request)));
+}
+
 void route_metrics(struct call *call)
 {
-	send_metrics(call->request, call->manager);
+	start_scrape(call->request, call->manager);
 	call_free(call);
 }
 
@@ -155,7 +218,7 @@ static void on_request(struct evhttp_request *request, void *manager)
 		call_send(request, HTTP_BADREQUEST,
 		          json_pack("{s:o}", "error", text_json(error.text)));
 	else
-		send_metrics(request, manager);
+		start_scrape(request, manager);
 	evhttp_clear_headers(&parameters);
 }
 

@@ -3,11 +3,13 @@
 
 #include "daemon/call.h"
 
-/* sandboxes.c */
+/* create.c */
 void route_create(struct call *call);
+void route_put(struct call *call);
+
+/* sandboxes.c */
 void route_scan(struct call *call);
 void route_delete(struct call *call);
-void route_list(struct call *call);
 void route_status(struct call *call);
 void route_explain(struct call *call);
 
@@ -17,6 +19,16 @@ void route_grant(struct call *call);
 void route_revoke(struct call *call);
 void route_lockdown(struct call *call);
 void route_lift(struct call *call);
+
+/* reload_check() refuses the call unless its body is fit for reload_submit(). */
+bool reload_check(struct call *call);
+void reload_submit(const struct call *call, struct sandbox *sandbox, sandbox_done *done,
+                   void *context);
+
+/* selection.c */
+void route_list(struct call *call);
+void route_reload_selected(struct call *call);
+void route_lockdown_selected(struct call *call); /* DELETE lifts it */
 
 /* stream.c */
 void route_events(struct call *call);

@@ -4,16 +4,39 @@
 #include <event2/http.h>
 #include <string.h>
 
+#include "policy/policy.h"
 #include "util/text.h"
 #include "util/units.h"
 
 #define MAX_QUOTED 64
 #define MAX_DIGITS 19
 
+/* The loop hooks a sandbox's targets in one go. */
+#define MAX_TARGETS 256
+
+/* A parsed `{}` takes about 200 bytes. The largest policy fits, as a list of entries. */
+#define MAX_VALUES (POLICY_MAX_ENTRIES + 50000)
+
+/* Of each key of a body that is no policy. The loop works on those. */
+#define MAX_SMALL_VALUE (256 << 10)
+
 const struct field events_query[] = {
 	{ "sandbox", .type = TYPE_STRING },
 	{ "all", .type = TYPE_BOOLEAN },
 	{ "after", .type = TYPE_INTEGER },
+	{ "label", .type = TYPE_STRING, .list = true },
+	{ 0 },
+};
+
+const struct field list_query[] = {
+	{ "label", .type = TYPE_STRING, .list = true },
+	{ "limit", .type = TYPE_INTEGER },
+	{ "cursor", .type = TYPE_INTEGER },
+	{ 0 },
+};
+
+const struct field selector_query[] = {
+	{ "label", .type = TYPE_STRING, .list = true },
 	{ 0 },
 };
 
@@ -24,11 +47,9 @@ const struct field explain_query[] = {
 };
 
 static const struct field target[] = {
-	{ "cgroup", .type = TYPE_STRING },
-	{ "pid", .type = TYPE_INTEGER },
-	{ "link", .type = TYPE_STRING },
-	{ "netns", .type = TYPE_STRING },
-	{ 0 },
+	{ "cgroup", .type = TYPE_STRING },    { "pid", .type = TYPE_INTEGER },
+	{ "container", .type = TYPE_STRING }, { "link", .type = TYPE_STRING },
+	{ "netns", .type = TYPE_STRING },     { 0 },
 };
 
 static const struct field document[] = {
@@ -63,9 +84,10 @@ static const struct field guard[] = {
 };
 
 const struct field create_body[] = {
-	{ "targets", .type = TYPE_OBJECT, .list = true, .members = target },
+	{ "targets", .type = TYPE_OBJECT, .list = true, .max_items = MAX_TARGETS,
+	  .members = target },
 	{ "run", .type = TYPE_BOOLEAN },
-	{ "policy", .type = TYPE_OBJECT, .members = policy },
+	{ "policy", .type = TYPE_OBJECT, .large = true, .members = policy },
 	{ "like", .type = TYPE_STRING },
 	{ "fresh", .type = TYPE_BOOLEAN },
 	{ "engine", .type = TYPE_OBJECT, .members = engine },
@@ -80,8 +102,9 @@ const struct field create_body[] = {
 };
 
 const struct field reload_body[] = {
-	{ "files", .type = TYPE_STRING, .list = true },
-	{ "documents", .type = TYPE_OBJECT, .list = true, .members = document },
+	{ "policy", .type = TYPE_OBJECT, .large = true, .members = policy },
+	{ "files", .type = TYPE_STRING, .list = true, .large = true },
+	{ "documents", .type = TYPE_OBJECT, .list = true, .large = true, .members = document },
 	{ 0 },
 };
 
@@ -89,6 +112,7 @@ const struct field grant_body[] = {
 	{ "entry", .type = TYPE_STRING, .required = true },
 	{ "for", .type = TYPE_DURATION, .required = true },
 	{ "private", .type = TYPE_BOOLEAN },
+	{ "reason", .type = TYPE_STRING },
 	{ 0 },
 };
 
@@ -152,7 +176,8 @@ int schema_read_query(const struct field *fields, const char *text, struct evkey
 
 		if (!field)
 			return refuse_unknown("parameter", each->key, "this route", fields, error);
-		if (strcmp(evhttp_find_header(parameters, each->key), each->value) != 0)
+		if (!field->list &&
+		    strcmp(evhttp_find_header(parameters, each->key), each->value) != 0)
 			return fail(error, EINVAL,
 			            "the parameter \"%s\" takes one value, but is repeated",
 			            field->name);
@@ -209,6 +234,9 @@ static int check_list(const struct field *field, json_t *list, const char *path,
 	if (!json_is_array(list))
 		return fail(error, EINVAL, "\"%s\" must be a list, with each item %s", path,
 		            type_words[field->type]);
+	if (field->max_items && json_array_size(list) > field->max_items)
+		return fail(error, EINVAL, "\"%s\" may have %zu items, but has %zu", path,
+		            field->max_items, json_array_size(list));
 	json_array_foreach(list, i, item) {
 		AUTO_FREE char *inner = xasprintf("%s[%zu]", path, i);
 
@@ -249,6 +277,33 @@ static int check_object(const struct field *fields, json_t *object, const char *
 	return 0;
 }
 
+static int check_sizes(const struct field *fields, const json_t *body, struct error *error)
+{
+	for (; fields && fields->name; fields++)
+		if (!fields->large && json_dumpb(json_object_get(body, fields->name), NULL, 0,
+		                                 JSON_COMPACT | JSON_ENCODE_ANY) > MAX_SMALL_VALUE)
+			return fail(error, EINVAL, "\"%s\" is larger than %d KiB", fields->name,
+			            MAX_SMALL_VALUE >> 10);
+	return 0;
+}
+
+/* Every value but the outermost follows a comma or an opening bracket. */
+static bool has_too_many_values(const char *text, size_t size)
+{
+	bool in_string = false;
+	size_t count = 0;
+
+	for (size_t i = 0; i < size && count <= MAX_VALUES; i++) {
+		if (text[i] == '"')
+			in_string = !in_string;
+		else if (in_string)
+			i += text[i] == '\\';
+		else
+			count += text[i] == ',' || text[i] == '[' || text[i] == '{';
+	}
+	return count > MAX_VALUES;
+}
+
 /* Jansson stops just after the duplicate's closing quote. A quote inside a key is escaped, and its
  * opening quote never follows a backslash. */
 static int refuse_duplicate(const char *text, int end, struct error *error)
@@ -287,10 +342,13 @@ int schema_read_body(const struct field *fields, const char *text, size_t size, 
 {
 	json_error_t problem;
 
+	*body = NULL;
+	if (has_too_many_values(text, size))
+		return fail(error, EINVAL, "the body has more than %d values", MAX_VALUES);
 	*body = size ? json_loadb(text, size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &problem)
 	             : json_object();
 	if (json_is_object(*body))
-		return check_object(fields, *body, "", error);
+		return check_object(fields, *body, "", error) ?: check_sizes(fields, *body, error);
 	if (*body || !size)
 		return fail(error, EINVAL, "the body must be a JSON object, like {\"KEY\": VALUE}");
 	if (json_error_code(&problem) == json_error_duplicate_key)

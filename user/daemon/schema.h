@@ -19,12 +19,14 @@ enum value_type {
 struct field {
 	const char *name;
 	enum value_type type;
-	bool list; /* the value is a list of that type */
+	bool list;        /* the value is a list of that type; a parameter repeats */
+	size_t max_items; /* of a list, or zero */
+	bool large;       /* it holds a policy, so it may fill the body */
 	bool required;
 	const struct field *members; /* of an object; with NULL, the route checks them */
 };
 
-extern const struct field events_query[], explain_query[];
+extern const struct field events_query[], explain_query[], list_query[], selector_query[];
 extern const struct field create_body[], reload_body[], grant_body[], revoke_body[];
 
 /* Both fail with -EINVAL, and say which parameter or key is wrong and what is expected. The caller

@@ -5,6 +5,7 @@
 
 #include "daemon/routes.h"
 #include "events/event_bus.h"
+#include "events/labels.h"
 
 /* A reader that falls this far behind misses lines, and is told so. */
 #define MAX_BEHIND (4 << 20)
@@ -68,6 +69,7 @@ static void finish(struct subscriber *subscriber)
 {
 	AUTO_FREE struct stream *stream = (struct stream *)subscriber;
 
+	json_decref(subscriber->selector);
 	send_lost_notice(stream);
 	evhttp_connection_set_closecb(stream->connection, NULL, NULL);
 	evhttp_send_reply_end(stream->request);
@@ -80,6 +82,7 @@ static void on_closed(struct evhttp_connection *connection, void *context)
 
 	(void)connection;
 	event_bus_unsubscribe(&stream->subscriber);
+	json_decref(stream->subscriber.selector);
 	if (!evhttp_request_get_connection(stream->request))
 		evhttp_request_free(stream->request);
 }
@@ -87,20 +90,25 @@ static void on_closed(struct evhttp_connection *connection, void *context)
 void route_events(struct call *call)
 {
 	const char *name = evhttp_find_header(&call->query, "sandbox");
-	const char *after = evhttp_find_header(&call->query, "after");
 	const struct sandbox *sandbox = name ? sandbox_find(call->manager, name) : NULL;
 
 	if (name && !sandbox) {
 		call_refuse(call, HTTP_NOTFOUND, "there is no sandbox '%s'", name);
 		return;
 	}
+	if (sandbox && !labels_match(call->selector, sandbox_subject(sandbox)->labels)) {
+		call_refuse(call, HTTP_NOTFOUND, "the sandbox '%s' does not have those labels",
+		            name);
+		return;
+	}
 
-	bool resuming = after;
-	__u64 seq = after ? strtoull(after, NULL, 10) : 0;
+	bool resuming = evhttp_find_header(&call->query, "after");
+	__u64 seq = call_number(call, "after");
 	struct stream *stream = xalloc(sizeof(*stream));
 
 	stream->subscriber =
 		(struct subscriber){ .sandbox = sandbox ? sandbox_subject(sandbox)->id : 0,
+		                     .selector = TAKE(call->selector),
 		                     .all = call_flag(call, "all"),
 		                     .receive = receive,
 		                     .finish = finish };

@@ -2,20 +2,50 @@
 
 #include <string.h>
 
+#include "events/labels.h"
 #include "events/log.h"
 #include "events/seq.h"
+#include "util/table.h"
 #include "util/text.h"
 
-static LIST_HEAD(, subscriber) subscribers;
+/* Subscribers are filed by topic, so that an event visits only those that may want it. A topic is a
+ * sandbox's id, which is zero for all sandboxes, or else the first KEY=VALUE of a selector. */
+LIST_HEAD(subscribers, subscriber);
+static struct table topics;
+
+static struct subscribers *find_topic(const char *topic)
+{
+	return table_get(&topics, topic, strlen(topic));
+}
+
+static char *topic_of(const struct subscriber *subscriber)
+{
+	void *first = subscriber->sandbox ? NULL : json_object_iter(subscriber->selector);
+
+	if (!first)
+		return xstrdup(subject_id_text(subscriber->sandbox).text);
+	return xasprintf("%s=%s", json_object_iter_key(first),
+	                 json_string_value(json_object_iter_value(first)));
+}
 
 void event_bus_subscribe(struct subscriber *subscriber)
 {
-	LIST_INSERT_HEAD(&subscribers, subscriber, link);
+	AUTO_FREE char *topic = topic_of(subscriber);
+	struct subscribers *list = find_topic(topic) ?: xalloc(sizeof(*list));
+
+	table_put(&topics, topic, strlen(topic), list);
+	LIST_INSERT_HEAD(list, subscriber, link);
 }
 
 void event_bus_unsubscribe(struct subscriber *subscriber)
 {
+	AUTO_FREE char *topic = topic_of(subscriber);
+
 	LIST_REMOVE(subscriber, link);
+	if (LIST_EMPTY(find_topic(topic)))
+		free(table_remove(&topics, topic, strlen(topic)));
+	if (!topics.count)
+		table_clear(&topics, NULL);
 }
 
 char *event_to_line(const json_t *event)
@@ -32,14 +62,28 @@ static void offer(struct subscriber *subscriber, __u32 sandbox, const json_t *ev
 	bool minor = !strcmp(verdict, "quiet") || !strcmp(verdict, "allow");
 	__u64 denials = minor ? 0 : json_integer_value(json_object_get(event, "count"));
 
-	if ((!subscriber->sandbox || subscriber->sandbox == sandbox) && (subscriber->all || !minor))
+	if ((!subscriber->sandbox || subscriber->sandbox == sandbox) &&
+	    (subscriber->all || !minor) &&
+	    labels_match(subscriber->selector, json_object_get(event, "labels")))
 		subscriber->receive(subscriber, line, size, denials);
+}
+
+static void offer_to_topic(const char *topic, __u32 sandbox, const json_t *event, const char *line,
+                           size_t size)
+{
+	struct subscribers *list = find_topic(topic);
+	struct subscriber *subscriber;
+
+	if (list)
+		LIST_FOREACH(subscriber, list, link)
+			offer(subscriber, sandbox, event, line, size);
 }
 
 void event_bus_publish(__u32 sandbox, json_t *event)
 {
 	AUTO_JSON json_t *owned = event;
-	struct subscriber *subscriber;
+	const json_t *value;
+	const char *key;
 
 	/* `seq` must be the last field, also in an event that is published again. */
 	json_object_del(owned, "seq");
@@ -49,8 +93,16 @@ void event_bus_publish(__u32 sandbox, json_t *event)
 	size_t size = strlen(line);
 
 	log_append(line, size);
-	LIST_FOREACH(subscriber, &subscribers, link)
-		offer(subscriber, sandbox, owned, line, size);
+	offer_to_topic(subject_id_text(0).text, sandbox, owned, line, size);
+	if (sandbox)
+		offer_to_topic(subject_id_text(sandbox).text, sandbox, owned, line, size);
+	json_object_foreach(json_object_get(owned, "labels"), key, value) {
+		AUTO_FREE char *topic = xasprintf("%s=%s", key, json_string_value(value) ?: "");
+
+		/* No selector has such a key, and its topic could be another label's. */
+		if (!strchr(key, '='))
+			offer_to_topic(topic, sandbox, owned, line, size);
+	}
 }
 
 static json_t *gap_notice(size_t lines)
@@ -95,13 +147,11 @@ void event_bus_replay(struct subscriber *subscriber, __u64 after)
 
 void event_bus_finish(__u32 sandbox)
 {
-	for (struct subscriber *subscriber = LIST_FIRST(&subscribers), *next; subscriber;
-	     subscriber = next) {
-		next = LIST_NEXT(subscriber, link);
-		if (subscriber->sandbox == sandbox) {
-			event_bus_unsubscribe(subscriber);
-			subscriber->finish(subscriber);
-		}
+	for (struct subscribers *list; (list = find_topic(subject_id_text(sandbox).text));) {
+		struct subscriber *subscriber = LIST_FIRST(list);
+
+		event_bus_unsubscribe(subscriber);
+		subscriber->finish(subscriber);
 	}
 }
 

@@ -7,8 +7,9 @@
 
 struct subscriber {
 	LIST_ENTRY(subscriber) link;
-	__u32 sandbox; /* or zero for all */
-	bool all;      /* `quiet` and `allow` too */
+	__u32 sandbox;    /* or zero for all */
+	json_t *selector; /* the labels that an event must have, or NULL */
+	bool all;         /* `quiet` and `allow` too */
 
 	/* The line ends with a newline. `denials` is how many it stands for. */
 	void (*receive)(struct subscriber *subscriber, const char *line, size_t size,

@@ -4,10 +4,18 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "events/labels.h"
 #include "shared/postern.h"
 #include "util/text.h"
 
 #define MAX_WORD 32
+
+bool event_is_of(const json_t *event, const char *sandbox, const json_t *selector)
+{
+	return (!sandbox || json_says(event, "sandbox", sandbox) ||
+	        json_says(event, "sandbox_id", sandbox)) &&
+	       labels_match(selector, json_object_get(event, "labels"));
+}
 
 json_int_t field_count(const json_t *event)
 {

@@ -5,6 +5,10 @@
 
 #include "util/alloc.h"
 
+/* Whether the event is of that sandbox, by name or id, and has the selector's labels. Either may be
+ * NULL, for any. */
+bool event_is_of(const json_t *event, const char *sandbox, const json_t *selector);
+
 /* How many events the line stands for: at least one, and so few that sums cannot overflow. */
 json_int_t field_count(const json_t *event);
 

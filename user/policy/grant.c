@@ -29,9 +29,11 @@ static int append_copy(struct policy *policy, const struct rule *grant, struct e
 	struct rule copy;
 	int result = grant_parse(grant->text, false, grant->until, &copy, error);
 
-	if (!result)
-		*APPEND(policy->rules, policy->rule_count) = copy;
-	return result;
+	if (result)
+		return result;
+	copy.reason = grant->reason ? xstrdup(grant->reason) : NULL;
+	*APPEND(policy->rules, policy->rule_count) = copy;
+	return 0;
 }
 
 static bool same_destination(const struct rule *one, const struct rule *other)

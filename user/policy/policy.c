@@ -63,8 +63,9 @@ static json_t *limit_to_json(__u64 limit)
 
 static json_t *rule_to_json(const struct rule *rule)
 {
-	return json_pack("{s:s, s:o*, s:o*}", rule->deny ? "deny" : "allow", rule->text, "origin",
-	                 text_json(rule->origin), "until", limit_to_json(rule->until));
+	return json_pack("{s:s, s:o*, s:o*, s:s*}", rule->deny ? "deny" : "allow", rule->text,
+	                 "origin", text_json(rule->origin), "until", limit_to_json(rule->until),
+	                 "reason", rule->reason);
 }
 
 /* Converts everything but the rules, whose empty list comes last. */
@@ -122,17 +123,18 @@ char *policy_to_text(const struct policy *policy)
 
 static int add_rule(struct policy *policy, json_t *json, struct error *error)
 {
-	const char *allow = NULL, *deny = NULL, *origin = "";
+	const char *allow = NULL, *deny = NULL, *origin = "", *reason = NULL;
 	json_int_t until = (json_int_t)FOREVER;
 	struct rule rule;
 
-	if (json_unpack(json, "{s?s, s?s, s?s, s?I !}", "allow", &allow, "deny", &deny, "origin",
-	                &origin, "until", &until) ||
+	if (json_unpack(json, "{s?s, s?s, s?s, s?I, s?s !}", "allow", &allow, "deny", &deny,
+	                "origin", &origin, "until", &until, "reason", &reason) ||
 	    !allow == !deny)
 		return fail(error, EINVAL, "a rule is malformed");
 	if (rule_parse(allow ?: deny, deny != NULL, &rule, error))
 		return -EINVAL;
 	rule.origin = xstrdup(origin);
+	rule.reason = reason ? xstrdup(reason) : NULL;
 	rule.until = until;
 	*APPEND(policy->rules, policy->rule_count) = rule;
 	return 0;

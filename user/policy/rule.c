@@ -229,6 +229,7 @@ void rule_clear(struct rule *rule)
 {
 	free(rule->text);
 	free(rule->origin);
+	free(rule->reason);
 	free(rule->host.text);
 	free(rule->ranges);
 	*rule = (struct rule){ 0 };

@@ -28,6 +28,7 @@ struct range {
 struct rule {
 	char *text;   /* the entry in its one canonical spelling, options included */
 	char *origin; /* "FILE:LINE:COLUMN", or the flag that gave it */
+	char *reason; /* why a grant was given, or NULL */
 	__u64 until;  /* FOREVER, unless it is a grant */
 	bool deny, quiet, private;
 	bool portless; /* the entry names no service, so the ranges are the default ones */

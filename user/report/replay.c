@@ -52,9 +52,7 @@ static bool is_recent(const struct replay *replay, const json_t *event)
 
 static bool is_selected(const struct replay *replay, const json_t *event)
 {
-	return json_text(event, "verdict") &&
-	       (!replay->sandbox || json_says(event, "sandbox", replay->sandbox) ||
-	        json_says(event, "sandbox_id", replay->sandbox));
+	return json_text(event, "verdict") && event_is_of(event, replay->sandbox, replay->selector);
 }
 
 static void note_skipped(struct pass *pass, __u64 skipped_in_file, bool matters)
@@ -135,6 +133,10 @@ static int check_selection(const struct pass *pass, struct error *error)
 		            "that it has",
 		            log, replay->file_count > 1 ? "and the other logs hold" : "holds",
 		            replay->sandbox, replay->since ? " in that time" : "");
+	if (replay->selector && !pass->selected)
+		return fail(error, ENOENT, "%s %s no events of a sandbox with those labels%s", log,
+		            replay->file_count > 1 ? "and the other logs hold" : "holds",
+		            replay->since ? " in that time" : "");
 	if (pass->not_a_log)
 		return fail(error, EINVAL,
 		            "%s holds no events; name a file that 'postern run --log' wrote",

@@ -7,8 +7,9 @@
 #include "util/error.h"
 
 struct replay {
-	const char *sandbox; /* a name or id, or NULL for all */
-	const char **files;  /* "-" is standard input; with none, the daemon's log is read */
+	const char *sandbox;    /* a name or id, or NULL for all */
+	const json_t *selector; /* the labels that its events must have, or NULL */
+	const char **files;     /* "-" is standard input; with none, the daemon's log is read */
 	size_t file_count;
 	__u64 since;
 	void (*deliver)(const json_t *event, void *context);
@@ -19,6 +20,6 @@ struct replay {
 void replay_add_file(struct replay *replay, const char *path);
 void replay_release(struct replay *replay); /* for AUTO() */
 
-/* Adds a sentence to `gaps` for each way in which events may be missing. Fails if the sandbox is
- * unknown, so that a mistyped name does not pass for a sandbox with no denials. */
+/* Adds a sentence to `gaps` for each way in which events may be missing. Fails if the sandbox or
+ * the selector has no event, so that a mistyped one does not pass for a sandbox with no denials. */
 int replay_run(const struct replay *replay, json_t *gaps, struct error *error);

@@ -114,15 +114,19 @@ static bool compile(void *context, bool quick)
 static void log_change(const struct sandbox *sandbox, struct change *change, size_t cut)
 {
 	const struct change_request *request = &change->request;
+	const char *reason = request->grant.reason;
 	json_int_t added = json_integer_value(json_object_get(change->report, "added_count"));
 	json_int_t removed = json_integer_value(json_object_get(change->report, "removed_count"));
 
 	json_object_set_new(change->details, "cut", json_integer(cut));
 	if (request->kind != CHANGE_RELOAD)
 		json_object_set_new(change->details, "rule", json_string(request->grant.text));
+	if (reason)
+		json_object_set_new(change->details, "reason", json_string(reason));
 	if (request->kind == CHANGE_GRANT)
-		sandbox_notice(sandbox, "grant", TAKE(change->details), "granted for %s",
-		               duration_format(request->duration).text);
+		sandbox_notice(sandbox, "grant", TAKE(change->details), "granted for %s%s%s",
+		               duration_format(request->duration).text, reason ? ": " : "",
+		               reason ?: "");
 	else if (request->kind == CHANGE_REVOKE)
 		sandbox_notice(sandbox, "revoke", TAKE(change->details), "revoked; %zu cut", cut);
 	else if (added || removed || !request->quiet_if_unchanged)
@@ -226,7 +230,7 @@ static void start(struct sandbox *sandbox, struct change *change)
 	change->old = rules_hold(sandbox->rules);
 	change->search = sandbox_search_list(sandbox);
 	change->read_at = clock_read(CLOCK_REALTIME_COARSE);
-	change->source = json_copy(sandbox->source);
+	change->source = change->request.whole ? json_object() : json_copy(sandbox->source);
 	if (change->request.files) {
 		json_object_del(change->source, "files");
 		json_object_del(change->source, "documents");

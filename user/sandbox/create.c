@@ -144,6 +144,7 @@ static void fill_in(struct sandbox *sandbox, const struct creation *creation)
 {
 	sandbox->events = event_builder_new();
 	sandbox->subject.labels = json_incref(creation->spec.labels);
+	sandbox->digests = json_incref(creation->spec.digests);
 	sandbox->engine = json_incref(creation->spec.engine);
 	sandbox->command = json_incref(creation->spec.command);
 	sandbox->user = json_incref(creation->spec.user);

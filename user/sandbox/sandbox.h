@@ -62,9 +62,13 @@ struct sandbox *sandbox_find(const struct sandbox_manager *manager, const char *
 const struct subject *sandbox_subject(const struct sandbox *sandbox);
 const json_t *sandbox_attach_event(const struct sandbox *sandbox);
 
-/* As the API shows them. The list has each one's summary, oldest first. The status adds the rules,
- * learned addresses and gaps to the summary. */
-json_t *sandbox_list(const struct sandbox_manager *manager);
+/* Sandboxes have positions, in the order of their start. A sandbox keeps its position for life,
+ * also under the next daemon. sandbox_next() gives the first sandbox after `*position`, or NULL,
+ * and moves `*position` to it. Zero is before the first. */
+struct sandbox *sandbox_next(struct sandbox_manager *manager, __u64 *position);
+__u64 sandbox_last_position(struct sandbox_manager *manager);
+
+/* As the API shows them. The status adds the rules, learned addresses and gaps to the summary. */
 json_t *sandbox_summary(const struct sandbox *sandbox);
 json_t *sandbox_status(struct sandbox *sandbox);
 json_t *sandbox_explain(const struct sandbox *sandbox, struct query *query);
@@ -91,6 +95,7 @@ struct sandbox_spec {
 	json_t *command;  /* of a `run`, for people: a list of words, or NULL */
 	json_t *user;     /* likewise: a string, or NULL */
 	json_t *guard;    /* of a `run`, from file_guard_to_json(); or NULL */
+	json_t *digests;  /* from sandbox_digest_request(), if the request may be repeated */
 	bool watch;       /* reload when a policy file changes */
 	bool fresh;       /* the workload has not started yet */
 	__u64 timeout;    /* or zero */
@@ -101,6 +106,14 @@ struct sandbox_spec {
 void sandbox_create(struct sandbox_manager *manager, const struct sandbox_spec *spec,
                     sandbox_done *done, void *context);
 
+/* A digest of each key of a request. Any thread may call this. */
+json_t *sandbox_digest_request(json_t *request);
+
+/* Returns 0 if a request with these digests made the sandbox, and it still guards those targets.
+ * Otherwise the result is -EEXIST, or -ESTALE if it has no target left. */
+int sandbox_check_repeat(const struct sandbox *sandbox, const struct sandbox_spec *spec,
+                         struct error *error);
+
 enum change_kind {
 	CHANGE_RELOAD,
 	CHANGE_GRANT,
@@ -110,6 +123,7 @@ enum change_kind {
 struct change_request {
 	enum change_kind kind;
 	json_t *files;     /* of a reload: a source whose files replace the sandbox's; or NULL */
+	bool whole;        /* that source replaces all of the sandbox's, not only the files */
 	struct rule grant; /* of a grant or revoke */
 	__u64 duration;    /* of a grant */
 	const struct api_peer *caller; /* NULL if the daemon changes it by itself */
@@ -164,10 +178,9 @@ struct sandbox_statistics {
 const struct sandbox_statistics *sandbox_statistics(const struct sandbox_manager *manager);
 
 struct sandbox_usage {
-	const struct subject *subject;
 	size_t bindings; /* pairs of a name and an address that it has learned */
 	__u64 sent;
+	__u64 denied, would_deny; /* logged or lost, since the sandbox began */
 };
 
-/* One for each of sandbox_count(). The caller frees the array. */
-struct sandbox_usage *sandbox_usages(const struct sandbox_manager *manager);
+struct sandbox_usage sandbox_usage(const struct sandbox *sandbox);

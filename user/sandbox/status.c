@@ -120,10 +120,11 @@ static json_t *rules_of(const struct sandbox *sandbox)
 	     rule++)
 		json_array_append_new(
 			rules,
-			json_pack("{s:s, s:o, s:o, s:I, s:o*}", "effect", rule_effect(rule), "rule",
-		                  text_json(rule->text), "origin", text_json(rule->origin), "hits",
-		                  (json_int_t)event_builder_hits(sandbox->events, rule),
-		                  "time_left", time_left(sandbox, rule->until)));
+			json_pack("{s:s, s:o, s:o, s:I, s:o*, s:s*}", "effect", rule_effect(rule),
+		                  "rule", text_json(rule->text), "origin", text_json(rule->origin),
+		                  "hits", (json_int_t)event_builder_hits(sandbox->events, rule),
+		                  "time_left", time_left(sandbox, rule->until), "reason",
+		                  rule->reason));
 	return rules;
 }
 
@@ -229,45 +230,20 @@ int sandbox_scan(struct sandbox *sandbox, const struct api_peer *caller, json_t 
 	return 0;
 }
 
-static int by_start(const void *one, const void *other)
-{
-	const struct sandbox *first = *(struct sandbox *const *)one,
-			     *second = *(struct sandbox *const *)other;
-
-	return strcmp(json_text(first->attach_event, "time") ?: "",
-	              json_text(second->attach_event, "time") ?: "")
-	               ?: (int)first->index - (int)second->index;
-}
-
-json_t *sandbox_list(const struct sandbox_manager *manager)
-{
-	AUTO_FREE struct sandbox **sorted = xalloc(sandbox_count(manager) * sizeof(void *));
-	json_t *list = json_array();
-	struct sandbox *sandbox;
-	size_t count = 0;
-
-	table_foreach(&manager->by_id, sandbox)
-		sorted[count++] = sandbox;
-	qsort(sorted, count, sizeof(void *), by_start);
-	for (size_t i = 0; i < count; i++)
-		json_array_append_new(list, sandbox_summary(sorted[i]));
-	return list;
-}
-
 const struct sandbox_statistics *sandbox_statistics(const struct sandbox_manager *manager)
 {
 	return &manager->statistics;
 }
 
-struct sandbox_usage *sandbox_usages(const struct sandbox_manager *manager)
+struct sandbox_usage sandbox_usage(const struct sandbox *sandbox)
 {
-	struct sandbox_usage *usages = xalloc(sandbox_count(manager) * sizeof(*usages));
-	struct sandbox_usage *next = usages;
-	const struct sandbox *sandbox;
+	const struct notes *notes = sandbox->notes;
+	const struct slot *slot = sandbox->slot;
 
-	table_foreach(&manager->by_id, sandbox)
-		*next++ =
-			(struct sandbox_usage){ &sandbox->subject, sandbox->bindings->by_key.count,
-			                        sandbox->slot->sent };
-	return usages;
+	return (struct sandbox_usage){
+		.bindings = sandbox->bindings->by_key.count,
+		.sent = slot->sent,
+		.denied = notes->counts[OUTCOME_DENY] + slot->lost[OUTCOME_DENY],
+		.would_deny = notes->counts[OUTCOME_WOULD_DENY] + slot->lost[OUTCOME_WOULD_DENY],
+	};
 }

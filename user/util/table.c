@@ -27,13 +27,13 @@ __attribute__((constructor)) static void choose_hash_key(void)
 		abort();
 }
 
-uint64_t hash_bytes(const void *bytes, size_t size)
+static uint64_t hash_with(const __u64 key[2], const void *bytes, size_t size)
 {
 	const unsigned char *at = bytes;
 	struct siphash state;
 	__u64 word;
 
-	siphash_start(&state, hash_key);
+	siphash_start(&state, key);
 	siphash_add(&state, size);
 	for (; size >= sizeof(word); size -= sizeof(word), at += sizeof(word)) {
 		memcpy(&word, at, sizeof(word));
@@ -43,6 +43,16 @@ uint64_t hash_bytes(const void *bytes, size_t size)
 		word = word << 8 | at[size];
 	siphash_add(&state, word);
 	return siphash_finish(&state);
+}
+
+uint64_t hash_bytes(const void *bytes, size_t size)
+{
+	return hash_with(hash_key, bytes, size);
+}
+
+uint64_t hash_stable(const void *bytes, size_t size)
+{
+	return hash_with((const __u64[2]){ 0 }, bytes, size);
 }
 
 /* Returns the key's slot, or else the empty slot that ends its probe sequence. */

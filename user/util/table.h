@@ -27,6 +27,9 @@ static inline uint64_t hash_more(uint64_t hash, const void *bytes, size_t size)
 	return hash_bytes(pair, sizeof(pair));
 }
 
+/* The same in every process, so only for bytes that no sandbox chooses. */
+uint64_t hash_stable(const void *bytes, size_t size);
+
 void *table_get(const struct table *table, const void *key, size_t size);
 
 /* Both return the value that the key had, or NULL. A value is never NULL. */

@@ -15,6 +15,7 @@ from engines import IMAGE, SHARED, Docker, Podman, from_outside, write
 from harness import PROBE, Sandbox, distinct, pick, total
 from lab.network import ALLOWED, CDN, DENIED, PRIVATE
 from lab.system import sh, wait_for
+from service import Daemon
 
 STREAM = int(socket.SOCK_STREAM)
 
@@ -339,6 +340,29 @@ def test_attach_to_a_running_container(either, postern, wire):
     wire.clear()
     assert (box.tcp(ALLOWED.v4), box.tcp(DENIED.v4)) == ("ok", "EPERM")
     assert [packet for packet in wire.packets(DENIED.v4) if packet.is_syn] == []
+
+
+def test_the_api_takes_a_container_as_a_target(either, postern):
+    box, api = either.probe(f"--add-host=extra.test:{ALLOWED.v4}", guarded=False), Daemon(postern)
+    request = {"targets": [{"container": box.name}], "labels": {"team": "a"},
+               "policy": {"allow": ["extra.test:7"]}}
+    assert box.tcp(DENIED.v4) == "ok"
+    made = api.call("PUT", "/sandboxes/job", request)
+    assert made["labels"].keys() == {"team", "container", "image"}
+    assert (box.tcp("extra.test"), box.tcp(DENIED.v4)) == ("ok", "EPERM")
+    assert api.call("PUT", "/sandboxes/job", request)["id"] == made["id"]
+    api.detach("job")
+    assert api.call("POST", "/sandboxes", request)["name"] == box.name
+
+    # The same words now mean another container, which that sandbox does not guard.
+    path = f"/v1/sandboxes/{box.name}"
+    api.detach(box.name)
+    assert api.request("PUT", path, request)[0] == 201
+    either("rename", box.name, "earlier")
+    either("rename", either.probe(guarded=False).name, box.name)
+    assert api.request("PUT", path, request)[0] == 409
+    for name, status in ("nobody", 404), ("lxc:a", 400):
+        assert api.request("POST", "/v1/sandboxes", {"targets": [{"container": name}]})[0] == status
 
 
 def test_attach_needs_one_running_container(docker, podman, postern):

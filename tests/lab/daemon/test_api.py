@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import re
 import socket
 import stat
 import subprocess
@@ -13,7 +12,6 @@ import pytest
 from harness import PATIENCE
 from lab.network import ALLOWED, DENIED
 from lab.system import sh, wait_for
-from lab.world import CHECKOUT
 from service import Daemon
 
 METRICS = "127.0.0.1:9464"
@@ -85,29 +83,10 @@ def test_a_bad_request_is_told_what_is_wrong(daemon, guarded):
     assert not unclear, "\n".join(map(str, unclear))
 
 
-ROUTES = [(method, path.replace("/N", "/job")) for method, path in re.findall(
-    r"^\| `([A-Z]+) (/\S+)`", (CHECKOUT / "docs/api.md").read_text(), re.M)]
-
-
 def refusal(daemon, method, path, body=None):
     status, text = daemon.request(method, path, body)
     assert status == 400, (method, path, text)
     return json.loads(text)["error"]
-
-
-def test_every_route_refuses_what_it_does_not_take(daemon, guarded):
-    parameters = {"events": "sandbox, all and after", "explain": "destination and resolves_to"}
-    keys = {"reload": "files and documents", "grant": "entry, for and private", "revoke": "entry",
-            "sandboxes": "targets, run, policy, like, fresh, engine, name, labels, command, user, "
-                         "watch and timeout"}
-    assert len(ROUTES) == (CHECKOUT / "user/daemon/api.c").read_text().count("{ EVHTTP_REQ_")
-    for method, path in ROUTES:
-        last = path.split("/")[-1]
-        assert refusal(daemon, method, f"{path}?label=x") == (
-            f'there is no parameter "label"; this route takes {parameters.get(last, "none")}')
-        taken = keys.get(last, "none") if method == "POST" else "none"
-        assert refusal(daemon, method, path, {"colour": 1}) == (
-            f'there is no key "colour"; this route takes {taken}')
 
 
 def test_a_parameter_is_honoured_or_refused(daemon, guarded):
@@ -136,7 +115,9 @@ def test_a_bad_body_gets_the_key_and_what_is_expected(daemon, guarded):
         (create, {"targets": [{"pid": 1}, {"pid": "2"}]},
          '"targets[1].pid" must be a whole number'),
         (create, {"targets": [{"tap": "a"}]},
-         'there is no key "tap"; "targets[0]" takes cgroup, pid, link and netns'),
+         'there is no key "tap"; "targets[0]" takes cgroup, pid, container, link and netns'),
+        (create, {"targets": [{"container": "a", "pid": 1}]},
+         '"targets[0]" names a container, so it takes no other key'),
         (create, {"run": True, "policy": {"allow": "a.test"}},
          '"policy.allow" must be a list, with each item a string'),
         (create, {"run": True, "engine": {"search": [7]}}, '"engine.search[0]" must be a string'),

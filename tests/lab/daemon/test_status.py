@@ -165,7 +165,7 @@ def test_a_hostile_name_stays_text(postern, workload):
     work = workload()
     results = [postern.cli("attach", "--cgroup", work.path, "--name", HOSTILE), postern.cli("ls")]
     assert postern.json("status", HOSTILE)["name"] == HOSTILE
-    escaped = HOSTILE.replace("\\", r"\\").replace('"', r'\"').replace("\n", r"\n")
+    escaped = r'a\"b\\c\n\\x1b[2J\\xe2\\x80\\xae $(id) %s/../?#{x=\"y\"} 1'
     assert escaped in [labels.get("sandbox") for _, labels, _ in metrics(postern)]
     for verb, *rest in (["status"], ["reload"], ["grant", "a.test", "--for", "1m"],
                         ["revoke", "a.test"], ["lockdown"], ["detach"], ["status"]):

@@ -316,6 +316,8 @@ def test_this_run_works_with_the_released_daemon(daemon):
     box = daemon.postern.sandbox(allow=[ALLOWED.v4], options=["--name=job"])
     assert (box.tcp(ALLOWED.v4), box.tcp(DENIED.v4)) == ("ok", "EPERM")
     assert daemon.postern.cli("ls").stdout.splitlines()[1].endswith(str(box.cgroup()))
+    assert daemon.postern.cli("lockdown", "--label=team=a").status == 1
+    assert box.tcp(ALLOWED.v4) == "ok"
 
 
 def test_the_installed_package_is_upgraded_under_a_run(tmp_path, own_postern, wire):

@@ -49,6 +49,10 @@ int record_write(const struct sandbox *sandbox, const json_t *source, __u32 epoc
 		"partial", sandbox->partial, "runner", sandbox->runner.pid, "runner_started",
 		(json_int_t)sandbox->runner.started, "command", sandbox->command, "user",
 		sandbox->user, "guard", sandbox->guard);
+
+	if (sandbox->digests)
+		json_object_set(record, "digests", sandbox->digests);
+
 	AUTO_FREE char *text = json_dumps(record, JSON_COMPACT);
 
 	return store_write(&sandbox->manager->tables, STORE_SANDBOX, sandbox->subject.id, epoch,
@@ -111,6 +115,7 @@ int record_read(struct sandbox_manager *manager, __u32 index, struct sandbox **o
 	sandbox->engine = json_incref(json_object_get(record, "engine"));
 	sandbox->command = json_incref(json_object_get(record, "command"));
 	sandbox->user = json_incref(json_object_get(record, "user"));
+	sandbox->digests = json_incref(json_object_get(record, "digests"));
 	sandbox->runner.pid = number(record, "runner");
 	sandbox->runner.started = number(record, "runner_started");
 	json_array_foreach(json_object_get(record, "cgroups"), i, cgroup)

@@ -5,7 +5,10 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "events/timestamp.h"
 #include "util/cgroup.h"
+#include "util/clock.h"
+#include "util/text.h"
 #include "util/walk.h"
 
 #define MAX_NAME 200
@@ -21,6 +24,36 @@ struct sandbox *sandbox_find(const struct sandbox_manager *manager, const char *
 
 	return (id ? sandbox_by_id(manager, strtoul(name, NULL, 16)) : NULL)
 	               ?: table_get(&manager->by_name, name, strlen(name));
+}
+
+/* The slot tells apart the sandboxes that started in one millisecond. */
+static __u64 position_of(const struct sandbox *sandbox)
+{
+	__u64 started;
+
+	if (!timestamp_parse(json_text(sandbox->attach_event, "time") ?: "", &started))
+		started = 0;
+	return started / MILLISECOND * MAX_SANDBOXES + sandbox->index + 1;
+}
+
+struct sandbox *sandbox_next(struct sandbox_manager *manager, __u64 *position)
+{
+	listing_sort(&manager->by_start, position_of);
+
+	const struct listed *next = listing_after(&manager->by_start, *position);
+
+	if (!next)
+		return NULL;
+	*position = next->position;
+	return next->sandbox;
+}
+
+__u64 sandbox_last_position(struct sandbox_manager *manager)
+{
+	struct sandbox_listing *listing = &manager->by_start;
+
+	listing_sort(listing, position_of);
+	return listing->count ? listing->entries[listing->count - 1].position : 0;
 }
 
 size_t sandbox_count(const struct sandbox_manager *manager)
@@ -57,6 +90,7 @@ struct sandbox *registry_add_existing(struct sandbox_manager *manager, __u32 ind
 	subject->name = xstrdup(name ?: subject_id_text(subject->id).text);
 	table_put(&manager->by_id, &subject->id, sizeof(subject->id), sandbox);
 	table_put(&manager->by_name, subject->name, strlen(subject->name), sandbox);
+	listing_add(&manager->by_start, sandbox);
 	return sandbox;
 }
 
@@ -104,6 +138,7 @@ void registry_remove(struct sandbox *sandbox)
 
 	table_remove(&sandbox->manager->by_id, &subject->id, sizeof(subject->id));
 	table_remove(&sandbox->manager->by_name, subject->name, strlen(subject->name));
+	listing_remove(&sandbox->manager->by_start, sandbox);
 	bindings_free(sandbox->bindings);
 	rules_drop_later(sandbox->rules);
 	if (sandbox->runner.gone) {
@@ -129,6 +164,7 @@ void registry_remove(struct sandbox *sandbox)
 	json_decref(sandbox->guard);
 	json_decref(sandbox->source);
 	json_decref(sandbox->attach_event);
+	json_decref(sandbox->digests);
 	json_decref(subject->labels);
 	free(subject->name);
 	free(sandbox);

@@ -4,6 +4,7 @@
 
 #include <net/if.h>
 
+#include "sandbox/core/listing.h"
 #include "sandbox/sandbox.h"
 #include "sandbox/tables/bindings.h"
 #include "sandbox/tables/rules.h"
@@ -36,6 +37,7 @@ struct sandbox_manager {
 	__u64 (*now)(void);
 	struct policy_tables tables;
 	struct table by_id, by_name;
+	struct sandbox_listing by_start;
 	struct table unadopted; /* a `struct unadopted` for each id */
 	__u32 next_slot;
 	TAILQ_HEAD(, sandbox) worklists[WORKLISTS];
@@ -129,6 +131,7 @@ struct sandbox {
 	struct notes *notes;
 	json_t *attach_event; /* the only record of when it was made, and by whom */
 	TAILQ_ENTRY(sandbox) places[WORKLISTS];
+	json_t *digests;      /* of the request that made it, if that may be repeated */
 
 	/* Its policy */
 	json_t *source;
