@@ -1,7 +1,22 @@
 """Look-ups of allowed names succeed, however many there are and whatever else is waiting."""
 
+import pytest
+
 from lab.network import CDN
 from lab.system import wait_for
+
+BOTH_HOOKS = pytest.mark.parametrize("hook", ["cgroup", "link"])
+
+
+@BOTH_HOOKS
+@pytest.mark.parametrize("threads, each, names", [(200, 10, 1), (1000, 1, 1000)],
+                         ids=["one name", "a name each"])
+def test_no_lookup_of_many_threads_fails(postern, hooked, loaded, threads, each, names):
+    work = loaded(hooked())
+    counts = work.start("fetch", threads, each, names).finish()
+    assert (counts["lookups_failed"], counts["fetched"]) == (0, threads * each)
+    assert work.status()["problems"] == []
+    assert work.events(notice="lookups-dropped") == []
 
 
 def test_a_healthy_name_does_not_wait_behind_silent_ones(postern, workload, loaded):
