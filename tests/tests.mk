@@ -180,7 +180,7 @@ $(BUILD)/tidy/%.ok: % .clang-tidy | $(SKELETON)
 		>$(@:.ok=.log) 2>&1 || { cat $(@:.ok=.log); false; }
 	@touch $@
 
-SOAK_SECONDS ?= 480
+SOAK_SECONDS ?= 420
 SOAK_SEED ?= 1
 .PHONY: soak
 soak: $(BUILD)/$(if $(ASAN),asan/)postern

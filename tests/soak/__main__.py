@@ -10,8 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import holdings
+import hostile
 from guests import Guests
 from harness import Postern
+from lab import load
 from lab.network import DENIED
 from lab.system import wait_for
 from lab.wire import Wire
@@ -20,6 +22,7 @@ from service import GONE, Daemon
 from tenants import KINDS, SHUT_PORT, SHUT_WORD, Tenant
 
 SEATS = 6
+ABUSE_SECONDS = 240  # for one of each
 MEMORY_TOLERANCE_KIB = 2048
 CALM = {"replace": 2, "reload": 4, "grant": 2, "lock_down": 1, "check_names": 3}
 STORMY = {**CALM, "kill": 2}
@@ -61,7 +64,8 @@ class Soak:
         for tenant in self.tenants.values():
             tenant.check_addresses()
         self.daemon.start()
-        assert set(self.daemon.names()) == {tenant.name for tenant in self.tenants.values()}
+        assert set(self.daemon.names()) - {hostile.REQUESTED} == {
+            hostile.NAME, *(tenant.name for tenant in self.tenants.values())}
 
     def step(self, action, seat):
         if action == "replace":
@@ -81,17 +85,28 @@ class Soak:
         assert not wrong, f"the far side received {wrong[:5]}"
         self.done["packets judged"] += len(packets)
 
-    def churn(self, weights, seconds):
-        deadline = time.monotonic() + seconds
+    def random_step(self, weights):
+        action, = self.chance.choices(list(weights), list(weights.values()))
+        seat = self.chance.randrange(SEATS)
+        kind = self.tenants[seat].kind
+        try:
+            self.step(action, seat)
+        except Exception as error:
+            raise AssertionError(f"in {action}, on a sandbox of the kind '{kind}'") from error
+
+    def churn(self, weights, seconds, every_abuse=False):
+        """With `every_abuse` it goes on until the hostile sandbox has committed each once."""
+        start = time.monotonic()
         self.fill(SEATS)
-        while time.monotonic() < deadline:
-            action, = self.chance.choices(list(weights), list(weights.values()))
-            seat = self.chance.randrange(SEATS)
-            kind = self.tenants[seat].kind
-            try:
-                self.step(action, seat)
-            except Exception as error:
-                raise AssertionError(f"in {action}, on a sandbox of the kind '{kind}'") from error
+        abuser = hostile.Hostile(self.daemon, self.guests)
+        try:
+            while time.monotonic() < start + seconds or every_abuse and not abuser.has_done_all():
+                assert time.monotonic() < start + seconds + ABUSE_SECONDS, f"only {abuser.done}"
+                self.random_step(weights)
+        finally:
+            abuser.stop()
+        abuser.leave()
+        self.done.update({f"abuses: {title}": count for title, count in abuser.done.items()})
         self.empty()
 
     def expect_back(self, began):
@@ -117,6 +132,7 @@ class Soak:
         began = {**holdings.lasting(self.daemon, self.far), **unused,
                  "descriptors": holdings.descriptors(self.daemon)}
         self.churn(STORMY, seconds / 2)
+        self.churn(CALM, 0, every_abuse=True)  # the last daemon's heap reaches its working size
         self.warm_up()
         memory = holdings.memory_kib(self.daemon)
         self.churn(CALM, seconds / 2)
@@ -144,7 +160,8 @@ def main():
     daemon = Daemon(Postern(install_postern(), directory / "postern"))
     daemon.start()
     try:
-        Soak(world, daemon, directory, options.seed).run(options.seconds, options.sanitized)
+        with load.servers(world.far):
+            Soak(world, daemon, directory, options.seed).run(options.seconds, options.sanitized)
         daemon.stop()
     finally:
         daemon.postern.check_daemon_log()

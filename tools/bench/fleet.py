@@ -1,7 +1,9 @@
 """What 10,000 live sandboxes cost, beside 100 under a second daemon."""
 
+import fcntl
 import random
 import statistics
+import struct
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -9,7 +11,6 @@ from functools import partial
 from pathlib import Path
 
 from lab.load import API_POLICY, inside
-from lab.system import sh
 
 from .control import MILLISECOND, mebibytes
 from .load import watch
@@ -20,6 +21,7 @@ IDLE_SECONDS = 10
 CALLS = 200  # in a round
 STALL_MS = 20
 TAPS = 10
+TUNSETIFF, IFF_TAP = 0x400454CA, 0x0002
 
 
 class Fleet:
@@ -117,10 +119,13 @@ def edit_hosts() -> None:
     draft.rename(hosts)
 
 
-def make_and_remove_taps() -> None:
-    for verb in "add", "del":
-        for number in range(TAPS):
-            sh("ip", "tuntap", verb, f"unrelated{number}", "mode", "tap")
+def hold_taps() -> None:
+    """They are open, so the daemon cannot tell at once that they are no sandbox's."""
+    with ExitStack() as taps:
+        for _ in range(TAPS):
+            fcntl.ioctl(taps.enter_context(open("/dev/net/tun", "rb", buffering=0)), TUNSETIFF,
+                        struct.pack("16sH22x", b"unrelated%d", IFF_TAP))
+        time.sleep(1)
 
 
 def fleet_changes(fleets: Fleets, report: Report) -> None:
@@ -130,7 +135,7 @@ def fleet_changes(fleets: Fleets, report: Report) -> None:
         return taken
 
     for title, change in {"an edit of /etc/hosts": edit_hosts,
-                          f"{TAPS} unrelated taps": make_and_remove_taps}.items():
+                          f"{TAPS} unrelated taps": hold_taps}.items():
         report.heading(f"The slowest look-up during {title}")
         _, large = fleets.compare(report, partial(slowest, change))
         report.row(fleets.large.title, Figure.of(large), "ms", at_most=STALL_MS)

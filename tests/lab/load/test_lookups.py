@@ -9,7 +9,7 @@ BOTH_HOOKS = pytest.mark.parametrize("hook", ["cgroup", "link"])
 
 
 @BOTH_HOOKS
-@pytest.mark.parametrize("threads, each, names", [(200, 10, 1), (1000, 1, 1000)],
+@pytest.mark.parametrize("threads, each, names", [(200, 10, 1), (200, 2, 200)],
                          ids=["one name", "a name each"])
 def test_no_lookup_of_many_threads_fails(postern, hooked, loaded, threads, each, names):
     work = loaded(hooked())

@@ -1,6 +1,7 @@
 """A change on the host touches only the sandboxes that it concerns."""
 
 import re
+import signal
 from pathlib import Path
 
 import pytest
@@ -41,16 +42,21 @@ def test_an_edit_of_the_hosts_file_commits_no_bystander(daemon, workload, etc):
     assert records_of(daemon, bystander) != before
 
 
-def test_unrelated_taps_rescan_no_bystander(daemon, workload, guests, tmp_path):
+def test_taps_that_nobody_holds_rescan_no_bystander(daemon, workload, guests, tmp_path):
     control, *bystanders = [workload() for _ in range(1 + BYSTANDERS)]
     for work in control, *bystanders:
         work.probe()
         work.attach()
 
+    # `ip` holds each tap for a moment, and the daemon would rightly look for that holder.
+    daemon.process.send_signal(signal.SIGSTOP)
+    guests.undo.callback(daemon.process.send_signal, signal.SIGCONT)
+    for number in range(10):
+        guests.undo.callback(guests.remove_device, f"unrelated{number}")
+        sh("ip", "tuntap", "add", f"unrelated{number}", "mode", "tap")
     with strace(tmp_path / "trace", "-e", "trace=openat", "-p", daemon.process.pid):
-        for number in range(10):
-            guests.undo.callback(guests.remove_device, f"unrelated{number}")
-            sh("ip", "tuntap", "add", f"unrelated{number}", "mode", "tap")
+        daemon.process.send_signal(signal.SIGCONT)
+        daemon.names()  # by its answer, the daemon has read the link messages
         daemon.change(control.name, "scan")
     listed = re.findall(r"/(w\d+)/cgroup\.(?:threads|procs)>", (tmp_path / "trace").read_text())
     assert control.name in listed
