@@ -58,17 +58,20 @@ struct reading {
 	struct error error;
 };
 
-/* On the worker thread, if the body is large. */
-static void parse_body(void *context)
+/* On the slow worker thread, if the body is large. */
+static bool parse_body(void *context, bool quick)
 {
 	struct reading *reading = context;
 
+	if (quick && reading->call->is_large)
+		return false;
 	reading->result = schema_read_body(
 		reading->fields, (char *)evbuffer_pullup(reading->text, -1),
 		evbuffer_get_length(reading->text), &reading->call->body, &reading->error);
 	evbuffer_free(reading->text);
 	if (reading->result)
 		json_decref(TAKE(reading->call->body));
+	return true;
 }
 
 static void on_parsed(void *context)
@@ -109,11 +112,12 @@ void call_read(struct call *call, const struct field *query, const struct field 
 	if (!reading->text ||
 	    evbuffer_add_buffer(reading->text, evhttp_request_get_input_buffer(call->request)))
 		abort();
-	if (evbuffer_get_length(reading->text) > SMALL_BODY) {
+	call->is_large = evbuffer_get_length(reading->text) > SMALL_BODY;
+	if (call->is_large) {
 		worker_submit(parse_body, on_parsed, reading);
 		return;
 	}
-	parse_body(reading);
+	parse_body(reading, true);
 	on_parsed(reading);
 }
 

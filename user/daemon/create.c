@@ -91,16 +91,21 @@ static void on_put_done(int result, json_t *summary, const struct error *error, 
 		on_created(result, summary, error, call);
 }
 
-/* On the worker thread, since a policy may be large. */
-static void digest_body(void *context)
+/* On a worker thread, since a policy may be large. */
+static bool digest_body(void *context, bool quick)
 {
 	struct call *call = context;
+
+	if (quick && call->is_large)
+		return false;
+
 	AUTO_JSON json_t *request = json_copy(call->body);
 	__u64 timeout = schema_duration(json_object_get(request, "timeout"));
 
 	if (timeout)
 		json_object_set_new(request, "timeout", json_integer(timeout));
 	call->digests = sandbox_digest_request(request);
+	return true;
 }
 
 static void put(void *context)
