@@ -25,7 +25,8 @@ static const struct dialect denying = { .deny = true };
 
 struct lists {
 	struct hosts allowed, denied;
-	bool closed; /* all is denied that is not allowed */
+	bool closed;    /* all is denied that is not allowed */
+	bool has_names; /* in allowOut, also among the entries that are left out */
 };
 
 static void lists_clear(struct lists *lists)
@@ -44,6 +45,26 @@ static bool matches(const struct source *source)
 	return false;
 }
 
+/* E2B takes any other entry for a name. */
+static bool is_prefix(const char *text)
+{
+	AUTO_FREE char *start = xstrndup(text, strcspn(text, "/"));
+	struct address ignored;
+
+	return address_parse(start, &ignored);
+}
+
+static void read_allowed(struct import *import, const json_t *object, const char *key,
+                         struct lists *lists)
+{
+	const json_t *item;
+	size_t index;
+
+	hosts_read_list(import, object, key, &allowing, &lists->allowed);
+	json_array_foreach(json_object_get(object, key), index, item)
+		lists->has_names |= json_is_string(item) && !is_prefix(json_string_value(item));
+}
+
 /* E2B appends "/32" to an entry with no length, even to an IPv6 address. */
 static void read_denied(struct import *import, const json_t *object, const char *key,
                         struct hosts *denied)
@@ -53,8 +74,13 @@ static void read_denied(struct import *import, const json_t *object, const char 
 
 	json_array_foreach(list, index, item) {
 		AUTO_FREE char *where = xasprintf("%s[%zu]", key, index);
-		const char *text = json_string_value(item);
+		const char *text = json_string_value(item) ?: "";
 
+		if (!is_prefix(text))
+			import_fail(import,
+			            "%s is no address or prefix, so E2B refuses it; to deny "
+			            "all that is not allowed, write 0.0.0.0/0",
+			            where);
 		if (!hosts_read(import, where, text, &denying, denied) || strchr(text, '/'))
 			continue;
 
@@ -76,7 +102,7 @@ static void gather(struct import *import, const json_t *object, struct lists *li
 		enum field field = i / SPELLINGS;
 
 		if (field == ALLOW)
-			hosts_read_list(import, object, keys[i], &allowing, &lists->allowed);
+			read_allowed(import, object, keys[i], lists);
 		else if (field == DENY)
 			read_denied(import, object, keys[i], &lists->denied);
 		else if (value && !json_is_boolean(value))
@@ -115,11 +141,6 @@ static void add_denials(struct import *import, struct lists *lists)
 		hosts_subtract(&lists->denied.items[i], &lists->allowed, true, &rest);
 	for (size_t i = 0; i < rest.count; i++)
 		import_add(import, rest.items[i].text, "", &denying);
-	for (size_t i = 0; rest.count && i < lists->allowed.count; i++)
-		if (lists->allowed.items[i].kind != HOST_PREFIX)
-			import_warn(import,
-			            "an allowed name is denied wherever a denial covers it or "
-			            "its address, though E2B would allow it");
 }
 
 static void read_e2b(struct import *import)
@@ -141,6 +162,9 @@ static void read_e2b(struct import *import)
 		return;
 	refuse_misspelt_keys(import, import->source->root);
 	refuse_misspelt_keys(import, network);
+	if (lists.has_names)
+		import_fail(import, "E2B refuses names in allowOut while the internet is open; add "
+		                    "0.0.0.0/0 to denyOut");
 	import_everything(import);
 	add_denials(import, &lists);
 }

@@ -103,6 +103,7 @@ PODS = (cilium(egress="[toFQDNs: [matchName: web.test]]")
 CASES = {
     # e2b-dev/infra at 54693ff353d2, under packages/: orchestrator/pkg/tcpfirewall/handlers.go,
     # shared/pkg/sandbox-network/firewall.go and api/internal/orchestrator/create_instance.go.
+    # What its API refuses is from validateEgressRules(), which test_refusals follows.
     "e2b-closed": (
         "e2b", {"network": {"allowOut": ["a.test", "*.b.test", "192.0.2.0/24"],
                             "denyOut": ["0.0.0.0/0"]}},
@@ -111,12 +112,11 @@ CASES = {
     "e2b-offline": (
         "e2b", {"allow_internet_access": False, "network": {"allow_out": ["a.test"]}},
         "+a.test -b.test -[2001:db8::77]:443", []),
-    # Stricter: the private guard, and a denied prefix beats an allowed name. E2B's API refuses
-    # this mix of a name and an open default; the table is what its firewall would do.
+    # Stricter: the private guard.
     "e2b-open": (
-        "e2b", {"allow_out": ["192.0.2.7", "a.test"], "deny_out": ["192.0.2.0/24"]},
-        "+b.test:22 +198.51.100.1:22 +192.0.2.7 -192.0.2.6 -b.test@192.0.2.8 !a.test@192.0.2.8 "
-        "!10.0.0.1", ["opens the public internet", "an allowed name is denied"]),
+        "e2b", {"allow_out": ["192.0.2.7"], "deny_out": ["192.0.2.0/24"]},
+        "+b.test:22 +198.51.100.1:22 +192.0.2.7 -192.0.2.6 -b.test@192.0.2.8 !10.0.0.1",
+        ["opens the public internet"]),
     "e2b-private": (
         "e2b", {"allowOut": ["10.0.0.0/8", "127.0.0.1", "localhost", "169.254.169.254", "db",
                              "100.100.100.200/29", "fd00::/8", "a.test"], "denyOut": ["0.0.0.0/0"]},
@@ -459,6 +459,10 @@ BOMB = "a: &a [x, x]\n" + "".join(f"{b}: &{b} [{f'*{a}, ' * 9}]\n"
     ({"network": {"allowOut": []}, "allow_internet": False}, "", "write allow_internet_access"),
     ({"allowOut": [], "Network": {"denyOut": ["0.0.0.0/0"]}}, "", "write network"),
     ({"allowOut": [], "network": "none"}, "", "must be an object"),
+    ({"allowOut": ["a.test"]}, "", "add 0.0.0.0/0 to denyOut"),
+    ({"allowOut": ["db"], "denyOut": ["192.0.2.0/24"]}, "", "add 0.0.0.0/0 to denyOut"),
+    ({"denyOut": ["ALL_TRAFFIC"]}, "", "write 0.0.0.0/0"),
+    ({"allowOut": ["*.a.test"], "denyOut": ["0.0.0.0/0", "no.a.test"]}, "", "E2B refuses it"),
     ({"denyOut": ["192.0.2.77/24"]}, "", "would allow more"),
     ({"subnets": {"allow": ["0.0.0.0/0"], "denied": ["192.0.2.0/24"]}}, "", "anything else"),
     (cilium(egressDeny="[toCIDRSet: [cidrGroupRef: bad]]"), "", "would allow more"),
