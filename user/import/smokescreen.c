@@ -164,6 +164,11 @@ static void read_smokescreen(struct import *import)
 		if (!is_glob(denied.items[i].text))
 			import_drop(import, denied.items[i].text, true,
 			            "Smokescreen has no such pattern");
+	if (!role) {
+		import_warn(import, "the global lists are left out: with no service and no default "
+		                    "role, Smokescreen denies everything");
+		return;
+	}
 	for (size_t i = 0; i < own.count; i++)
 		import_add(import, own.items[i].text, ":*", &allowing);
 	remove_covered(&global, &denied);

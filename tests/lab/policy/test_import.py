@@ -306,6 +306,9 @@ CASES = {
         "smokescreen --for crawler", ROLES, "+other.test +mine.test -ok.bad.test", ["is report"]),
     "smokescreen-default": (
         "smokescreen --for default", ROLES, "+default.test +y.all.test -a.test -mine.test", []),
+    "smokescreen-no-role": (
+        "smokescreen", "services: []\nglobal_allow_list: [a.test]", "-a.test",
+        ["no default role", "allows nothing"]),
     "smokescreen-ipv6": (
         "smokescreen",
         "default: {action: enforce, allowed_domains: ['2001:db8::77', 192.0.2.7, 192.0.0.192]}",
