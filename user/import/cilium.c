@@ -52,6 +52,9 @@ static void add_spec(struct import *import, json_t *policies, const json_t *docu
 	AUTO_FREE char *label = xstrdup(name);
 	bool everywhere = kind && strstr(kind, "Clusterwide");
 
+	if (spec && !json_is_object(spec) && !json_is_null(spec))
+		import_fail(import, "a spec of %s is no mapping; a list of them goes under 'specs'",
+		            name);
 	import_refuse_denials(import, spec, denials);
 	if (!json_object_get(spec, "egress") && !json_object_get(spec, "egressDeny"))
 		return;
@@ -82,6 +85,8 @@ static json_t *list_policies(struct import *import)
 
 		const json_t *specs = import_array(import, object, "specs");
 
+		if (json_object_get(object, "egressDeny"))
+			import_fail(import, "'egressDeny' stands outside 'spec'; indent it");
 		add_spec(import, policies, object, json_object_get(object, "spec"));
 		json_array_foreach(specs, inner, spec)
 			add_spec(import, policies, object, spec);

@@ -192,6 +192,11 @@ static void add_rules(struct rule_reader *reader, const struct host *peer)
 	json_t *service;
 	size_t index;
 
+	if (!reader->dialect.deny && peer->kind == HOST_PREFIX && prefix_is_guarded(peer) &&
+	    json_array_size(reader->services))
+		import_warn(reader->import,
+		            "a private prefix also opens the cluster's pods and nodes in it, which "
+		            "it does not in Cilium; deny their ranges");
 	json_array_foreach(reader->services, index, service) {
 		const char *ports = json_string_value(service);
 

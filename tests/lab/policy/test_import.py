@@ -249,6 +249,9 @@ CASES = {
         "cilium", cilium(egress="[toCIDRSet: [{cidr: 0.0.0.0/0, "
                                 "except: [10.0.0.0/9, 169.254.169.255/32, 192.0.2.0/24]}]]"),
         "+198.51.100.1 -192.0.2.77 -10.0.0.1 !10.128.0.1 !169.254.169.254 -[2001:db8::77]:443", []),
+    "cilium-private": (
+        "cilium", cilium(egress="[toCIDR: [10.1.0.0/16, 10.2.0.0/16]]"),
+        "+10.1.0.1 +10.2.0.1 -10.3.0.1", ["the cluster's pods and nodes"]),
     "cilium-ipv6": (
         "cilium", cilium(egress="[toCIDRSet: [{cidr: '::/0', except: ['2001:db8:1::/48']}]]"),
         "+[2001:db8::77]:443 -[2001:db8:1::1]:443 -192.0.2.77", []),
@@ -483,6 +486,8 @@ BOMB = "a: &a [x, x]\n" + "".join(f"{b}: &{b} [{f'*{a}, ' * 9}]\n"
     ("global_allow_list: [a.test]\ndeny_ranges: [192.0.2.0/24]", "", "looks like a denial"),
     ("channels: []\nblacklist_channels: [x]", "", "looks like a denial"),
     (cilium(egress="[]", egressdeny="[toCIDR: [192.0.2.0/24]]"), "", "looks like a denial"),
+    (cilium(egress="[]") + "egressDeny: [toCIDR: [192.0.2.0/24]]\n", "", "outside 'spec'"),
+    ("kind: CiliumNetworkPolicy\nspec: [egressDeny: [toCIDR: [192.0.2.0/24]]]", "", "no mapping"),
     ("channels: ['https://a.test/c']\ndenylist_channels: [bad]", "", "set channel_alias"),
     ("- allowed-endpoints: a.test\n- allowed-endpoints: b.test", "", "several steps"),
     (PODS, "", "--for with one of: web, db, all"),
