@@ -40,8 +40,10 @@ static bool matches(const struct source *source)
 	return false;
 }
 
-/* Stores a spec under [NAMESPACE/]NAME, with "#2" and so on where that key is taken. */
-static void add_spec(struct import *import, json_t *policies, const json_t *document, json_t *spec)
+/* Stores a spec under [NAMESPACE/]NAME, with "#2" and so on where that key is taken. `numbers` has
+ * the last number that each name was given. */
+static void add_spec(struct import *import, json_t *policies, json_t *numbers,
+                     const json_t *document, json_t *spec)
 {
 	static const char *const denials[] = { "egressDeny", "ingressDeny", "enableDefaultDeny",
 		                               NULL };
@@ -58,9 +60,12 @@ static void add_spec(struct import *import, json_t *policies, const json_t *docu
 	import_refuse_denials(import, spec, denials);
 	if (!json_object_get(spec, "egress") && !json_object_get(spec, "egressDeny"))
 		return;
-	for (unsigned number = 2; json_object_get(policies, label); number++) {
+	while (json_object_get(policies, label)) {
+		json_int_t number = (json_integer_value(json_object_get(numbers, name)) ?: 1) + 1;
+
+		json_object_set_new(numbers, name, json_integer(number));
 		free(label);
-		label = xasprintf("%s#%u", name, number);
+		label = xasprintf("%s#%lld", name, number);
 	}
 
 	const char *scope = everywhere ? NULL : space ?: "";
@@ -71,7 +76,7 @@ static void add_spec(struct import *import, json_t *policies, const json_t *docu
 
 static json_t *list_policies(struct import *import)
 {
-	AUTO_JSON json_t *objects = list_objects(import->source);
+	AUTO_JSON json_t *objects = list_objects(import->source), *numbers = json_object();
 	json_t *policies = json_object(), *object, *spec;
 	size_t index, inner;
 
@@ -87,9 +92,9 @@ static json_t *list_policies(struct import *import)
 
 		if (json_object_get(object, "egressDeny"))
 			import_fail(import, "'egressDeny' stands outside 'spec'; indent it");
-		add_spec(import, policies, object, json_object_get(object, "spec"));
+		add_spec(import, policies, numbers, object, json_object_get(object, "spec"));
 		json_array_foreach(specs, inner, spec)
-			add_spec(import, policies, object, spec);
+			add_spec(import, policies, numbers, object, spec);
 	}
 	return policies;
 }
@@ -143,14 +148,24 @@ static bool all_share_selector(json_t *policies, const json_t *chosen)
 	return true;
 }
 
-static json_t *choose(struct import *import, json_t *policies)
+/* The first policy that has egress, or else the first of all. */
+static json_t *first_allowing(json_t *policies)
 {
 	const char *label;
 	json_t *policy;
 
 	json_object_foreach(policies, label, policy)
-		if (!import->subject && all_share_selector(policies, policy))
+		if (spec_field(policy, "egress"))
 			return policy;
+	return json_object_iter_value(json_object_iter(policies));
+}
+
+static json_t *choose(struct import *import, json_t *policies)
+{
+	json_t *first = first_allowing(policies);
+
+	if (!import->subject && all_share_selector(policies, first))
+		return first;
 	return import_choose(import, policies, "Cilium policy");
 }
 

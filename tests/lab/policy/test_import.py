@@ -6,6 +6,7 @@ The source of each table stands above it. oracles.py asks the tools that a regis
 """
 import json
 import os
+import resource
 import subprocess
 
 import pytest
@@ -436,6 +437,40 @@ def test_text_stays_in_its_comment(tmp_path):
 def test_saved_on_windows(case):
     text = spell(CASES[case][1])
     assert convert("\ufeff" + text.rstrip().replace("\n", "\r\n")) == convert(text)
+
+
+def test_specs_of_one_name_are_numbered():
+    source = "".join(cilium(name, f"{{matchLabels: {{app: {app}}}}}",
+                            egress=f"[toCIDR: [192.0.2.{app}/32]]")
+                     for app, name in enumerate(["web", "web#3", "web", "web"], 1))
+    assert [convert(source, "--for", name)["allow"] for name in ("web", "web#2", "web#3", "web#4")
+            ] == [["192.0.2.1"], ["192.0.2.3"], ["192.0.2.2"], ["192.0.2.4"]]
+
+
+# name: (a source of that many entries, the exit status)
+LARGE = {
+    "smokescreen": (lambda count: {
+        "default": {"action": "report", "allowed_domains": [f"*.a{i}.test" for i in range(count)]},
+        "global_deny_list": [f"*.d{i}.test" for i in range(count)]}, 0),
+    "e2b": (lambda count: {"allowOut": [f"2001:db8:{i:x}::/49" for i in range(count)],
+                           "denyOut": [f"2001:db8:{i:x}::/48" for i in range(count)]}, 0),
+    "cilium": (lambda count: {"kind": "CiliumNetworkPolicy", "specs": [
+        {"endpointSelector": {"matchLabels": {"last": str(i == count - 1)}}, "egress": []}
+        for i in range(count)]}, 2),
+}
+
+
+@pytest.mark.parametrize("case", LARGE)
+def test_time_grows_in_step_with_the_source(case):
+    """In CPU time, which a busy machine changes little. Quadratic growth would be 256-fold."""
+    make, status = LARGE[case]
+
+    def cost(count):
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        assert postern("import", "-", text=spell(make(count)))[0] == status
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+    assert cost(16_000) < 64 * cost(1_000)
 
 
 BOMB = "a: &a [x, x]\n" + "".join(f"{b}: &{b} [{f'*{a}, ' * 9}]\n"
