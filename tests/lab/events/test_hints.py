@@ -7,6 +7,7 @@ own, so that every event and every rule belongs to one step.
 import itertools
 import json
 import random
+import shlex
 from dataclasses import dataclass, field
 from pathlib import Path
 from socket import AF_INET, AF_INET6
@@ -282,14 +283,30 @@ def test_a_mismatch_names_the_host_that_was_dialled(postern, wire, command, name
     assert not any(packet.payload for packet in wire.packets(*ALLOWED))
 
     audited = postern.run("curl", "-s", *command, options=["--audit"])
-    assert f"--allow '{entry}'" in audited.stderr
-    assert dialled or "would have denied 1 attempt:" in audited.stderr
+    assert audited.stderr.endswith(f"add: --allow '{entry}'\n")
+    assert "would have denied 1 attempt:" in audited.stderr
     lesson = postern.json("learn", "--log", "-", input=lines(*audited.events))
     assert pick(lesson["allow"], "entry") == [(entry,)]
 
     wire.clear()
     assert postern.run("curl", "-s", *command, allow=[entry]).denials == []
     assert any(packet.payload for packet in wire.packets(*ALLOWED))
+
+
+@pytest.mark.parametrize("how", [{"allow": ["allowed.test", "v4.test"]}, {"options": ["--audit"]}],
+                         ids=["enforce", "audit"])
+def test_each_host_that_is_shown_one_name_has_its_hint(postern, web, how):
+    job = "sh", "-c", f"""for host in allowed.test v4.test; do
+        curl -sk --connect-to ::$host: https://{OTHER_NAME}/; done"""
+    entries = [f'{{to: "{host}:443", check: none}}' for host in ("allowed.test", "v4.test")]
+    heading, *rows, advice = postern.run(*job, **how).stderr.splitlines()
+    assert heading.endswith("denied 2 attempts:")
+    assert "allowed.test" in "".join(rows) and "v4.test" in "".join(rows)
+    assert sorted(shlex.split(advice.partition(" add: ")[2])) == ["--allow"] * 2 + entries
+    assert len(web.requests()) == (0 if "allow" in how else 2)
+
+    mended = postern.run(*job, allow=entries)
+    assert (mended.stdout, mended.stderr) == (f"hello from {OTHER_NAME}\n" * 2, "")
 
 
 def test_no_hint_gets_around_a_denied_name(postern, web):

@@ -34,18 +34,53 @@ static const char *reason_of(const json_t *event)
 	return json_text(event, "reason") ?: "denied";
 }
 
+/* A client may present one name to several hosts, and each of them has a hint of its own. */
+static char *group_key(const json_t *event)
+{
+	AUTO_FREE char *destination = field_destination(event);
+
+	return xasprintf("%s %s %s", reason_of(event), destination,
+	                 json_text(event, "dialled") ?: "");
+}
+
+/* Audit mode logs a denied connection a second time if it also fails the name check. That event's
+ * hint has the check. */
+static bool is_logged_again(const struct denial_group *group, const json_t *event)
+{
+	return json_says(event, "verdict", "would-deny") && json_text(event, "presented") &&
+	       !json_text(group->event, "presented");
+}
+
+/* For a connection that is logged again under the name that it presented: the group that has it
+ * under the name that it dialled. Otherwise NULL. */
+static struct denial_group *find_dialled(const struct summary *summary, const json_t *event)
+{
+	if (!json_text(event, "dialled") || !json_text(event, "hint"))
+		return NULL;
+
+	AUTO_JSON json_t *first = json_deep_copy(event);
+
+	json_object_set(first, "name", json_object_get(event, "dialled"));
+	json_object_del(first, "dialled");
+
+	AUTO_FREE char *key = group_key(first);
+	struct denial_group *group = table_get(&summary->by_key, key, strlen(key));
+
+	return group && is_logged_again(group, event) ? group : NULL;
+}
+
 /* Returns NULL once there are too many groups. */
 static struct denial_group *find_group(struct summary *summary, const json_t *event)
 {
-	AUTO_FREE char *destination = field_destination(event);
-	AUTO_FREE char *key = xasprintf("%s %s", reason_of(event), destination);
-	struct denial_group *group = table_get(&summary->by_key, key, strlen(key));
+	AUTO_FREE char *key = group_key(event);
+	struct denial_group *group =
+		table_get(&summary->by_key, key, strlen(key)) ?: find_dialled(summary, event);
 
 	if (group || summary->group_count == MAX_GROUPS)
 		return group;
 	group = xalloc(sizeof(*group));
 	group->event = json_deep_copy(event);
-	group->destination = TAKE(destination);
+	group->destination = field_destination(event);
 	table_put(&summary->by_key, key, strlen(key), group);
 	return *APPEND(summary->groups, summary->group_count) = group;
 }
@@ -64,14 +99,6 @@ static json_int_t count_lookups(struct summary *summary, const json_t *event)
 	if (queries % 2)
 		table_put(&summary->unpaired, key, strlen(key), summary);
 	return (queries + 1) / 2;
-}
-
-/* Audit mode logs a denied connection a second time if it also fails the name check. That event's
- * hint has the check. */
-static bool is_logged_again(const struct denial_group *group, const json_t *event)
-{
-	return json_says(event, "verdict", "would-deny") && json_text(event, "presented") &&
-	       !json_text(group->event, "presented");
 }
 
 static void add_denial(struct summary *summary, const json_t *event)
@@ -229,6 +256,8 @@ static void print_group(const struct denial_group *group, FILE *out)
 	print_text(out, programs[0] ? "  %-20s" : "  %s", reason_of(group->event));
 	for (size_t i = 0; i < MAX_PROGRAMS && programs[i]; i++)
 		print_text(out, i ? ", %s" : "  by %s", programs[i]);
+	if (json_text(group->event, "dialled"))
+		print_text(out, "\n         presented to %s", json_text(group->event, "dialled"));
 	if (group->remedy)
 		print_text(out, "\n         %s", group->remedy);
 	fputc('\n', out);
