@@ -37,7 +37,8 @@ def importer(source: object) -> Trial:
 
 
 def importing(stack: ExitStack, report: Report) -> None:
-    for title, make, size in ("Smokescreen", smokescreen, sized(16_000)), ("E2B", e2b, sized(40_000)):
+    for title, make, size in [("Smokescreen", smokescreen, sized(16_000)),
+                              ("E2B", e2b, sized(40_000))]:
         small, large = race({"small": importer(make(max(1, size // 10))),
                              "large": importer(make(size))}, FEW_ROUNDS).values()
         report.heading(f"Importing from {title}")
