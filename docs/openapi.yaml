@@ -23,7 +23,7 @@ paths:
   /v1/sandboxes:
     get:
       operationId: listSandboxes
-      summary: List the sandboxes, oldest first
+      summary: List any orphans, and then the sandboxes, oldest first
       parameters:
         - $ref: "#/components/parameters/Label"
         - name: limit
@@ -69,7 +69,7 @@ paths:
       responses:
         "200":
           description: Its summary, with the details.
-          content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}
+          content: {application/json: {schema: {$ref: "#/components/schemas/SandboxOrOrphan"}}}
         "404": {$ref: "#/components/responses/NotFound"}
         default: {$ref: "#/components/responses/Refusal"}
     delete:
@@ -109,6 +109,7 @@ paths:
           description: The verdict.
           content: {application/json: {schema: {$ref: "#/components/schemas/Explanation"}}}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         default: {$ref: "#/components/responses/Refusal"}
 
   /v1/sandboxes/{sandbox}/scan:
@@ -120,6 +121,7 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Guarded"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         default: {$ref: "#/components/responses/Refusal"}
 
   /v1/sandboxes/{sandbox}/reload:
@@ -132,6 +134,7 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Changed"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         default: {$ref: "#/components/responses/Refusal"}
 
   /v1/sandboxes/{sandbox}/grant:
@@ -178,6 +181,7 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Changed"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         default: {$ref: "#/components/responses/Refusal"}
 
   /v1/sandboxes/{sandbox}/lockdown:
@@ -189,6 +193,7 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Changed"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         default: {$ref: "#/components/responses/Refusal"}
     delete:
       operationId: liftLockdown
@@ -196,6 +201,7 @@ paths:
       responses:
         "200": {$ref: "#/components/responses/Changed"}
         "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
         default: {$ref: "#/components/responses/Refusal"}
 
   /v1/reload:
@@ -300,7 +306,9 @@ components:
       description: There is no such sandbox, target or grant.
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
     Conflict:
-      description: The name is taken, a target overlaps a sandbox, or `deny` overrides the grant.
+      description: >-
+        The name is taken, a target overlaps a sandbox, `deny` overrides the grant, or the sandbox is
+        orphaned.
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
     Refusal:
       description: >-
@@ -423,7 +431,8 @@ components:
         version: {type: string}
         pid: {type: integer}
         on_demand: {type: boolean}
-        sandboxes: {$ref: "#/components/schemas/Count"}
+        sandboxes: {$ref: "#/components/schemas/Count", description: Without the orphans.}
+        orphans: {$ref: "#/components/schemas/Count"}
         problems: {$ref: "#/components/schemas/Strings"}
         warnings: {$ref: "#/components/schemas/Strings", description: What the kernel lacks.}
 
@@ -431,8 +440,36 @@ components:
       type: object
       required: [sandboxes]
       properties:
-        sandboxes: {type: array, items: {$ref: "#/components/schemas/Sandbox"}}
+        sandboxes: {type: array, items: {$ref: "#/components/schemas/SandboxOrOrphan"}}
         next: {type: string, description: The cursor of the next page. The last page has none.}
+
+    SandboxOrOrphan:
+      oneOf: [{$ref: "#/components/schemas/Sandbox"}, {$ref: "#/components/schemas/Orphan"}]
+
+    Orphan:
+      type: object
+      description: A sandbox whose record or maps are lost. Attach its targets again, or delete it.
+      required: [id, name, state, targets, problems]
+      properties:
+        id: {$ref: "#/components/schemas/Id"}
+        name: {type: string, description: "Its id, if its record is lost."}
+        labels: {$ref: "#/components/schemas/Labels"}
+        started: {type: string, format: date-time}
+        state: {const: orphaned}
+        targets: {$ref: "#/components/schemas/GuardedTargets"}
+        problems: {$ref: "#/components/schemas/Strings"}
+
+    GuardedTargets:
+      type: array
+      description: Those that still exist.
+      items:
+        type: object
+        properties:
+          cgroup: {type: string}
+          link: {type: string}
+          kind: {enum: [tap, veth]}
+          netns: {type: string}
+          found: {type: boolean, description: Postern found the link by itself.}
 
     Sandbox:
       type: object
@@ -446,17 +483,7 @@ components:
         mode: {enum: [enforce, audit]}
         state: {enum: [active, lockdown, timed-out, budget-spent, ending]}
         coverage: {enum: [full, partial]}
-        targets:
-          type: array
-          description: Those that still exist.
-          items:
-            type: object
-            properties:
-              cgroup: {type: string}
-              link: {type: string}
-              kind: {enum: [tap, veth]}
-              netns: {type: string}
-              found: {type: boolean, description: Postern found the link by itself.}
+        targets: {$ref: "#/components/schemas/GuardedTargets"}
         cgroup: {type: string, description: The one that was made for `run`.}
         files: {$ref: "#/components/schemas/Strings", description: Every policy file that was read.}
         watch: {type: boolean}

@@ -291,7 +291,7 @@ void fake_deny(__u32 sandbox, const char *address, __u16 port, __u64 count)
 
 /* Links. A stub's id is its link's. */
 
-static __u32 link_constants[FAKE_TAPS][LINK_CONSTANTS];
+static __u32 link_constants[FAKE_TAPS][LINK_CONSTANTS], prepared[FAKE_TAPS][LINK_CONSTANTS];
 
 static int find_device(int netns, const char *name, int index, struct device *device)
 {
@@ -305,19 +305,31 @@ static int find_device(int netns, const char *name, int index, struct device *de
 	return 0;
 }
 
+static int list_devices(int netns, struct device **devices, size_t *count)
+{
+	struct device device;
+
+	for (int index = 1; index <= FAKE_TAPS; index++)
+		if (!find_device(netns, NULL, index, &device))
+			*APPEND(*devices, *count) = device;
+	return 0;
+}
+
 static int route_links(struct error *error)
 {
 	(void)error;
 	return 0;
 }
 
-static int prepare_link(int netns, int device, const __u32 constants[LINK_CONSTANTS],
+static int prepare_link(int netns, int device, const __u32 constants[LINK_CONSTANTS], bool replace,
                         struct link_hooks *hooks)
 {
 	(void)netns;
-	if (fake.hooked_by[device - 1])
+	if (fake.hooked_by[device - 1] && !replace)
 		return -EEXIST;
-	memcpy(link_constants[device - 1], constants, sizeof(link_constants[0]));
+	memcpy(prepared[device - 1], constants, sizeof(prepared[0]));
+	if (!replace)
+		memcpy(link_constants[device - 1], constants, sizeof(link_constants[0]));
 	*hooks = (struct link_hooks){ .stubs = { constants[LINK_ID], constants[LINK_ID] } };
 	return 0;
 }
@@ -329,9 +341,27 @@ static int attach_link(int netns, int device, struct link_hooks *hooks)
 	(void)netns;
 	hooks->fds[FROM_GUEST] = hooks->fds[TO_GUEST] = -1;
 	fake.attach_error = 0;
-	if (!result)
-		fake.hooked_by[device - 1] = link_constants[device - 1][LINK_SANDBOX];
-	return result;
+	if (result)
+		return result;
+	memcpy(link_constants[device - 1], prepared[device - 1], sizeof(prepared[0]));
+	fake.hooked_by[device - 1] = link_constants[device - 1][LINK_SANDBOX];
+	if (fake.after_change)
+		fake.after_change();
+	return 0;
+}
+
+static int identify_link(int netns, int device, struct link_identity *identity)
+{
+	const __u32 *constants = link_constants[device - 1];
+
+	(void)netns;
+	*identity = (struct link_identity){
+		.hooks = { .stubs = { constants[LINK_ID], constants[LINK_ID] }, .fds = { -1, -1 } },
+		.slot = constants[LINK_SLOT],
+		.sandbox = constants[LINK_SANDBOX],
+		.uses_our_maps = true,
+	};
+	return fake.hooked_by[device - 1] ? 0 : -ENOENT;
 }
 
 static int link_exists(const struct link_hooks *hooks)
@@ -468,11 +498,13 @@ const struct kernel_ops fake_kernel_ops = {
 	.link_hooks_prepare = prepare_link,
 	.link_hooks_attach = attach_link,
 	.link_hooks_detach = detach_link,
+	.link_hooks_identify = identify_link,
 	.link_hooks_exist = link_exists,
 	.link_hooks_linger = link_exists,
 	.own_addresses_start = start_own_addresses,
 	.own_addresses_stop = stop_own_addresses,
 	.own_addresses_have = is_own_address,
+	.devices_list = list_devices,
 	.device_find = find_device,
 	.devices_monitor = open_monitor,
 	.devices_read_changes = read_changes,

@@ -17,7 +17,7 @@ struct fake_kernel {
 	int put_error;           /* of the map_put() that counts `puts_until_error` down to zero */
 	size_t puts_until_error; /* zero for no failure */
 	size_t gets_until_error; /* the same for map_get(), which fails with ENOMEM */
-	void (*after_change)(void); /* called after each change of a map, if it is set */
+	void (*after_change)(void); /* called after each change of a map or a hook, if it is set */
 };
 
 extern struct fake_kernel fake;

@@ -179,11 +179,62 @@ static void a_damaged_record_leaves_its_sandbox_enforcing(void **state)
 	assert_int_equal(host_start(), 0);
 	check_both_enforce();
 
-	AUTO_JSON json_t *problems = sandbox_manager_problems(host.manager);
-
-	assert_contains(json_string_value(json_array_get(problems, 0)), "could not be taken over");
+	assert_int_equal(sandbox_count_orphans(host.manager), 1);
 	host_detach(first);
 	assert_true(fake_allows(second, LISTED, 443) && fake_allows(second, NAMED, 2));
+}
+
+static void check_no_tap_is_open(void)
+{
+	for (int tap = 0; tap < 2; tap++) {
+		const struct slot *slot = fake_slot_of(fake.hooked_by[tap]);
+
+		assert_true(fake.hooked_by[tap] && slot && !(slot->word & WORD_BYPASS));
+		assert_false(fake_allows(slot->sandbox, DENIED, 443));
+	}
+}
+
+static void orphan_the_second(void)
+{
+	attach_both();
+	host_stop();
+
+	AUTO_FREE char *record = record_of(second);
+
+	assert_int_equal(unlink(record), 0);
+	assert_int_equal(host_start(), 0);
+	assert_int_equal(sandbox_count_orphans(host.manager), 1);
+}
+
+static void an_attach_that_fails_leaves_an_orphan_closed(void **state)
+{
+	__u32 id;
+
+	(void)state;
+	orphan_the_second();
+	fake.after_change = check_no_tap_is_open;
+	fake.attach_error = -ENOMEM;
+	assert_int_equal(host_try_attach(1, POLICY, (struct sandbox_spec){ 0 }, &id), -EIO);
+	assert_contains(host.error.text, "stay closed");
+	assert_int_equal(fake.hooked_by[1], second);
+	assert_int_equal(sandbox_count_orphans(host.manager), 1);
+	assert_int_equal(host_try_attach(0, POLICY, (struct sandbox_spec){ 0 }, &id), -EEXIST);
+
+	id = host_attach(1, "allow: [" GRANTED "]");
+	assert_true(fake.hooked_by[1] == id && fake_allows(id, GRANTED, 443));
+	assert_int_equal(sandbox_count_orphans(host.manager), 0);
+	assert_null(fake_slot_of(second));
+}
+
+static void an_orphan_ends_with_its_last_target(void **state)
+{
+	(void)state;
+	orphan_the_second();
+	host_detach(first);
+	fake.tap_is_gone[1] = true;
+	assert_int_equal(sandbox_count_orphans(host.manager), 0);
+	host_advance(SECOND, 2);
+	assert_int_equal(host_footprint(), 0);
 }
 
 /* Also takes out what version 1 did not have. */
@@ -245,6 +296,8 @@ int main(void)
 		HOST_TEST(lookups_are_queued_throughout_a_long_adoption),
 		HOST_TEST(a_postponed_sandbox_keeps_its_denials_and_its_quota),
 		HOST_TEST(a_damaged_record_leaves_its_sandbox_enforcing),
+		HOST_TEST(an_attach_that_fails_leaves_an_orphan_closed),
+		HOST_TEST(an_orphan_ends_with_its_last_target),
 		HOST_TEST(a_newer_record_is_refused_and_left_enforcing),
 		HOST_TEST(a_link_remembers_whether_its_guest_was_running),
 		HOST_TEST(what_ended_or_was_half_attached_is_cleared_away),

@@ -8,6 +8,7 @@
 
 #include "cli/options.h"
 #include "cli/output/print.h"
+#include "client/sandboxes.h"
 #include "dns/process.h"
 #include "kernel/probe.h"
 #include "launch/launch.h"
@@ -108,6 +109,16 @@ static int check_directories(struct error *error)
 	return check_directory(paths()->state, error) ?: check_directory(paths()->logs, error);
 }
 
+static int check_sandboxes(struct error *error)
+{
+	size_t orphans;
+	int result = client_count_orphans(&orphans, error);
+
+	return orphans ? fail(error, EOWNERDEAD, "%zu %s orphaned", orphans,
+	                      orphans == 1 ? "sandbox is" : "sandboxes are")
+	               : result;
+}
+
 static const struct check {
 	const char *name, *need;
 	int (*probe)(struct error *error);
@@ -140,6 +151,9 @@ static const struct check {
 	  .optional = true },
 	{ "directories", "writable directories", check_directories,
 	  "make it writable, or set POSTERN_DIR to a directory that is", .needs_root = true },
+	{ "sandboxes", "a daemon in charge of every sandbox", check_sandboxes,
+	  "run 'postern ls'; attach the targets of each orphaned sandbox again, or detach it",
+	  .needs_root = true, .optional = true },
 };
 
 static json_t *examine(const struct check *check, bool *healthy)
@@ -154,8 +168,9 @@ static json_t *examine(const struct check *check, bool *healthy)
 		fix = "only root can try this: sudo postern doctor";
 	} else if (result) {
 		/* A missing kernel feature is only a warning, but a missing capability is an
-		 * error. */
-		bool optional = check->optional || (check->effect && result != -EPERM);
+		 * error. So is an orphan, once a daemon has found it. */
+		bool optional = (check->optional && result != -EOWNERDEAD) ||
+		                (check->effect && result != -EPERM);
 
 		status = optional ? "warning" : "missing";
 		fix = check->probe == kernel_probe && result == -ENOEXEC ? VERIFIER_FIX

@@ -53,10 +53,13 @@ static void add_row(struct grid *grid, const json_t *sandbox)
 	for (size_t i = 0; i < ARRAY_SIZE(words); i++)
 		grid_add(grid, "%s%s", json_text(sandbox, words[i]) ?: "-",
 		         has_problem && !strcmp(words[i], "state") ? "!" : "");
-	grid_add(grid, "%lld",
-	         json_count(counts, "deny") + json_count(counts, "would-deny") +
-	                 json_count(counts, "lost"));
-	grid_add(grid, "%s", size_format(json_count(sandbox, "sent")).text);
+	if (counts)
+		grid_add(grid, "%lld",
+		         json_count(counts, "deny") + json_count(counts, "would-deny") +
+		                 json_count(counts, "lost"));
+	else
+		grid_add(grid, "-");
+	grid_add(grid, "%s", counts ? size_format(json_count(sandbox, "sent")).text : "-");
 	grid_add(grid, "%s", time_left_format(sandbox).text);
 	add_target(grid, sandbox);
 }

@@ -122,6 +122,8 @@ static void print_section(const struct section *section, const json_t *items)
 static void print_status(const json_t *sandbox)
 {
 	print_identity(sandbox);
+	if (json_says(sandbox, "state", "orphaned"))
+		return;
 	print_settings(sandbox);
 	print_usage(sandbox);
 	for (size_t i = 0; i < ARRAY_SIZE(sections); i++)

@@ -3,6 +3,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <event2/http.h>
+#include <unistd.h>
 
 #include "client/client.h"
 #include "events/labels.h"
@@ -25,6 +26,14 @@ static bool state_holds_sandboxes(void)
 	return found;
 }
 
+/* Either the records or the pinned maps may have been lost. */
+static bool sandboxes_are_left(void)
+{
+	AUTO_FREE char *settings = xasprintf("%s/settings", paths()->pins);
+
+	return !access(settings, F_OK) || state_holds_sandboxes();
+}
+
 char *client_uri_encode(const char *text)
 {
 	char *encoded = evhttp_uriencode(text, -1, false);
@@ -42,7 +51,7 @@ static int call_if_any(struct client_request request, json_t **reply, struct err
 
 	if (result != -ECONNREFUSED)
 		return result;
-	request.start_daemon = state_holds_sandboxes();
+	request.start_daemon = sandboxes_are_left();
 	return request.start_daemon ? client_call(&request, reply, error) : -ENODATA;
 }
 
@@ -102,6 +111,20 @@ int client_list_sandboxes(const json_t *selector, json_t **reply, struct error *
 	} while (json_text(page, "next"));
 	*reply = json_pack("{s:O}", "sandboxes", sandboxes);
 	return 0;
+}
+
+int client_count_orphans(size_t *count, struct error *error)
+{
+	struct client_request request = { "GET", "/v1/status", .start_daemon = false };
+	AUTO_JSON json_t *status = NULL;
+	int result = client_call(&request, &status, error);
+
+	*count = json_integer_value(json_object_get(status, "orphans"));
+	if (result != -ECONNREFUSED)
+		return result;
+	return sandboxes_are_left() ? fail(error, ECONNREFUSED,
+	                                   "no daemon runs, and the last one left sandboxes behind")
+	                            : 0;
 }
 
 void client_print_warnings(void)

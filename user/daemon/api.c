@@ -1,5 +1,6 @@
 #include "daemon/api.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "container/inspector.h"
@@ -16,15 +17,18 @@ static const struct route {
 	enum evhttp_cmd_type method;
 	const char *path;
 	void (*handle)(struct call *call);
-	const struct field *query, *body; /* all that it takes */
+	const struct field *query, *body;                                /* all that it takes */
+	void (*handle_orphan)(struct call *call, struct orphan *orphan); /* NULL to refuse one */
 } routes[] = {
 	{ EVHTTP_REQ_GET, "/v1/status", .handle = route_daemon },
 	{ EVHTTP_REQ_GET, "/v1/events", .handle = route_events, .query = events_query },
 	{ EVHTTP_REQ_GET, "/v1/sandboxes", .handle = route_list, .query = list_query },
 	{ EVHTTP_REQ_POST, "/v1/sandboxes", .handle = route_create, .body = create_body },
 	{ EVHTTP_REQ_PUT, "/v1/sandboxes/*", .handle = route_put, .body = create_body },
-	{ EVHTTP_REQ_GET, "/v1/sandboxes/*", .handle = route_status },
-	{ EVHTTP_REQ_DELETE, "/v1/sandboxes/*", .handle = route_delete },
+	{ EVHTTP_REQ_GET, "/v1/sandboxes/*", .handle = route_status,
+	  .handle_orphan = route_orphan_status },
+	{ EVHTTP_REQ_DELETE, "/v1/sandboxes/*", .handle = route_delete,
+	  .handle_orphan = route_orphan_delete },
 	{ EVHTTP_REQ_GET, "/v1/sandboxes/*/explain", .handle = route_explain,
 	  .query = explain_query },
 	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/scan", .handle = route_scan },
@@ -68,7 +72,16 @@ static void dispatch(struct call *call)
 	/* PUT makes the sandbox that it names. */
 	const char *name = call->route->method == EVHTTP_REQ_PUT ? NULL : call->name;
 	struct sandbox *sandbox = name ? sandbox_find(call->manager, name) : NULL;
+	struct orphan *orphan = name && !sandbox ? sandbox_find_orphan(call->manager, name) : NULL;
 
+	if (orphan && call->route->handle_orphan) {
+		call->route->handle_orphan(call, orphan);
+		return;
+	}
+	if (orphan) {
+		call_fail(call, -EEXIST, &(struct error){ ORPHAN_PROBLEM });
+		return;
+	}
 	if (name && !sandbox && sandbox_count_postponed(call->manager)) {
 		call_refuse(call, HTTP_NOTFOUND,
 		            "there is no sandbox '%s' yet: the state folder's disk is full, so %zu "

@@ -103,11 +103,19 @@ static void exit_if_idle(int fd, short what, void *context)
 
 void route_daemon(struct call *call)
 {
+	size_t orphans = sandbox_count_orphans(call->manager);
+	json_t *problems = sandbox_manager_problems(call->manager);
+
+	if (orphans)
+		json_array_append_new(
+			problems,
+			json_sprintf("%zu sandboxes are orphaned; 'postern ls' lists them",
+		                     orphans));
 	call_reply(call, HTTP_OK,
-	           json_pack("{s:s, s:i, s:b, s:I, s:o, s:O}", "version", VERSION, "pid", getpid(),
-	                     "on_demand", on_demand, "sandboxes",
-	                     (json_int_t)sandbox_count(call->manager), "problems",
-	                     sandbox_manager_problems(call->manager), "warnings", warnings));
+	           json_pack("{s:s, s:i, s:b, s:I, s:I, s:o, s:O}", "version", VERSION, "pid",
+	                     getpid(), "on_demand", on_demand, "sandboxes",
+	                     (json_int_t)sandbox_count(call->manager), "orphans",
+	                     (json_int_t)orphans, "problems", problems, "warnings", warnings));
 }
 
 static void prepare_process(struct daemon *daemon)

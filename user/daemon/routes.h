@@ -12,6 +12,8 @@ void route_scan(struct call *call);
 void route_delete(struct call *call);
 void route_status(struct call *call);
 void route_explain(struct call *call);
+void route_orphan_status(struct call *call, struct orphan *orphan);
+void route_orphan_delete(struct call *call, struct orphan *orphan);
 
 /* changes.c */
 void route_reload(struct call *call);

@@ -32,6 +32,20 @@ void route_status(struct call *call)
 	call_reply(call, HTTP_OK, sandbox_status(call->sandbox));
 }
 
+void route_orphan_status(struct call *call, struct orphan *orphan)
+{
+	call_reply(call, HTTP_OK, sandbox_orphan_summary(orphan));
+}
+
+void route_orphan_delete(struct call *call, struct orphan *orphan)
+{
+	json_t *reply = NULL;
+	struct error error;
+	int result = sandbox_detach_orphan(call->manager, orphan, &call->caller, &reply, &error);
+
+	call_finish(result, reply, &error, call);
+}
+
 void route_explain(struct call *call)
 {
 	const char *destination = evhttp_find_header(&call->query, "destination");

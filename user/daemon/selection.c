@@ -4,6 +4,7 @@
 
 #include "daemon/routes.h"
 #include "daemon/sweep.h"
+#include "events/labels.h"
 #include "util/text.h"
 
 struct selection {
@@ -53,6 +54,38 @@ static void finish(struct sweep *sweep, bool cancelled)
 	call_free(selection->call);
 }
 
+/* To be called with an item at hand, since it notes that more follow. */
+static bool page_is_full(struct selection *selection)
+{
+	selection->more = selection->limit && selection->count == selection->limit;
+	return selection->more;
+}
+
+/* Orphans come first. None can be changed, so for a change each is a failure. */
+static void add_orphans(struct selection *selection)
+{
+	struct sweep *sweep = &selection->sweep;
+	AUTO_JSON json_t *orphans = sandbox_list_orphans(sweep->manager, sweep->position);
+	json_t *orphan;
+	size_t i;
+
+	json_array_foreach(orphans, i, orphan) {
+		const char *id = json_text(orphan, "id") ?: "";
+
+		if (!labels_match(sweep->selector, json_object_get(orphan, "labels")))
+			continue;
+		if (page_is_full(selection))
+			return;
+		add_item(selection,
+		         selection->changes
+		                 ? json_pack("{s:s, s:s, s:s}", "id", id, "name",
+		                             json_text(orphan, "name"), "error", ORPHAN_PROBLEM)
+		                 : json_incref(orphan));
+		selection->failed += selection->changes;
+		sweep->position = strtoul(id, NULL, 16);
+	}
+}
+
 static void start(struct call *call, struct selection settings)
 {
 	struct selection *selection = xmemdup(&settings, sizeof(settings));
@@ -62,15 +95,18 @@ static void start(struct call *call, struct selection settings)
 	selection->sweep.selector = call->selector;
 	selection->sweep.finish = finish;
 	evbuffer_add_printf(output_of(selection), "{\"sandboxes\":[");
-	sweep_start(&selection->sweep, call->loop);
+	add_orphans(selection);
+	if (selection->more)
+		finish(&selection->sweep, false);
+	else
+		sweep_start(&selection->sweep, call->loop);
 }
 
 static enum sweep_step list_one(struct sweep *sweep, struct sandbox *sandbox)
 {
 	struct selection *selection = (struct selection *)sweep;
 
-	selection->more = selection->limit && selection->count == selection->limit;
-	if (selection->more)
+	if (page_is_full(selection))
 		return SWEEP_STOP;
 	add_item(selection, sandbox_summary(sandbox));
 	return SWEEP_NEXT;

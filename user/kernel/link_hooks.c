@@ -124,7 +124,8 @@ static int check_clsact(const struct job *job)
 static int attach_clsact(const struct job *job, enum direction direction)
 {
 	LIBBPF_OPTS(bpf_tc_opts, filter, .prog_fd = job->hooks->fds[direction],
-	            .handle = FILTER_HANDLE, .priority = FILTER_PRIORITY);
+	            .handle = FILTER_HANDLE, .priority = FILTER_PRIORITY,
+	            .flags = job->hooks->replace ? BPF_TC_F_REPLACE : 0);
 	struct bpf_tc_hook hook = clsact_hook(job->device, direction);
 
 	if (direction == TO_GUEST && job->hooks->one_way)
@@ -177,7 +178,49 @@ static int detach_clsact(const struct job *job)
 	return unless_absent_in_tc(bpf_tc_hook_destroy(&hook));
 }
 
-/* These three run inside the device's namespace. */
+/* These run inside the device's namespace. */
+
+/* Opens the stub that is attached, or gives -ENOENT. */
+static int open_stub(int device, enum direction direction)
+{
+	LIBBPF_OPTS(bpf_tc_opts, filter, .handle = FILTER_HANDLE, .priority = FILTER_PRIORITY);
+	struct bpf_tc_hook hook = clsact_hook(device, direction);
+	int result = has_tcx(device) ? kernel_find_attached(device, TCX_INGRESS + direction, 0)
+	                             : unless_absent_in_tc(bpf_tc_query(&hook, &filter))
+	                                       ?: bpf_prog_get_fd_by_id(filter.prog_id);
+
+	return result == -ENODEV ? -ENOENT : result;
+}
+
+static int find_stubs(void *context)
+{
+	const struct job *job = context;
+
+	for (int direction = 0; direction < DIRECTIONS; direction++) {
+		AUTO_CLOSE int stub = open_stub(job->device, direction);
+		struct bpf_prog_info info = { 0 };
+		int result =
+			stub < 0 ? stub
+				 : bpf_obj_get_info_by_fd(stub, &info, &(__u32){ sizeof(info) });
+
+		if (result && (result != -ENOENT || direction == FROM_GUEST))
+			return result;
+		job->hooks->stubs[direction] = info.id;
+	}
+	return 0;
+}
+
+static int attach_tcx(const struct job *job, enum direction direction)
+{
+	AUTO_CLOSE int old = job->hooks->replace ? open_stub(job->device, direction) : -ENOENT;
+	LIBBPF_OPTS(bpf_prog_attach_opts, options, .flags = old < 0 ? ATTACH_FIRST : BPF_F_REPLACE,
+	            .replace_prog_fd = old < 0 ? 0 : old);
+
+	if (old < 0 && old != -ENOENT)
+		return old;
+	return bpf_prog_attach_opts(job->hooks->fds[direction], job->device,
+	                            TCX_INGRESS + direction, &options);
+}
 
 static int check_unguarded(void *context)
 {
@@ -198,10 +241,8 @@ static int attach(void *context)
 	int result = 0;
 
 	for (int direction = DIRECTIONS - 1; !result && direction >= 0; direction--)
-		result = has_tcx(job->device)
-		                 ? bpf_prog_attach(job->hooks->fds[direction], job->device,
-		                                   TCX_INGRESS + direction, ATTACH_FIRST)
-		                 : attach_clsact(job, direction);
+		result = has_tcx(job->device) ? attach_tcx(job, direction)
+		                              : attach_clsact(job, direction);
 	return result;
 }
 
@@ -228,13 +269,15 @@ static void close_stubs(struct link_hooks *hooks)
 		release_fd(&hooks->fds[direction]);
 }
 
-int link_hooks_prepare(int netns, int device, const __u32 constants[LINK_CONSTANTS],
+int link_hooks_prepare(int netns, int device, const __u32 constants[LINK_CONSTANTS], bool replace,
                        struct link_hooks *hooks)
 {
-	*hooks = (struct link_hooks){ .fds = { -1, -1 } };
+	*hooks = (struct link_hooks){ .fds = { -1, -1 }, .replace = replace };
 
 	int result = netns_within(netns, check_unguarded, &(struct job){ netns, device, hooks });
 
+	if (replace && result == -EEXIST)
+		result = 0;
 	for (int direction = 0; !result && direction < DIRECTIONS; direction++) {
 		struct bpf_prog_info info = { 0 };
 		int fd = hooks->fds[direction] = load_stub(direction, constants);
@@ -259,6 +302,41 @@ int link_hooks_detach(int netns, int device, struct link_hooks *hooks)
 {
 	close_stubs(hooks);
 	return netns < 0 ? 0 : netns_within(netns, detach, &(struct job){ netns, device, hooks });
+}
+
+/* Reads back what load_stub() wrote. */
+static int read_stub(__u32 id, __u32 constants[LINK_CONSTANTS], __u32 *map)
+{
+	AUTO_CLOSE int stub = bpf_prog_get_fd_by_id(id);
+	struct bpf_insn code[8 * LINK_CONSTANTS] = { 0 };
+	struct bpf_prog_info info = { .xlated_prog_len = sizeof(code),
+		                      .xlated_prog_insns = (uintptr_t)code,
+		                      .nr_map_ids = 1,
+		                      .map_ids = (uintptr_t)map };
+	int result =
+		stub < 0 ? stub : bpf_obj_get_info_by_fd(stub, &info, &(__u32){ sizeof(info) });
+	int count = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(code) && count < LINK_CONSTANTS; i++)
+		if (code[i].code == (BPF_ALU | BPF_MOV) && code[i].dst_reg == BPF_REG_2)
+			constants[count++] = code[i].imm;
+	return result ?: count == LINK_CONSTANTS ? 0 : -ENOENT;
+}
+
+int link_hooks_identify(int netns, int device, struct link_identity *identity)
+{
+	struct link_hooks hooks = { .fds = { -1, -1 } };
+	__u32 constants[LINK_CONSTANTS] = { 0 }, map = 0;
+	struct bpf_map_info ours = { 0 };
+	int result = netns_within(netns, find_stubs, &(struct job){ netns, device, &hooks });
+
+	result = result ?: read_stub(hooks.stubs[FROM_GUEST], constants, &map);
+	result = result
+	                 ?: bpf_obj_get_info_by_fd(map_fd(MAP_LINK_HOOKS), &ours,
+	                                           &(__u32){ sizeof(ours) });
+	*identity = (struct link_identity){ hooks, constants[LINK_SLOT], constants[LINK_SANDBOX],
+		                            map == ours.id };
+	return result;
 }
 
 static int stub_exists(__u32 id)

@@ -23,6 +23,7 @@ const struct kernel_ops linux_kernel = {
 	.link_hooks_prepare = link_hooks_prepare,
 	.link_hooks_attach = link_hooks_attach,
 	.link_hooks_detach = link_hooks_detach,
+	.link_hooks_identify = link_hooks_identify,
 	.link_hooks_exist = link_hooks_exist,
 	.link_hooks_linger = link_hooks_linger,
 	.own_addresses_start = own_addresses_start,

@@ -39,6 +39,7 @@ struct kernel_ops {
 	typeof(link_hooks_prepare) *link_hooks_prepare;
 	typeof(link_hooks_attach) *link_hooks_attach;
 	typeof(link_hooks_detach) *link_hooks_detach;
+	typeof(link_hooks_identify) *link_hooks_identify;
 	typeof(link_hooks_exist) *link_hooks_exist;
 	typeof(link_hooks_linger) *link_hooks_linger;
 

@@ -11,7 +11,11 @@
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/tables/classes.h"
 #include "sandbox/tables/store.h"
+#include "sandbox/targets/links.h"
+#include "sandbox/targets/orphan_search.h"
+#include "sandbox/targets/orphans.h"
 #include "sandbox/targets/targets.h"
+#include "util/worker.h"
 
 /* The keys that one epoch has in the map `learned`. */
 struct epoch_keys {
@@ -149,19 +153,29 @@ static int adopt(struct adoption_state *state, __u32 index, struct error *error)
 	return result;
 }
 
-static bool record_is_live(__u32 id, __u32 epoch, void *manager)
+static bool record_is_live(__u32 id, __u32 epoch, void *context)
 {
+	const struct sandbox_manager *manager = context;
 	const struct sandbox *sandbox = sandbox_by_id(manager, id);
+	const struct orphan *orphan = orphan_by_id(&manager->orphans, id);
 
-	return sandbox && WORD_EPOCH(sandbox->slot->word) == epoch;
+	return sandbox ? WORD_EPOCH(sandbox->slot->word) == epoch
+	               : orphan && orphan->epoch == epoch;
 }
 
 /* Deletes what the earlier daemon left and no sandbox uses. */
 static void sweep(struct adoption_state *state)
 {
 	struct policy_tables *tables = &state->manager->tables;
+	const struct sandbox *sandbox;
 	struct epoch_keys *epoch;
 
+	table_foreach(&state->manager->by_id, sandbox) {
+		__u32 live = WORD_EPOCH(sandbox->slot->word);
+
+		if ((epoch = table_get(&state->learned, &live, sizeof(live))))
+			epoch->count = 0;
+	}
 	table_foreach(&state->learned, epoch)
 		delete_entries(state, epoch);
 	table_clear(&state->rules, (void (*)(void *))rules_drop);
@@ -180,7 +194,32 @@ static void note_failure(__u32 id, struct unadopted *entry, int result, const st
 {
 	entry->postponed = lacks_room(result);
 	complain("cannot take over sandbox %08x: %s. It stays guarded, without look-ups, until %s",
-	         id, error->text, entry->postponed ? "there is room" : "its cgroup is removed");
+	         id, error->text,
+	         entry->postponed ? "there is room" : "it is attached again or detached");
+}
+
+static struct unadopted *add_unadopted(struct sandbox_manager *manager, __u32 index)
+{
+	struct unadopted *entry = xalloc(sizeof(*entry));
+	__u32 id = manager->kernel->slot(index)->sandbox;
+
+	entry->index = index;
+	table_put(&manager->unadopted, &id, sizeof(id), entry);
+	return entry;
+}
+
+/* Without its record, the next daemon does not take it for a sandbox that has all its hooks. */
+void adopt_as_orphan(struct sandbox *sandbox)
+{
+	struct sandbox_manager *manager = sandbox->manager;
+	__u32 id = sandbox->subject.id, epoch = WORD_EPOCH(sandbox->slot->word);
+
+	sandbox_flag(sandbox, WORD_LOCKDOWN, true);
+	links_hook(sandbox, &(struct error){ "" }); /* this closes the stubs that were prepared */
+	add_unadopted(manager, sandbox->index);
+	sandbox_forget(sandbox);
+	orphans_search(manager);
+	store_remove(&manager->tables, STORE_SANDBOX, id, epoch);
 }
 
 int adopt_all(struct sandbox_manager *manager, struct error *error)
@@ -198,19 +237,27 @@ int adopt_all(struct sandbox_manager *manager, struct error *error)
 
 		if (result == -EPROTO)
 			return result;
-		if (!result)
-			continue;
-
-		struct unadopted *entry = xalloc(sizeof(*entry));
-
-		entry->index = index;
-		note_failure(id, entry, result, error);
-		table_put(&manager->unadopted, &id, sizeof(id), entry);
+		if (result)
+			note_failure(id, add_unadopted(manager, index), result, error);
 	}
 	/* What looks unused may belong to a sandbox that could not be adopted. */
-	if (!sandbox_count_unadopted(manager))
+	manager->leftovers = orphans_search(manager) || sandbox_count_unadopted(manager);
+	if (!manager->leftovers)
 		sweep(&state);
 	return 0;
+}
+
+/* A policy that a worker is installing would look unused. */
+void adopt_sweep_leftovers(struct sandbox_manager *manager)
+{
+	if (!manager->leftovers || sandbox_count_unadopted(manager) || worker_is_busy())
+		return;
+
+	AUTO(adoption_release) struct adoption_state state = { .manager = manager };
+
+	manager->leftovers = adoption_start(&state) != 0;
+	if (!manager->leftovers)
+		sweep(&state);
 }
 
 size_t sandbox_count_postponed(const struct sandbox_manager *manager)
@@ -230,7 +277,6 @@ static bool disk_is_full(const char *path)
 	return !statvfs(path, &disk) && disk.f_blocks && !disk.f_bfree;
 }
 
-/* Nothing is swept here, since other sandboxes are live by now. The next daemon does that. */
 void adopt_postponed(struct sandbox_manager *manager, void (*resume)(struct sandbox *sandbox))
 {
 	if (!sandbox_count_postponed(manager) || disk_is_full(manager->tables.folder))
@@ -241,6 +287,7 @@ void adopt_postponed(struct sandbox_manager *manager, void (*resume)(struct sand
 	struct heartbeat *heartbeat = heartbeat_keep(manager->kernel->settings(), manager->now);
 	struct unadopted *entry;
 	struct error error;
+	bool orphaned = false;
 
 	if (adoption_start(&state))
 		return; /* until the next call */
@@ -252,13 +299,16 @@ void adopt_postponed(struct sandbox_manager *manager, void (*resume)(struct sand
 		int result = adopt(&state, entry->index, &error);
 
 		if (lacks_room(result))
-			return;
+			break;
 		if (result) {
 			note_failure(id, entry, result, &error);
+			orphaned = true;
 			continue;
 		}
 		free(table_remove(&manager->unadopted, &id, sizeof(id)));
 		if (sandbox_by_id(manager, id))
 			resume(sandbox_by_id(manager, id));
 	}
+	if (orphaned)
+		orphans_search(manager);
 }

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "events/event_bus.h"
+#include "sandbox/adopt.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/core/commit.h"
 #include "sandbox/core/worklist.h"
@@ -14,6 +15,7 @@
 #include "sandbox/lookup/prefetch.h"
 #include "sandbox/targets/coverage.h"
 #include "sandbox/targets/discovery.h"
+#include "sandbox/targets/orphans.h"
 #include "sandbox/targets/targets.h"
 #include "sandbox/upkeep.h"
 #include "sandbox/watch.h"
@@ -170,7 +172,9 @@ static void start_enforcing(struct sandbox *sandbox, const struct creation *crea
 	sandbox_flag(sandbox, WORD_PREEXISTING | (running ? WORD_PREFETCHING : 0),
 	             creation->spec.targets);
 	sandbox->notes->cut_pending = false;
-	sandbox_flag(sandbox, WORD_BYPASS, false);
+	sandbox_flag(sandbox, WORD_BYPASS | (running ? 0 : WORD_PREFETCHING), false);
+	if (sandbox->mending)
+		orphans_hand_over(sandbox);
 
 	event_bus_publish(sandbox->subject.id, json_incref(sandbox->attach_event));
 	upkeep_add(sandbox);
@@ -200,6 +204,10 @@ static int try_to_create(const struct creation *creation, struct sandbox **out, 
 	                                   lookups_bind_hosts, error);
 	result = result ?: make_own_cgroup(sandbox, error);
 	result = result ?: targets_hook(sandbox, error);
+	if (result && sandbox->mending && sandbox->rules) {
+		adopt_as_orphan(sandbox);
+		return fail(error, EIO, "%s. The targets stay closed, as orphans", error->text);
+	}
 	if (result) {
 		sandbox_discard(sandbox);
 		return result;

@@ -12,6 +12,7 @@
 #include "sandbox/lookup/prefetch.h"
 #include "sandbox/lookup/requests.h"
 #include "sandbox/targets/discovery.h"
+#include "sandbox/targets/orphans.h"
 #include "sandbox/targets/targets.h"
 #include "sandbox/upkeep.h"
 #include "sandbox/watch.h"
@@ -44,6 +45,7 @@ void sandbox_manager_tick(struct sandbox_manager *manager)
 	tally_reader_tick(manager);
 	if (upkeep_tick(manager))
 		adopt_postponed(manager, resume);
+	adopt_sweep_leftovers(manager);
 	event_bus_tick();
 }
 
@@ -130,6 +132,7 @@ void sandbox_manager_stop(struct sandbox_manager *manager)
 	table_clear(&manager->by_id, NULL);
 	table_clear(&manager->by_name, NULL);
 	table_clear(&manager->unadopted, free);
+	orphans_clear(manager);
 	tables_release(&manager->tables);
 	free(manager);
 }

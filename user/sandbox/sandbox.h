@@ -148,6 +148,27 @@ int sandbox_scan(struct sandbox *sandbox, const struct api_peer *caller, json_t 
 void sandbox_detach(struct sandbox *sandbox, const struct api_peer *caller, sandbox_done *done,
                     void *context);
 
+/* Orphans: sandboxes whose hooks are attached, but which no daemon can take over. sandbox_create()
+ * takes their targets over, with no moment in which those are open. */
+
+#define ORPHAN_PROBLEM                                                                             \
+	"it is orphaned, so it has no look-ups and allows no more than before; attach its "        \
+	"targets again, or detach it"
+
+/* These three first forget the targets that are gone, and an orphan that has none left. */
+size_t sandbox_count_orphans(struct sandbox_manager *manager);
+struct orphan *sandbox_find_orphan(struct sandbox_manager *manager, const char *name);
+
+/* The summaries of those whose id is above `position`, by id. An id is lower than any position of
+ * sandbox_next(), so one cursor goes through the orphans and then the sandboxes. */
+json_t *sandbox_list_orphans(struct sandbox_manager *manager, __u64 position);
+
+json_t *sandbox_orphan_summary(const struct orphan *orphan);
+
+/* After a failure it stays an orphan, and this may be repeated. */
+int sandbox_detach_orphan(struct sandbox_manager *manager, struct orphan *orphan,
+                          const struct api_peer *caller, json_t **reply, struct error *error);
+
 /* Metrics */
 
 #define SANDBOX_MAX_BINDINGS 4096

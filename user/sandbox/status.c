@@ -52,7 +52,7 @@ static json_t *counts_of(const struct sandbox *sandbox)
 json_t *sandbox_manager_problems(const struct sandbox_manager *manager)
 {
 	json_t *problems = json_array();
-	size_t unadopted = sandbox_count_unadopted(manager);
+	size_t postponed = sandbox_count_postponed(manager);
 
 	if (log_fault())
 		json_array_append_new(
@@ -64,12 +64,12 @@ json_t *sandbox_manager_problems(const struct sandbox_manager *manager)
 		                      json_sprintf("the resolver process ended in the last minute "
 		                                   "(%s); if look-ups fail, run 'postern doctor'",
 		                                   lookups_recent_failure(manager)));
-	if (unadopted)
+	if (postponed)
 		json_array_append_new(
 			problems,
 			json_sprintf("%zu sandboxes of an earlier daemon could not be taken "
 		                     "over, and have no look-ups; see the daemon's output",
-		                     unadopted));
+		                     postponed));
 	return problems;
 }
 

@@ -211,11 +211,20 @@ def test_every_described_reply_is_given_and_fits_its_schema(daemon, workload, gu
     assert {event["verdict"] for event in api.receive(events, 200, "get", "/v1/events")} >= {
         "notice", "allow", "deny"}
 
+    orphan = work.attach()["id"]
+    next(daemon.postern.state.glob(f"sandbox-{orphan}-*.json")).unlink()
+    daemon.kill()
+    daemon.start()
+    assert api(200, "get", ALL)["sandboxes"][0] == api(200, "get", ONE, name=orphan)
+
     api(404, "get", "/v1/events", sandbox="job")
     for method, path in OPERATIONS:
         if path.startswith(ONE) and method != "put":
             body = {key: SAMPLES[key] for key in body_of(method, path).get("required", [])}
-            api(404, method, path, body, **dict.fromkeys(query_of(method, path), "a.test"))
+            query = dict.fromkeys(query_of(method, path), "a.test")
+            api(404, method, path, body, **query)
+            if path != ONE:
+                api(409, method, path, body, name=orphan, **query)
         refused = http.client.HTTPConnection("postern")
         refused.sock = daemon.connect()
         refused.request(method.upper(), path.format(sandbox="like") + "?colour=red")

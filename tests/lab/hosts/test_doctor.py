@@ -40,7 +40,7 @@ def test_the_lab_is_healthy_and_stays_untouched(call, own_postern):
     assert (done.returncode, json.loads(done.stdout)["ok"]) == (0, True), done.stdout
     assert set(findings(done, "ok")) == {"root", "kernel", "cgroup2", "bpffs", "btf", "bpf",
                                          "confinement", "jail", "resolver", "directories",
-                                         *FEATURES}
+                                         "sandboxes", *FEATURES}
     assert not own_postern.state.exists()
 
 
@@ -96,7 +96,7 @@ def test_an_ordinary_user_learns_what_only_root_can_try(call):
     done = call([], "doctor", "--json", user=UID)
     assert done.returncode == 0
     assert set(findings(done, "unknown")) == {"bpf", "confinement", "jail", "directories",
-                                              *FEATURES}
+                                              "sandboxes", *FEATURES}
     done = call([], "doctor", "--json", user=UID, env={"PATH": "/nowhere"})
     assert (done.returncode, set(findings(done, "missing"))) == (1, {"root"})
 

@@ -112,3 +112,25 @@ def test_a_new_daemon_takes_over_both_kinds_of_hook(own_postern, box, workload, 
         assert [process.tcp(GOOD), process.tcp(DENIED.v4)] == ["ok", "EPERM"]
         check_policy(box, wire)
         detach(own_postern, box, before)
+
+
+def test_an_orphan_is_mended_and_detached(own_postern, box, wire):
+    add_bystander("clsact", priority=100)
+    before = setup_of_device()
+    with Daemon(own_postern) as daemon:
+        def orphan():
+            daemon.kill()
+            next(own_postern.state.glob("sandbox-*.json")).unlink()
+            daemon.start()
+            assert box.tcp(DENIED.v4) == "ECONNREFUSED"
+            name, = daemon.names()
+            assert daemon.status(name)["state"] == "orphaned"
+            return name
+
+        own_postern.attach("--link", VETH)
+        orphan()
+        own_postern.attach("--link", VETH, "--name=link", allow=RULES)
+        assert daemon.names() == ["link"]
+        check_policy(box, wire)
+        daemon.detach(orphan())
+        assert setup_of_device() == before and box.tcp(DENIED.v4) == "ok"

@@ -6,6 +6,12 @@
 
 #define POLICY_FLAGS (WORD_AUDIT | WORD_NO_INBOUND)
 
+/* Hooks that replace an orphan's must enforce from their first packet. */
+static __u8 first_flags(const struct sandbox *sandbox)
+{
+	return sandbox->mending ? WORD_PREEXISTING | WORD_PREFETCHING : WORD_BYPASS;
+}
+
 int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source,
                    bindings_seeder *seed, struct error *error)
 {
@@ -13,7 +19,7 @@ int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source,
 	struct bindings *fresh = bindings_new(&sandbox->manager->tables, rules->ruleset,
 	                                      sandbox_search_list(sandbox));
 	__u64 old = slot->word;
-	__u8 flags = old ? WORD_FLAGS(old) & ~POLICY_FLAGS : WORD_BYPASS;
+	__u8 flags = old ? WORD_FLAGS(old) & ~POLICY_FLAGS : first_flags(sandbox);
 	int result = bindings_copy(sandbox->bindings, fresh);
 
 	if (result)

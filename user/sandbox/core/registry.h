@@ -39,6 +39,8 @@ struct sandbox_manager {
 	struct table by_id, by_name;
 	struct sandbox_listing by_start;
 	struct table unadopted; /* a `struct unadopted` for each id */
+	struct table orphans;   /* a `struct orphan` for each id */
+	bool leftovers; /* of unadopted sandboxes, to be swept once the last of those is gone */
 	__u32 next_slot;
 	TAILQ_HEAD(, sandbox) worklists[WORKLISTS];
 	struct task *worklist_task;
@@ -131,7 +133,7 @@ struct sandbox {
 	struct notes *notes;
 	json_t *attach_event; /* the only record of when it was made, and by whom */
 	TAILQ_ENTRY(sandbox) places[WORKLISTS];
-	json_t *digests;      /* of the request that made it, if that may be repeated */
+	json_t *digests; /* of the request that made it, if that may be repeated */
 
 	/* Its policy */
 	json_t *source;
@@ -156,6 +158,7 @@ struct sandbox {
 	struct table namespaces; /* the handles that it uses, by cookie */
 	struct throttle rescans;
 	__u64 poll_targets_until;
+	bool mending;              /* while it is made: it replaces an orphan's hooks */
 	bool links_unrecorded;     /* the record lacks a link, because writing it failed */
 	struct event *retry_timer; /* for another rescan, after a failed one */
 	__u8 rescan_failures;      /* in a row */

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "sandbox/core/worklist.h"
+#include "sandbox/targets/orphans.h"
 #include "util/net.h"
 #include "util/walk.h"
 
@@ -84,6 +85,23 @@ int link_holder(const struct netns_handle *netns, int index, struct sandbox **ho
 	return result < 0 ? result : 0;
 }
 
+/* Only a sandbox that is being made, and so has no rules yet, takes a link from an orphan. */
+static int prepare(struct sandbox *sandbox, const struct netns_handle *netns,
+                   const __u32 constants[LINK_CONSTANTS], struct link_target *link)
+{
+	const struct kernel_ops *kernel = kernel_of(sandbox);
+	int result =
+		kernel->link_hooks_prepare(netns->fd, link->index, constants, false, &link->hooks);
+
+	if (result != -EEXIST || sandbox->rules)
+		return result;
+	result = orphans_have_link(netns, link->index);
+	if (result <= 0)
+		return result ?: -EEXIST;
+	sandbox->mending = true;
+	return kernel->link_hooks_prepare(netns->fd, link->index, constants, true, &link->hooks);
+}
+
 int links_add(struct sandbox *sandbox, const struct netns_handle *netns,
               const struct device *device, const char *path, bool found, __u32 flags,
               struct error *error)
@@ -113,8 +131,7 @@ int links_add(struct sandbox *sandbox, const struct netns_handle *netns,
 		              [LINK_ID] = link.id,
 		              [LINK_FLAGS] = flags };
 
-	result = kernel_of(sandbox)->link_hooks_prepare(netns->fd, link.index, constants,
-	                                                &link.hooks);
+	result = prepare(sandbox, netns, constants, &link);
 	if (result == -ENODEV && found)
 		return 0;
 	if (result == -EEXIST)

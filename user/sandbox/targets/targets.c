@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "sandbox/targets/links.h"
+#include "sandbox/targets/orphans.h"
 #include "util/cgroup.h"
 #include "util/text.h"
 #include "util/walk.h"
@@ -72,8 +73,9 @@ static int holds_daemon(const char *path)
 	return cgroup_id(own, &id) ?: cgroup_holds(path, id);
 }
 
-static int check_cgroup(struct sandbox_manager *manager, const char *path, struct error *error)
+static int check_cgroup(struct sandbox *sandbox, const char *path, struct error *error)
 {
+	struct sandbox_manager *manager = sandbox->manager;
 	AUTO_FREE char *type = xasprintf("%s/cgroup.type", path);
 	int result = access(type, F_OK) ? -errno : 0;
 
@@ -88,7 +90,18 @@ static int check_cgroup(struct sandbox_manager *manager, const char *path, struc
 		            "the cgroup %s holds Postern's daemon too; move the workload into a "
 		            "cgroup of its own, or start 'postern daemon' outside it",
 		            path);
+	result = result ?: orphans_have_cgroup(manager, path);
+	if (result > 0) {
+		sandbox->mending = true;
+		return 0;
+	}
 	result = result ?: cgroup_each(path, is_covered, manager);
+	if (result > 0 && orphan_overlapping(manager, path))
+		return fail(
+			error, EEXIST,
+			"the cgroup %s overlaps the orphaned sandbox %s; attach the cgroup that "
+			"'postern ls' shows for it, or detach it",
+			path, orphan_overlapping(manager, path)->subject.name);
 	if (result > 0)
 		return fail(error, EEXIST,
 		            "the cgroup %s overlaps the sandbox %s, and one sandbox cannot be "
@@ -167,7 +180,7 @@ int targets_add_given(struct sandbox *sandbox, const json_t *target, bool runnin
 	int result =
 		cgroup ? find_cgroup(cgroup, &path, error) : cgroup_of_process(pid, &path, error);
 
-	result = result ?: check_cgroup(sandbox->manager, path, error);
+	result = result ?: check_cgroup(sandbox, path, error);
 	if (result)
 		return result;
 	result = cgroup_id(path, &id);
