@@ -32,12 +32,18 @@ INLINE void slot_mark_dirty(__u32 index)
 		dirty->flags[bounded(index, MAX_SANDBOXES)] = true;
 }
 
-/* How many unread records a sandbox may have in each ring. The lower limit applies while the ring
- * is more than half full. */
+/* How many unread records a sandbox may have in each ring. It may also have no more than are free,
+ * so that some always are; but it may always try for MIN_REQUESTS. */
 #define MAX_QUERIES 3072 /* a thousand threads ask for two families each */
 #define MAX_REQUESTS 4096
 #define MAX_REJECTS 32 /* so that denied packets leave room for aborts */
-#define MAX_CROWDED 16
+#define MIN_REQUESTS 16
+
+INLINE void slot_lose_lookup(__u32 index, struct slot *slot)
+{
+	__sync_fetch_and_add(&slot->lookups_lost, 1);
+	slot_mark_dirty(index);
+}
 
 /* Reserves a request. Returns NULL if its ring is full, or the sandbox has reached its quota.
  * `kind` must be a constant. */
@@ -48,12 +54,14 @@ INLINE struct request *request_reserve(__u32 index, struct slot *slot, enum requ
 	__s32 *unread = query ? &slot->queries : &slot->requests;
 	int limit = query ? MAX_QUERIES : kind == REQUEST_REJECT ? MAX_REJECTS : MAX_REQUESTS;
 	__u32 payload = query ? MAX_QUERY : kind == REQUEST_REJECT ? MAX_QUOTE : 0;
+	__u32 size = offsetof(struct request, query) + payload;
+	__u32 free_bytes =
+		(query ? QUERIES_SIZE : REQUESTS_SIZE) - bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA);
+	int free_records = free_bytes / (size + BPF_RINGBUF_HDR_SZ);
 	struct request *request = NULL;
 
-	if (bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) > (query ? QUERIES_SIZE : REQUESTS_SIZE) / 2)
-		limit = MAX_CROWDED;
-	if (*unread < limit)
-		request = bpf_ringbuf_reserve(ring, offsetof(struct request, query) + payload, 0);
+	if (*unread < MIN_REQUESTS || (*unread < limit && *unread < free_records))
+		request = bpf_ringbuf_reserve(ring, size, 0);
 	if (!request)
 		return NULL;
 	__sync_fetch_and_add(unread, 1);

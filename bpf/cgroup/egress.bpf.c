@@ -80,6 +80,23 @@ OUTLINE int abort_connection(struct egress *egress)
 	return DROP;
 }
 
+/* Keeps one sandbox from filling `dns_clients` and the listener's backlog. The count starts again
+ * in each window, since the daemon never sees a connection that is given up. */
+#define MAX_DNS_CONNECTIONS 256
+INLINE bool count_dns_connection(struct slot *slot)
+{
+	const struct settings *shared = settings_get();
+
+	if (shared && slot->dns_window != (__u16)shared->window) {
+		slot->dns_window = shared->window;
+		slot->dns_connections = 0;
+	}
+	if (slot->dns_connections >= MAX_DNS_CONNECTIONS)
+		return false;
+	__sync_fetch_and_add(&slot->dns_connections, 1);
+	return true;
+}
+
 /* Handles the SYN of a DNS connection, which connect() redirected to the daemon's port on
  * loopback. */
 OUTLINE int admit_dns_syn(struct egress *egress, enum receiver receiver)
@@ -93,6 +110,10 @@ OUTLINE int admit_dns_syn(struct egress *egress, enum receiver receiver)
 
 		if (request)
 			bpf_ringbuf_submit(request, 0);
+		return DROP;
+	}
+	if (!count_dns_connection(egress->hook.slot)) {
+		slot_lose_lookup(egress->hook.owner->slot, egress->hook.slot);
 		return DROP;
 	}
 
@@ -230,8 +251,7 @@ OUTLINE bool queue_dns_query(struct egress *egress, const struct endpoint *clien
 	struct request *request = daemon_is_alive() ? request_for(egress, REQUEST_QUERY) : NULL;
 
 	if (!request) {
-		__sync_fetch_and_add(&egress->hook.slot->lookups_lost, 1);
-		slot_mark_dirty(egress->hook.owner->slot);
+		slot_lose_lookup(egress->hook.owner->slot, egress->hook.slot);
 		return false;
 	}
 	request->local = *client;

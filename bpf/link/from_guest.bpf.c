@@ -114,7 +114,8 @@ INLINE void forget_if_crowded(struct frame *frame)
 
 	if (frame->slot->link_flows[true] <= limit)
 		return;
-	frame->slot->refusals_forgotten = true;
+	if (frame->skb->cb[LINK_FLAGS] & LINK_PREEXISTING)
+		frame->slot->refusals_forgotten = true;
 	flow_close(frame);
 }
 
@@ -298,8 +299,7 @@ OUTLINE int queue_dns_query(struct frame *frame)
 	struct request *request = daemon_is_alive() ? request_for(frame, REQUEST_QUERY) : NULL;
 
 	if (!request) {
-		__sync_fetch_and_add(&frame->slot->lookups_lost, 1);
-		slot_mark_dirty(frame->skb->cb[LINK_SLOT]);
+		slot_lose_lookup(frame->skb->cb[LINK_SLOT], frame->slot);
 		return DISCARD;
 	}
 	request_copy_query(request, frame->skb, &frame->packet);

@@ -105,7 +105,8 @@ INLINE void flows_count(const struct frame *frame, struct settings *shared, int 
 #define MAX_FLOW_QUOTA 16384
 #define MIN_FLOW_QUOTA 256
 
-/* The entry of an outbound datagram only caches its verdict, so nothing is refused without it. */
+/* An outbound datagram passes without an entry. The entry caches its verdict, and lets the flow
+ * outlast the binding that opened it. */
 INLINE bool flow_is_optional(const struct frame *frame, enum role role)
 {
 	return role == ROLE_OUTBOUND && frame->key.protocol != IPPROTO_TCP;
@@ -146,9 +147,12 @@ OUTLINE void flow_open(struct frame *frame, enum role role)
 			flows_count(frame, shared, 1);
 		frame->flow = bpf_map_lookup_elem(&link_flows, &frame->key);
 	}
-	if (frame->flow || flow_is_optional(frame, role))
+	if (frame->flow)
 		return;
-	__sync_fetch_and_add(&frame->slot->flows_refused, 1);
+	if (flow_is_optional(frame, role))
+		frame->slot->datagram_untracked = true;
+	else
+		__sync_fetch_and_add(&frame->slot->flows_refused, 1);
 	slot_mark_dirty(frame->skb->cb[LINK_SLOT]);
 }
 

@@ -257,14 +257,17 @@ struct slot {
 	__u64 exhausted; /* the largest budget that a packet has not fitted into */
 	__u32 sandbox;   /* the sandbox's id */
 	__s32 queries;   /* DNS queries that the daemon has yet to read */
+	/* DNS connections of the window `dns_window` that the daemon has yet to accept. */
+	__s32 dns_connections;
+	__u16 dns_window;
 	/* A refused link flow was deleted, so a connection with no entry is no longer taken for one
 	 * that is older than the hooks. */
-	__u32 refusals_forgotten;
-	__u32 pad;
+	__u8 refusals_forgotten;
+	__u8 datagram_untracked; /* an outbound datagram got no entry; the daemon clears this */
 	/* Bytes that a LINK_INNER link has charged to the budget, and that the next link must not
 	 * charge again. */
 	__s32 precharged;
-	__u32 flows_refused; /* link flows that exceeded the quota */
+	__u32 flows_refused; /* link flows that exceeded the quota; the daemon clears this */
 	__s32 link_flows[2]; /* entries in `link_flows`: [0] not TCP, [1] TCP */
 
 	/* The counters that traffic updates have a cache line of their own. */

@@ -1,7 +1,7 @@
 /* Work follows events, and touches only the sandboxes that they concern. Over the fake kernel. */
 #include "support/fake_daemon.h"
 
-#include "sandbox/core/registry.h"
+#include "sandbox/core/worklist.h"
 #include "util/text.h"
 
 #define ADDRESS "203.0.113.1"
@@ -93,6 +93,40 @@ static void shed_load_is_logged_and_stays_in_the_status_for_a_minute(void **stat
 	assert_int_equal(host_count_events(flows, "notice", "table-full"), 1);
 }
 
+static void a_full_table_of_flows_is_not_logged_again_after_a_restart(void **state)
+{
+	__u32 id = host_attach(0, "allow: []");
+
+	(void)state;
+	fake_slot_of(id)->flows_refused = 2;
+	fake_slot_of(id)->datagram_untracked = true;
+	tick(1);
+	assert_int_equal(host_count_events(id, "notice", "table-full"), 2);
+	host_stop();
+	assert_int_equal(host_start(), 0);
+	tick(TICKS_PER_SWEEP);
+	assert_int_equal(host_count_events(id, "notice", "table-full"), 2);
+	assert_problem(id, NULL);
+}
+
+static void the_newest_sandboxes_overtake_a_search_that_is_under_way(void **state)
+{
+	__u32 ids[4];
+
+	(void)state;
+	ids[0] = host_attach(0, "allow: []");
+	ids[1] = host_attach(1, "allow: []");
+	ids[2] = host_attach(2, "allow: []");
+	ids[3] = host_attach(3, "allow: []");
+	for (size_t i = 0; i < ARRAY_SIZE(ids); i++)
+		worklist_add(host_sandbox(ids[i]), DUE_TAP_SEARCH);
+	worklist_put_newest_first(host.manager, DUE_TAP_SEARCH, 2);
+	for (const char *next = "3201"; *next; next++)
+		assert_ptr_equal(worklist_take(host.manager, DUE_TAP_SEARCH),
+		                 host_sandbox(ids[*next - '0']));
+	assert_null(worklist_take(host.manager, DUE_TAP_SEARCH));
+}
+
 static void the_hooks_are_told_while_the_tallies_are_crowded(void **state)
 {
 	__u32 id = host_attach(0, "allow: []");
@@ -114,6 +148,8 @@ int main(void)
 		HOST_TEST(an_idle_sandbox_is_visited_once_in_a_sweep),
 		HOST_TEST(a_change_of_the_hosts_file_commits_only_whom_it_concerns),
 		HOST_TEST(shed_load_is_logged_and_stays_in_the_status_for_a_minute),
+		HOST_TEST(a_full_table_of_flows_is_not_logged_again_after_a_restart),
+		HOST_TEST(the_newest_sandboxes_overtake_a_search_that_is_under_way),
 		HOST_TEST(the_hooks_are_told_while_the_tallies_are_crowded),
 	};
 

@@ -58,7 +58,7 @@ enum {
 	"place of the -p files.\n"
 
 #define SELECTOR_HELP                                                                              \
-	"  --label KEY=VALUE   only sandboxes with this label; repeats, and all must match\n"
+	"  --label KEY=VALUE   only sandboxes with this label; repeats, all must match\n"
 #define JSON_HELP "  --json              print one JSON object\n"
 
 struct options {

@@ -58,7 +58,7 @@ struct reading {
 	struct error error;
 };
 
-/* On the slow worker thread, if the body is large. */
+/* On a worker thread, unless the body is small. */
 static bool parse_body(void *context, bool quick)
 {
 	struct reading *reading = context;
@@ -112,8 +112,8 @@ void call_read(struct call *call, const struct field *query, const struct field 
 	if (!reading->text ||
 	    evbuffer_add_buffer(reading->text, evhttp_request_get_input_buffer(call->request)))
 		abort();
-	call->is_large = evbuffer_get_length(reading->text) > SMALL_BODY;
-	if (call->is_large) {
+	call->is_large = evbuffer_get_length(reading->text) > POLICY_SMALL_BYTES;
+	if (evbuffer_get_length(reading->text) > SMALL_BODY) {
 		worker_submit(parse_body, on_parsed, reading);
 		return;
 	}

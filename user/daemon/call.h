@@ -16,7 +16,7 @@ struct call {
 	struct evkeyvalq query;
 	json_t *selector; /* the query's labels, or NULL */
 	json_t *body;     /* an object, empty if the request had none */
-	bool is_large;    /* its body would hold up the loop, or the quick worker thread */
+	bool is_large;    /* its body would hold up the quick worker thread */
 	json_t *digests;  /* of the body of a PUT */
 	const struct route *route;
 	struct sandbox_manager *manager;

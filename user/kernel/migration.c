@@ -132,7 +132,7 @@ struct handover {
 	__atomic_add_fetch(&live->field, now->field - before->field, __ATOMIC_RELAXED)
 
 /* Adds `now` minus `before` to `live`. This must cover every field of a slot that a program
- * writes. */
+ * writes, but for those that each window resets. */
 static void add_counts(struct slot *live, const struct slot *before, const struct slot *now)
 {
 	ADD_DIFFERENCE(sent);
@@ -150,6 +150,7 @@ static void add_counts(struct slot *live, const struct slot *before, const struc
 	if (now->exhausted > live->exhausted)
 		live->exhausted = now->exhausted;
 	live->refusals_forgotten |= now->refusals_forgotten;
+	live->datagram_untracked |= now->datagram_untracked;
 }
 
 /* Adds to a new slot what the old programs have counted since its baseline, and advances the

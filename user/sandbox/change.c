@@ -5,6 +5,7 @@
 #include "policy/grant.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/core/commit.h"
+#include "sandbox/core/worklist.h"
 #include "sandbox/expiry.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/lookup/prefetch.h"
@@ -278,8 +279,5 @@ json_t *sandbox_lockdown(struct sandbox *sandbox, bool on, const struct api_peer
 
 void sandbox_reload_all(struct sandbox_manager *manager)
 {
-	struct sandbox *sandbox;
-
-	table_foreach(&manager->by_id, sandbox)
-		sandbox_change(sandbox, &(struct change_request){ .kind = CHANGE_RELOAD });
+	worklist_add_all(manager, DUE_RELOAD);
 }

@@ -47,6 +47,11 @@ static void sweep(struct sandbox *sandbox)
 	sandbox_check_targets(sandbox);
 }
 
+static void reload(struct sandbox *sandbox)
+{
+	watch_reload(sandbox, false);
+}
+
 /* The lists take turns, so that a long one delays no other. */
 static bool work_on_next(void *context)
 {
@@ -56,6 +61,7 @@ static bool work_on_next(void *context)
 		[DUE_TARGET_CHECK] = sandbox_check_targets,
 		[DUE_HOSTS_CHECK] = lookups_check_hosts,
 		[DUE_FILES_CHECK] = watch_check,
+		[DUE_RELOAD] = reload,
 		[DUE_FLUSH] = flush,
 		[DUE_SWEEP] = sweep,
 	};
@@ -64,7 +70,9 @@ static bool work_on_next(void *context)
 	for (int tries = 0; tries < DUE_LISTS; tries++) {
 		enum worklist list = manager->upkeep->turn =
 			(manager->upkeep->turn + 1) % DUE_LISTS;
-		struct sandbox *sandbox = worklist_take(manager, list);
+		bool waits = (list == DUE_FILES_CHECK || list == DUE_RELOAD) &&
+		             watches_are_busy(manager);
+		struct sandbox *sandbox = waits ? NULL : worklist_take(manager, list);
 
 		if (sandbox) {
 			handlers[list](sandbox);

@@ -7,8 +7,10 @@
 
 #include "sandbox/core/worklist.h"
 #include "shared/siphash.h"
+#include "util/task.h"
 
 #define POLLS_PER_TICK 256
+#define MAX_RELOADS 16
 
 /* One set of files, and the sandboxes that watch it. */
 struct watch {
@@ -22,6 +24,7 @@ struct watch {
 struct watches {
 	struct table by_key;
 	TAILQ_HEAD(, watch) turns;
+	size_t reloads; /* unfinished ones */
 };
 
 /* A hash of the files' inodes, sizes and ctimes, which is the same in every daemon.
@@ -158,6 +161,30 @@ void watches_poll(struct sandbox_manager *manager)
 	}
 }
 
+static void on_reloaded(int result, json_t *report, const struct error *error, void *context)
+{
+	struct sandbox_manager *manager = context;
+
+	(void)result, (void)error;
+	json_decref(report);
+	manager->watches->reloads--;
+	task_schedule(manager->worklist_task);
+}
+
+void watch_reload(struct sandbox *sandbox, bool quiet_if_unchanged)
+{
+	sandbox->manager->watches->reloads++;
+	sandbox_change(sandbox, &(struct change_request){ .kind = CHANGE_RELOAD,
+	                                                  .quiet_if_unchanged = quiet_if_unchanged,
+	                                                  .done = on_reloaded,
+	                                                  .context = sandbox->manager });
+}
+
+bool watches_are_busy(const struct sandbox_manager *manager)
+{
+	return manager->watches->reloads >= MAX_RELOADS;
+}
+
 void watch_check(struct sandbox *sandbox)
 {
 	struct watch *watch = sandbox->watch;
@@ -171,6 +198,5 @@ void watch_check(struct sandbox *sandbox)
 	}
 	/* This is not kept in the notes, so the next daemon finds a broken file again. */
 	sandbox->files_tried = watch->seen;
-	sandbox_change(sandbox, &(struct change_request){ .kind = CHANGE_RELOAD,
-	                                                  .quiet_if_unchanged = true });
+	watch_reload(sandbox, true);
 }

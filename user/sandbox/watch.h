@@ -20,5 +20,10 @@ void watch_forget(struct sandbox *sandbox);
  * since `read_at`, a time of CLOCK_REALTIME, it remembers nothing, so the next poll reloads. */
 void watch_note_files(struct sandbox *sandbox, __u64 read_at);
 
+/* Begins a reload that no caller waits for. Only a few should be unfinished at once, because the
+ * changes that callers ask for queue behind them. */
+void watch_reload(struct sandbox *sandbox, bool quiet_if_unchanged);
+bool watches_are_busy(const struct sandbox_manager *manager);
+
 /* Reloads the sandbox, unless it has read or tried the files as they were last polled. */
 void watch_check(struct sandbox *sandbox);

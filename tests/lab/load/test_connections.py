@@ -27,6 +27,7 @@ def test_one_shot_datagrams_take_no_room_from_a_neighbour(postern, workload, gue
         assert load.finish() == {"sent": PAST_THE_QUOTA}
     assert neighbour.start("hold", 1000).finish() == {"opened": 1000}
     assert neighbour.status()["problems"] == []
+    assert "UDP flows" in senders[0].wait_for_event(notice="table-full")["message"]
 
 
 def test_thousands_of_mismatches_at_once_are_all_aborted(postern, workload, loaded, wire):

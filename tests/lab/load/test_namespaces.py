@@ -17,13 +17,17 @@ def test_a_sandbox_with_many_network_namespaces_harms_no_neighbour(own_postern, 
     with ExitStack() as running:
         running.push(Daemon(own_postern)).start(binary=limited)
         neighbour = loaded(workload())
+        residents = [loaded(workload()) for _ in range(3)]
+        for resident in residents:
+            assert resident.probe(netns=guests.add()).resolve(SINK_NAME) == sorted(CDN)
         hog = own_postern.start(loadgen(), "namespaces", DESCRIPTORS // 4, policy=POLICY)
         assert hog.readline() == "ready"
 
         counts = neighbour.start("fetch", 50, 2, 50).finish()
         assert (counts["lookups_failed"], counts["fetched"]) == (0, 100)
-        assert neighbour.status()["problems"] == []
+        assert [each.status()["problems"] for each in [neighbour, *residents]] == [[]] * 4
         # A newcomer needs descriptors for a namespace of its own.
         newcomer = loaded(workload())
         assert newcomer.probe(netns=guests.add()).resolve(SINK_NAME) == sorted(CDN)
-        assert hog.finish().status == 0
+        result = hog.finish()
+        assert result.status == 0 and "table of network namespaces is full" in result.stderr

@@ -33,20 +33,39 @@ def assert_shown(daemon, box, notice, words):
     assert words.search(box.finish().stderr)
 
 
-def test_dropped_lookups_are_shown(daemon, load_servers):
-    box = daemon.postern.sandbox(policy=POLICY, options=["--name=shed"])
+def send_queries(box, count):
+    box.eval(rf"""
+        query = struct.pack("!6H", 1, 0x100, 1, 0, 0, 0) + b"\4sink\4load\4test\0\0\1\0\1"
+        sock = socket.socket(type=socket.SOCK_DGRAM)
+        for _ in range({count}):
+            attempt(sock.sendto, query, ({RESOLVER.v4!r}, 53))
+        """)
+
+
+def open_dns_connections(box, count):
+    box.eval(f"""
+        for _ in range({count}):
+            with socket.socket(type=socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as sock:
+                sock.connect_ex(({RESOLVER.v4!r}, 53))
+        """)
+
+
+@pytest.mark.parametrize("send, flood, burst", [(send_queries, 10_000, 1000),
+                                                (open_dns_connections, 3000, 100)])
+def test_a_flood_of_lookups_is_shed_and_a_neighbours_burst_is_not(daemon, load_servers, send, flood,
+                                                                  burst):
+    box, neighbour = (daemon.postern.sandbox(policy=POLICY, options=[f"--name={name}"])
+                      for name in ("shed", "busy"))
     assert box.resolve(SINK_NAME) == sorted(CDN)
     daemon.process.send_signal(signal.SIGSTOP)
     try:
-        box.eval(rf"""
-            query = struct.pack("!6H", 1, 0x100, 1, 0, 0, 0) + b"\4sink\4load\4test\0\0\1\0\1"
-            sock = socket.socket(type=socket.SOCK_DGRAM)
-            for _ in range(40_000):
-                attempt(sock.sendto, query, ({RESOLVER.v4!r}, 53))
-            """)
+        send(box, flood)
+        send(neighbour, burst)
     finally:
         daemon.process.send_signal(signal.SIGCONT)
     assert_shown(daemon, box, "lookups-dropped", DROPPED)
+    assert neighbour.resolve(SINK_NAME) == sorted(CDN)
+    assert neighbour.finish().stderr == ""
 
 
 def test_a_full_table_of_learned_addresses_is_shown(daemon, upstream):

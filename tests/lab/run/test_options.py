@@ -22,6 +22,7 @@ REPEATABLE = {
     "--cgroup": ("a", "b"), "--pid": ("1", "2"), "--link": ("a", "b"),
     "--verdict": ("deny", "allow"), "--reason": ("lockdown", "expired"),
 }
+SINGLE_IN = {("run", "--log"), ("grant", "--reason")}  # and repeatable elsewhere
 # Each of these is looked up as it is read, or belongs to the option before it.
 TARGETS = {"--unit", "--container", "--netns"}
 
@@ -42,7 +43,7 @@ def test_each_option_repeats_or_refuses_a_second_value(own_postern, tmp_path):
             if option in TARGETS:
                 continue
             first, second = {**SINGLE, **REPEATABLE}[option]
-            if option in REPEATABLE or (option == "--log" and command != "run"):
+            if (option in REPEATABLE or option == "--log") and (command, option) not in SINGLE_IN:
                 accepted += [option, first, option, second]
                 continue
             accepted += [option, first, f"{option}={first}"]

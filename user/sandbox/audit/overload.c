@@ -8,13 +8,16 @@ static const char *const sentences[OVERLOADS] = {
 	[OVERLOAD_EVENTS] = "denials came too fast to be logged one by one",
 	[OVERLOAD_LOOKUPS] = "look-ups failed because they came too fast or the daemon was down",
 	[OVERLOAD_FLOWS] = "its table of flows is full, so new connections are reset",
+	[OVERLOAD_DATAGRAM_FLOWS] = "its table of UDP flows is full, so a new flow to a name lasts "
+				    "only as long as the address stays learned",
 	[OVERLOAD_BINDINGS] =
 		"its table of learned addresses is full, so the least recently used are evicted",
 	[OVERLOAD_BINDINGS_IN_USE] = "its table of learned addresses is full, and all are in use, "
 				     "so look-ups of new ones fail",
 	[OVERLOAD_NAMESPACES] =
 		"the daemon's table of network namespaces is full, so look-ups in the least "
-		"recently used are slower; raise the daemon's limit of open files",
+		"recently used are slower, and new links there are found late; raise the daemon's "
+		"limit of open files",
 };
 
 void overload_note(struct sandbox *sandbox, enum overload kind)
@@ -53,11 +56,10 @@ static void log_count(struct sandbox *sandbox, enum overload kind, const char *n
 
 void overload_flush(struct sandbox *sandbox)
 {
-	const struct slot *slot = sandbox->slot;
+	struct slot *slot = sandbox->slot;
 	__u64 lost = READ_ONCE(slot->lost[OUTCOME_DENY]) +
 	             READ_ONCE(slot->lost[OUTCOME_WOULD_DENY]) - sandbox->notes->lost_logged;
 	__u32 lookups = READ_ONCE(slot->lookups_lost) - sandbox->notes->lookups_lost_logged;
-	__u32 flows_refused = READ_ONCE(slot->flows_refused);
 
 	log_count(sandbox, OVERLOAD_EVENTS, "lost", "count", lost);
 	log_count(sandbox, OVERLOAD_LOOKUPS, "lookups-dropped", "lookups", lookups);
@@ -65,9 +67,10 @@ void overload_flush(struct sandbox *sandbox)
 	sandbox->manager->statistics.lookups_dropped += lookups;
 	sandbox->notes->lost_logged += lost;
 	sandbox->notes->lookups_lost_logged += lookups;
-	if (flows_refused != sandbox->overloads.flows_refused)
+	if (__atomic_exchange_n(&slot->flows_refused, 0, __ATOMIC_RELAXED))
 		overload_note(sandbox, OVERLOAD_FLOWS);
-	sandbox->overloads.flows_refused = flows_refused;
+	if (__atomic_exchange_n(&slot->datagram_untracked, false, __ATOMIC_RELAXED))
+		overload_note(sandbox, OVERLOAD_DATAGRAM_FLOWS);
 }
 
 void overload_describe(const struct sandbox *sandbox, json_t *problems)

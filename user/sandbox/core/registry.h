@@ -18,6 +18,7 @@ enum worklist {
 	DUE_TARGET_CHECK, /* its targets may be gone */
 	DUE_HOSTS_CHECK,  /* the hosts file or the search list has changed */
 	DUE_FILES_CHECK,  /* a file that it watches has changed */
+	DUE_RELOAD,       /* the daemon has had SIGHUP */
 	DUE_FLUSH,        /* it has repeats or losses to log, or connections to cut */
 	DUE_SWEEP,        /* it is its turn for what no event announces */
 	DUE_LISTS,
@@ -113,6 +114,7 @@ enum overload {
 	OVERLOAD_EVENTS,
 	OVERLOAD_LOOKUPS,
 	OVERLOAD_FLOWS,
+	OVERLOAD_DATAGRAM_FLOWS,
 	OVERLOAD_BINDINGS,
 	OVERLOAD_BINDINGS_IN_USE,
 	OVERLOAD_NAMESPACES,
@@ -122,7 +124,6 @@ enum overload {
 struct overloads {
 	__u64 happened[OVERLOADS], logged[OVERLOADS]; /* when each last was */
 	__u64 evicted;                                /* bindings */
-	__u32 flows_refused;                          /* as last seen in the slot */
 };
 
 struct sandbox {

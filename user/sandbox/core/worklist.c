@@ -45,6 +45,22 @@ void worklist_add_all(struct sandbox_manager *manager, enum worklist list)
 		worklist_add(sandbox, list);
 }
 
+void worklist_put_newest_first(struct sandbox_manager *manager, enum worklist list, size_t count)
+{
+	struct sandbox *sandbox, *last = NULL;
+
+	TAILQ_FOREACH(sandbox, &manager->worklists[NEWEST_FIRST], places[NEWEST_FIRST]) {
+		if (!count--)
+			break;
+		worklist_remove(sandbox, list);
+		if (last)
+			TAILQ_INSERT_AFTER(&manager->worklists[list], last, sandbox, places[list]);
+		else
+			worklist_add_first(sandbox, list);
+		last = sandbox;
+	}
+}
+
 void worklist_remove(struct sandbox *sandbox, enum worklist list)
 {
 	if (!is_listed(sandbox, list))

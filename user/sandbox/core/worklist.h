@@ -13,6 +13,9 @@ void worklist_add_first(struct sandbox *sandbox, enum worklist list);
 /* Adds every sandbox, the newest first. */
 void worklist_add_all(struct sandbox_manager *manager, enum worklist list);
 
+/* Puts that many of the newest sandboxes at the head, wherever they were. */
+void worklist_put_newest_first(struct sandbox_manager *manager, enum worklist list, size_t count);
+
 void worklist_remove(struct sandbox *sandbox, enum worklist list);
 void worklist_remove_everywhere(struct sandbox *sandbox);
 

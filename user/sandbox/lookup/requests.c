@@ -185,6 +185,11 @@ static void on_accepted(const struct netns_handle *netns, int fd)
 	    !address_from_socket(&peer.any, &key.client.address, &key.client.port) ||
 	    netns->manager->kernel->map_take(MAP_DNS_CLIENTS, &key, &client))
 		return;
+
+	const struct sandbox *sandbox = sandbox_by_id(netns->manager, client.sandbox);
+
+	if (sandbox)
+		__atomic_sub_fetch(&sandbox->slot->dns_connections, 1, __ATOMIC_RELAXED);
 	lookups_stream(netns->manager,
 	               &(struct dns_asker){ .sandbox = client.sandbox, .process = client.process },
 	               take_fd(&stream));

@@ -14,7 +14,7 @@
 /* Exponential backoff after a failed rescan, up to 5 s. The periodic rescan takes over from there.
  */
 #define FIRST_RETRY (SECOND / 100)
-#define MAX_RETRIES 10
+#define MAX_DOUBLINGS 10
 
 /* One pass over a sandbox's processes. It goes on after a failure, to guard all that it can. */
 struct scan {
@@ -327,8 +327,8 @@ void discovery_retry_if_failed(struct sandbox *sandbox)
 		sandbox->rescan_failures = 0;
 		return;
 	}
-	if (sandbox->rescan_failures < MAX_RETRIES)
-		rescan_after(sandbox, FIRST_RETRY << sandbox->rescan_failures++);
+	rescan_after(sandbox, FIRST_RETRY << sandbox->rescan_failures);
+	sandbox->rescan_failures += sandbox->rescan_failures < MAX_DOUBLINGS;
 }
 
 int discovery_rescan(struct sandbox *sandbox, struct error *error)

@@ -11,10 +11,14 @@
 /* No device has this index, so a search for it visits every sandbox. */
 #define ANY_TAP 0
 
+/* A new tap is mostly a new sandbox's, which should not wait for the end of an earlier search. */
+#define LIKELY_HOLDERS 32
+
 static void search_for_tap(struct sandbox_manager *manager, int index)
 {
 	table_put(&manager->unclaimed_taps, &index, sizeof(index), manager);
 	worklist_add_all(manager, DUE_TAP_SEARCH);
+	worklist_put_newest_first(manager, DUE_TAP_SEARCH, LIKELY_HOLDERS);
 }
 
 static bool is_claimed(const struct netns_handle *host, int index)
@@ -24,24 +28,15 @@ static bool is_claimed(const struct netns_handle *host, int index)
 	return !link_holder(host, index, &holder) && holder;
 }
 
+/* The search ends early once links.c has indexed each of the taps. */
 void link_events_search_for_taps(struct sandbox *sandbox)
 {
 	struct sandbox_manager *manager = sandbox->manager;
-	struct table *taps = &manager->unclaimed_taps;
 
-	if (!taps->count)
-		return;
-	if (sandbox->cgroup_count)
+	if (manager->unclaimed_taps.count && sandbox->cgroup_count)
 		discovery_revisit(sandbox);
-	for (size_t i = 0; i < sandbox->link_count; i++)
-		if (sandbox->links[i].cookie == netns_host(manager)->cookie &&
-		    is_claimed(netns_host(manager), sandbox->links[i].index))
-			table_remove(taps, &sandbox->links[i].index, sizeof(int));
-	if (!taps->count)
-		while (worklist_take(manager, DUE_TAP_SEARCH))
-			;
 	if (TAILQ_EMPTY(&manager->worklists[DUE_TAP_SEARCH]))
-		table_clear(taps, NULL);
+		table_clear(&manager->unclaimed_taps, NULL);
 }
 
 /* A tap's first notification comes before its creator has it open, so this asks again. True if

@@ -46,6 +46,8 @@ static void index_link(struct sandbox *sandbox, const struct link_target *link)
 	struct device_key key = { link->cookie, link->index };
 
 	table_put(&sandbox->manager->link_holders, &key, sizeof(key), sandbox);
+	if (link->cookie == netns_host(sandbox->manager)->cookie)
+		table_remove(&sandbox->manager->unclaimed_taps, &link->index, sizeof(link->index));
 }
 
 static void unindex_link(const struct sandbox *sandbox, const struct link_target *link)

@@ -20,7 +20,6 @@
 
 /* To make room, the least recently used handle of a sandbox with more than a few is closed. */
 #define FEW_HANDLES 4
-#define MAX_CANDIDATES 64
 
 struct netns_table {
 	struct table by_cookie, by_inode;
@@ -120,22 +119,31 @@ static bool is_dispensable(const struct netns_handle *netns)
 	return true;
 }
 
+/* Handles that are passed over go last, so that the next search does not meet them again. */
+static struct netns_handle *choose_victim(struct netns_table *all)
+{
+	struct netns_handle *oldest = NULL;
+
+	for (size_t left = all->by_cookie.count - 1; left > 0; left--) {
+		struct netns_handle *netns = TAILQ_FIRST(&all->by_use);
+
+		if (!netns->pinned && is_dispensable(netns))
+			return netns;
+		if (!netns->pinned && !oldest)
+			oldest = netns;
+		mark_used(netns);
+	}
+	return oldest;
+}
+
 static int make_room(struct netns_table *all)
 {
-	struct netns_handle *victim = NULL, *netns;
-	const struct netns_user *user;
-	int candidates = MAX_CANDIDATES;
-
 	if (all->by_cookie.count < netns_handles_limit())
 		return 0;
-	TAILQ_FOREACH(netns, &all->by_use, by_use) {
-		if (netns->pinned)
-			continue;
-		if (!victim || is_dispensable(netns))
-			victim = netns;
-		if (is_dispensable(victim) || !--candidates)
-			break;
-	}
+
+	struct netns_handle *victim = choose_victim(all);
+	const struct netns_user *user;
+
 	if (!victim)
 		return -EMFILE;
 	table_foreach(&victim->users, user)
