@@ -173,6 +173,11 @@ OUTLINE int admit_connection(struct egress *egress)
 		if (flow->peer.port == DNS_PORT)
 			decision->verdict =
 				(struct verdict){ .reason = REASON_PORT, .quiet = true };
+		/* As in connect(), which lets such a SYN come this far in audit mode. */
+		if (!decision->verdict.until && receiver == RECEIVER_NONE &&
+		    flow->admission.role == ROLE_TENTATIVE &&
+		    address_is_loopback(&egress->packet.to.address))
+			decision->verdict.quiet = true;
 	}
 
 	if (!decision->verdict.until) {

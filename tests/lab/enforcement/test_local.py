@@ -68,13 +68,15 @@ def test_a_rule_opens_another_sandboxs_listener(postern, address, host):
 
 
 @pytest.mark.parametrize("address", ["127.0.0.1", "::1"])
-def test_polling_a_port_before_its_server_starts_is_no_denial(postern, address):
-    box, port = postern.sandbox(), 7008  # not ephemeral, or a socket could connect to itself
+@pytest.mark.parametrize("options", [[], ["--audit"]], ids=["enforce", "audit"])
+def test_polling_a_port_before_its_server_starts_is_no_denial(postern, address, options):
+    box = postern.sandbox(options=options)
+    port = 7008  # not ephemeral, or a socket could connect to itself
     assert [box.tcp(address, port) for _ in range(3)] == ["ECONNREFUSED"] * 3
     assert box.connected_udp(address, port) == "ECONNREFUSED"
     box.listen(address, int(socket.SOCK_STREAM), port)
     assert box.tcp(address, port) == "ok"
-    assert box.finish().denials == []
+    assert not {"deny", "would-deny"} & {event.get("verdict") for event in box.finish().events}
 
 
 def test_a_port_that_passes_to_a_foreign_server_closes(postern):
