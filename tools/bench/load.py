@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from lab.load import ABUSES, API_POLICY, POLICY, Abuse, Load, Place, huge_requests, inside
-from lab.system import LabError
+from lab.system import LabError, sh
 
 from .method import FEW_ROUNDS, Figure, Report, race, ratio, scaled, sized, timed
 from .rig import (ALL_CPUS, FIRST_CPU, LAST_CPU, Daemon, many_rules, new_cgroup, new_file,
@@ -42,6 +42,8 @@ def watch(place: Place, least: int = LOOKUPS) -> Load:
 
 def threads(stack: ExitStack, report: Report) -> None:
     daemon, count, each = prepare(stack), sized(1000), 5
+    # The rounds follow each other so fast that TIME-WAIT would hold every source port of the lab.
+    sh("sysctl", "-qw", "net.ipv4.tcp_max_tw_buckets=0")
 
     def failures(hook: str, names: int) -> float:
         with ExitStack() as own:

@@ -53,6 +53,8 @@ static int dial(int fd, const struct sockaddr_in *to)
 {
 	if (!connect(fd, (const void *)to, sizeof(*to)))
 		return fd;
+	if (errno == EADDRNOTAVAIL)
+		errx(1, "the network namespace has run out of source ports");
 	close(fd);
 	return -1;
 }
