@@ -19,7 +19,7 @@ from .rig import ALL_CPUS, Daemon, many_rules, on_cpus, populated_cgroups
 
 IDLE_SECONDS = 10
 CALLS = 200  # in a round
-STALL_MS = 20
+STALL_MS = 100
 TAPS = 10
 TUNSETIFF, IFF_TAP = 0x400454CA, 0x0002
 
@@ -129,17 +129,19 @@ def hold_taps() -> None:
 
 
 def fleet_changes(fleets: Fleets, report: Report) -> None:
-    def slowest(change: Callable[[], None], fleet: Fleet) -> float:
-        taken = fleet.lookups("slowest_ms", 1000, change)
-        fleets.large.daemon.call("GET", "/status")  # it has seen the change too, and may be busy
+    """A host with so many cgroups has stalls of its own, which the first row shows."""
+    def slowest(change: Callable[[], None]) -> float:
+        taken = fleets.large.lookups("slowest_ms", 1000, change)
+        fleets.large.daemon.call("GET", "/status")  # it may still be busy with the change
         return taken
 
-    for title, change in {"an edit of /etc/hosts": edit_hosts,
-                          f"{TAPS} unrelated taps": hold_taps}.items():
-        report.heading(f"The slowest look-up during {title}")
-        _, large = fleets.compare(report, partial(slowest, change))
-        report.row(fleets.large.title, Figure.of(large), "ms", at_most=STALL_MS)
-        fleets.report_failures(report)
+    changes = {"no change": lambda: None, "an edit of /etc/hosts": edit_hosts,
+               f"{TAPS} unrelated taps": hold_taps}
+    times = race({title: partial(slowest, change) for title, change in changes.items()}, FEW_ROUNDS)
+    report.heading(f"The slowest look-up with {fleets.large.title}")
+    for title, values in times.items():
+        report.row(f"during {title}", Figure.of(values), "ms", at_most=STALL_MS)
+    fleets.report_failures(report)
 
 
 def fleet_memory(fleets: Fleets, report: Report) -> None:

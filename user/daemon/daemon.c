@@ -1,6 +1,7 @@
 #include "daemon/daemon.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -118,6 +119,8 @@ void route_daemon(struct call *call)
 	                     (json_int_t)orphans, "problems", problems, "warnings", warnings));
 }
 
+#define DESCRIPTOR_TABLE_SIZE 16384
+
 static void prepare_process(struct daemon *daemon)
 {
 	static const int numbers[] = { SIGTERM, SIGINT, SIGHUP };
@@ -129,6 +132,10 @@ static void prepare_process(struct daemon *daemon)
 	signal(SIGIO, SIG_IGN); /* from the leases on watched files */
 	if (!getrlimit(RLIMIT_NOFILE, &files))
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
+	/* Once there are threads, each doubling of the descriptor table waits for an RCU grace
+	 * period, about 10 ms. So it is grown now. */
+	for (int size = 64; size <= DESCRIPTOR_TABLE_SIZE; size *= 2)
+		release_fd(&(int){ fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, size - 1) });
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++) {
 		daemon->signals[i] = evsignal_new(daemon->loop, numbers[i], on_signal, daemon);
 		event_add(daemon->signals[i], NULL);

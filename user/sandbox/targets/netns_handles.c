@@ -8,6 +8,7 @@
 #include "sandbox/audit/overload.h"
 #include "sandbox/core/worklist.h"
 #include "util/net.h"
+#include "util/task.h"
 #include "util/walk.h"
 
 /* Above the ephemeral ports. */
@@ -26,6 +27,8 @@ struct netns_table {
 	TAILQ_HEAD(, netns_handle) by_use; /* all but the host's; a use or a check makes one last */
 	struct netns_handle *host;
 	struct netns_callbacks callbacks;
+	struct task *closer;
+	size_t checks_left; /* for the closer to make */
 };
 
 static void close_event(struct event *event)
@@ -257,12 +260,17 @@ static struct netns_user *add_user(struct netns_handle *netns, __u32 id)
 	return user;
 }
 
+/* A handle that is left with no user goes first, where the closer finds it. */
 static void remove_user(struct netns_handle *netns, struct sandbox *sandbox)
 {
+	struct netns_table *all = netns->manager->namespaces;
+
 	table_remove(&sandbox->namespaces, &netns->cookie, sizeof(netns->cookie));
 	free(table_remove(&netns->users, &sandbox->subject.id, sizeof(sandbox->subject.id)));
-	if (!netns->users.count)
-		close_handle(netns);
+	if (netns->users.count)
+		return;
+	TAILQ_REMOVE(&all->by_use, netns, by_use);
+	TAILQ_INSERT_HEAD(&all->by_use, netns, by_use);
 }
 
 /* Succeeds with NULL if the thread has exited. */
@@ -281,6 +289,8 @@ static int netns_of_thread(const struct sandbox *sandbox, pid_t thread, struct n
 	return 0;
 }
 
+static bool check_first(void *context);
+
 int netns_handles_start(struct sandbox_manager *manager, const struct netns_callbacks *callbacks,
                         struct error *error)
 {
@@ -289,6 +299,7 @@ int netns_handles_start(struct sandbox_manager *manager, const struct netns_call
 	struct netns_handle *host;
 
 	TAILQ_INIT(&all->by_use);
+	all->closer = task_new(manager->loop, manager->now, check_first, all);
 
 	int result = find_or_open(manager, getpid(), &host);
 
@@ -323,6 +334,7 @@ void netns_handles_stop(struct sandbox_manager *manager)
 		close_handle(netns);
 	table_clear(&all->by_cookie, NULL);
 	table_clear(&all->by_inode, NULL);
+	task_free(all->closer);
 	free(TAKE(manager->namespaces));
 }
 
@@ -484,29 +496,44 @@ static struct sandbox *find_leaver(const struct netns_handle *netns)
 	return NULL;
 }
 
+/* One step of the closer. Closing takes long enough that hundreds at once would stall the loop. */
+static bool check_first(void *context)
+{
+	struct netns_table *all = context;
+	struct netns_handle *netns = TAILQ_FIRST(&all->by_use);
+
+	if (netns && !netns->users.count) {
+		close_handle(netns);
+		return true;
+	}
+	if (!netns || !all->checks_left)
+		return false;
+
+	struct sandbox *leaver = find_leaver(netns);
+
+	all->checks_left--;
+	mark_used(netns);
+	if (leaver)
+		release_vacated(leaver);
+	return true;
+}
+
 void netns_close_unused(struct sandbox_manager *manager)
 {
 	struct netns_table *all = manager->namespaces;
-	size_t left =
+
+	all->checks_left =
 		all->by_cookie.count < CHECKS_PER_CALL ? all->by_cookie.count : CHECKS_PER_CALL;
-
-	while (left-- && !TAILQ_EMPTY(&all->by_use)) {
-		struct netns_handle *netns = TAILQ_FIRST(&all->by_use);
-		struct sandbox *leaver = find_leaver(netns);
-
-		mark_used(netns);
-		if (leaver)
-			release_vacated(leaver);
-		else if (!netns->users.count)
-			close_handle(netns);
-	}
+	task_run(all->closer);
 }
 
 void netns_release_all(struct sandbox *sandbox)
 {
 	struct netns_handle *netns;
 
-	table_foreach(&sandbox->namespaces, netns)
+	table_foreach(&sandbox->namespaces, netns) {
 		remove_user(netns, sandbox);
+		task_schedule(netns->manager->namespaces->closer);
+	}
 	table_clear(&sandbox->namespaces, NULL);
 }
