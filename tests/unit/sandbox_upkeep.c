@@ -132,7 +132,7 @@ static void the_hooks_are_told_while_the_tallies_are_crowded(void **state)
 	__u32 id = host_attach(0, "allow: []");
 
 	(void)state;
-	for (__u16 port = 0; port <= MAX_ALL_TALLIES / 2; port++)
+	for (int port = 0; port <= MAX_ALL_TALLIES / 2; port++)
 		fake_deny(id, ADDRESS, port, 1);
 	tick(1);
 	assert_true(fake_kernel_ops.settings()->tallies_crowded);

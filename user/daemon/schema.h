@@ -19,10 +19,10 @@ enum value_type {
 struct field {
 	const char *name;
 	enum value_type type;
-	bool list;        /* the value is a list of that type; a parameter repeats */
-	size_t max_items; /* of a list, or zero */
-	bool large;       /* it holds a policy, so it may fill the body */
+	bool list;  /* the value is a list of that type; a parameter repeats */
+	bool large; /* it holds a policy, so it may fill the body */
 	bool required;
+	size_t max_items;            /* of a list, or zero */
 	const struct field *members; /* of an object; with NULL, the route checks them */
 };
 

@@ -214,7 +214,7 @@ int cgroup_open_by_id(__u64 id)
 	AUTO_FREE char *root = NULL;
 	int result = cgroup_root(&root, &(struct error){ "" });
 
-	if (result)
+	if (!root)
 		return result;
 
 	AUTO_CLOSE int mount = open(root, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

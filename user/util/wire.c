@@ -14,8 +14,10 @@ static __u32 sum_bytes(__u32 sum, const void *start, size_t size)
 {
 	const __u8 *at = start;
 
-	for (; size > 1; size -= 2, at += 2)
-		sum += at[0] << 8 | at[1];
+	for (__be16 word; size > 1; size -= 2, at += 2) {
+		memcpy(&word, at, sizeof(word));
+		sum += ntohs(word);
+	}
 	return size ? sum + (at[0] << 8) : sum;
 }
 
