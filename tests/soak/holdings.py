@@ -1,6 +1,7 @@
 """What a daemon holds, in counts that must return to where they began."""
 
 import re
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from service import bpftool
 
 # These have a fixed number of entries, or cannot be listed.
 UNCOUNTED = "array", "percpu_array", "ringbuf", "sk_storage", "cgrp_storage"
+TRIM_SECONDS = 10  # the daemon gives free memory back this often
 
 
 def _map_ids(pid):
@@ -43,4 +45,5 @@ def descriptors(daemon):
 
 
 def memory_kib(daemon):
+    time.sleep(TRIM_SECONDS + 1)
     return int(status_of(daemon.process.pid, "RssAnon"))

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -35,12 +36,17 @@
  * give up after 5 s. */
 #define DRAIN_TIME (2 * SECOND)
 
+#define DESCRIPTOR_TABLE_SIZE 16384
+#define TICKS_PER_TRIM 25
+#define TRIM_THRESHOLD (256 << 10)
+
 struct daemon {
 	struct event_base *loop;
 	struct event *signals[3], *idle_timer, *tick_timer, *drain_timer;
 	struct sandbox_manager *manager;
 	int own_lock, start_lock;
 	bool loaded;
+	__u32 ticks;
 	__u64 last_busy, drain_deadline;
 };
 
@@ -119,13 +125,13 @@ void route_daemon(struct call *call)
 	                     (json_int_t)orphans, "problems", problems, "warnings", warnings));
 }
 
-#define DESCRIPTOR_TABLE_SIZE 16384
-
 static void prepare_process(struct daemon *daemon)
 {
 	static const int numbers[] = { SIGTERM, SIGINT, SIGHUP };
 	struct rlimit files;
 
+	/* Left to itself, glibc raises this to 64 MiB, and each thread keeps that much. */
+	mallopt(M_TRIM_THRESHOLD, TRIM_THRESHOLD);
 	umask(0022);
 	signal(SIGPIPE, SIG_IGN);
 	signal(SIGXFSZ, SIG_IGN);
@@ -152,10 +158,23 @@ static void warn_of_missing_features(void)
 		complain("warning: %s", json_string_value(warning));
 }
 
-static void on_tick(int fd, short what, void *manager)
+/* Gives back the pages that a burst of look-ups or a large policy has left free. */
+static bool trim_heap(void *unused, bool quick)
 {
+	(void)unused;
+	if (!quick)
+		malloc_trim(0);
+	return !quick;
+}
+
+static void on_tick(int fd, short what, void *context)
+{
+	struct daemon *daemon = context;
+
 	(void)fd, (void)what;
-	sandbox_manager_tick(manager);
+	sandbox_manager_tick(daemon->manager);
+	if (++daemon->ticks % TICKS_PER_TRIM == 0)
+		worker_submit(trim_heap, NULL, NULL);
 }
 
 static int start_sandboxes(struct daemon *daemon, __u64 min_ttl, struct error *error)
@@ -170,7 +189,7 @@ static int start_sandboxes(struct daemon *daemon, __u64 min_ttl, struct error *e
 
 	if (result)
 		return result;
-	daemon->tick_timer = event_new(daemon->loop, -1, EV_PERSIST, on_tick, daemon->manager);
+	daemon->tick_timer = event_new(daemon->loop, -1, EV_PERSIST, on_tick, daemon);
 	return event_add(daemon->tick_timer, &(struct timeval){ .tv_usec = SANDBOX_TICK / 1000 });
 }
 
