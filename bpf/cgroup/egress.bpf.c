@@ -173,6 +173,10 @@ OUTLINE int admit_connection(struct egress *egress)
 		if (flow->peer.port == DNS_PORT)
 			decision->verdict =
 				(struct verdict){ .reason = REASON_PORT, .quiet = true };
+		if (flow->admission.role == ROLE_UNKNOWN && decision->verdict.checks &&
+		    egress->hook.slot->refusals_forgotten)
+			decision->verdict = (struct verdict){ .reason = REASON_NAME_MISMATCH,
+				                              .name = decision->verdict.name };
 		/* As in connect(), which lets such a SYN come this far in audit mode. */
 		if (!decision->verdict.until && receiver == RECEIVER_NONE &&
 		    flow->admission.role == ROLE_TENTATIVE &&

@@ -260,8 +260,8 @@ struct slot {
 	/* DNS connections of the window `dns_window` that the daemon has yet to accept. */
 	__s32 dns_connections;
 	__u16 dns_window;
-	/* A refused link flow was deleted, so a connection with no entry is no longer taken for one
-	 * that is older than the hooks. */
+	/* A refused link flow was deleted, or an orphan's name checks were lost with its hooks. So
+	 * an unknown connection is no longer taken for one that is older than any name check. */
 	__u8 refusals_forgotten;
 	__u8 datagram_untracked; /* an outbound datagram got no entry; the daemon clears this */
 	/* Bytes that a LINK_INNER link has charged to the budget, and that the next link must not

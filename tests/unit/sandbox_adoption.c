@@ -226,6 +226,18 @@ static void an_attach_that_fails_leaves_an_orphan_closed(void **state)
 	assert_null(fake_slot_of(second));
 }
 
+static void an_orphan_that_was_half_attached_is_closed(void **state)
+{
+	(void)state;
+	orphan_the_second();
+	host_stop();
+	fake_slot_of(second)->word |= WORD_BYPASS;
+	assert_int_equal(host_start(), 0);
+	assert_int_equal(sandbox_count_orphans(host.manager), 1);
+	check_no_tap_is_open();
+	assert_false(fake_allows(second, LISTED, 443));
+}
+
 static void an_orphan_ends_with_its_last_target(void **state)
 {
 	(void)state;
@@ -297,6 +309,7 @@ int main(void)
 		HOST_TEST(a_postponed_sandbox_keeps_its_denials_and_its_quota),
 		HOST_TEST(a_damaged_record_leaves_its_sandbox_enforcing),
 		HOST_TEST(an_attach_that_fails_leaves_an_orphan_closed),
+		HOST_TEST(an_orphan_that_was_half_attached_is_closed),
 		HOST_TEST(an_orphan_ends_with_its_last_target),
 		HOST_TEST(a_newer_record_is_refused_and_left_enforcing),
 		HOST_TEST(a_link_remembers_whether_its_guest_was_running),

@@ -109,6 +109,17 @@ static void a_full_table_of_flows_is_not_logged_again_after_a_restart(void **sta
 	assert_problem(id, NULL);
 }
 
+static void a_stop_finishes_the_reloads_of_a_sighup(void **state)
+{
+	__u32 id = host_attach(0, "allow: []");
+
+	(void)state;
+	sandbox_reload_all(host.manager);
+	host_stop();
+	assert_int_equal(host_count_events(id, "notice", "reload"), 1);
+	assert_int_equal(host_start(), 0);
+}
+
 static void the_newest_sandboxes_overtake_a_search_that_is_under_way(void **state)
 {
 	__u32 ids[4];
@@ -149,6 +160,7 @@ int main(void)
 		HOST_TEST(a_change_of_the_hosts_file_commits_only_whom_it_concerns),
 		HOST_TEST(shed_load_is_logged_and_stays_in_the_status_for_a_minute),
 		HOST_TEST(a_full_table_of_flows_is_not_logged_again_after_a_restart),
+		HOST_TEST(a_stop_finishes_the_reloads_of_a_sighup),
 		HOST_TEST(the_newest_sandboxes_overtake_a_search_that_is_under_way),
 		HOST_TEST(the_hooks_are_told_while_the_tallies_are_crowded),
 	};

@@ -87,13 +87,23 @@ int cgroup_hooks_detach(const char *path)
 	return result;
 }
 
-int cgroup_hooks_cover(const char *path)
+static int has_hooks(const char *path, __u32 query_flags)
 {
 	AUTO_CLOSE int cgroup = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	AUTO_CLOSE int program =
-		cgroup < 0 ? -errno
-			   : kernel_find_attached(cgroup, BPF_CGROUP_INET4_GETPEERNAME,
-	                                          BPF_F_QUERY_EFFECTIVE);
+		cgroup < 0
+			? -errno
+			: kernel_find_attached(cgroup, BPF_CGROUP_INET4_GETPEERNAME, query_flags);
 
 	return program >= 0 ? 1 : program == -ENOENT ? 0 : program;
+}
+
+int cgroup_hooks_cover(const char *path)
+{
+	return has_hooks(path, BPF_F_QUERY_EFFECTIVE);
+}
+
+int cgroup_hooks_exist(const char *path)
+{
+	return has_hooks(path, 0);
 }

@@ -14,3 +14,6 @@ int cgroup_hooks_detach(const char *path);
 
 /* Whether any Postern guards the cgroup or one above it: 1, 0 or a negative errno. */
 int cgroup_hooks_cover(const char *path);
+
+/* The same for hooks on that very cgroup. */
+int cgroup_hooks_exist(const char *path);

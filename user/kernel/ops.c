@@ -19,6 +19,7 @@ const struct kernel_ops linux_kernel = {
 	.cgroup_hooks_attach = cgroup_hooks_attach,
 	.cgroup_hooks_detach = cgroup_hooks_detach,
 	.cgroup_hooks_cover = cgroup_hooks_cover,
+	.cgroup_hooks_exist = cgroup_hooks_exist,
 	.link_hooks_route = link_hooks_route,
 	.link_hooks_prepare = link_hooks_prepare,
 	.link_hooks_attach = link_hooks_attach,

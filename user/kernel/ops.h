@@ -34,6 +34,7 @@ struct kernel_ops {
 	typeof(cgroup_hooks_attach) *cgroup_hooks_attach;
 	typeof(cgroup_hooks_detach) *cgroup_hooks_detach;
 	typeof(cgroup_hooks_cover) *cgroup_hooks_cover;
+	typeof(cgroup_hooks_exist) *cgroup_hooks_exist;
 
 	typeof(link_hooks_route) *link_hooks_route;
 	typeof(link_hooks_prepare) *link_hooks_prepare;

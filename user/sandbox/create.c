@@ -173,8 +173,7 @@ static void start_enforcing(struct sandbox *sandbox, const struct creation *crea
 	             creation->spec.targets);
 	sandbox->notes->cut_pending = false;
 	sandbox_flag(sandbox, WORD_BYPASS | (running ? 0 : WORD_PREFETCHING), false);
-	if (sandbox->mending)
-		orphans_hand_over(sandbox);
+	orphans_hand_over(sandbox);
 
 	event_bus_publish(sandbox->subject.id, json_incref(sandbox->attach_event));
 	upkeep_add(sandbox);
@@ -198,6 +197,7 @@ static int try_to_create(const struct creation *creation, struct sandbox **out, 
 		return result;
 	fill_in(sandbox, creation);
 	result = add_targets(sandbox, creation, warnings, error);
+	sandbox->slot->refusals_forgotten = sandbox->mending;
 	result = result ?: copy_bindings(sandbox, creation, error);
 	result = result
 	                 ?: sandbox_commit(sandbox, creation->rules, creation->source,

@@ -5,6 +5,7 @@
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/audit/overload.h"
 #include "sandbox/audit/tally_reader.h"
+#include "sandbox/core/worklist.h"
 #include "sandbox/create.h"
 #include "sandbox/end.h"
 #include "sandbox/expiry.h"
@@ -114,6 +115,9 @@ void sandbox_manager_stop(struct sandbox_manager *manager)
 {
 	struct sandbox *sandbox;
 
+	/* The next daemon would adopt the policies from before a SIGHUP. */
+	while ((sandbox = worklist_take(manager, DUE_RELOAD)))
+		watch_reload(sandbox, false);
 	worker_stop();
 	requests_save(manager);
 	lookups_stop(manager);

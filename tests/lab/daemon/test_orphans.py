@@ -141,6 +141,28 @@ def test_an_orphan_stays_closed_until_and_while_attach_mends_it(daemon, hooked, 
     wait_for(lambda: daemon.footprint() == old.empty, "its files and entries to go")
 
 
+@pytest.mark.parametrize("fault", [unmount_bpffs, corrupt_records])
+@BOTH_HOOKS
+def test_mending_lets_no_connection_escape_its_name_check(daemon, hooked, wire, fault):
+    work, request = hooked(), "GET / HTTP/1.1\r\nHost: %s\r\n\r\n"
+    work.attach(allow=["allowed.test"])
+    box = work.probe()
+    box.eval("""
+        def ask(sock, request):
+            sock.sendall(request.encode())
+            return sock.recv(12).decode()
+
+        held = socket.create_connection(("allowed.test", 80), timeout=30)
+    """)
+    restart_after(fault, daemon)
+    work.attach(allow=["allowed.test"])
+
+    fresh = "socket.create_connection(('allowed.test', 80))"
+    assert box.eval(f"ask({fresh}, {request % 'allowed.test'!r})") == "HTTP/1.1 200"
+    assert box.eval(f"attempt(ask, held, {request % 'neighbour.test'!r})") == box.aborted
+    assert wire.carried(b"allowed.test") and not wire.carried(b"neighbour.test")
+
+
 @EACH_FAULT
 @BOTH_HOOKS
 def test_detach_leaves_nothing_of_an_orphan(daemon, hook, hooked, wire, fault):

@@ -183,8 +183,10 @@ static void on_accepted(const struct netns_handle *netns, int fd)
 
 	if (getpeername(stream, &peer.any, &(socklen_t){ sizeof(peer) }) ||
 	    !address_from_socket(&peer.any, &key.client.address, &key.client.port) ||
-	    netns->manager->kernel->map_take(MAP_DNS_CLIENTS, &key, &client))
+	    netns->manager->kernel->map_take(MAP_DNS_CLIENTS, &key, &client)) {
+		netns->manager->statistics.lookups_dropped++; /* its entry may have been evicted */
 		return;
+	}
 
 	const struct sandbox *sandbox = sandbox_by_id(netns->manager, client.sandbox);
 

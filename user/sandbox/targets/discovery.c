@@ -11,8 +11,7 @@
 #include "sandbox/targets/targets.h"
 #include "util/file.h"
 
-/* Exponential backoff after a failed rescan, up to 5 s. The periodic rescan takes over from there.
- */
+/* Exponential backoff after a failed rescan, up to 10 s. */
 #define FIRST_RETRY (SECOND / 100)
 #define MAX_DOUBLINGS 10
 

@@ -52,7 +52,7 @@ static int check_recorded_cgroup(const struct search *search, struct orphan *orp
 		return result;
 	if (owner.sandbox && kernel->slot(owner.slot % MAX_SANDBOXES)->sandbox == owner.sandbox)
 		return 0; /* if that is this orphan, search_cgroups() finds it */
-	result = kernel->cgroup_hooks_cover(path);
+	result = kernel->cgroup_hooks_exist(path);
 	if (result > 0)
 		add_cgroup(orphan, path, id);
 	return result > 0 ? 0 : result;
@@ -187,7 +187,7 @@ static void add_orphan(struct search *search, __u32 id, __u32 epoch, const json_
 		/* A record that has no slot may be from an earlier boot, with other program ids. */
 		if (table_get(&search->manager->unadopted, &id, sizeof(id)) &&
 		    search->manager->kernel->link_hooks_exist(&hooks) != 0)
-			orphan->recorded_link_exists = true;
+			orphan->recorded_link = hooks;
 	}
 }
 
@@ -219,8 +219,12 @@ int orphans_search(struct sandbox_manager *manager)
 	struct orphan *orphan;
 
 	table_foreach(&manager->unadopted, entry) {
-		const struct slot *slot = manager->kernel->slot(entry->index);
+		struct slot *slot = manager->kernel->slot(entry->index);
 
+		/* A crash in an attach or a detach left it open, and no record says how to undo
+		 * that. */
+		if (slot->word & WORD_BYPASS)
+			slot_store_word(slot, (slot->word & ~(__u64)WORD_BYPASS) | WORD_LOCKDOWN);
 		if (!entry->postponed)
 			consider(&search, slot->sandbox, WORD_EPOCH(slot->word));
 	}
@@ -231,7 +235,7 @@ int orphans_search(struct sandbox_manager *manager)
 	}
 	table_foreach(&search.found, orphan)
 		if (!search.result && !orphan->cgroup_count && !orphan->link_count &&
-		    !orphan->recorded_link_exists)
+		    !orphan->recorded_link.stubs[FROM_GUEST])
 			orphan_erase(manager, orphan);
 	table_clear(&search.found, NULL);
 	table_clear(&search.owned, NULL);

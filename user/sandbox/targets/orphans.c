@@ -56,7 +56,7 @@ static bool has_lost_cgroup(const struct sandbox_manager *manager, const struct 
 {
 	if (!heir)
 		return cgroup_has_id(cgroup->path, cgroup->id) == 0 ||
-		       manager->kernel->cgroup_hooks_cover(cgroup->path) == 0;
+		       manager->kernel->cgroup_hooks_exist(cgroup->path) == 0;
 	for (size_t i = 0; i < heir->cgroup_count; i++)
 		if (heir->cgroups[i].id == cgroup->id)
 			return true;
@@ -73,6 +73,13 @@ static bool has_lost_link(const struct sandbox_manager *manager, const struct sa
 		    heir->links[i].index == link->device.index)
 			return true;
 	return false;
+}
+
+static bool has_lost_unfound_link(const struct sandbox_manager *manager,
+                                  const struct orphan *orphan)
+{
+	return orphan->recorded_link.stubs[FROM_GUEST] &&
+	       manager->kernel->link_hooks_exist(&orphan->recorded_link) == 0;
 }
 
 /* For an orphan that has given up only some targets. Their sockets have verdicts cached under its
@@ -112,7 +119,7 @@ static bool prune(struct sandbox_manager *manager, struct orphan *orphan,
 
 	size_t left = orphan->cgroup_count + orphan->link_count;
 
-	if (before && !left) {
+	if (!left && (before || has_lost_unfound_link(manager, orphan))) {
 		orphan_erase(manager, orphan);
 		return false;
 	}
@@ -156,7 +163,7 @@ int orphans_have_cgroup(const struct sandbox_manager *manager, const char *path)
 		for (size_t i = 0; i < orphan->cgroup_count; i++)
 			if (!strcmp(orphan->cgroups[i].path, path))
 				return cgroup_has_id(path, orphan->cgroups[i].id)
-				               ? manager->kernel->cgroup_hooks_cover(path)
+				               ? manager->kernel->cgroup_hooks_exist(path)
 				               : 0;
 	return 0;
 }
@@ -301,6 +308,11 @@ int sandbox_detach_orphan(struct sandbox_manager *manager, struct orphan *orphan
 {
 	int result = 0;
 
+	if (!orphan->cgroup_count && !orphan->link_count)
+		return fail(error, EIO,
+		            "cannot find the targets of %s, so they stay closed; remove them, or "
+		            "restart the daemon to search again",
+		            orphan->subject.name);
 	for (size_t i = 0; !result && i < orphan->cgroup_count; i++)
 		result = unhook_cgroup(manager->kernel, orphan, &orphan->cgroups[i], error);
 	for (size_t i = 0; !result && i < orphan->link_count; i++)

@@ -16,9 +16,9 @@ struct orphan_link {
 
 struct orphan {
 	struct subject subject;
-	__u32 epoch;               /* in the name of its record */
-	json_t *started;           /* or NULL */
-	bool recorded_link_exists; /* even if the search cannot find it */
+	__u32 epoch;                     /* in the name of its record */
+	json_t *started;                 /* or NULL */
+	struct link_hooks recorded_link; /* one that exists, even if it is not found; or zeros */
 	struct cgroup_target *cgroups;
 	size_t cgroup_count;
 	struct orphan_link *links;
