@@ -73,6 +73,7 @@ class Subject:
             self.guest_socket = guests.undo.enter_context(socket.socket(type=socket.SOCK_DGRAM))
         self.mtus = {device: itertools.cycle([1400, 1500]) for device in (self.tap.device, "eth0")}
         self.rounds = itertools.count()
+        self.empty = daemon.footprint()
         # Some calls are made, and some sockets opened, on first use only.
         self.attach()
         self.assert_guarded_once_full()
@@ -172,7 +173,7 @@ def subject(own_postern, workload, guests, wire, tmp_path):
 
 
 def test_an_attach_is_refused_or_guards(subject):
-    empty, outcomes = subject.daemon.footprint(), Counter()
+    outcomes = Counter()
 
     for fault in subject.faults_of(subject.attach):
         if subject.daemon.names():
@@ -194,7 +195,7 @@ def test_an_attach_is_refused_or_guards(subject):
     print(outcomes)
     assert set(outcomes) == {"refused", "guarded", "gap"}
     assert hooks_of(subject.work.path) == []
-    wait_for(lambda: subject.daemon.footprint() == empty, "its entries to go")
+    wait_for(lambda: subject.daemon.footprint() == subject.empty, "its entries to go")
 
 
 def test_a_rescan_guards_new_links_or_reports_a_gap(subject):
