@@ -243,7 +243,8 @@ def test_a_cgroup_that_refuses_the_new_programs_holds_up_no_other(daemon, worklo
 
     daemon.kill()
     daemon.start()
-    assert daemon.names() == [other.name] and neighbour.tcp("a.cdn.test") == "ok"
+    assert [daemon.status(work.name)["state"] for work in (stuck, other)] == ["orphaned", "active"]
+    assert neighbour.tcp("a.cdn.test") == "ok"
     assert (box.udp(ALLOWED.v4), box.tcp(DENIED.v4)) == ("ok", "EPERM")
 
     bpftool("cgroup", "detach", *exclusive)
@@ -404,13 +405,17 @@ class Scene:
         assert not self.daemon.postern.pins.exists()
 
 
+SHARDS = 3  # the steps take minutes, so the labs share them
+
+
+@pytest.mark.parametrize("shard", range(SHARDS))
 @pytest.mark.parametrize("fault", ["signal=KILL", "error=ENOMEM"])
 def test_a_fault_at_each_step_leaves_the_old_state_or_the_new(daemon, workload, guests, wire,
-                                                              tmp_path, fault):
+                                                              tmp_path, fault, shard):
     works = workload(), workload(guest=guests.add())
     boxes = [work.probe() for work in works]
     scene = Scene(daemon, works, boxes, tmp_path)
-    steps = list(steps_in(scene.start_traced("-e", "trace=bpf,%file")))
+    steps = list(steps_in(scene.start_traced("-e", "trace=bpf,%file")))[shard::SHARDS]
     daemon.start()
     scene.check_counts_and_end()
 
@@ -433,5 +438,5 @@ def test_a_fault_at_each_step_leaves_the_old_state_or_the_new(daemon, workload, 
         scene.check_enforcement()
         scene.check_counts_and_end()
     print(f"{len(steps)} steps ended in the layouts {layouts}")
-    assert layouts[1] >= 3 and layouts[2] >= 10
+    assert layouts[1] >= 1 and layouts[2] >= 4
     assert wire.packets(*DENIED) == []
