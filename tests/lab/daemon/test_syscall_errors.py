@@ -99,10 +99,11 @@ class Subject:
         (work.path / "cgroup.procs").write_text(str(self.pid))
 
     def change_device(self, name):
-        """Makes the daemon rescan, and returns when it has."""
+        """Makes the daemon rescan, and returns when it has. The rescan comes a turn of the loop
+        after the message, and a call that strace is failing as it detaches would get ENOSYS."""
         fcntl.ioctl(self.guest_socket if name == "eth0" else self.host_socket, SIOCSIFMTU,
                     struct.pack("16si20x", name.encode(), next(self.mtus[name])))
-        self.wait_for_trace(r"recvfrom\(.*epoll_p?wait")
+        self.wait_for_trace(r"recvfrom\(.*cgroup\.threads.*epoll_p?wait")
 
     def wait_for_trace(self, pattern):
         wait_for(lambda: re.search(pattern, self.trace.read_text(), re.DOTALL), pattern)
@@ -111,7 +112,7 @@ class Subject:
         return strace(self.trace, "-p", self.daemon.process.pid, *options)
 
     def failing(self, call, when, error):
-        return self.traced("-e", f"trace={call},recvfrom,?epoll_wait,epoll_pwait",
+        return self.traced("-e", f"trace={call},openat,recvfrom,?epoll_wait,epoll_pwait",
                            "-e", f"inject={call}:error={error}:when={when}")
 
     def faults_of(self, action):
@@ -163,7 +164,8 @@ class Subject:
 
     def assert_gaps_name_their_errors(self):
         gaps = [event["message"] for event in self.work.events(notice="gap")]
-        assert gaps and all(any(words in gap for words in ERRORS.values()) for gap in gaps), gaps
+        assert gaps
+        assert [gap for gap in gaps if not any(words in gap for words in ERRORS.values())] == []
 
 
 @pytest.fixture
@@ -225,6 +227,8 @@ def test_a_rescan_that_finds_nothing_new_opens_nothing(subject):
     """This is the rescan that the tick makes from time to time."""
     subject.attach()
     for fault in subject.faults_of(lambda: subject.change_device("eth0")):
+        subject.detach()
+        subject.attach()  # a new sandbox's rescans are not throttled yet
         with fault:
             subject.change_device("eth0")
         subject.assert_guarded_once_full()
