@@ -173,6 +173,7 @@ OUTLINE int admit_connection(struct egress *egress)
 		if (flow->peer.port == DNS_PORT)
 			decision->verdict =
 				(struct verdict){ .reason = REASON_PORT, .quiet = true };
+		/* It may have failed an orphan's name check, which cannot start again midway. */
 		if (flow->admission.role == ROLE_UNKNOWN && decision->verdict.checks &&
 		    egress->hook.slot->refusals_forgotten)
 			decision->verdict = (struct verdict){ .reason = REASON_NAME_MISMATCH,
