@@ -79,6 +79,15 @@ struct {
 	__type(value, union name);
 } MAP(names);
 
+/* No program reads this either. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 4 * MAX_SANDBOXES);
+	__type(key, struct secret_key);
+	__type(value, struct secret_entry);
+} MAP(secrets);
+
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(map_flags, BPF_F_NO_PREALLOC);

@@ -8,9 +8,9 @@ from pathlib import Path
 
 # Each folder, and the folders besides its own that it may include.
 BASE = {"shared", "util"}
-SANDBOX = {*BASE, "policy", "events", "kernel", "dns", "sandbox/sandbox.h"}
+SANDBOX = {*BASE, "policy", "events", "kernel", "dns", "gateway", "sandbox/sandbox.h"}
 LAYERS = ["sandbox/tables", "sandbox/core", "sandbox/audit", "sandbox/targets", "sandbox/lookup",
-          "sandbox"]
+          "sandbox/gateway", "sandbox"]
 MAY_INCLUDE: dict[str, set[str]] = {
     "shared": set(),
     "inspect": {"shared", "."},
@@ -22,6 +22,7 @@ MAY_INCLUDE: dict[str, set[str]] = {
     "kernel": BASE,
     "events": {*BASE, "policy"},
     "dns": {*BASE, "policy"},
+    "gateway": {*BASE, "inspect", "policy"},
     "import": {*BASE, "policy"},
     "report": {*BASE, "policy", "events"},
     "client": {*BASE, "events"},
@@ -31,8 +32,8 @@ MAY_INCLUDE: dict[str, set[str]] = {
     **{layer: {*SANDBOX, *LAYERS[:rank]} for rank, layer in enumerate(LAYERS)},
     "daemon": {*SANDBOX, "container"},
     "cli/output": {*BASE, "policy", "events", "report"},
-    "cli": {*BASE, "policy", "events", "kernel", "dns", "import", "report", "client", "launch",
-            "container", "daemon", "cli/output"},
+    "cli": {*BASE, "policy", "events", "kernel", "dns", "gateway", "import", "report", "client",
+            "launch", "container", "daemon", "cli/output"},
 }
 
 # What only one folder may do, and what one folder may not.

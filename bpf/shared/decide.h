@@ -132,6 +132,16 @@ INLINE void apply_checks(struct decision *decision, const struct span *span, boo
 	}
 }
 
+GLOBAL int apply_routes(const struct tables *tables, struct decision *decision, __u64 class)
+{
+	const struct span *span =
+		decision ? class_find(tables, class, decision->question.service) : NULL;
+
+	if (span)
+		decision->verdict.routes = span->routes;
+	return 0;
+}
+
 /* Applies the address's entry in `learned` for one name, or the union of its entries if `name` is
  * zero. */
 GLOBAL int apply_learned(const struct tables *tables, struct decision *decision, __u32 guard,
@@ -149,6 +159,8 @@ GLOBAL int apply_learned(const struct tables *tables, struct decision *decision,
 
 	if (!learned)
 		return 0;
+	if (learned->routed)
+		apply_routes(tables, decision, learned->class);
 	if (!key.name) {
 		verdict->name = learned->name;
 		if (verdict->until || verdict->reason == REASON_DENY_RULE ||
@@ -189,6 +201,21 @@ INLINE void apply_names(const struct tables *tables, struct decision *decision, 
 		verdict->reason = REASON_NAME_MISMATCH;
 }
 
+/* Denies what the rules allow, if it does not take the route that it must. A direct connection to a
+ * shared address passes until the name check has found its name. */
+INLINE void enforce_routes(struct decision *decision)
+{
+	struct verdict *verdict = &decision->verdict;
+	bool closed = verdict->routes & ROUTE_CLOSED;
+	bool undecided = verdict->routes & ROUTE_SHARED && verdict->checks;
+
+	if (!verdict->until || (!closed && (decision->question.steered || undecided ||
+	                                    !(verdict->routes & ROUTE_GATEWAY))))
+		return;
+	verdict->until = verdict->checks = 0;
+	verdict->reason = closed ? REASON_DENY_RULE : REASON_GATEWAY;
+}
+
 /* Fills in the verdict for a destination. Lockdown, deadline and budget come before this, and
  * audit mode after it. */
 INLINE void decide_from_maps(const struct tables *tables, struct decision *decision)
@@ -208,6 +235,7 @@ INLINE void decide_from_maps(const struct tables *tables, struct decision *decis
 	if (verdict->reason == REASON_DENY_RULE)
 		verdict->until = 0;
 	apply_names(tables, decision, guard);
+	enforce_routes(decision);
 
 	/* Clients try QUIC alongside TCP and fall back to TCP, so this denial is quiet. */
 	if (!verdict->until && verdict->reason == REASON_PORT &&

@@ -90,8 +90,23 @@ enum reason {
 	REASON_LOCKDOWN,
 	REASON_DEADLINE,
 	REASON_INBOUND,
+	REASON_GATEWAY, /* only the gateway may carry it, and does not */
+
+	/* Only the gateway gives these. */
+	REASON_REQUEST,
+	REASON_CREDENTIAL,
+	REASON_CERTIFICATE,
 	REASON_COUNT,
 };
+
+/* How connections to a destination must travel. With no bit set, they go directly. */
+enum route {
+	ROUTE_DECRYPT = 1 << 0, /* through the gateway, which judges each request */
+	ROUTE_PROXY = 1 << 1,   /* through the gateway, and on through a company's proxy */
+	ROUTE_SHARED = 1 << 2,  /* another name of the address needs no gateway */
+	ROUTE_CLOSED = 1 << 3,  /* this is the proxy itself, which no rule opens */
+};
+#define ROUTE_GATEWAY (ROUTE_DECRYPT | ROUTE_PROXY)
 
 /* The input of the decision function in decide.h. */
 struct question {
@@ -100,9 +115,10 @@ struct question {
 	__u64 now;
 	__u64 name; /* hash of the name that the connection presented, or zero */
 	__u32 service;
-	__u8 check; /* how it presented that name */
-	__u8 open;  /* the connection exists already, so its address may have expired */
-	__u8 pad[2];
+	__u8 check;   /* how it presented that name */
+	__u8 open;    /* the connection exists already, so its address may have expired */
+	__u8 steered; /* it goes through the gateway, or can if it must */
+	__u8 pad;
 };
 ASSERT_SIZE(struct question, 48);
 
@@ -112,8 +128,9 @@ struct verdict {
 	__u64 name;  /* hash of the name that was last resolved to the address, or zero */
 	__u8 checks; /* bits of 1 << CHECK_*, of which one must pass; zero if none is needed */
 	__u8 reason;
-	__u8 quiet; /* a denial that is expected: its outcome is OUTCOME_QUIET */
-	__u8 pad[5];
+	__u8 quiet;  /* a denial that is expected: its outcome is OUTCOME_QUIET */
+	__u8 routes; /* bits of `enum route` */
+	__u8 pad[4];
 };
 ASSERT_SIZE(struct verdict, 24);
 
@@ -132,7 +149,8 @@ struct span {
 	__u64 until[CHECK_COUNT]; /* allowed with each check until then; zero if not at all */
 	__u64 page;               /* if not zero, that page divides the range further */
 	__u8 denial;
-	__u8 pad[7];
+	__u8 routes; /* bits of `enum route` */
+	__u8 pad[6];
 };
 ASSERT_SIZE(struct span, 48);
 
@@ -187,7 +205,8 @@ struct learned {
 	__u64 name;   /* hash of the name that was last resolved to the address */
 	__u8 allows;  /* `class` allows some service */
 	__u8 private; /* `private_class` allows some service */
-	__u8 pad[6];
+	__u8 routed;  /* some span of `class` has routes */
+	__u8 pad[5];
 };
 ASSERT_SIZE(struct learned, 48);
 
@@ -498,6 +517,20 @@ struct dns_client_key {
 struct dns_client {
 	struct process process;
 	__u32 sandbox;
+};
+
+/* A sandbox's secret. The map `secrets` keeps values out of files, and across restarts. */
+#define SECRET_NAME_SIZE 128
+#define PLACEHOLDER_SIZE 64
+#define SECRET_VALUE_SIZE 8192
+struct secret_key {
+	__u32 sandbox;
+	char name[SECRET_NAME_SIZE];
+};
+
+struct secret_entry {
+	char placeholder[PLACEHOLDER_SIZE];
+	char value[SECRET_VALUE_SIZE];
 };
 
 /* A decision is a question with its verdict, for the sandbox in `slot`. The hooks pass it between

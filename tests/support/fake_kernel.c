@@ -59,6 +59,7 @@ static struct fake_map {
 	[MAP_PAGES] = { sizeof(__u64), sizeof(struct class_page), { 0 } },
 	[MAP_LEARNED] = { sizeof(struct learned_key), sizeof(struct learned), { 0 } },
 	[MAP_NAMES] = { sizeof(__u64), sizeof(union name), { 0 } },
+	[MAP_SECRETS] = { sizeof(struct secret_key), sizeof(struct secret_entry), { 0 } },
 	[MAP_TALLIES] = { sizeof(struct tally_key), sizeof(struct tally), { 0 } },
 	[MAP_LINK_FLOWS] = { sizeof(struct link_key), sizeof(struct link_flow), { 0 } },
 	[MAP_LINK_INSPECTIONS] = { sizeof(struct link_key), 0, { 0 } },

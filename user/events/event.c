@@ -98,6 +98,9 @@ json_t *event_of_decision(const struct subject *subject, const struct decision_e
 	if (event->outcome != OUTCOME_ALLOW && event->reason == REASON_INBOUND)
 		put_text(json, "direction", "inbound");
 	put_text(json, "presented", event->presented);
+	put_text(json, "method", event->method);
+	put_text(json, "path", event->path);
+	put_text(json, "detail", event->detail);
 	put_process(json, event->process);
 	put_number(json, "count", event->count);
 	put_text(json, "rule", event->rule);

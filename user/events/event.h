@@ -25,7 +25,9 @@ struct decision_event {
 	json_t *other_names; /* that the sandbox had also resolved to the address */
 	const struct address *address;
 	const struct process *process;
-	const char *presented; /* the word for a check */
+	const char *presented;     /* the word for a check */
+	const char *method, *path; /* of a request that the gateway judged */
+	const char *detail;        /* what the reason leaves unsaid, as a phrase */
 	const char *rule, *hint;
 	__u64 count;
 };

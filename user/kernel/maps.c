@@ -13,6 +13,7 @@ static const struct bpf_map *map_of(enum map map)
 		[MAP_PAGES] = skeleton->maps.pages,
 		[MAP_LEARNED] = skeleton->maps.learned,
 		[MAP_NAMES] = skeleton->maps.names,
+		[MAP_SECRETS] = skeleton->maps.secrets,
 		[MAP_OWN_ADDRESSES] = skeleton->maps.own_addresses,
 		[MAP_FLOWS] = skeleton->maps.flows,
 		[MAP_CALLERS] = skeleton->maps.callers,

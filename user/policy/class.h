@@ -12,6 +12,7 @@ struct class
 {
 	__u64 id;    /* of its root page: equal classes have equal ids within one process */
 	bool allows; /* some span allows */
+	bool routed; /* some span has routes */
 	size_t count;
 	struct span spans[];
 };

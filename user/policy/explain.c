@@ -153,7 +153,8 @@ static struct learned learn(struct tables *tables)
 		                 .private_class = class_id(private),
 		                 .expires = FOREVER,
 		                 .allows = all && all->allows,
-		                 .private = private && private->allows };
+		                 .private = private && private->allows,
+		                 .routed = all && all->routed };
 }
 
 struct explanation ruleset_explain(const struct ruleset *ruleset,
@@ -162,7 +163,8 @@ struct explanation ruleset_explain(const struct ruleset *ruleset,
 	struct tables tables = { .ruleset = ruleset, .destination = destination };
 	struct question question = { .address = address_from_ipv4(BE32(SOME_PUBLIC_ADDRESS)),
 		                     .now = now,
-		                     .service = destination->service };
+		                     .service = destination->service,
+		                     .steered = true };
 	struct explanation explanation;
 	struct learned learned;
 

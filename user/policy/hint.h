@@ -16,6 +16,7 @@ struct denied_use {
 	bool lookup;
 	bool inspected; /* the name check has read the connection, which passes only `check` */
 	enum check check;
+	const char *item; /* of a denied request, from request_item_for(); or NULL */
 	bool stale; /* the name's binding had expired, and the client did not look it up again */
 };
 

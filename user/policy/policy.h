@@ -15,6 +15,27 @@ struct upstream {
 	__u16 port;
 };
 
+/* A credential that the gateway puts in the place of a placeholder. The policy has no value. */
+struct secret {
+	char *name;      /* of the variable that holds the placeholder */
+	struct rule *to; /* its hosts, by name or pattern */
+	size_t to_count;
+	char *file;   /* absolute; NULL if the value is the caller's variable of that name */
+	char *header; /* in lower case, or NULL */
+	bool exclusive;
+	char *origin;
+};
+
+/* A company's proxy. */
+struct proxy {
+	struct host host; /* a name or one address */
+	__u16 port;
+	char *auth_file; /* absolute, and holds USER:PASSWORD; or NULL */
+	bool is_default; /* it is the daemon's, so its `auth_file` is read with the daemon's rights
+	                  */
+	char *origin;
+};
+
 struct policy {
 	struct rule *rules; /* in the order written, without duplicates; grow it with APPEND */
 	size_t rule_count;
@@ -24,6 +45,9 @@ struct policy {
 	size_t upstream_count;
 	struct host *trusted; /* dns.trusted_ranges */
 	size_t trusted_count;
+	struct secret *secrets;
+	size_t secret_count;
+	struct proxy *proxy; /* or NULL */
 	char **files; /* every file that was read: absolute, with symbolic links left as they are */
 	size_t file_count;
 	__u64 files_digest; /* of those files as they were read; not stored */

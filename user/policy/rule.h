@@ -36,6 +36,8 @@ struct rule {
 	struct host host;
 	struct range *ranges; /* sorted and disjoint */
 	size_t range_count;
+	char **items; /* of `http`, in canonical form: see request.h */
+	size_t item_count;
 };
 
 enum choice {

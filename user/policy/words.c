@@ -20,6 +20,10 @@ const char *reason_word(enum reason reason)
 		[REASON_LOCKDOWN] = "lockdown",
 		[REASON_DEADLINE] = "expired",
 		[REASON_INBOUND] = "deny-rule",
+		[REASON_GATEWAY] = "gateway-required",
+		[REASON_REQUEST] = "request-not-allowed",
+		[REASON_CREDENTIAL] = "foreign-credential",
+		[REASON_CERTIFICATE] = "bad-certificate",
 	};
 
 	_Static_assert(ARRAY_SIZE(words) == REASON_COUNT, "a word for each reason");

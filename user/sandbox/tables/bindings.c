@@ -56,6 +56,7 @@ static int put_entry(const struct policy_tables *tables, struct learned_key key,
 		.name = name,
 		.allows = classes->all && classes->all->allows,
 		.private = classes->private && classes->private->allows,
+		.routed = classes->all && classes->all->routed,
 	};
 
 	return tables->kernel->map_put(MAP_LEARNED, &key, &entry);

@@ -1,0 +1,32 @@
+/* Request rules: the items of `http`, and the one matcher that the gateway, `explain` and `check`
+ * use. It needs no policy, no file and no system call, so it also runs in the gateway's jail. */
+#pragma once
+
+#include "shared/postern.h"
+#include "util/error.h"
+
+#define REQUEST_MAX_ITEM 1024
+
+/* Checks `METHODS [PATH]`, and gives its canonical spelling. The caller frees that. */
+int request_item_parse(const char *text, char **item, struct error *error);
+
+/* One item of one rule. A rule with no `http` has the item "*". */
+struct request_rule {
+	const char *item;
+	const char *text; /* of the whole rule */
+	__u64 until;
+	bool deny, quiet;
+};
+
+struct request_verdict {
+	bool allowed;
+	const struct request_rule *rule; /* the one that decided, or NULL */
+	const char *fault; /* why no rule could allow this request, as a constant phrase; or NULL */
+};
+
+/* `target` is the path with any query, as it was sent. Both texts may hold any bytes. */
+struct request_verdict request_decide(const struct request_rule *rules, size_t count,
+                                      const char *method, const char *target, __u64 now);
+
+/* The narrowest item that allows the request, or NULL if none can. The caller frees it. */
+char *request_item_for(const char *method, const char *target);

@@ -1,0 +1,22 @@
+/* What a policy asks of the gateway: which hosts are decrypted or proxied, and by which rules and
+ * secrets their requests are judged. */
+#pragma once
+
+#include "policy/request.h"
+#include "policy/ruleset.h"
+
+/* It has an `http` rule or a secret, and so needs HAProxy and the CA. */
+bool policy_decrypts(const struct policy *policy);
+
+static inline bool policy_needs_gateway(const struct policy *policy)
+{
+	return policy->proxy || policy_decrypts(policy);
+}
+
+/* One of the secret's hosts is exactly that name, or a pattern for it, on that service. */
+bool secret_is_for(const struct secret *secret, const char *name, __u32 service);
+
+/* Lists all that judges a request to a name. An address rule that opens `to->address` counts as a
+ * rule with no `http`. The caller frees the array, whose texts belong to the policy. */
+struct request_rule *ruleset_request_rules(const struct ruleset *ruleset,
+                                           const struct destination *to, size_t *count);
