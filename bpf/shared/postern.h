@@ -100,7 +100,7 @@ enum reason {
 };
 
 /* How connections to a destination must travel. With no bit set, they go directly. */
-enum route {
+enum route_flag {
 	ROUTE_DECRYPT = 1 << 0, /* through the gateway, which judges each request */
 	ROUTE_PROXY = 1 << 1,   /* through the gateway, and on through a company's proxy */
 	ROUTE_SHARED = 1 << 2,  /* another name of the address needs no gateway */
@@ -129,7 +129,7 @@ struct verdict {
 	__u8 checks; /* bits of 1 << CHECK_*, of which one must pass; zero if none is needed */
 	__u8 reason;
 	__u8 quiet;  /* a denial that is expected: its outcome is OUTCOME_QUIET */
-	__u8 routes; /* bits of `enum route` */
+	__u8 routes; /* bits of `enum route_flag` */
 	__u8 pad[4];
 };
 ASSERT_SIZE(struct verdict, 24);
@@ -149,7 +149,7 @@ struct span {
 	__u64 until[CHECK_COUNT]; /* allowed with each check until then; zero if not at all */
 	__u64 page;               /* if not zero, that page divides the range further */
 	__u8 denial;
-	__u8 routes; /* bits of `enum route` */
+	__u8 routes; /* bits of `enum route_flag` */
 	__u8 pad[6];
 };
 ASSERT_SIZE(struct span, 48);
