@@ -1,21 +1,20 @@
 """The fixtures of the lab tests. docs/testing.md describes them."""
 
-import fcntl
 import functools
-import hashlib
 import itertools
-import os
 import tempfile
 from pathlib import Path
 
 import pytest
 
 import leaks
+from lab import programs
+from lab.api import Api
 from lab.network import GATEWAY, STAND_INS
 from lab.scripted import ScriptedUpstream
 from lab.system import is_sealed, sh
 from lab.wire import Wire
-from lab.world import CHECKOUT, USER, World, install, install_postern
+from lab.world import USER, World, install, install_postern
 
 pytest.register_assert_rewrite("harness", "examples")
 from examples import open_page  # noqa: E402
@@ -24,7 +23,6 @@ from harness import AS_USER, Postern  # noqa: E402
 from workload import Workload  # noqa: E402
 
 CLIENTS = Path(__file__).with_name("clients")
-CACHE = CHECKOUT / "build/lab"
 serial = itertools.count()
 
 
@@ -176,6 +174,19 @@ def web(world):
     return world.web
 
 
+@pytest.fixture(scope="session")
+def api_server(world):
+    return Api(world.far)
+
+
+@pytest.fixture
+def api(api_server, resolver):
+    """The recording origin of lab.api, with empty records. Its names resolve in this test."""
+    api_server.reset()
+    api_server.publish(resolver)
+    return api_server
+
+
 @pytest.fixture
 def upstream(far):
     """A scripted resolver. A policy selects it with {"dns": {"upstream": [upstream.address]}}."""
@@ -255,27 +266,7 @@ def examples(binary, sudoers, tmp_path):
     return functools.partial(open_page, binary=binary, scratch=tmp_path)
 
 
-def compile_client(source, target):
-    if source.suffix == ".go":
-        sh("env", "CGO_ENABLED=0", f"GOCACHE={CACHE}/go", "go", "build", "-o", target, source)
-    else:
-        sh("musl-gcc", "-static", "-O2", "-D_GNU_SOURCE", "-o", target, source)
-
-
 @pytest.fixture(scope="session")
 def client(world):
     """`client("fetch.c")` is the path of a static program built from clients/, C with musl."""
-
-    @functools.cache
-    def build(name):
-        source = CLIENTS / name
-        built = CACHE / f"{name}-{hashlib.sha256(source.read_bytes()).hexdigest()[:16]}"
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with open(CACHE / "lock", "w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not built.exists():
-                compile_client(source, CACHE / "draft")
-                os.rename(CACHE / "draft", built)
-        return install(built, name.replace(".", "-"))
-
-    return build
+    return functools.cache(lambda name: programs.build(CLIENTS / name))

@@ -29,6 +29,10 @@ ALLOWED = Host("203.0.113.10", "2001:db8:1::10")
 DENIED = Host("203.0.113.20", "2001:db8:1::20")
 CDN = Host("203.0.113.30", "2001:db8:1::30")
 PRIVATE = Host("10.0.5.7", "fd00:5::7")
+API = Host("203.0.113.110", "2001:db8:1::110")
+ELSEWHERE = Host("203.0.113.120", "2001:db8:1::120")
+UNTRUSTED = Host("203.0.113.130", "2001:db8:1::130")
+MISNAMED = Host("203.0.113.140", "2001:db8:1::140")
 
 FAR_RANGES = ["203.0.113.0/24", "198.51.100.0/24", "2001:db8:1::/48", "10.0.5.0/24", "fd00:5::/64"]
 STAND_INS = "198.18.0.0/15"  # routed only by the fixture `stand_ins`
@@ -42,6 +46,17 @@ NAMES: dict[str, tuple[str, ...]] = {
     "internal.test": PRIVATE,
     "v4.test": ("203.0.113.40",),
     "v6.test": ("2001:db8:1::60",),
+}
+
+# The names of lab.api. They resolve only after its `publish`.
+LONG_NAME = f"{'long' * 10}.{'name' * 10}.test"  # too long for a certificate's common name
+API_NAMES = {
+    "api.test": API,
+    "other.test": API,
+    LONG_NAME: API,
+    "elsewhere.test": ELSEWHERE,
+    "untrusted.test": UNTRUSTED,
+    "misnamed.test": MISNAMED,
 }
 
 NEAR_DEVICE, NEAR_MAC = "near0", "02:00:00:00:00:01"

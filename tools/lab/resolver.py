@@ -3,6 +3,7 @@
 import itertools
 import re
 import socket
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from dnslib import DNSRecord
@@ -69,6 +70,9 @@ class Resolver:
 
     def add(self, name: str, *addresses: str) -> None:
         self.configure(*_records(name, addresses))
+
+    def add_all(self, names: Mapping[str, tuple[str, ...]]) -> None:
+        self.configure(*(line for name, at in names.items() for line in _records(name, at)))
 
     def queries(self) -> list[Query]:
         """What it was asked since `reset`. It answers in order, so a last query is a barrier."""

@@ -36,9 +36,9 @@ http {{
 SITE = """
     server {{
         server_name {name};
-        listen 80; listen [::]:80;
-        listen 443 ssl http2; listen [::]:443 ssl http2;
-        listen 8443 ssl http2; listen [::]:8443 ssl http2;
+        listen 80 {share}; listen [::]:80 {share};
+        listen 443 ssl http2 {share}; listen [::]:443 ssl http2 {share};
+        listen 8443 ssl http2 {share}; listen [::]:8443 ssl http2 {share};
         location /files/ {{ root {home}; autoindex on; }}
         location / {{ return 200 "hello from $host\\n"; }}
     }}
@@ -59,14 +59,21 @@ def _issue(stem: Path, subject: str, *options: object) -> None:
        "-keyout", stem.with_suffix(".key"), "-out", stem.with_suffix(".pem"), *options)
 
 
+def certify(stem: Path, subjects: list[str], trusted: bool = True) -> None:
+    """Writes STEM.pem and STEM.key. The lab's CA signs it, or else it signs itself."""
+    home = directory("nginx")
+    signer = ["-CA", home / "ca.pem", "-CAkey", home / "ca.key",
+              "-addext", "authorityKeyIdentifier=keyid"]
+    _issue(stem, "Lab sites", "-addext", "subjectAltName=" + ",".join(subjects),
+           *(signer if trusted else []))
+
+
 def _make_certificates(home: Path) -> None:
     subjects = [f"DNS:{name}" for name in NAMES]
     subjects += [f"IP:{address}" for address in (*ALLOWED, *DENIED, *PRIVATE)]
     _issue(home / "ca", "Lab CA", "-addext", "basicConstraints=critical,CA:true",
            "-addext", "keyUsage=critical,keyCertSign", "-addext", "subjectKeyIdentifier=hash")
-    _issue(home / "site", "Lab sites", "-CA", home / "ca.pem", "-CAkey", home / "ca.key",
-           "-addext", "subjectAltName=" + ",".join(subjects),
-           "-addext", "authorityKeyIdentifier=keyid")
+    certify(home / "site", subjects)
 
 
 def _trust(authority: Path) -> None:
@@ -104,7 +111,9 @@ class Web:
             home=home,
             temporary=" ".join(f"{kind}_temp_path {home}/{kind};"
                                for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")),
-            sites="".join(SITE.format(name=name, home=home) for name in ["_", *NAMES])))
+            # SO_REUSEPORT lets lab.api take these ports on its own addresses.
+            sites=SITE.format(name="_", home=home, share="reuseport")
+            + "".join(SITE.format(name=name, home=home, share="") for name in NAMES)))
         self._server = Server(far, ["nginx", "-c", f"{home}/nginx.conf"], _send_barrier)
 
     def requests(self) -> list[Request]:
