@@ -9,6 +9,7 @@
 #include "sandbox/expiry.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/lookup/prefetch.h"
+#include "sandbox/lookup/proxies.h"
 #include "sandbox/targets/cut.h"
 #include "sandbox/watch.h"
 #include "util/clock.h"
@@ -212,6 +213,25 @@ static void finish(void *context)
 	}
 }
 
+static void on_proxy_resolved(int result, const struct error *error, void *context)
+{
+	struct change *change = context;
+
+	change->result = result;
+	change->error = *error;
+	finish(change);
+}
+
+static void resolve_proxy(void *context)
+{
+	struct change *change = context;
+
+	if (change->result || change->request.kind != CHANGE_RELOAD)
+		finish(change);
+	else
+		proxies_resolve(change->manager, change->new->policy, on_proxy_resolved, change);
+}
+
 static int borrow_guard(const struct sandbox *sandbox, struct change *change)
 {
 	AUTO_CLOSE int runner = process_open(sandbox->runner.pid);
@@ -237,7 +257,7 @@ static void start(struct sandbox *sandbox, struct change *change)
 		json_object_del(change->source, "documents");
 		json_object_update(change->source, change->request.files);
 	}
-	worker_submit(compile, finish, change);
+	worker_submit(compile, resolve_proxy, change);
 }
 
 void sandbox_change(struct sandbox *sandbox, const struct change_request *request)

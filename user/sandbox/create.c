@@ -13,6 +13,7 @@
 #include "sandbox/lookup/container_dns.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/lookup/prefetch.h"
+#include "sandbox/lookup/proxies.h"
 #include "sandbox/targets/coverage.h"
 #include "sandbox/targets/discovery.h"
 #include "sandbox/targets/orphans.h"
@@ -268,6 +269,26 @@ static void finish(void *context)
 	creation->done(result, summary, &creation->error, creation->context);
 }
 
+static void on_proxy_resolved(int result, const struct error *error, void *context)
+{
+	struct creation *creation = context;
+
+	creation->result = result;
+	creation->error = *error;
+	finish(creation);
+}
+
+static void resolve_proxy(void *context)
+{
+	struct creation *creation = context;
+
+	if (creation->result)
+		finish(creation);
+	else
+		proxies_resolve(creation->manager, creation->rules->policy, on_proxy_resolved,
+		                creation);
+}
+
 static bool are_labels(json_t *labels)
 {
 	const char *key;
@@ -329,5 +350,5 @@ void sandbox_create(struct sandbox_manager *manager, const struct sandbox_spec *
 	if (result)
 		done(result, NULL, &creation.error, context);
 	else
-		worker_submit(compile, finish, xmemdup(&creation, sizeof(creation)));
+		worker_submit(compile, resolve_proxy, xmemdup(&creation, sizeof(creation)));
 }

@@ -11,6 +11,7 @@
 #include "sandbox/expiry.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/lookup/prefetch.h"
+#include "sandbox/lookup/proxies.h"
 #include "sandbox/lookup/requests.h"
 #include "sandbox/targets/discovery.h"
 #include "sandbox/targets/orphans.h"
@@ -86,6 +87,7 @@ int sandbox_manager_start(const struct sandbox_environment *environment,
 	manager->now = environment->now;
 	tables_init(&manager->tables, manager->kernel, manager->now, environment->state_folder);
 	upkeep_start(manager);
+	proxies_start(manager);
 
 	/* Adopting many sandboxes takes seconds. */
 	AUTO(heartbeat_release)
@@ -118,6 +120,7 @@ void sandbox_manager_stop(struct sandbox_manager *manager)
 	/* The next daemon would adopt the policies from before a SIGHUP. */
 	while ((sandbox = worklist_take(manager, DUE_RELOAD)))
 		watch_reload(sandbox, false);
+	proxies_stop_waiting(manager);
 	worker_stop();
 	requests_save(manager);
 	lookups_stop(manager);
@@ -132,6 +135,7 @@ void sandbox_manager_stop(struct sandbox_manager *manager)
 	manager->tables.closing = true;
 	table_foreach(&manager->by_id, sandbox)
 		sandbox_forget(sandbox);
+	proxies_stop(manager);
 	upkeep_stop(manager);
 	table_clear(&manager->by_id, NULL);
 	table_clear(&manager->by_name, NULL);

@@ -20,13 +20,11 @@ int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source,
 	                                      sandbox_search_list(sandbox));
 	__u64 old = slot->word;
 	__u8 flags = old ? WORD_FLAGS(old) & ~POLICY_FLAGS : first_flags(sandbox);
-	int result = bindings_copy(sandbox->bindings, fresh);
+	int result = bindings_copy(sandbox->bindings, fresh) ?: seed(sandbox, rules, fresh);
 
 	if (result)
 		result = fail(error, -result,
 		              "the kernel has no room for the learned addresses: %m");
-	else
-		seed(sandbox, rules, fresh);
 	result = result ?: record_write(sandbox, source, fresh->epoch, error);
 	if (result) {
 		bindings_free(fresh);

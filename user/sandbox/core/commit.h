@@ -4,8 +4,8 @@
 #include "sandbox/core/registry.h"
 
 /* Adds the bindings that a sandbox has without a look-up. */
-typedef void bindings_seeder(const struct sandbox *sandbox, const struct rules *rules,
-                             struct bindings *bindings);
+typedef int bindings_seeder(const struct sandbox *sandbox, const struct rules *rules,
+                            struct bindings *bindings);
 
 /* Matches what the sandbox has learned against the rules under a new epoch, writes its record, and
  * then stores the slot's word. Until that store, a failure or a crash changes nothing. The sandbox

@@ -57,6 +57,7 @@ struct sandbox_manager {
 	struct link_flows_cleaner *flows_cleaner;
 	struct presence *presence;
 	struct lookups *lookups;
+	struct proxies *proxies;
 	struct requests *requests;
 	struct watches *watches;
 	struct upkeep *upkeep;

@@ -1,5 +1,6 @@
 #include "sandbox/lookup/lookups.h"
 
+#include <arpa/nameser.h>
 #include <errno.h>
 #include <string.h>
 
@@ -11,6 +12,7 @@
 #include "sandbox/core/commit.h"
 #include "sandbox/core/worklist.h"
 #include "sandbox/lookup/container_dns.h"
+#include "sandbox/lookup/proxies.h"
 #include "sandbox/lookup/quota.h"
 #include "shared/address.h"
 #include "shared/gate.h"
@@ -46,6 +48,8 @@ static struct dns_name_policy terms(void *manager, __u32 id, const char *name)
 {
 	const struct sandbox *sandbox = sandbox_by_id(manager, id);
 
+	if (id == PROXIES_ASKER && proxies_are_asking(manager, name))
+		return (struct dns_name_policy){ .access = DNS_ALLOWED };
 	if (!sandbox)
 		return (struct dns_name_policy){ .access = DNS_GONE };
 
@@ -141,6 +145,10 @@ static int resolved(void *manager, const struct dns_asker *asker, const char *na
 	struct sandbox *sandbox = sandbox_by_id(manager, asker->sandbox);
 	size_t kept = 0;
 
+	if (asker->sandbox == PROXIES_ASKER) {
+		proxies_note_answer(manager, name, addresses, *count, ttl);
+		return 0;
+	}
 	if (!sandbox)
 		return -ENOENT;
 
@@ -210,6 +218,18 @@ struct hosts_import {
 	__u64 digest; /* of the names and addresses that concern the sandbox */
 };
 
+static int import_address(struct hosts_import *import, const char *name,
+                          const struct address *address)
+{
+	int result = import->dry_run ? 0 : bindings_add(import->bindings, name, address, FOREVER);
+	__u64 parts[] = { import->digest, hash_bytes(name, strlen(name)), address->halves[0],
+		          address->halves[1] };
+
+	if (!result)
+		import->digest = hash_bytes(parts, sizeof(parts));
+	return result;
+}
+
 static void add_host(const char *name, const struct address *addresses, size_t count, void *context)
 {
 	struct hosts_import *import = context;
@@ -229,33 +249,43 @@ static void add_host(const char *name, const struct address *addresses, size_t c
 		    (address_is_loopback(&address) &&
 		     stays_guarded(rules, import->bindings, name, &address, &why)))
 			continue;
-		if (!import->dry_run && bindings_add(import->bindings, name, &address, FOREVER))
-			continue;
-
-		__u64 parts[] = { import->digest, hash_bytes(name, strlen(name)), address.halves[0],
-			          address.halves[1] };
-
-		import->digest = hash_bytes(parts, sizeof(parts));
-		import->left--;
+		if (!import_address(import, name, &address))
+			import->left--;
 	}
 }
 
-/* Returns the digest. */
-static __u64 import_hosts(const struct sandbox *sandbox, const struct rules *rules,
-                          struct bindings *bindings, bool dry_run)
+/* The class of the proxy's name closes each address that it is bound to. */
+static int import_proxy(const struct sandbox *sandbox, struct hosts_import *import)
 {
-	const struct lookups *lookups = sandbox->manager->lookups;
-	struct hosts_import import = { rules, bindings, SANDBOX_MAX_BINDINGS / 2, dry_run, 0 };
+	const struct policy *policy = import->rules->policy;
+	const struct address *addresses = NULL;
+	size_t count = proxies_follow(sandbox, policy, &addresses);
+	int result = 0;
 
-	container_dns_each_host(sandbox, add_host, &import);
-	lookups->backend->each_host(lookups->service, add_host, &import);
-	return import.digest;
+	for (size_t i = 0; !result && i < count; i++) {
+		struct address address = address_canonical(&addresses[i]);
+
+		result = import_address(import, policy->proxy->host.text, &address);
+	}
+	return result;
 }
 
-void lookups_bind_hosts(const struct sandbox *sandbox, const struct rules *rules,
-                        struct bindings *bindings)
+static int import_hosts(const struct sandbox *sandbox, const struct rules *rules,
+                        struct bindings *bindings, bool dry_run, __u64 *digest)
 {
-	bindings->hosts_digest = import_hosts(sandbox, rules, bindings, false);
+	struct hosts_import import = { rules, bindings, SANDBOX_MAX_BINDINGS / 2, dry_run, 0 };
+	int result = import_proxy(sandbox, &import);
+
+	container_dns_each_host(sandbox, add_host, &import);
+	lookups_each_host(sandbox->manager, add_host, &import);
+	*digest = import.digest;
+	return result;
+}
+
+int lookups_bind_hosts(const struct sandbox *sandbox, const struct rules *rules,
+                       struct bindings *bindings)
+{
+	return import_hosts(sandbox, rules, bindings, false, &bindings->hosts_digest);
 }
 
 void lookups_check_hosts(struct sandbox *sandbox)
@@ -263,17 +293,20 @@ void lookups_check_hosts(struct sandbox *sandbox)
 	AUTO(search_clear) struct search_list search = sandbox_search_list(sandbox);
 	struct bindings *bindings = sandbox->bindings;
 	struct error error;
+	__u64 digest;
 
 	if (search_equal(&search, &bindings->search) &&
-	    import_hosts(sandbox, sandbox->rules, bindings, true) == bindings->hosts_digest)
+	    !import_hosts(sandbox, sandbox->rules, bindings, true, &digest) &&
+	    digest == bindings->hosts_digest)
 		return;
 	if (sandbox_commit(sandbox, sandbox->rules, sandbox->source, lookups_bind_hosts, &error))
-		complain("%s keeps the old hosts file and search list: %s", sandbox->subject.name,
-		         error.text);
+		complain("%s keeps the old hosts file, search list and proxy address: %s",
+		         sandbox->subject.name, error.text);
 }
 
 static void hosts_changed(void *manager)
 {
+	proxies_refresh_all(manager);
 	worklist_add_all(manager, DUE_HOSTS_CHECK);
 }
 
@@ -365,6 +398,7 @@ void lookups_forget(const struct sandbox *sandbox)
 	const struct lookups *lookups = sandbox->manager->lookups;
 
 	lookups->backend->forget(lookups->service, sandbox->subject.id);
+	proxies_forget(sandbox);
 }
 
 bool lookups_is_reading(const struct sandbox *sandbox)
@@ -377,4 +411,22 @@ bool lookups_is_reading(const struct sandbox *sandbox)
 bool lookups_drain(struct sandbox_manager *manager)
 {
 	return manager->lookups->backend->drain(manager->lookups->service);
+}
+
+void lookups_each_host(struct sandbox_manager *manager, dns_host_visitor *visit, void *context)
+{
+	manager->lookups->backend->each_host(manager->lookups->service, visit, context);
+}
+
+void lookups_ask(struct sandbox_manager *manager, __u32 sandbox, const char *name, __u16 type,
+                 dns_reply *reply, void *context)
+{
+	struct dns_asker asker = { .sandbox = sandbox, .background = true };
+	__u8 query[NS_PACKETSZ] = { [5] = 1 /* one question */ }, *end = query + NS_HFIXEDSZ;
+
+	ns_name_pton(name, end, NS_MAXCDNAME);
+	end += strlen((char *)end) + 1;
+	NS_PUT16(type, end);
+	NS_PUT16(ns_c_in, end);
+	lookups_datagram(manager, &asker, query, end - query, reply, context);
 }

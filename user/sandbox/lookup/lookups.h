@@ -16,13 +16,20 @@ void lookups_stream(struct sandbox_manager *manager, const struct dns_asker *ask
 void lookups_forget(const struct sandbox *sandbox);
 bool lookups_is_reading(const struct sandbox *sandbox);
 bool lookups_drain(struct sandbox_manager *manager);
+void lookups_each_host(struct sandbox_manager *manager, dns_host_visitor *visit, void *context);
+
+/* Looks up a valid name in the background. */
+void lookups_ask(struct sandbox_manager *manager, __u32 sandbox, const char *name, __u16 type,
+                 dns_reply *reply, void *context);
 
 /* Why the resolver process ended, if it did in the last minute; or NULL. */
 const char *lookups_recent_failure(const struct sandbox_manager *manager);
 
-/* Binds the addresses that the hosts file, and a container engine's, give to allowed names. */
-void lookups_bind_hosts(const struct sandbox *sandbox, const struct rules *rules,
-                        struct bindings *bindings);
+/* Binds the addresses that the hosts file, and a container engine's, give to allowed names. It
+ * binds those of the proxy too, which closes them, and fails only if it cannot do that. */
+int lookups_bind_hosts(const struct sandbox *sandbox, const struct rules *rules,
+                       struct bindings *bindings);
 
-/* Commits the sandbox again if the search list, or its part of the hosts file, has changed. */
+/* Commits the sandbox again if the search list, its part of the hosts file or its proxy's addresses
+ * have changed. */
 void lookups_check_hosts(struct sandbox *sandbox);
