@@ -1,6 +1,7 @@
 #include "daemon/daemon.h"
 #include "cli/options.h"
 #include "events/log.h"
+#include "util/paths.h"
 #include "util/units.h"
 
 #define DEFAULT_MIN_TTL (3600 * SECOND)
@@ -12,7 +13,32 @@ enum {
 	OPTION_METRICS,
 	OPTION_LOG_SIZE,
 	OPTION_LOG_KEEP,
+	OPTION_CA,
+	OPTION_PROXY,
+	OPTION_PROXY_AUTH_FILE,
 };
+
+/* Completes the options with the gateway's flags, each of which may be NULL. */
+static int serve(struct daemon_options daemon, const char *ca, const char *url,
+                 const char *auth_file)
+{
+	AUTO_FREE char *ca_path = ca ? path_absolute(ca) : NULL;
+	AUTO_FREE char *auth_path = auth_file ? path_absolute(auth_file) : NULL;
+	AUTO_JSON json_t *proxy = json_pack("{s:s, s:s*}", "url", url, "auth_file", auth_path);
+	struct error error;
+
+	if (auth_file && !url)
+		return command_misused(&command_daemon, "--proxy-auth-file needs --proxy");
+	if (url && (!proxy || (auth_file && !json_object_get(proxy, "auth_file"))))
+		return command_misused(&command_daemon,
+		                       "the proxy's URL or file is not UTF-8 text");
+	daemon.ca = ca_path;
+	daemon.proxy = proxy;
+	if (!daemon_run(&daemon, &error))
+		return EXIT_DONE;
+	complain("%s", error.text);
+	return EXIT_FAILED;
+}
 
 static int run(int argc, char **argv)
 {
@@ -23,17 +49,26 @@ static int run(int argc, char **argv)
 		{ "log-size", required_argument, NULL, OPTION_LOG_SIZE },
 		{ "log-keep", required_argument, NULL, OPTION_LOG_KEEP },
 		{ "metrics", required_argument, NULL, OPTION_METRICS },
+		{ "ca", required_argument, NULL, OPTION_CA },
+		{ "proxy", required_argument, NULL, OPTION_PROXY },
+		{ "proxy-auth-file", required_argument, NULL, OPTION_PROXY_AUTH_FILE },
 		{ 0 },
 	};
 	struct options options = { .command = &command_daemon, .known = known };
 	struct daemon_options daemon = { .ready_fd = -1, .min_ttl = DEFAULT_MIN_TTL };
-	struct error error;
+	const char *ca = NULL, *proxy = NULL, *auth_file = NULL;
 
 	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
 		if (option == OPTION_EXIT)
 			return options.status;
 		if (option == OPTION_METRICS)
 			daemon.metrics = optarg;
+		if (option == OPTION_CA)
+			ca = optarg;
+		if (option == OPTION_PROXY)
+			proxy = optarg;
+		if (option == OPTION_PROXY_AUTH_FILE)
+			auth_file = optarg;
 		if (option == OPTION_ON_DEMAND)
 			daemon.on_demand = true;
 		if (option == OPTION_READY_FD && (daemon.ready_fd = strtol(optarg, NULL, 10)) <= 0)
@@ -50,10 +85,7 @@ static int run(int argc, char **argv)
 	}
 	if (optind < argc)
 		return command_misused(&command_daemon, "'%s' was not expected", argv[optind]);
-	if (!daemon_run(&daemon, &error))
-		return EXIT_DONE;
-	complain("%s", error.text);
-	return EXIT_FAILED;
+	return serve(daemon, ca, proxy, auth_file);
 }
 
 const struct command command_daemon = {
@@ -67,6 +99,11 @@ const struct command command_daemon = {
 		"  --log-keep N        keep this many rotated files (16)\n"
 		"  --min-ttl DURATION  keep a learned address usable at least this long (1h)\n"
 		"  --metrics ADDR:PORT serve Prometheus metrics on TCP too\n"
+		"  --ca PATH           sign for decrypted hosts with this CA: a folder with\n"
+		"                      tls.crt and tls.key, or one PEM file with both\n"
+		"  --proxy URL         the proxy for policies that name none\n"
+		"  --proxy-auth-file FILE\n"
+		"                      holds USER:PASSWORD for that proxy\n"
 		"  --on-demand         exit when no sandbox is left\n"
 		"  --ready-fd N        write \"ready\", or what went wrong, to that descriptor\n",
 	.run = run,

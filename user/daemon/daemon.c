@@ -177,14 +177,18 @@ static void on_tick(int fd, short what, void *context)
 		worker_submit(trim_heap, NULL, NULL);
 }
 
-static int start_sandboxes(struct daemon *daemon, __u64 min_ttl, struct error *error)
+static int start_sandboxes(struct daemon *daemon, const struct daemon_options *options,
+                           struct error *error)
 {
 	struct sandbox_environment environment = { .loop = daemon->loop,
 		                                   .kernel = &linux_kernel,
 		                                   .dns = &dns_jailed,
 		                                   .now = clock_now,
 		                                   .state_folder = paths()->state,
-		                                   .min_ttl = min_ttl };
+		                                   .min_ttl = options->min_ttl,
+		                                   .ca = options->ca,
+		                                   .own_ca = paths()->ca,
+		                                   .default_proxy = options->proxy };
 	int result = sandbox_manager_start(&environment, &daemon->manager, error);
 
 	if (result)
@@ -213,7 +217,7 @@ static int start(struct daemon *daemon, const struct daemon_options *options, st
 	daemon->loaded = !result;
 	if (daemon->loaded)
 		warn_of_missing_features();
-	result = result ?: start_sandboxes(daemon, options->min_ttl, error);
+	result = result ?: start_sandboxes(daemon, options, error);
 	if (!result && options->metrics)
 		result = metrics_start(daemon->loop, daemon->manager, options->metrics, error);
 	result = result ?: api_start(daemon->loop, daemon->manager, paths()->socket, error);

@@ -9,6 +9,7 @@
 #include "sandbox/create.h"
 #include "sandbox/end.h"
 #include "sandbox/expiry.h"
+#include "sandbox/gateway/trust.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/lookup/prefetch.h"
 #include "sandbox/lookup/proxies.h"
@@ -59,7 +60,8 @@ static int start(struct sandbox_manager *manager, const struct sandbox_environme
 
 	if (result)
 		return fail(error, -result, "cannot start a thread: %m");
-	result = manager->kernel->link_hooks_route(error);
+	result = trust_start(manager, environment, error);
+	result = result ?: manager->kernel->link_hooks_route(error);
 	result = result ?: manager->kernel->own_addresses_start(manager->loop, error);
 	result = result ?: lookups_start(manager, environment->dns, environment->min_ttl, error);
 	result = result ?: requests_start(manager, error);
@@ -85,6 +87,7 @@ int sandbox_manager_start(const struct sandbox_environment *environment,
 	manager->loop = environment->loop;
 	manager->kernel = environment->kernel;
 	manager->now = environment->now;
+	manager->default_proxy = environment->default_proxy;
 	tables_init(&manager->tables, manager->kernel, manager->now, environment->state_folder);
 	upkeep_start(manager);
 	proxies_start(manager);
@@ -141,6 +144,7 @@ void sandbox_manager_stop(struct sandbox_manager *manager)
 	table_clear(&manager->by_name, NULL);
 	table_clear(&manager->unadopted, free);
 	orphans_clear(manager);
+	trust_close(manager);
 	tables_release(&manager->tables);
 	free(manager);
 }

@@ -23,7 +23,10 @@ struct sandbox_environment {
 	const struct dns_backend *dns;
 	__u64 (*now)(void); /* the clock of the BPF programs */
 	const char *state_folder;
-	__u64 min_ttl; /* a learned address stays usable at least this long */
+	__u64 min_ttl;         /* a learned address stays usable at least this long */
+	const char *ca;        /* the path of a CA to use, or NULL for the host's own */
+	const char *own_ca;    /* the folder for that one; NULL puts it into the state folder */
+	json_t *default_proxy; /* { "url", "auth_file" }, or NULL. It outlives the manager. */
 };
 
 /* Adopts the sandboxes that an earlier daemon left. After a failure there is nothing to stop. */
@@ -51,6 +54,10 @@ size_t sandbox_count_postponed(const struct sandbox_manager *manager);
 
 /* What is wrong with the daemon as a whole, in sentences. */
 json_t *sandbox_manager_problems(const struct sandbox_manager *manager);
+
+/* What sandboxes must trust, as PEM that belongs to the manager. Makes the CA if there is none. */
+int sandbox_manager_ca(struct sandbox_manager *manager, const char **certificates,
+                       struct error *error);
 
 /* Looking at sandboxes */
 

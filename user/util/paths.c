@@ -23,7 +23,9 @@ const struct paths *paths(void)
 	if (moved && *moved) {
 		known.state = known.logs = path_absolute(moved);
 		known.pins = xasprintf("%s/bpf", known.state);
+		known.ca = xasprintf("%s/ca", known.state);
 	} else {
+		known.ca = "/etc/postern/ca";
 		known.state = "/run/postern";
 		known.logs = "/var/log/postern";
 		known.pins = "/sys/fs/bpf/postern";

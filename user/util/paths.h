@@ -9,6 +9,7 @@ struct paths {
 	const char *logs;   /* a directory, which holds the next two */
 	const char *log;    /* the events */
 	const char *daemon_log; /* standard error of a daemon that was started on demand */
+	const char *ca;         /* a directory: the host's own CA */
 };
 
 /* All are absolute. */

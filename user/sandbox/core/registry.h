@@ -48,6 +48,7 @@ struct sandbox_manager {
 	__u32 hurried_sweeps; /* this many sweeps come at the faster rate */
 	struct sandbox_statistics statistics;
 	struct search_list search; /* the host's */
+	json_t *default_proxy;     /* see `struct sandbox_environment` */
 
 	/* Each of these belongs to the layer that defines it. */
 	struct tally_reader *tallies;
@@ -59,6 +60,7 @@ struct sandbox_manager {
 	struct lookups *lookups;
 	struct proxies *proxies;
 	struct requests *requests;
+	struct trust *trust;
 	struct watches *watches;
 	struct upkeep *upkeep;
 };
