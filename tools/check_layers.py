@@ -25,7 +25,7 @@ MAY_INCLUDE: dict[str, set[str]] = {
     "gateway": {*BASE, "inspect", "policy"},
     "import": {*BASE, "policy"},
     "report": {*BASE, "policy", "events"},
-    "client": {*BASE, "events"},
+    "client": {*BASE, "policy", "events"},
     "launch": {*BASE, "client"},
     "container": {*BASE, "policy", "dns", "client", "launch"},
     "sandbox/sandbox.h": {*BASE, "policy", "events"},

@@ -525,6 +525,7 @@ struct dns_client {
 #define SECRET_VALUE_SIZE 8192
 struct secret_key {
 	__u32 sandbox;
+	__u32 version; /* new at each reload; the sandbox's record names the live one */
 	char name[SECRET_NAME_SIZE];
 };
 

@@ -1,12 +1,13 @@
 /* postern attach: guards a workload that something else runs. */
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cli/output/print.h"
 #include "cli/targets.h"
 #include "client/client.h"
 #include "client/sandboxes.h"
-#include "policy/policy.h"
+#include "client/secrets.h"
 #include "util/text.h"
 
 enum {
@@ -48,8 +49,8 @@ static int add_option(json_t *request, int option, struct error *error)
 }
 
 /* The client checks the policy too, so that a bad one is reported without root and starts no
- * daemon. */
-static int check_policy(const json_t *request, struct error *error)
+ * daemon. It adds the values of the policy's secrets to the request. */
+static int check_policy(json_t *request, struct error *error)
 {
 	if (json_object_get(request, "like"))
 		return 0;
@@ -59,7 +60,7 @@ static int check_policy(const json_t *request, struct error *error)
 
 	if (!result && json_object_get(request, "watch") && !policy->file_count)
 		return fail(error, EINVAL, "--watch needs a policy file; name one with -p");
-	return result;
+	return result ?: client_put_secrets(request, policy, environ, true, error);
 }
 
 static void print_sandbox(const json_t *sandbox)
@@ -80,7 +81,7 @@ static void print_sandbox(const json_t *sandbox)
 		print_field("timeout", time_left_format(sandbox).text);
 }
 
-static int attach(const json_t *body, bool json)
+static int attach(json_t *body, bool json)
 {
 	struct client_request request = { "POST", "/v1/sandboxes", body, .start_daemon = true };
 	AUTO_JSON json_t *sandbox = NULL;
@@ -99,6 +100,10 @@ static int attach(const json_t *body, bool json)
 	json_array_foreach(json_object_get(sandbox, "warnings"), index, warning)
 		complain("warning: %s", json_string_value(warning) ?: "");
 	client_print_warnings();
+	if (json_object_get(sandbox, "decrypts"))
+		complain("some hosts are decrypted; give the workload the variables that "
+		         "'postern env %s' prints",
+		         json_text(sandbox, "id") ?: "");
 	complain("this guards one life of the target; after a restart, attach again");
 	return EXIT_DONE;
 }

@@ -73,6 +73,8 @@ static int add_policy_flag(struct options *options, int option)
 		/* A preset's name has neither a slash nor a dot. */
 		return strpbrk(optarg, "/.") ? add_path(options, "use", optarg)
 		                             : append(options, "use", json_string(optarg));
+	case OPTION_SECRET:
+		return append(options, "secrets", json_string(optarg));
 	case OPTION_TIMEOUT:
 		options->timeout = optarg;
 		return options_check_duration(options, optarg);

@@ -14,6 +14,7 @@ enum {
 	OPTION_ALLOW = 0x100,
 	OPTION_DENY,
 	OPTION_USE,
+	OPTION_SECRET,
 	OPTION_AUDIT,
 	OPTION_TIMEOUT,
 	OPTION_AS_JSON,
@@ -35,6 +36,7 @@ enum {
 	{ "allow", repeatable_argument, NULL, OPTION_ALLOW }, \
 	{ "deny", repeatable_argument, NULL, OPTION_DENY }, \
 	{ "use", repeatable_argument, NULL, OPTION_USE }, \
+	{ "secret", repeatable_argument, NULL, OPTION_SECRET }, \
 	{ "audit", no_argument, NULL, OPTION_AUDIT }, \
 	{ "timeout", required_argument, NULL, OPTION_TIMEOUT }
 #define JSON_OPTION { "json", no_argument, NULL, OPTION_AS_JSON }
@@ -48,6 +50,8 @@ enum {
 	"                      10.0.5.7:5432\n"                                                    \
 	"  --deny ENTRY        deny one, whatever else allows it\n"                                \
 	"  --use PRESET        add a preset's rules\n"                                             \
+	"  --secret NAME=HOST  keep the variable NAME from the sandbox, and put its\n"             \
+	"                      value into requests to HOST, which still needs a rule\n"            \
 	"  --audit             block nothing, and log what would be denied\n"                      \
 	"  --timeout DURATION  lock the sandbox down after that long: 90s, 10m, 1h30m\n"
 

@@ -1,6 +1,32 @@
 /* postern reload: makes sandboxes read their policy files again, or other ones. */
+#include <unistd.h>
+
 #include "cli/output/print.h"
 #include "cli/selection.h"
+#include "client/secrets.h"
+#include "util/text.h"
+
+/* The daemon reports a bad policy, for each sandbox and in its log. */
+static int add_secrets(json_t *body, struct error *error)
+{
+	AUTO(policy_release) struct policy *policy = NULL;
+
+	if (!body || policy_load(body, &policy, error))
+		return 0;
+	return client_put_secrets(body, policy, environ, false, error);
+}
+
+static void print_reload(const json_t *change)
+{
+	const json_t *warning;
+	size_t index;
+
+	print_change(change);
+	fflush(stdout);
+	json_array_foreach(json_object_get(change, "warnings"), index, warning)
+		complain("warning: %s: %s", json_text(change, "name") ?: "",
+		         json_string_value(warning) ?: "");
+}
 
 static int run(int argc, char **argv)
 {
@@ -20,9 +46,13 @@ static int run(int argc, char **argv)
 		return command_misused(&command_reload,
 		                       "with -p, name the sandboxes that get it, or give --label");
 
-	struct sandbox_call call = { "POST", "/reload", options.source, print_change,
+	struct sandbox_call call = { "POST", "/reload", options.source, print_reload,
 		                     options.json };
+	struct error error;
+	int result = add_secrets(options.source, &error);
 
+	if (result)
+		return command_failed(result, &error);
 	return optind < argc ? selection_call_named(&call, argv + optind)
 	                     : selection_call_labelled(&call, options.labels);
 }
@@ -35,7 +65,8 @@ const struct command command_reload = {
 		"what changed, and cuts the connections that are no longer allowed. A bad file\n"
 		"changes nothing in its sandbox, and does not stop the others.\n\n"
 		"Rules from the command line, grants, a lockdown, deadlines and the count of\n"
-		"bytes sent all stay.\n\n"
+		"bytes sent all stay. So do the values of secrets, but with -p, a variable that\n"
+		"is set here gives its secret a new value.\n\n"
 		"  -p, --policy FILE   use this file from now on, in place of theirs; "
 		"repeats\n" SELECTOR_HELP
 		"  --json              print one JSON object for each sandbox\n",

@@ -58,6 +58,17 @@ struct reading {
 	struct error error;
 };
 
+static void free_body(json_t *body)
+{
+	const json_t *value;
+	const char *name;
+
+	json_object_foreach(json_object_get(body, "secrets"), name, value)
+		if (json_is_string(value))
+			explicit_bzero((char *)json_string_value(value), json_string_length(value));
+	json_decref(body);
+}
+
 /* On a worker thread, unless the body is small. */
 static bool parse_body(void *context, bool quick)
 {
@@ -65,12 +76,17 @@ static bool parse_body(void *context, bool quick)
 
 	if (quick && reading->call->is_large)
 		return false;
-	reading->result = schema_read_body(
-		reading->fields, (char *)evbuffer_pullup(reading->text, -1),
-		evbuffer_get_length(reading->text), &reading->call->body, &reading->error);
+
+	char *text = (char *)evbuffer_pullup(reading->text, -1);
+	size_t size = evbuffer_get_length(reading->text);
+
+	reading->result = schema_read_body(reading->fields, text, size, &reading->call->body,
+	                                   &reading->error);
+	if (text)
+		explicit_bzero(text, size); /* it may hold secrets */
 	evbuffer_free(reading->text);
 	if (reading->result)
-		json_decref(TAKE(reading->call->body));
+		free_body(TAKE(reading->call->body));
 	return true;
 }
 
@@ -121,6 +137,23 @@ void call_read(struct call *call, const struct field *query, const struct field 
 	on_parsed(reading);
 }
 
+bool call_choose_rights(struct call *call, bool inherit)
+{
+	json_t *given = json_object_get(call->body, "read_as");
+
+	if (given && call->caller.uid) {
+		call_refuse(call, HTTP_FORBIDDEN, "only uid 0 may give \"read_as\"; leave it out");
+		return false;
+	}
+	if (!given && inherit && !call->caller.uid)
+		return true;
+	call->read_as = json_incref(given) ?: peer_rights(connection_fd(call->request));
+	if (call->read_as)
+		return true;
+	call_refuse(call, HTTP_INTERNAL, "cannot tell the caller's groups: %s", strerror(errno));
+	return false;
+}
+
 __u64 call_number(const struct call *call, const char *name)
 {
 	return strtoull(evhttp_find_header(&call->query, name) ?: "0", NULL, 10);
@@ -130,7 +163,8 @@ void call_free(struct call *call)
 {
 	evhttp_clear_headers(&call->query);
 	json_decref(call->selector);
-	json_decref(call->body);
+	free_body(call->body);
+	json_decref(call->read_as);
 	json_decref(call->digests);
 	free(call->name);
 	release_fd(&call->pidfd);

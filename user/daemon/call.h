@@ -18,6 +18,7 @@ struct call {
 	json_t *body;     /* an object, empty if the request had none */
 	bool is_large;    /* its body would hold up the quick worker thread */
 	json_t *digests;  /* of the body of a PUT */
+	json_t *read_as;  /* see call_choose_rights() */
 	const struct route *route;
 	struct sandbox_manager *manager;
 	struct sandbox *sandbox; /* the one in the path, if any; only until the route returns */
@@ -31,6 +32,11 @@ void call_free(struct call *call);
  * they hold other fields than these, this replies with 400 instead, and frees the call. */
 void call_read(struct call *call, const struct field *query, const struct field *body,
                void (*next)(struct call *call));
+
+/* Sets `read_as`, the rights with which secrets' files are read: the body's, or else the caller's.
+ * With `inherit` they stay NULL for root, so that root's reload does not lend its rights to a
+ * user's policy. If this fails, it replies and frees the call. */
+bool call_choose_rights(struct call *call, bool inherit);
 
 /* The value of a parameter that is a whole number, or zero. */
 __u64 call_number(const struct call *call, const char *name);

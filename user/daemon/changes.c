@@ -5,10 +5,23 @@
 
 #define MAX_REASON 512
 
+/* NULL if the body has neither. A source goes into the record, so it takes no other key. */
+static json_t *files_of(const json_t *body)
+{
+	json_t *files = json_object_get(body, "files"),
+	       *documents = json_object_get(body, "documents");
+
+	return files || documents
+	               ? json_pack("{s:O*, s:O*}", "files", files, "documents", documents)
+	               : NULL;
+}
+
 bool reload_check(struct call *call)
 {
-	if (!json_object_get(call->body, "policy") || json_object_size(call->body) == 1)
-		return true;
+	AUTO_JSON json_t *files = files_of(call->body);
+
+	if (!json_object_get(call->body, "policy") || !files)
+		return call_choose_rights(call, true);
 	call_refuse(call, HTTP_BADREQUEST,
 	            "give either a whole \"policy\", or \"files\" and \"documents\"");
 	return false;
@@ -18,14 +31,18 @@ void reload_submit(const struct call *call, struct sandbox *sandbox, sandbox_don
                    void *context)
 {
 	json_t *policy = json_object_get(call->body, "policy");
-	json_t *files = json_object_size(call->body) ? call->body : NULL;
+	struct change_request request = {
+		.kind = CHANGE_RELOAD,
+		.files = json_incref(policy) ?: files_of(call->body),
+		.whole = policy,
+		.secrets = json_incref(json_object_get(call->body, "secrets")),
+		.read_as = json_incref(call->read_as),
+		.caller = &call->caller,
+		.done = done,
+		.context = context,
+	};
 
-	sandbox_change(sandbox, &(struct change_request){ .kind = CHANGE_RELOAD,
-	                                                  .files = json_incref(policy ?: files),
-	                                                  .whole = policy,
-	                                                  .caller = &call->caller,
-	                                                  .done = done,
-	                                                  .context = context });
+	sandbox_change(sandbox, &request);
 }
 
 void route_reload(struct call *call)

@@ -22,6 +22,8 @@ static struct sandbox_spec spec_of(const struct call *call)
 		.command = json_object_get(call->body, "command"),
 		.user = json_object_get(call->body, "user"),
 		.guard = json_object_get(call->body, "guard"),
+		.secrets = json_object_get(call->body, "secrets"),
+		.read_as = call->read_as,
 		.watch = call_is_true(call, "watch"),
 		.fresh = call_is_true(call, "fresh"),
 		.timeout = schema_duration(json_object_get(call->body, "timeout")),
@@ -179,7 +181,7 @@ void route_create(struct call *call)
 	if (call_is_true(call, "run") ? targets != NULL : !json_array_size(targets))
 		call_refuse(call, HTTP_BADREQUEST,
 		            "give either a list of \"targets\" or \"run\": true");
-	else
+	else if (call_choose_rights(call, json_object_get(call->body, "like")))
 		inspect_and_create(call);
 }
 

@@ -1,6 +1,7 @@
 #include "daemon/peer.h"
 
 #include <errno.h>
+#include <limits.h>
 #include <linux/inet_diag.h>
 #include <linux/sock_diag.h>
 #include <linux/sockios.h>
@@ -114,6 +115,25 @@ int peer_pin(int socket, __u64 accept_time, struct api_peer *peer)
 
 	/* Some kernels say EINVAL of a process that was reaped, or a pid that a thread has now. */
 	return pidfd == -EINVAL ? -ESRCH : pidfd;
+}
+
+json_t *peer_rights(int socket)
+{
+	socklen_t size = NGROUPS_MAX * sizeof(gid_t);
+	AUTO_FREE gid_t *groups = xrealloc(NULL, size);
+	struct ucred credentials;
+
+	if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &credentials,
+	               &(socklen_t){ sizeof(credentials) }) ||
+	    getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups, &size))
+		return NULL;
+
+	json_t *list = json_array();
+
+	for (size_t i = 0; i < size / sizeof(gid_t); i++)
+		json_array_append_new(list, json_integer(groups[i]));
+	return json_pack("{s:I, s:I, s:o}", "uid", (json_int_t)credentials.uid, "gid",
+	                 (json_int_t)credentials.gid, "groups", list);
 }
 
 bool peer_exists(int pidfd)

@@ -12,5 +12,8 @@
  * the process that connected is gone, or is outside this PID namespace. */
 int peer_pin(int socket, __u64 accept_time, struct api_peer *peer);
 
+/* The user and groups that it connected with, as {"uid", "gid", "groups"}; or NULL, with errno. */
+json_t *peer_rights(int socket);
+
 /* Whether the process still has its pid, as it does until it is reaped. */
 bool peer_exists(int pidfd);

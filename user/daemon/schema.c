@@ -64,6 +64,7 @@ static const struct field policy[] = {
 	{ "use", .type = TYPE_STRING, .list = true },
 	{ "allow", .type = TYPE_STRING, .list = true },
 	{ "deny", .type = TYPE_STRING, .list = true },
+	{ "secrets", .type = TYPE_STRING, .list = true },
 	{ "audit", .type = TYPE_BOOLEAN },
 	{ 0 },
 };
@@ -83,6 +84,13 @@ static const struct field guard[] = {
 	{ 0 },
 };
 
+static const struct field read_as[] = {
+	{ "uid", .type = TYPE_INTEGER, .required = true },
+	{ "gid", .type = TYPE_INTEGER, .required = true },
+	{ "groups", .type = TYPE_INTEGER, .list = true },
+	{ 0 },
+};
+
 const struct field create_body[] = {
 	{ "targets", .type = TYPE_OBJECT, .list = true, .max_items = MAX_TARGETS,
 	  .members = target },
@@ -98,6 +106,8 @@ const struct field create_body[] = {
 	{ "watch", .type = TYPE_BOOLEAN },
 	{ "guard", .type = TYPE_OBJECT, .members = guard },
 	{ "timeout", .type = TYPE_DURATION },
+	{ "secrets", .type = TYPE_OBJECT },
+	{ "read_as", .type = TYPE_OBJECT, .members = read_as },
 	{ 0 },
 };
 
@@ -105,6 +115,8 @@ const struct field reload_body[] = {
 	{ "policy", .type = TYPE_OBJECT, .large = true, .members = policy },
 	{ "files", .type = TYPE_STRING, .list = true, .large = true },
 	{ "documents", .type = TYPE_OBJECT, .list = true, .large = true, .members = document },
+	{ "secrets", .type = TYPE_OBJECT },
+	{ "read_as", .type = TYPE_OBJECT, .members = read_as },
 	{ 0 },
 };
 

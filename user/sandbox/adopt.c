@@ -8,6 +8,7 @@
 #include "sandbox/core/commit.h"
 #include "sandbox/core/record.h"
 #include "sandbox/end.h"
+#include "sandbox/gateway/secrets.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/tables/classes.h"
 #include "sandbox/tables/store.h"
@@ -114,6 +115,7 @@ static int recommit(struct adoption_state *state, struct sandbox *sandbox, struc
 	struct rules *rules;
 	int result = restore_rules(state, WORD_POLICY(sandbox->slot->word), &rules, error);
 
+	result = result ?: secrets_adopt(sandbox, rules->policy, error);
 	if (result)
 		return result;
 	sandbox->bindings =
@@ -240,6 +242,7 @@ int adopt_all(struct sandbox_manager *manager, struct error *error)
 		if (result)
 			note_failure(id, add_unadopted(manager, index), result, error);
 	}
+	secrets_sweep(manager);
 	/* What looks unused may belong to a sandbox that could not be adopted. */
 	manager->leftovers = orphans_search(manager) || sandbox_count_unadopted(manager);
 	if (!manager->leftovers)
@@ -309,6 +312,7 @@ void adopt_postponed(struct sandbox_manager *manager, void (*resume)(struct sand
 		if (sandbox_by_id(manager, id))
 			resume(sandbox_by_id(manager, id));
 	}
+	secrets_sweep(manager);
 	if (orphaned)
 		orphans_search(manager);
 }

@@ -7,6 +7,8 @@
 #include "sandbox/core/commit.h"
 #include "sandbox/core/worklist.h"
 #include "sandbox/expiry.h"
+#include "sandbox/gateway/overview.h"
+#include "sandbox/gateway/secrets.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/lookup/prefetch.h"
 #include "sandbox/lookup/proxies.h"
@@ -24,6 +26,7 @@ struct change {
 	struct change *next; /* for the same sandbox */
 	struct change_request request;
 	__u32 sandbox;
+	pid_t caller;    /* or zero */
 	json_t *details; /* for its notice */
 	json_t *source, *report;
 	struct file_guard guard; /* of a reload under `run`; otherwise its descriptor is -1 */
@@ -62,14 +65,15 @@ static int check_files(struct change *change, const struct policy *policy)
 	return 0;
 }
 
-static int next_policy(struct change *change, bool small, struct policy **policy)
+static int next_policy(struct change *change, const json_t *source, bool small,
+                       struct policy **policy)
 {
 	const struct policy *old = change->old->policy;
 	struct rule *grant = &change->request.grant;
 	struct error *error = &change->error;
 
 	if (change->request.kind == CHANGE_RELOAD)
-		return policy_load_if(small, change->source, policy, error) ?: check_files(change, *policy)
+		return policy_load_if(small, source, policy, error) ?: check_files(change, *policy)
 		               ?: grants_carry(old, *policy, change->manager->now(), error);
 
 	AUTO_JSON json_t *copy = policy_to_json(old);
@@ -85,13 +89,14 @@ static int next_policy(struct change *change, bool small, struct policy **policy
 static int next_rules(struct change *change, bool small)
 {
 	struct policy_tables *tables = &change->manager->tables;
+	AUTO_JSON json_t *source = sandbox_source_to_load(change->manager, change->source);
 	AUTO(policy_release) struct policy *policy = NULL;
 
 	if (change->request.kind == CHANGE_RELOAD && !rules_have_grants(change->old, tables->now()))
-		return rules_load(tables, change->source, small, &change->new, &change->error)
+		return rules_load(tables, source, small, &change->new, &change->error)
 		               ?: check_files(change, change->new->policy);
 
-	int result = next_policy(change, small, &policy);
+	int result = next_policy(change, source, small, &policy);
 
 	return result ?: rules_install(tables, TAKE(policy), &change->new, &change->error);
 }
@@ -147,13 +152,43 @@ static void note_reload(struct event_builder *builder, const struct change *chan
 			: NULL;
 }
 
+/* A grant or a revoke leaves the secrets alone. */
+static int commit(struct sandbox *sandbox, struct change *change)
+{
+	struct secrets_input input = { change->request.secrets, change->request.read_as, NULL };
+	bool reload = change->request.kind == CHANGE_RELOAD;
+	struct error *error = &change->error;
+	struct secrets_undo undo;
+	int result = reload ? secrets_stage(sandbox, change->new->policy, &input, &undo, error) : 0;
+
+	if (result)
+		return result;
+	result = sandbox_commit(sandbox, change->new, change->source, lookups_bind_hosts, error);
+	if (reload)
+		secrets_settle(sandbox, &undo, !result);
+	return result;
+}
+
+/* They are logged too, since nobody reads the report of a reload by SIGHUP or --watch. */
+static void add_warnings(const struct sandbox *sandbox, struct change *change)
+{
+	AUTO_JSON json_t *warnings = json_array();
+	const json_t *warning;
+	size_t i;
+
+	overview_warn_of_reload(sandbox, change->old->policy, warnings);
+	overview_warn_of_files(sandbox, change->old->policy, change->caller, warnings);
+	json_array_foreach(warnings, i, warning)
+		sandbox_notice(sandbox, "reload-warning", NULL, "%s", json_string_value(warning));
+	if (json_array_size(warnings))
+		json_object_set(change->report, "warnings", warnings);
+}
+
 static json_t *apply(struct sandbox *sandbox, struct change *change)
 {
 	bool reload = change->request.kind == CHANGE_RELOAD;
 
-	change->result = change->result
-	                         ?: sandbox_commit(sandbox, change->new, change->source,
-	                                           lookups_bind_hosts, &change->error);
+	change->result = change->result ?: commit(sandbox, change);
 	if (reload)
 		note_reload(sandbox->events, change);
 	if (change->result) {
@@ -166,8 +201,10 @@ static json_t *apply(struct sandbox *sandbox, struct change *change)
 	size_t cut = cut_connections(sandbox);
 
 	log_change(sandbox, change, cut);
-	if (reload)
+	if (reload) {
+		add_warnings(sandbox, change);
 		watch_note_files(sandbox, change->read_at);
+	}
 	prefetch_start(sandbox, change->old->ruleset);
 	expiry_arm(sandbox);
 	return report_of(sandbox, change->report, cut);
@@ -186,6 +223,8 @@ static void reply_and_free(struct change *change, json_t *report)
 	rule_clear(&change->request.grant);
 	search_clear(&change->search);
 	json_decref(change->request.files);
+	json_decref(change->request.secrets);
+	json_decref(change->request.read_as);
 	json_decref(change->details);
 	json_decref(change->source);
 	json_decref(change->report);
@@ -268,6 +307,7 @@ void sandbox_change(struct sandbox *sandbox, const struct change_request *reques
 	change->request = *request;
 	change->guard.inotify = -1;
 	change->sandbox = sandbox->subject.id;
+	change->caller = request->caller ? request->caller->pid : 0;
 	change->details = details_of(request->caller);
 	while (*last)
 		last = &(*last)->next;

@@ -10,6 +10,8 @@
 #include "sandbox/core/worklist.h"
 #include "sandbox/end.h"
 #include "sandbox/expiry.h"
+#include "sandbox/gateway/overview.h"
+#include "sandbox/gateway/secrets.h"
 #include "sandbox/lookup/container_dns.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/lookup/prefetch.h"
@@ -143,6 +145,20 @@ static int copy_bindings(struct sandbox *sandbox, const struct creation *creatio
 	              : 0;
 }
 
+/* A create that fails later erases the secrets with the sandbox. */
+static int add_secrets(struct sandbox *sandbox, const struct creation *creation,
+                       struct error *error)
+{
+	struct secrets_input input = { creation->spec.secrets, creation->spec.read_as,
+		                       sandbox_by_id(sandbox->manager, creation->model_id) };
+	struct secrets_undo undo;
+	int result = secrets_stage(sandbox, creation->rules->policy, &input, &undo, error);
+
+	if (!result)
+		secrets_settle(sandbox, &undo, true);
+	return result;
+}
+
 static void fill_in(struct sandbox *sandbox, const struct creation *creation)
 {
 	sandbox->events = event_builder_new();
@@ -185,6 +201,9 @@ static void start_enforcing(struct sandbox *sandbox, const struct creation *crea
 		prefetch_start(sandbox, NULL);
 	if (creation->spec.watch)
 		coverage_check_files(sandbox, creation->spec.caller.pid, warnings);
+	/* `run` hides the files, and a new container does not have its own root folder yet. */
+	if (creation->spec.targets && !creation->spec.fresh)
+		overview_warn_of_files(sandbox, NULL, creation->spec.caller.pid, warnings);
 }
 
 /* The record comes first, so that whatever follows can be undone after a crash. */
@@ -200,6 +219,7 @@ static int try_to_create(const struct creation *creation, struct sandbox **out, 
 	result = add_targets(sandbox, creation, warnings, error);
 	sandbox->slot->refusals_forgotten = sandbox->mending;
 	result = result ?: copy_bindings(sandbox, creation, error);
+	result = result ?: add_secrets(sandbox, creation, error);
 	result = result
 	                 ?: sandbox_commit(sandbox, creation->rules, creation->source,
 	                                   lookups_bind_hosts, error);
@@ -243,14 +263,14 @@ static bool compile(void *context, bool quick)
 {
 	struct creation *creation = context;
 	struct error *error = &creation->error;
+	AUTO_JSON json_t *source = sandbox_source_to_load(creation->manager, creation->source);
 
 	if (quick && rules_are_large(creation->model_rules))
 		return false;
-	creation->result =
-		creation->model_rules
-			? rules_without_grants(creation->model_rules, &creation->rules, error)
-			: rules_load(&creation->manager->tables, creation->source, quick,
-	                             &creation->rules, error);
+	creation->result = creation->model_rules ? rules_without_grants(creation->model_rules,
+	                                                                &creation->rules, error)
+	                                         : rules_load(&creation->manager->tables, source,
+	                                                      quick, &creation->rules, error);
 	return !quick || creation->result != -EFBIG;
 }
 
@@ -262,6 +282,8 @@ static void finish(void *context)
 	int result = creation->result ?: create(creation, &sandbox, warnings, &creation->error);
 	json_t *summary = result ? NULL : sandbox_summary(sandbox);
 
+	if (summary)
+		overview_add_setup(sandbox, summary);
 	json_object_set(summary, "warnings", warnings);
 	rules_drop_later(creation->model_rules);
 	rules_drop_later(creation->rules);

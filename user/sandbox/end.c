@@ -9,6 +9,7 @@
 #include "sandbox/audit/tally_reader.h"
 #include "sandbox/core/commit.h"
 #include "sandbox/core/worklist.h"
+#include "sandbox/gateway/secrets.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/lookup/requests.h"
 #include "sandbox/tables/store.h"
@@ -99,6 +100,7 @@ void sandbox_forget(struct sandbox *sandbox)
 
 	answer_waiters(sandbox->ending, sandbox->subject.id, -ECANCELED, &stopping);
 	watch_forget(sandbox);
+	secrets_forget(sandbox);
 	presence_forget(sandbox);
 	links_unindex(sandbox);
 	netns_release_all(sandbox);
@@ -114,6 +116,7 @@ static void erase(struct sandbox *sandbox)
 	slot_store_word(sandbox->slot, 0);
 	sandbox->slot->sandbox = 0;
 	link_flows_forget(sandbox);
+	secrets_erase(sandbox);
 	store_remove(&sandbox->manager->tables, STORE_SANDBOX, sandbox->subject.id, epoch);
 	sandbox_forget(sandbox);
 }

@@ -103,6 +103,9 @@ struct sandbox_spec {
 	json_t *user;     /* likewise: a string, or NULL */
 	json_t *guard;    /* of a `run`, from file_guard_to_json(); or NULL */
 	json_t *digests;  /* from sandbox_digest_request(), if the request may be repeated */
+	json_t *secrets;  /* {NAME: value}, or NULL */
+	json_t *read_as;  /* {"uid", "gid", "groups"} for secrets' files; NULL: the model's, or root
+	                   */
 	bool watch;       /* reload when a policy file changes */
 	bool fresh;       /* the workload has not started yet */
 	__u64 timeout;    /* or zero */
@@ -113,7 +116,7 @@ struct sandbox_spec {
 void sandbox_create(struct sandbox_manager *manager, const struct sandbox_spec *spec,
                     sandbox_done *done, void *context);
 
-/* A digest of each key of a request. Any thread may call this. */
+/* A digest of each key of a request but "secrets". Any thread may call this. */
 json_t *sandbox_digest_request(json_t *request);
 
 /* Returns 0 if a request with these digests made the sandbox, and it still guards those targets.
@@ -131,6 +134,8 @@ struct change_request {
 	enum change_kind kind;
 	json_t *files;     /* of a reload: a source whose files replace the sandbox's; or NULL */
 	bool whole;        /* that source replaces all of the sandbox's, not only the files */
+	json_t *secrets;   /* of a reload: {NAME: value} for new and replaced values; or NULL */
+	json_t *read_as;   /* of a reload: other rights for secrets' files; or NULL */
 	struct rule grant; /* of a grant or revoke */
 	__u64 duration;    /* of a grant */
 	const struct api_peer *caller; /* NULL if the daemon changes it by itself */
@@ -139,7 +144,7 @@ struct change_request {
 	void *context;
 };
 
-/* Takes over the files and the grant. A sandbox's changes are applied in the order given. */
+/* Takes over the JSON and the grant. A sandbox's changes are applied in the order given. */
 void sandbox_change(struct sandbox *sandbox, const struct change_request *request);
 void sandbox_reload_all(struct sandbox_manager *manager);
 

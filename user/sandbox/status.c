@@ -6,6 +6,8 @@
 #include "policy/words.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/audit/overload.h"
+#include "sandbox/gateway/overview.h"
+#include "sandbox/gateway/secrets.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/targets/coverage.h"
 #include "sandbox/targets/discovery.h"
@@ -84,6 +86,7 @@ static json_t *problems_of(const struct sandbox *sandbox)
 		json_array_append_new(
 			problems, json_string("look-ups have failed in the last minute; check that "
 		                              "the upstream resolver answers"));
+	secrets_add_problems(sandbox, problems);
 	overload_describe(sandbox, problems);
 	return problems;
 }
@@ -144,6 +147,8 @@ static json_t *learned_of(const struct sandbox *sandbox)
 
 json_t *sandbox_status(struct sandbox *sandbox)
 {
+	secrets_refresh(sandbox);
+
 	json_t *gaps = coverage_gaps(sandbox, 0), *status = sandbox_summary(sandbox);
 	AUTO_JSON json_t *more =
 		json_pack("{s:o, s:s, s:o, s:o, s:i, s:I}", "gaps", gaps, "inbound",
@@ -152,6 +157,8 @@ json_t *sandbox_status(struct sandbox *sandbox)
 	                  SANDBOX_MAX_BINDINGS, "evicted", (json_int_t)sandbox->overloads.evicted);
 
 	json_object_update(status, more);
+	overview_add_setup(sandbox, status);
+	overview_add_status(sandbox, status);
 	return status;
 }
 
@@ -226,6 +233,7 @@ int sandbox_scan(struct sandbox *sandbox, const struct api_peer *caller, json_t 
 	json_t *gaps = coverage_gaps(sandbox, caller->pid);
 
 	*summary = sandbox_summary(sandbox);
+	overview_add_setup(sandbox, *summary);
 	json_object_set_new(*summary, "warnings", gaps);
 	return 0;
 }

@@ -52,6 +52,11 @@ int record_write(const struct sandbox *sandbox, const json_t *source, __u32 epoc
 
 	if (sandbox->digests)
 		json_object_set(record, "digests", sandbox->digests);
+	if (sandbox->read_as)
+		json_object_set(record, "read_as", sandbox->read_as);
+	if (sandbox->secrets_version)
+		json_object_set_new(record, "secrets_version",
+		                    json_integer(sandbox->secrets_version));
 
 	AUTO_FREE char *text = json_dumps(record, JSON_COMPACT);
 
@@ -116,6 +121,8 @@ int record_read(struct sandbox_manager *manager, __u32 index, struct sandbox **o
 	sandbox->command = json_incref(json_object_get(record, "command"));
 	sandbox->user = json_incref(json_object_get(record, "user"));
 	sandbox->digests = json_incref(json_object_get(record, "digests"));
+	sandbox->read_as = json_incref(json_object_get(record, "read_as"));
+	sandbox->secrets_version = number(record, "secrets_version");
 	sandbox->runner.pid = number(record, "runner");
 	sandbox->runner.started = number(record, "runner_started");
 	json_array_foreach(json_object_get(record, "cgroups"), i, cgroup)

@@ -162,12 +162,23 @@ void registry_remove(struct sandbox *sandbox)
 	json_decref(sandbox->command);
 	json_decref(sandbox->user);
 	json_decref(sandbox->guard);
+	json_decref(sandbox->read_as);
 	json_decref(sandbox->source);
 	json_decref(sandbox->attach_event);
 	json_decref(sandbox->digests);
 	json_decref(subject->labels);
 	free(subject->name);
 	free(sandbox);
+}
+
+json_t *sandbox_source_to_load(const struct sandbox_manager *manager, json_t *source)
+{
+	json_t *copy = json_copy(source);
+
+	if (manager->default_proxy &&
+	    json_object_set(copy, "default_proxy", manager->default_proxy))
+		abort();
+	return copy;
 }
 
 struct search_list sandbox_search_list(const struct sandbox *sandbox)

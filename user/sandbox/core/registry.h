@@ -150,6 +150,11 @@ struct sandbox {
 	__u64 next_cleaning;    /* of its expired bindings */
 	struct change *changes; /* a queue, whose first is being compiled */
 
+	/* Its secrets: see gateway/secrets.h */
+	struct secret_set *secrets; /* or NULL */
+	__u32 secrets_version;      /* in their keys in the map, or zero */
+	json_t *read_as;            /* the rights with which their files are read */
+
 	/* What it guards */
 	struct cgroup_target *cgroups;
 	size_t cgroup_count;
@@ -207,6 +212,10 @@ struct sandbox *registry_add_existing(struct sandbox_manager *manager, __u32 ind
 
 /* Frees the sandbox with its bindings, and drops its rules. Its slot and hooks stay as they are. */
 void registry_remove(struct sandbox *sandbox);
+
+/* What to load for a source: that, with the daemon's default proxy. The record keeps the source
+ * without it, so that a reload under the next daemon gets that daemon's. */
+json_t *sandbox_source_to_load(const struct sandbox_manager *manager, json_t *source);
 
 /* Its container engine's search domains, then the host's. The caller clears the list. */
 struct search_list sandbox_search_list(const struct sandbox *sandbox);

@@ -34,6 +34,19 @@ void orphans_clear(struct sandbox_manager *manager)
 	table_clear(&manager->orphans, orphan_free);
 }
 
+struct secrets_owner {
+	const struct kernel_ops *kernel;
+	__u32 id;
+};
+
+static void erase_secret(const void *key, void *context)
+{
+	const struct secrets_owner *owner = context;
+
+	if (((const struct secret_key *)key)->sandbox == owner->id)
+		owner->kernel->map_delete(MAP_SECRETS, key);
+}
+
 /* Its policy and learned addresses stay in the maps until adopt_sweep_leftovers(). */
 void orphan_erase(struct sandbox_manager *manager, struct orphan *orphan)
 {
@@ -44,6 +57,8 @@ void orphan_erase(struct sandbox_manager *manager, struct orphan *orphan)
 		slot_store_word(manager->kernel->slot(entry->index), 0);
 		manager->kernel->slot(entry->index)->sandbox = 0;
 	}
+	manager->kernel->map_each(MAP_SECRETS, erase_secret,
+	                          &(struct secrets_owner){ manager->kernel, id });
 	store_remove(&manager->tables, STORE_SANDBOX, id, orphan->epoch);
 	orphan_free(table_remove(&manager->orphans, &id, sizeof(id)));
 }
