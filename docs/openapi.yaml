@@ -312,7 +312,7 @@ components:
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
     Refusal:
       description: >-
-        400 for a bad request or policy, 403 for a caller without CAP_NET_ADMIN, 408 for a request
+        400 for a bad request or policy, 403 for a caller without the needed rights, 408 for a request
         that stalls, and 500 if the daemon failed. Malformed or oversized HTTP gets a 400 or 413 whose
         body is not JSON.
       content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}
@@ -366,7 +366,23 @@ components:
         use: {$ref: "#/components/schemas/Strings", description: Presets.}
         allow: {$ref: "#/components/schemas/Strings"}
         deny: {$ref: "#/components/schemas/Strings"}
+        secrets: {$ref: "#/components/schemas/Strings", description: "NAME=HOST, as for --secret."}
         audit: {type: boolean}
+
+    SecretValues:
+      type: object
+      description: A value for each secret of the policy that has no `file`. No answer holds one.
+      additionalProperties: {type: string, pattern: "^[ -~]+$", maxLength: 8191, writeOnly: true}
+
+    Rights:
+      type: object
+      description: Those with which the files of secrets are read. Only uid 0 may give them.
+      additionalProperties: false
+      required: [uid, gid]
+      properties:
+        uid: {type: integer, minimum: 0, maximum: 4294967294}
+        gid: {type: integer, minimum: 0, maximum: 4294967294}
+        groups: {type: array, items: {type: integer, minimum: 0, maximum: 4294967294}}
 
     Create:
       type: object
@@ -411,18 +427,23 @@ components:
             last_read_only: {type: integer}
             last_component: {type: integer}
         timeout: {$ref: "#/components/schemas/Duration"}
+        secrets: {$ref: "#/components/schemas/SecretValues"}
+        read_as: {$ref: "#/components/schemas/Rights"}
 
     Reload:
       type: object
       description: >-
         `policy` replaces the sandbox's whole policy. `files` and `documents` replace only those two
-        parts of it. With none of them, its files are read again.
+        parts of it. With none of them, its files are read again. A secret that `secrets` leaves out
+        keeps its value.
       additionalProperties: false
-      dependentSchemas: {policy: {maxProperties: 1}}
+      dependentSchemas: {policy: {not: {anyOf: [{required: [files]}, {required: [documents]}]}}}
       properties:
         policy: {$ref: "#/components/schemas/Policy"}
         files: {$ref: "#/components/schemas/Strings"}
         documents: {$ref: "#/components/schemas/Documents"}
+        secrets: {$ref: "#/components/schemas/SecretValues"}
+        read_as: {$ref: "#/components/schemas/Rights"}
 
     Daemon:
       type: object
@@ -503,8 +524,38 @@ components:
         user: {type: string}
         problems: {$ref: "#/components/schemas/Strings"}
         warnings: {$ref: "#/components/schemas/Strings", description: After a create or a scan.}
+        placeholders:
+          type: object
+          description: For each secret, what its variable holds in the sandbox. Not in a list.
+          additionalProperties: {type: string, pattern: "^[A-Za-z0-9_-]+$"}
+        decrypts: {const: true, description: The workload needs Postern's CA. Not in a list.}
+        hidden:
+          $ref: "#/components/schemas/Strings"
+          description: Files that the workload must not be able to read. Not in a list.
         gaps: {$ref: "#/components/schemas/Strings", description: Why coverage is partial.}
         inbound: {enum: [allow, deny]}
+        decrypted: {$ref: "#/components/schemas/Strings", description: Hosts that are decrypted.}
+        secrets:
+          type: array
+          items:
+            type: object
+            required: [name, to, source, exclusive, origin]
+            properties:
+              name: {type: string}
+              to: {$ref: "#/components/schemas/Strings"}
+              source: {enum: [variable, file]}
+              file: {type: string}
+              header: {type: string}
+              exclusive: {type: boolean}
+              origin: {type: string}
+        proxy:
+          type: object
+          required: [url, default, origin]
+          properties:
+            url: {type: string}
+            auth_file: {type: string}
+            default: {type: boolean, description: It is the daemon's.}
+            origin: {type: string}
         rules:
           type: array
           items:
@@ -540,6 +591,7 @@ components:
         added_count: {$ref: "#/components/schemas/Count"}
         removed: {$ref: "#/components/schemas/Strings", description: The first 100 lines.}
         removed_count: {$ref: "#/components/schemas/Count"}
+        warnings: {$ref: "#/components/schemas/Strings", description: Of a reload that has any.}
 
     Changes:
       type: object
@@ -602,6 +654,8 @@ components:
         hint: {type: string}
         notice: {type: string}
         message: {type: string}
+        secret: {type: string, description: A secret's name.}
+        file: {type: string}
         cut: {$ref: "#/components/schemas/Count"}
         sent: {$ref: "#/components/schemas/Count"}
         lookups: {$ref: "#/components/schemas/Count"}

@@ -121,6 +121,7 @@ int host_start(void)
 		                                   .dns = &fake_dns,
 		                                   .now = fake_now,
 		                                   .state_folder = host.folder,
+		                                   .default_proxy = host.default_proxy,
 		                                   .min_ttl = FAKE_MIN_TTL };
 	int result = sandbox_manager_start(&environment, &host.manager, &host.error);
 
@@ -187,6 +188,8 @@ int host_teardown(void **state)
 	free(log_path);
 	event_base_free(loop);
 	json_decref(host.events);
+	json_decref(host.reply);
+	json_decref(host.default_proxy);
 	each_file(unlink);
 	return rmdir(host.folder);
 }
@@ -222,7 +225,8 @@ static void on_done(int result, json_t *reply, const struct error *error, void *
 		(struct answer){ true, result, strtoul(json_text(reply, "id") ?: "0", NULL, 16) };
 	if (result)
 		host.error = *error;
-	json_decref(reply);
+	json_decref(host.reply);
+	host.reply = reply;
 }
 
 static int await(const struct answer *answer)
@@ -272,10 +276,16 @@ static int change(__u32 id, struct change_request request)
 	return await(&answer);
 }
 
+int host_reload_secrets(__u32 id, const char *policy, json_t *secrets)
+{
+	return change(id, (struct change_request){ .kind = CHANGE_RELOAD,
+	                                           .files = source_of(policy),
+	                                           .secrets = secrets });
+}
+
 int host_reload(__u32 id, const char *policy)
 {
-	return change(id,
-	              (struct change_request){ .kind = CHANGE_RELOAD, .files = source_of(policy) });
+	return host_reload_secrets(id, policy, NULL);
 }
 
 int host_grant(__u32 id, const char *entry, __u64 duration)

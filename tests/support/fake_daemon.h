@@ -13,6 +13,8 @@ struct fake_daemon {
 	char folder[32];
 	json_t *events;         /* all that were published */
 	struct error error;     /* of the last request that failed */
+	json_t *reply;          /* of the last request, or NULL */
+	json_t *default_proxy;  /* for the next host_start(), or NULL */
 	const char *hosts_name; /* the one line of the hosts file, or NULL */
 	struct address hosts_address;
 };
@@ -41,6 +43,7 @@ void host_write_hosts(const char *name, const char *address);
 int host_try_attach(int tap, const char *policy, struct sandbox_spec spec, __u32 *id);
 __u32 host_attach(int tap, const char *policy);
 int host_reload(__u32 id, const char *policy);
+int host_reload_secrets(__u32 id, const char *policy, json_t *secrets); /* takes them over */
 int host_grant(__u32 id, const char *entry, __u64 duration);
 void host_detach(__u32 id);
 

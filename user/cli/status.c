@@ -45,6 +45,45 @@ static void print_settings(const json_t *sandbox)
 		print_field("timeout", time_left_format(sandbox).text);
 }
 
+static void print_secret(const json_t *secret)
+{
+	AUTO_FREE char *text = xasprintf("%s, from %s, for", json_text(secret, "name") ?: "",
+	                                 json_text(secret, "file") ?: "the caller's variable");
+	const json_t *host;
+	size_t index;
+
+	json_array_foreach(json_object_get(secret, "to"), index, host) {
+		AUTO_FREE char *before = text;
+
+		text = xasprintf("%s%s %s", before, index ? "," : "",
+		                 json_string_value(host) ?: "");
+	}
+	print_field("secret", text);
+}
+
+static void print_proxy(const json_t *proxy)
+{
+	const char *file = json_text(proxy, "auth_file");
+	AUTO_FREE char *text = xasprintf(
+		"%s%s%s%s", json_text(proxy, "url") ?: "",
+		json_is_true(json_object_get(proxy, "default")) ? ", the daemon's default" : "",
+		file ? ", with the password in " : "", file ?: "");
+
+	print_field("proxy", text);
+}
+
+static void print_gateway(const json_t *sandbox)
+{
+	const json_t *secret;
+	size_t index;
+
+	print_fields("decrypts", json_object_get(sandbox, "decrypted"));
+	json_array_foreach(json_object_get(sandbox, "secrets"), index, secret)
+		print_secret(secret);
+	if (json_object_get(sandbox, "proxy"))
+		print_proxy(json_object_get(sandbox, "proxy"));
+}
+
 static void print_usage(const json_t *sandbox)
 {
 	const json_t *counts = json_object_get(sandbox, "counts");
@@ -125,6 +164,7 @@ static void print_status(const json_t *sandbox)
 	if (json_says(sandbox, "state", "orphaned"))
 		return;
 	print_settings(sandbox);
+	print_gateway(sandbox);
 	print_usage(sandbox);
 	for (size_t i = 0; i < ARRAY_SIZE(sections); i++)
 		print_section(&sections[i], json_object_get(sandbox, sections[i].key));
@@ -159,7 +199,8 @@ const struct command command_status = {
 	.summary = "show a sandbox's targets, rules, addresses and problems",
 	.help = "Usage: postern status [--json] SANDBOX\n\n"
 		"Shows a sandbox, given by name or id: anything that is wrong, its targets and\n"
-		"coverage, the bytes it sent, its rules with their hits, the addresses that it\n"
-		"learned, and the time that each has left.\n\n" JSON_HELP,
+		"coverage, the hosts that are decrypted, its secrets' names, its proxy, the bytes\n"
+		"it sent, its rules with their hits, the addresses that it learned, and the time\n"
+		"that each has left.\n\n" JSON_HELP,
 	.run = run,
 };

@@ -132,7 +132,8 @@ struct overloads {
 struct sandbox {
 	struct sandbox_manager *manager;
 	struct subject subject;
-	__u32 index; /* of its slot and its notes */
+	__u32 index;           /* of its slot and its notes */
+	__u32 secrets_version; /* in the keys of its secrets in the map, or zero */
 	struct slot *slot;
 	struct notes *notes;
 	json_t *attach_event; /* the only record of when it was made, and by whom */
@@ -152,7 +153,6 @@ struct sandbox {
 
 	/* Its secrets: see gateway/secrets.h */
 	struct secret_set *secrets; /* or NULL */
-	__u32 secrets_version;      /* in their keys in the map, or zero */
 	json_t *read_as;            /* the rights with which their files are read */
 
 	/* What it guards */

@@ -80,6 +80,18 @@ static json_t *secret_to_json(const struct secret *secret)
 	                 secret->exclusive, "origin", text_json(secret->origin));
 }
 
+static json_t *proxy_to_json(const struct proxy *proxy)
+{
+	const char *host = proxy->host.text;
+	bool brackets = strchr(host, ':');
+
+	return json_pack("{s:o, s:o*, s:b, s:o}", "url",
+	                 json_sprintf("http://%s%s%s:%u", brackets ? "[" : "", host,
+	                              brackets ? "]" : "", proxy->port),
+	                 "auth_file", text_json(proxy->auth_file), "default", proxy->is_default,
+	                 "origin", text_json(proxy->origin));
+}
+
 void overview_add_status(const struct sandbox *sandbox, json_t *status)
 {
 	const struct policy *policy = sandbox->rules->policy;
@@ -88,6 +100,8 @@ void overview_add_status(const struct sandbox *sandbox, json_t *status)
 	for (size_t i = 0; i < policy->secret_count; i++)
 		json_array_append_new(secrets, secret_to_json(&policy->secrets[i]));
 	put_unless_empty(status, "secrets", secrets);
+	if (policy->proxy)
+		json_object_set_new(status, "proxy", proxy_to_json(policy->proxy));
 }
 
 /* `bit` is S_IROTH or S_IXOTH. An error counts as a yes, so that the warning is given. */

@@ -199,7 +199,8 @@ static int read_file(const struct sandbox *sandbox, struct held_secret *held, st
 	held->next_reading = sandbox_now(sandbox) + SECRET_FILE_INTERVAL;
 	if (result)
 		return result;
-	result = check_value(held, text, size, error) ?: !held->value || strcmp(held->value, text);
+	result = check_value(held, text, size, error)
+	                 ?: !held->value || strcmp(held->value, text) != 0;
 	if (result > 0)
 		set_value(held, text);
 	explicit_bzero(text, size);
