@@ -80,26 +80,43 @@ static struct class *finalize(struct class *class)
 		free(class);
 		return NULL;
 	}
-	for (size_t i = 0; i < class->count; i++)
+	for (size_t i = 0; i < class->count; i++) {
 		class->allows |= span_until(&class->spans[i]) != 0;
+		class->routed |= class->spans[i].routes != 0;
+	}
 	store(class->spans, class->count, NULL, NULL, &class->id);
 	return xrealloc(class, class_size(class->count));
+}
+
+/* Applies a name's denial and routes to what its rules allow. The gateway can decrypt only a
+ * connection that presents its name. */
+static void settle(struct span *span)
+{
+	if (span->denial) {
+		memset(span->until, 0, sizeof(span->until));
+		span->routes &= ROUTE_CLOSED;
+	}
+	if (span->routes & ROUTE_DECRYPT) {
+		for (int check = CHECK_TLS; check < CHECK_COUNT; check++)
+			span->until[check] = MAX(span->until[check], span->until[CHECK_NONE]);
+		span->until[CHECK_NONE] = 0;
+	}
 }
 
 /* Adjacent spans with the same verdict are merged, so that a class has one canonical form. */
 static void push(struct class *class, struct span span, enum winner winner)
 {
-	if (winner == DENY_WINS && span.denial)
-		memset(span.until, 0, sizeof(span.until));
+	if (winner == DENY_WINS)
+		settle(&span);
 	if (span_until(&span))
 		span.denial = DENIAL_NONE;
-	else if (!span.denial)
+	else if (!span.denial && !span.routes)
 		return;
 
 	struct span *last = class->count ? &class->spans[class->count - 1] : NULL;
 
 	if (last && last->last + 1 == span.first && last->denial == span.denial &&
-	    !memcmp(last->until, span.until, sizeof(span.until)))
+	    last->routes == span.routes && !memcmp(last->until, span.until, sizeof(span.until)))
 		last->last = span.last;
 	else
 		class->spans[class->count++] = span;
@@ -116,24 +133,26 @@ static struct sweep sweep_start(const struct class *class)
 }
 
 /* Applies one class's verdict at the start of `piece`, and ends the piece where that verdict
- * changes. */
-static void sweep_apply(struct sweep *sweep, struct span *piece)
+ * changes. Returns whether the class allows it with no gateway. */
+static bool sweep_apply(struct sweep *sweep, struct span *piece)
 {
 	if (sweep->next != sweep->end && sweep->next->last < piece->first)
 		sweep->next++;
 	if (sweep->next == sweep->end)
-		return;
+		return false;
 
 	const struct span *span = sweep->next;
 
 	if (span->first > piece->first) {
 		piece->last = MIN(piece->last, span->first - 1);
-		return;
+		return false;
 	}
 	piece->last = MIN(piece->last, span->last);
 	piece->denial = MAX(piece->denial, span->denial);
+	piece->routes |= span->routes;
 	for (int check = 0; check < CHECK_COUNT; check++)
 		piece->until[check] = MAX(piece->until[check], span->until[check]);
+	return span_until(span) && !(span->routes & ROUTE_GATEWAY);
 }
 
 static struct class *merge(const struct class *one, const struct class *other, enum winner winner)
@@ -144,9 +163,11 @@ static struct class *merge(const struct class *one, const struct class *other, e
 
 	for (__u32 service = 0;;) {
 		struct span piece = { .first = service, .last = NO_SERVICE };
+		bool direct = sweep_apply(&sweeps[0], &piece);
 
-		sweep_apply(&sweeps[0], &piece);
-		sweep_apply(&sweeps[1], &piece);
+		direct |= sweep_apply(&sweeps[1], &piece);
+		if (winner == ALLOW_WINS && direct && piece.routes & ROUTE_GATEWAY)
+			piece.routes |= ROUTE_SHARED;
 		if (piece.last == NO_SERVICE)
 			return merged;
 		push(merged, piece, winner);

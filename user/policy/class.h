@@ -32,7 +32,8 @@ struct class *class_copy(const struct class *class);
 struct class *class_combine(const struct class *one, const struct class *other);
 
 /* The class of an address that two names share: what either allows is allowed, since a denied name
- * never blocks an address. */
+ * never blocks an address. It has the routes of both, and ROUTE_SHARED where one name needs the
+ * gateway and another is allowed without it. */
 struct class *class_union(const struct class *one, const struct class *other);
 
 /* Visits the pages that store the class, children first. Stops at, and returns, the first result

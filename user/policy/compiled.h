@@ -1,8 +1,11 @@
-/* The inside of a ruleset, which ruleset.c builds and explain.c reads. */
+/* The inside of a ruleset, which ruleset.c builds and explain.c and routes.c read. */
 #pragma once
 
 #include "policy/index.h"
 #include "policy/ruleset.h"
+
+/* Stands in for the address of a name that was not resolved. Only 0.0.0.0/0 is taken to hold it. */
+#define SOME_PUBLIC_ADDRESS IPV4(192, 0, 2, 1)
 
 /* The rules for one name, pattern or prefix. The ruleset owns the classes. */
 struct group {
@@ -17,6 +20,7 @@ struct group {
 
 struct ruleset {
 	const struct policy *policy;
+	bool routed; /* the policy needs the gateway */
 	struct group *newest;
 	struct index names;
 	struct table by_prefix;
@@ -35,3 +39,7 @@ void ruleset_match(const struct ruleset *ruleset, const char *name,
 /* The longest prefix of at most `length` bits that holds the address, or NULL. */
 const struct group *ruleset_longest_prefix(const struct ruleset *ruleset,
                                            const struct address *address, int length);
+
+/* routes.c: adds the routes of a plain name to its classes. The service is ignored. */
+void ruleset_add_routes(const struct ruleset *ruleset, const struct destination *to,
+                        struct name_classes *classes);

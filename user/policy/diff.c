@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "policy/grant.h"
+#include "policy/proxy.h"
+#include "policy/secret.h"
 #include "util/net.h"
 #include "util/table.h"
 #include "util/text.h"
@@ -66,6 +68,16 @@ static struct lines lines_of(const struct policy *policy)
 		                      policy->upstreams[i].port));
 	for (size_t i = 0; i < policy->trusted_count; i++)
 		add(&lines, xasprintf("trusted range: %s", policy->trusted[i].text));
+	for (size_t i = 0; i < policy->secret_count; i++) {
+		AUTO_FREE char *secret = secret_format(&policy->secrets[i]);
+
+		add(&lines, xasprintf("secret %s", secret));
+	}
+	if (policy->proxy) {
+		AUTO_FREE char *proxy = proxy_format(policy->proxy);
+
+		add(&lines, xasprintf("proxy: %s", proxy));
+	}
 
 	lines.count = lines.setting_count + policy->rule_count;
 	lines.sorted = xalloc(lines.count * sizeof(*lines.sorted));

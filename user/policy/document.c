@@ -11,17 +11,6 @@
 
 typedef int setting_reader(const struct document *document, const struct node *value);
 
-/* Where a list is wanted, one scalar is a list of one. */
-static size_t item_count(const struct node *node)
-{
-	return node->kind == NODE_LIST ? node->count : 1;
-}
-
-static const struct node *item_at(const struct node *node, size_t index)
-{
-	return node->kind == NODE_LIST ? node->items[index] : node;
-}
-
 static int read_version(const struct document *document, const struct node *value)
 {
 	if (value->text && !strcmp(value->text, "1"))
@@ -56,8 +45,8 @@ static int read_mode(const struct document *document, const struct node *value)
 
 static int read_use(const struct document *document, const struct node *value)
 {
-	for (size_t i = 0; i < item_count(value); i++) {
-		const struct node *item = item_at(value, i);
+	for (size_t i = 0; i < node_item_count(value); i++) {
+		const struct node *item = node_item(value, i);
 
 		if (!item->text || !*item->text)
 			return fail_at(
@@ -107,14 +96,14 @@ static int read_upstreams(struct loader *loader, const struct node *list)
 {
 	struct policy *policy = loader->policy;
 	struct upstream upstreams[MAX_UPSTREAMS];
-	size_t count = item_count(list);
+	size_t count = node_item_count(list);
 	bool same = count == policy->upstream_count;
 
 	if (!count || count > MAX_UPSTREAMS)
 		return fail_at(loader->error, &list->location,
 		               "'upstream' lists from 1 to %d resolvers", MAX_UPSTREAMS);
 	for (size_t i = 0; i < count; i++) {
-		const struct node *item = item_at(list, i);
+		const struct node *item = node_item(list, i);
 
 		if (!item->text || !upstream_parse(item->text, &upstreams[i]))
 			return fail_at(
@@ -138,8 +127,8 @@ static int read_upstreams(struct loader *loader, const struct node *list)
 
 static int read_trusted_ranges(struct loader *loader, const struct node *list)
 {
-	for (size_t i = 0; i < item_count(list); i++) {
-		const struct node *item = item_at(list, i);
+	for (size_t i = 0; i < node_item_count(list); i++) {
+		const struct node *item = node_item(list, i);
 
 		if (!item->text || !*item->text)
 			return fail_at(loader->error, &item->location,
@@ -167,11 +156,15 @@ static int read_dns(const struct document *document, const struct node *value)
 
 static int read_settings(const struct document *document, const struct node *map)
 {
-	static const char *const keys[] = { "version",  "mode",    "allow", "deny", "use",
-		                            "max_sent", "inbound", "dns",   NULL };
-	static setting_reader *const readers[] = { read_version, read_mode, read_allow,
-		                                   read_deny,    read_use,  read_max_sent,
-		                                   read_inbound, read_dns };
+	static const char *const keys[] = { "version", "mode",     "allow",   "deny",
+		                            "use",     "max_sent", "inbound", "dns",
+		                            "secrets", "proxy",    NULL };
+	static setting_reader *const readers[] = {
+		read_version,       read_mode, read_allow,
+		read_deny,          read_use,  read_max_sent,
+		read_inbound,       read_dns,  document_read_secrets,
+		document_read_proxy
+	};
 	const struct node *values[ARRAY_SIZE(readers)] = { 0 };
 
 	_Static_assert(ARRAY_SIZE(keys) == ARRAY_SIZE(readers) + 1, "a reader for each key");

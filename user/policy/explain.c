@@ -6,9 +6,6 @@
 #include "policy/name.h"
 #include "shared/decide.h"
 
-/* Stands in for the address of a name that was not resolved. Only 0.0.0.0/0 is taken to hold it. */
-#define SOME_PUBLIC_ADDRESS IPV4(192, 0, 2, 1)
-
 struct tables {
 	const struct ruleset *ruleset;
 	const struct destination *destination;
@@ -86,7 +83,7 @@ static bool gave_verdict(const struct rule_search *search, const struct rule *ru
 	if (!search->any_service && !rule_covers(rule, search->service))
 		return false;
 	if (!verdict->until && verdict->reason == REASON_DENY_RULE)
-		return rule->deny && rule->quiet == verdict->quiet;
+		return rule_denies_connections(rule) && rule->quiet == verdict->quiet;
 	if (rule->deny || !search->may_allow ||
 	    (search->guarded && rule_is_by_name(rule) && !rule->private))
 		return false;
@@ -94,8 +91,11 @@ static bool gave_verdict(const struct rule_search *search, const struct rule *ru
 		return verdict->reason == REASON_EXPIRED && rule->until <= search->now;
 	if (rule->until != verdict->until)
 		return false;
-	return search->any_service ? is_effective(rule, search->class)
-	                           : !verdict->checks == !rule_check(rule, search->service);
+	if (search->any_service)
+		return is_effective(rule, search->class);
+	if (verdict->routes & ROUTE_DECRYPT)
+		return rule_is_by_name(rule) == (verdict->checks != 0);
+	return !verdict->checks == !rule_check(rule, search->service);
 }
 
 /* If several rules gave the verdict, the first in the policy is chosen. */

@@ -182,7 +182,8 @@ int host_parse(const char *text, struct host *host, struct error *error)
 		return -EINVAL;
 	if (length)
 		return fail(error, EINVAL,
-		            "a rule cannot hold a path, as Postern does not decrypt; write %s",
+		            "an entry cannot hold a path; write %1$s, or to judge its requests, "
+		            "{to: \"%1$s\", http: [\"GET /PATH\"]}",
 		            name);
 	if (looks_like_address(name))
 		return fail(error, EINVAL, "this reads as the address %s; write it plainly", name);

@@ -244,6 +244,26 @@ void index_match(const struct index *index, const char *name, index_visitor *vis
 		        name + strlen(name));
 }
 
+static void note_match(void *value, void *context)
+{
+	(void)value;
+	*(bool *)context = true;
+}
+
+bool index_pattern_matches(const char *pattern, const char *name)
+{
+	const char *tail = strrchr(pattern, '*') ?: pattern;
+	struct index index = { 0 };
+	bool found = false;
+
+	if (!text_ends_with(name, tail + 1))
+		return false;
+	*index_slot(&index, pattern) = &found;
+	index_match(&index, name, note_match, &found);
+	index_clear(&index);
+	return found;
+}
+
 static void free_node(void *value)
 {
 	struct trie_node *node = value;

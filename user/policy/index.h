@@ -2,6 +2,8 @@
  * nodes that match, each once. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "util/table.h"
 
 /* A zeroed index is empty. */
@@ -23,6 +25,9 @@ void *index_exact(const struct index *index, const char *name);
 /* Visits the value of each name and pattern that matches. The name may hold any bytes. */
 typedef void index_visitor(void *value, void *context);
 void index_match(const struct index *index, const char *name, index_visitor *visit, void *context);
+
+/* Matches one pattern by itself. */
+bool index_pattern_matches(const char *pattern, const char *name);
 
 /* Frees the index, but not the values. */
 void index_clear(struct index *index);

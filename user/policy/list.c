@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "policy/loader.h"
+#include "policy/request.h"
 
 #define BLANKS " \t"
 
@@ -10,12 +11,12 @@ enum {
 	KEY_PRIVATE,
 	KEY_CHECK,
 	KEY_QUIET,
+	KEY_HTTP,
 	KEY_COUNT
 };
-static const char *const keys[] = { "to", "private", "check", "quiet", NULL };
+static const char *const keys[] = { "to", "private", "check", "quiet", "http", NULL };
 
-static int read_choice(const struct node *node, const char *key, enum choice *choice,
-                       struct error *error)
+int read_choice(const struct node *node, const char *key, enum choice *choice, struct error *error)
 {
 	static const char *const words[] = { "false", "true", "no", "yes", NULL };
 	int index = node ? node_choose(node, key, words, error) : 0;
@@ -46,7 +47,45 @@ static int refuse_accidental_map(const struct node *map, struct error *error)
 	               *value || strchr(key, ':') ? ":" : "", value);
 }
 
-static int read_options(const struct node *map, struct entry *entry, struct error *error)
+/* To YAML, [GET,POST /api] is two items, of which the first has every path. */
+static bool was_split_at_comma(const struct node *before, const struct node *item)
+{
+	return before->plain && item->plain && !strchr(before->text, '/') &&
+	       strchr(item->text, '/') && before->location.line == item->location.line &&
+	       before->location.column + strlen(before->text) + 1 == item->location.column;
+}
+
+/* Checks each item here, where its position is known. The caller frees the array of texts. */
+static int read_items(const struct node *list, const char ***items, size_t *count,
+                      struct error *error)
+{
+	if (!node_item_count(list) || (list->text && !*list->text))
+		return fail_at(error, &list->location,
+		               "'http' has no items; list some, as in [read, \"POST /api/**\"], or "
+		               "remove the entry");
+	for (size_t i = 0; i < node_item_count(list); i++) {
+		const struct node *item = node_item(list, i), *before = node_item(list, i - !!i);
+		AUTO_FREE char *canonical = NULL;
+
+		if (!item->text)
+			return fail_at(
+				error, &item->location,
+				"an item of 'http' is METHODS [PATH], as in \"GET /api/**\"");
+		if (request_item_parse(item->text, &canonical, error))
+			return error_code(location_prefix_error(&item->location, error));
+		if (was_split_at_comma(before, item))
+			return fail_at(
+				error, &before->location,
+				"YAML ends an item at a comma, so %s would have every path; put "
+				"the methods and their path in quotes",
+				before->text);
+		*APPEND(*items, *count) = item->text;
+	}
+	return 0;
+}
+
+static int read_options(const struct node *map, struct entry *entry, const char ***items,
+                        struct error *error)
 {
 	const struct node *values[KEY_COUNT] = { 0 };
 
@@ -61,6 +100,9 @@ static int read_options(const struct node *map, struct entry *entry, struct erro
 	entry->to = values[KEY_TO]->text;
 	if (values[KEY_CHECK])
 		entry->check = values[KEY_CHECK]->text ?: "";
+	if (values[KEY_HTTP] && read_items(values[KEY_HTTP], items, &entry->item_count, error))
+		return -EINVAL;
+	entry->items = *items;
 	return 0;
 }
 
@@ -68,11 +110,12 @@ static int rule_from_node(const struct node *node, bool deny, struct rule *rule,
                           struct error *error)
 {
 	struct entry entry = { .to = node->text, .deny = deny };
+	AUTO_FREE const char **items = NULL;
 
 	if (node->kind == NODE_LIST)
 		return fail_at(error, &node->location,
 		               "a list cannot hold a list; put an IPv6 address in quotes");
-	if (node->kind == NODE_MAP && read_options(node, &entry, error))
+	if (node->kind == NODE_MAP && read_options(node, &entry, &items, error))
 		return -EINVAL;
 	if (rule_from_entry(&entry, rule, error))
 		return error_code(location_prefix_error(&node->location, error));
@@ -122,6 +165,12 @@ static int add_rule(struct loader *loader, struct rule *rule, const struct locat
 
 	if (count_pattern(loader, &rule->host, location))
 		return -EINVAL;
+	loader->item_bytes += rule_item_bytes(rule);
+	if (loader->item_bytes > POLICY_MAX_ITEM_BYTES)
+		return fail_at(loader->error, location,
+		               "the policy's 'http' items are larger than %d KiB in all; use wider "
+		               "paths",
+		               POLICY_MAX_ITEM_BYTES >> 10);
 	if (!table_put(&loader->rules, key, strlen(key), loader)) {
 		rule->origin = location_format(location);
 		*APPEND(policy->rules, policy->rule_count) = *rule;

@@ -1,5 +1,6 @@
 /* Finds the documents of a policy: in a source, in files, and through `use`. */
 #include <fcntl.h>
+#include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -144,6 +145,35 @@ static int add_preset(struct loader *loader, const char *name, unsigned depth,
 	return document_read(&(struct document){ loader, label, NULL, depth }, text, strlen(text));
 }
 
+/* The daemon's working directory is not the user's. */
+static int check_relative(const struct document *document, const char *path,
+                          const struct location *location)
+{
+	if (document->path || !document->name || *path == '/')
+		return 0;
+	return fail_at(document->loader->error, location,
+	               "a policy that is not a file has no directory to find '%.100s' in; write an "
+	               "absolute path",
+	               path);
+}
+
+int document_path(const struct document *document, const struct node *node, const char *key,
+                  char **path)
+{
+	const char *text = node->text ?: "";
+
+	if (!*text || strchr("~$", *text) || strlen(text) >= PATH_MAX)
+		return fail_at(
+			document->loader->error, &node->location,
+			"'%s' is one path, absolute or from this file's directory; neither ~ "
+			"nor a variable is expanded",
+			key);
+	if (check_relative(document, text, &node->location))
+		return -EINVAL;
+	*path = path_beside(document->path, text);
+	return 0;
+}
+
 int document_use(const struct document *document, const char *what, const struct location *location)
 {
 	struct loader *loader = document->loader;
@@ -155,12 +185,8 @@ int document_use(const struct document *document, const char *what, const struct
 		               POLICY_MAX_DEPTH);
 	if (!strpbrk(what, "/."))
 		return add_preset(loader, what, document->depth + 1, location);
-	/* The daemon's working directory is not the user's. */
-	if (!document->path && document->name && *what != '/')
-		return fail_at(loader->error, location,
-		               "a policy that is not a file has no directory to find '%.100s' in; "
-		               "write an absolute path",
-		               what);
+	if (check_relative(document, what, location))
+		return -EINVAL;
 
 	AUTO_FREE char *path = path_beside(document->path, what);
 
@@ -199,6 +225,8 @@ static int add_item(struct loader *loader, const char *key, const json_t *item)
 
 		return add_file(loader, path, 0, &(struct location){ 0 });
 	}
+	if (!strcmp(key, "secrets"))
+		return loader_add_secret(loader, text);
 	snprintf(flag, sizeof(flag), "--%s", key);
 	if (!strcmp(key, "use"))
 		return document_use(&(struct document){ .loader = loader }, text, &location);
@@ -207,16 +235,19 @@ static int add_item(struct loader *loader, const char *key, const json_t *item)
 
 static int add_source(struct loader *loader, const json_t *source)
 {
-	static const char *const lists[] = { "files", "documents", "use", "allow", "deny" };
+	static const char *const lists[] = {
+		"files", "documents", "use", "allow", "deny", "secrets"
+	};
 	const json_t *audit = json_object_get(source, "audit"), *item;
-	size_t known = json_is_boolean(audit), index;
+	const json_t *proxy = json_object_get(source, "default_proxy");
+	size_t known = json_is_boolean(audit) + json_is_object(proxy), index;
 
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
 		known += json_is_array(json_object_get(source, lists[i]));
 	if (source && (!json_is_object(source) || known != json_object_size(source)))
 		return fail(loader->error, EINVAL,
 		            "a policy's source is an object that may hold the arrays files, "
-		            "documents, use, allow and deny, and the boolean audit");
+		            "documents, use, allow, deny and secrets, and the boolean audit");
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
 		const json_t *list = json_object_get(source, lists[i]);
 
@@ -225,7 +256,7 @@ static int add_source(struct loader *loader, const json_t *source)
 				return -EINVAL;
 	}
 	loader->policy->audit |= json_is_true(audit);
-	return 0;
+	return loader_add_default_proxy(loader, proxy);
 }
 
 int policy_load_if(bool small, const json_t *source, struct policy **policy, struct error *error)
@@ -244,6 +275,7 @@ int policy_load_if(bool small, const json_t *source, struct policy **policy, str
 	index_clear(&loader.patterns);
 	free(loader.mode_origin);
 	free(loader.upstream_origin);
+	free(loader.proxy_origin);
 	if (!result)
 		*policy = TAKE(fresh);
 	return small && loader.too_large ? -EFBIG : result;

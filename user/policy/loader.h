@@ -1,5 +1,6 @@
 /* What the parts of policy_load() share: load.c finds the documents, document.c reads the settings
- * in one, list.c its entries, and encoding.c prepares its text. */
+ * in one, list.c its entries, gateway_keys.c its secrets and proxy, and encoding.c prepares its
+ * text. */
 #pragma once
 
 #include <errno.h>
@@ -14,13 +15,13 @@ struct loader {
 	struct error *error;
 	size_t max_bytes;
 	bool too_large;
-	size_t bytes, entries; /* so far, for the limits */
-	struct table rules;    /* the texts of those that the policy has */
-	struct table paths;    /* those in policy->files */
-	struct table presets;  /* the names of those that were read */
-	struct table visits;   /* struct visit, by the identity of a file */
-	struct index patterns; /* only for their cost */
-	char *mode_origin, *upstream_origin;
+	size_t bytes, entries, item_bytes; /* so far, for the limits */
+	struct table rules;                /* the texts of those that the policy has */
+	struct table paths;                /* those in policy->files */
+	struct table presets;              /* the names of those that were read */
+	struct table visits;               /* struct visit, by the identity of a file */
+	struct index patterns;             /* only for their cost */
+	char *mode_origin, *upstream_origin, *proxy_origin;
 };
 
 struct document {
@@ -34,10 +35,21 @@ struct document {
 int document_use(const struct document *document, const char *what,
                  const struct location *location);
 
+/* load.c: the absolute form of a path that the document gives under `key`. The caller frees it. */
+int document_path(const struct document *document, const struct node *node, const char *key,
+                  char **path);
+
 /* document.c: adds the document's rules and settings to the policy. It overwrites the text. */
 int document_read(const struct document *document, char *text, size_t size);
 
-/* list.c */
+/* gateway_keys.c */
+int document_read_secrets(const struct document *document, const struct node *map);
+int document_read_proxy(const struct document *document, const struct node *value);
+int loader_add_secret(struct loader *loader, const char *text);
+int loader_add_default_proxy(struct loader *loader, const json_t *json);
+
+/* list.c. With no node, read_choice() leaves the choice as it is. */
+int read_choice(const struct node *node, const char *key, enum choice *choice, struct error *error);
 int loader_count_entry(struct loader *loader, const struct location *location);
 int loader_add_text(struct loader *loader, const char *text, bool deny,
                     const struct location *location);

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <idn2.h>
+#include <libpsl.h>
 #include <string.h>
 
 #include "shared/postern.h"
@@ -121,4 +122,14 @@ int name_parse(const char *text, char **name, struct error *error)
 		return fail(error, EINVAL, "the name after the service cannot start with '-'");
 	*name = xstrdup(subject);
 	return 0;
+}
+
+const char *pattern_public_suffix(const char *pattern)
+{
+	if (!strcmp(pattern, "*"))
+		return "";
+
+	const char *suffix = strchr(strrchr(pattern, '*') ?: pattern, '.') + 1;
+
+	return psl_is_public_suffix(psl_builtin(), suffix) ? suffix : NULL;
 }

@@ -12,3 +12,6 @@ int name_parse(const char *text, char **name, struct error *error);
 
 /* Is each label made of lower-case letters, digits, hyphens and underscores alone? */
 bool name_is_plain(const char *name);
+
+/* The public suffix right under which the pattern has a wildcard, or NULL. That of "*" is empty. */
+const char *pattern_public_suffix(const char *pattern);

@@ -1,11 +1,11 @@
 #include "policy/node.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <string.h>
 #include <sys/param.h>
 
-#define MAX_WORD 32
+#include "policy/words.h"
+
 #define MAX_TYPOS 2
 
 char *location_format(const struct location *location)
@@ -24,26 +24,6 @@ int location_prefix_error(const struct location *location, struct error *error)
 	return EINVAL;
 }
 
-/* Returns the edit distance between what was typed and a known word. */
-static size_t count_typos(const char *typed, const char *word)
-{
-	size_t row[MAX_WORD + 1], length = strnlen(word, MAX_WORD);
-
-	for (size_t j = 0; j <= length; j++)
-		row[j] = j;
-	for (size_t i = 0; typed[i] && i < MAX_WORD; i++) {
-		size_t diagonal = row[0]++;
-
-		for (size_t j = 1; j <= length; j++) {
-			size_t swap = diagonal + (tolower((unsigned char)typed[i]) != word[j - 1]);
-
-			diagonal = row[j];
-			row[j] = MIN(swap, MIN(row[j], row[j - 1]) + 1);
-		}
-	}
-	return row[length];
-}
-
 static char *suggest(const char *typed, const char *const *words)
 {
 	char list[256] = "", *end = list;
@@ -51,7 +31,7 @@ static char *suggest(const char *typed, const char *const *words)
 	for (size_t i = 0; words[i]; i++) {
 		size_t length = strlen(words[i]);
 
-		if (count_typos(typed, words[i]) <= MIN(MAX_TYPOS, length / 2) ||
+		if (word_distance(typed, words[i]) <= MIN(MAX_TYPOS, length / 2) ||
 		    (length > 3 && !strncasecmp(typed, words[i], length)))
 			return xasprintf("did you mean '%s'?", words[i]);
 		end = stpcpy(stpcpy(end, !i ? "" : words[i + 1] ? ", " : " or "), words[i]);

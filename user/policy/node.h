@@ -74,6 +74,17 @@ bool tree_build(const char *file, const char *text, const struct tree_limits *li
 int tree_parse(const char *file, const char *text, struct tree *tree, struct error *error);
 void tree_clear(struct tree *tree); /* for AUTO() */
 
+/* Where a list is wanted, one scalar is a list of one. */
+static inline size_t node_item_count(const struct node *node)
+{
+	return node->kind == NODE_LIST ? node->count : 1;
+}
+
+static inline const struct node *node_item(const struct node *node, size_t index)
+{
+	return node->kind == NODE_LIST ? node->items[index] : node;
+}
+
 /* "FILE:LINE:COLUMN". The caller frees it. */
 char *location_format(const struct location *location);
 

@@ -81,15 +81,33 @@ static bool opens_as_much(const struct rule *wide, const struct rule *rule)
 	return wide->host.length >= guard_length(&rule->host.address);
 }
 
+static bool items_include(const struct rule *wide, const struct rule *rule)
+{
+	for (size_t i = 0; i < rule->item_count; i++)
+		if (!rule_has_item(wide, rule->items[i]))
+			return false;
+	return rule->item_count;
+}
+
+/* A rule with `http` has its host decrypted, which a plain allow rule does not. */
+static bool requests_include(const struct rule *wide, const struct rule *rule)
+{
+	if (wide->item_count)
+		return wide->portless >= rule->portless && items_include(wide, rule);
+	return wide->deny || !rule->item_count;
+}
+
 static bool subsumes(const struct rule *wide, const struct rule *rule)
 {
 	return wide->deny == rule->deny && ports_include(wide, rule) &&
+	       requests_include(wide, rule) &&
 	       (rule->deny ? wide->quiet <= rule->quiet : opens_as_much(wide, rule));
 }
 
 static bool overrides(const struct rule *other, const struct rule *rule)
 {
-	return other->deny && ports_include(other, rule);
+	return other->deny && ports_include(other, rule) &&
+	       (!other->item_count || items_include(other, rule));
 }
 
 static bool is_deep(const char *pattern)
@@ -214,7 +232,7 @@ const struct rule *overlap_shadower(const struct overlap *overlap, const struct 
 
 const struct rule *overlap_bypass(const struct overlap *overlap, const struct rule *rule)
 {
-	if (!rule->deny || !rule_is_by_name(rule))
+	if (!rule_denies_connections(rule) || !rule_is_by_name(rule))
 		return NULL;
 	return shortlist_find(&overlap->unchecked, rule);
 }

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "policy/ports.h"
+#include "policy/proxy.h"
+#include "policy/secret.h"
 #include "policy/trusted.h"
 #include "util/net.h"
 #include "util/text.h"
@@ -18,6 +20,10 @@ void policy_free(struct policy *policy)
 		free(policy->files[i]);
 	for (size_t i = 0; i < policy->trusted_count; i++)
 		free(policy->trusted[i].text);
+	for (size_t i = 0; i < policy->secret_count; i++)
+		secret_clear(&policy->secrets[i]);
+	proxy_release(&policy->proxy);
+	free(policy->secrets);
 	free(policy->trusted);
 	free(policy->rules);
 	free(policy->files);
@@ -72,8 +78,10 @@ static json_t *rule_to_json(const struct rule *rule)
 static json_t *settings_to_json(const struct policy *policy)
 {
 	json_t *upstreams = json_array(), *files = json_array();
-	/* Without ranges the key is left out, so that release 0.1.0 can still read the policy. */
+	/* Unused keys are left out, so that release 0.1.0 can still read the policy. */
 	json_t *trusted = policy->trusted_count ? json_array() : NULL;
+	json_t *secrets = policy->secret_count ? json_array() : NULL;
+	json_t *proxy = policy->proxy ? proxy_to_json(policy->proxy) : NULL;
 
 	for (size_t i = 0; i < policy->upstream_count; i++)
 		json_array_append_new(upstreams, upstream_to_json(&policy->upstreams[i]));
@@ -81,10 +89,12 @@ static json_t *settings_to_json(const struct policy *policy)
 		json_array_append_new(files, text_json(policy->files[i]));
 	for (size_t i = 0; i < policy->trusted_count; i++)
 		json_array_append_new(trusted, json_string(policy->trusted[i].text));
-	return json_pack("{s:b, s:b, s:o*, s:o, s:o*, s:o, s:[]}", "audit", policy->audit,
-	                 "no_inbound", policy->no_inbound, "max_sent",
+	for (size_t i = 0; i < policy->secret_count; i++)
+		json_array_append_new(secrets, secret_to_json(&policy->secrets[i]));
+	return json_pack("{s:b, s:b, s:o*, s:o, s:o*, s:o*, s:o*, s:o, s:[]}", "audit",
+	                 policy->audit, "no_inbound", policy->no_inbound, "max_sent",
 	                 limit_to_json(policy->max_sent), "upstreams", upstreams, "trusted_ranges",
-	                 trusted, "files", files, "rules");
+	                 trusted, "secrets", secrets, "proxy", proxy, "files", files, "rules");
 }
 
 json_t *policy_to_json(const struct policy *policy)
@@ -142,21 +152,22 @@ static int add_rule(struct policy *policy, json_t *json, struct error *error)
 
 static int fill_policy(struct policy *policy, json_t *json, struct error *error)
 {
-	json_t *upstreams, *trusted = NULL, *files, *rules, *item;
+	json_t *upstreams, *trusted = NULL, *secrets = NULL, *proxy = NULL, *files, *rules, *item;
 	json_int_t max_sent = (json_int_t)FOREVER;
 	json_error_t problem;
 	int audit, no_inbound;
 	size_t index;
 
-	if (json_unpack_ex(json, &problem, JSON_STRICT, "{s:b, s:b, s?I, s:o, s?o, s:o, s:o}",
-	                   "audit", &audit, "no_inbound", &no_inbound, "max_sent", &max_sent,
-	                   "upstreams", &upstreams, "trusted_ranges", &trusted, "files", &files,
-	                   "rules", &rules))
+	if (json_unpack_ex(json, &problem, JSON_STRICT,
+	                   "{s:b, s:b, s?I, s:o, s?o, s?o, s?o, s:o, s:o}", "audit", &audit,
+	                   "no_inbound", &no_inbound, "max_sent", &max_sent, "upstreams",
+	                   &upstreams, "trusted_ranges", &trusted, "secrets", &secrets, "proxy",
+	                   &proxy, "files", &files, "rules", &rules))
 		return fail(error, EINVAL, "%s", problem.text);
 	if (!json_is_array(upstreams) || !json_is_array(files) || !json_is_array(rules) ||
-	    (trusted && !json_is_array(trusted)))
+	    (trusted && !json_is_array(trusted)) || (secrets && !json_is_array(secrets)))
 		return fail(error, EINVAL,
-		            "upstreams, trusted_ranges, files and rules must be arrays");
+		            "upstreams, trusted_ranges, secrets, files and rules must be arrays");
 	*policy = (struct policy){ .audit = audit, .no_inbound = no_inbound, .max_sent = max_sent };
 	json_array_foreach(upstreams, index, item)
 		if (!upstream_parse(json_string_value(item) ?: "",
@@ -165,6 +176,11 @@ static int fill_policy(struct policy *policy, json_t *json, struct error *error)
 	json_array_foreach(trusted, index, item)
 		if (trusted_add(policy, json_string_value(item) ?: "", error))
 			return -EINVAL;
+	json_array_foreach(secrets, index, item)
+		if (secret_from_json(item, APPEND(policy->secrets, policy->secret_count), error))
+			return -EINVAL;
+	if (proxy && proxy_from_json(proxy, &policy->proxy, error))
+		return -EINVAL;
 	json_array_foreach(files, index, item) {
 		if (!json_is_string(item))
 			return fail(error, EINVAL, "a file's path is malformed");

@@ -31,8 +31,7 @@ struct proxy {
 	struct host host; /* a name or one address */
 	__u16 port;
 	char *auth_file; /* absolute, and holds USER:PASSWORD; or NULL */
-	bool is_default; /* it is the daemon's, so its `auth_file` is read with the daemon's rights
-	                  */
+	bool is_default; /* the daemon's own, whose `auth_file` is read with the daemon's rights */
 	char *origin;
 };
 
@@ -56,10 +55,11 @@ struct policy {
 /* Loads a source, which is what the POLICY flags say, in the form that the API takes:
  *
  *   { "files": [PATH], "documents": [{ "name": NAME, "text": TEXT }],
- *     "use": [PRESET or PATH], "allow": [ENTRY], "deny": [ENTRY], "audit": BOOLEAN }
+ *     "use": [PRESET or PATH], "allow": [ENTRY], "deny": [ENTRY], "audit": BOOLEAN,
+ *     "secrets": ["NAME=HOST"], "default_proxy": { "url": URL, "auth_file": PATH } }
  *
- * Every key is optional. A document is a policy that was read already, from a pipe say. Any fault
- * in the source or its files returns -EINVAL. */
+ * Every key is optional. A document is a policy that was read already, from a pipe say. Only the
+ * daemon sets "default_proxy". Any fault in the source or its files returns -EINVAL. */
 int policy_load(const json_t *source, struct policy **policy, struct error *error);
 
 /* The same, but with `small` it gives up with -EFBIG past POLICY_SMALL_BYTES. */

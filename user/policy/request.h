@@ -6,11 +6,12 @@
 #include "util/error.h"
 
 #define REQUEST_MAX_ITEM 1024
+#define REQUEST_NO_ITEMS "*" /* no canonical item is spelled so */
 
 /* Checks `METHODS [PATH]`, and gives its canonical spelling. The caller frees that. */
 int request_item_parse(const char *text, char **item, struct error *error);
 
-/* One item of one rule. A rule with no `http` has the item "*". */
+/* One item of one rule. A rule with no `http` has the item REQUEST_NO_ITEMS. */
 struct request_rule {
 	const char *item;
 	const char *text; /* of the whole rule */

@@ -13,8 +13,13 @@ static inline bool policy_needs_gateway(const struct policy *policy)
 	return policy->proxy || policy_decrypts(policy);
 }
 
-/* One of the secret's hosts is exactly that name, or a pattern for it, on that service. */
+/* One of the secret's hosts is exactly that name, or a pattern for it, on that service. A host
+ * with no port has every TCP port. */
 bool secret_is_for(const struct secret *secret, const char *name, __u32 service);
+
+/* The rules behind ruleset_request_rules(), in the policy's order. The caller frees the array. */
+const struct rule **ruleset_judging_rules(const struct ruleset *ruleset,
+                                          const struct destination *to, size_t *count);
 
 /* Lists all that judges a request to a name. An address rule that opens `to->address` counts as a
  * rule with no `http`. The caller frees the array, whose texts belong to the policy. */

@@ -5,6 +5,7 @@
 
 #include "policy/host.h"
 #include "policy/ports.h"
+#include "policy/request.h"
 #include "policy/words.h"
 #include "util/text.h"
 
@@ -39,7 +40,8 @@ static int cut_scheme(struct parts *parts, struct error *error)
 	*path = '\0';
 	if (has_path)
 		return fail(error, EINVAL,
-		            "a rule cannot hold a path, as Postern does not decrypt; write %s",
+		            "an entry cannot hold a path; write %1$s, or to judge its requests, "
+		            "{to: \"%1$s\", http: [\"GET /PATH\"]}",
 		            parts->host);
 	parts->host = mark + 3;
 	parts->ports = parts->scheme == CHECK_TLS ? "443" : "80";
@@ -173,11 +175,56 @@ static int set_options(const struct entry *entry, struct rule *rule, struct erro
 	return 0;
 }
 
+static int set_items(const struct entry *entry, const struct parts *parts, struct rule *rule,
+                     struct error *error)
+{
+	size_t bytes = 0;
+
+	if (!entry->item_count)
+		return 0;
+	if (!rule_is_by_name(rule))
+		return fail(
+			error, EINVAL,
+			"'http' needs a name, which the server's certificate proves; an address "
+			"rule cannot have it");
+	if (parts->proto != PROTO_TCP)
+		return fail(error, EINVAL, "requests are judged on TCP only; remove 'http'");
+	if (entry->check && !strcasecmp(entry->check, check_word(CHECK_NONE)))
+		return fail(error, EINVAL, "'http' needs the name check; remove 'check: none'");
+	for (size_t i = 0; i < entry->item_count; i++) {
+		AUTO_FREE char *item = NULL;
+
+		if (request_item_parse(entry->items[i], &item, error))
+			return -EINVAL;
+		bytes += strlen(item);
+		if (bytes > POLICY_MAX_ITEM_BYTES)
+			return fail(error, EINVAL, "'http' is larger than %d KiB; use wider paths",
+			            POLICY_MAX_ITEM_BYTES >> 10);
+		if (!rule_has_item(rule, item))
+			*APPEND(rule->items, rule->item_count) = TAKE(item);
+	}
+	return 0;
+}
+
+/* A canonical item holds nothing that YAML would have to escape. */
+static char *format_items(const struct rule *rule)
+{
+	char *text = xalloc(rule_item_bytes(rule) + rule->item_count * strlen(", \"\"") +
+	                    sizeof(", http: []"));
+	char *end = text;
+
+	for (size_t i = 0; i < rule->item_count; i++)
+		end += sprintf(end, "%s\"%s\"", i ? ", " : ", http: [", rule->items[i]);
+	stpcpy(end, rule->item_count ? "]" : "");
+	return text;
+}
+
 static char *format_rule(const struct rule *rule)
 {
 	AUTO_FREE char *ports = ports_format(rule);
 	bool brackets = *ports == ':' && strchr(rule->host.text, ':');
 	AUTO_FREE char *to = xasprintf(brackets ? "[%s]%s" : "%s%s", rule->host.text, ports);
+	AUTO_FREE char *items = format_items(rule);
 	char options[64] = "", *end = options;
 
 	if (rule->private != implies_private(rule))
@@ -186,7 +233,7 @@ static char *format_rule(const struct rule *rule)
 		end = stpcpy(stpcpy(end, ", check: "), check_word(rule->check));
 	if (rule->quiet)
 		stpcpy(end, ", quiet: true");
-	return *options ? xasprintf("{to: \"%s\"%s}", to, options) : TAKE(to);
+	return *options || *items ? xasprintf("{to: \"%s\"%s%s}", to, options, items) : TAKE(to);
 }
 
 static int parse(const struct entry *entry, char *text, struct rule *rule, struct error *error)
@@ -202,7 +249,7 @@ static int parse(const struct entry *entry, char *text, struct rule *rule, struc
 	cut_proto(&parts);
 	if (cut_ports(&parts, error) || host_parse(parts.host, &rule->host, error) ||
 	    set_ranges(&parts, rule, error) || set_check(entry->check, &parts, rule, error) ||
-	    set_options(entry, rule, error))
+	    set_options(entry, rule, error) || set_items(entry, &parts, rule, error))
 		return -EINVAL;
 	rule->text = format_rule(rule);
 	return 0;
@@ -232,7 +279,27 @@ void rule_clear(struct rule *rule)
 	free(rule->reason);
 	free(rule->host.text);
 	free(rule->ranges);
+	for (size_t i = 0; i < rule->item_count; i++)
+		free(rule->items[i]);
+	free(rule->items);
 	*rule = (struct rule){ 0 };
+}
+
+size_t rule_item_bytes(const struct rule *rule)
+{
+	size_t bytes = 0;
+
+	for (size_t i = 0; i < rule->item_count; i++)
+		bytes += strlen(rule->items[i]);
+	return bytes;
+}
+
+bool rule_has_item(const struct rule *rule, const char *item)
+{
+	for (size_t i = 0; i < rule->item_count; i++)
+		if (!strcmp(rule->items[i], item))
+			return true;
+	return false;
 }
 
 bool rule_covers(const struct rule *rule, __u32 service)

@@ -25,6 +25,8 @@ struct range {
 /* The check of a rule that sets none: it depends on the port. */
 #define CHECK_BY_PORT CHECK_COUNT
 
+#define POLICY_MAX_ITEM_BYTES (64 << 10) /* of all `http` items together */
+
 struct rule {
 	char *text;   /* the entry in its one canonical spelling, options included */
 	char *origin; /* "FILE:LINE:COLUMN", or the flag that gave it */
@@ -52,6 +54,8 @@ struct entry {
 	const char *check; /* or NULL */
 	enum choice private, quiet;
 	bool deny;
+	const char *const *items; /* of `http` */
+	size_t item_count;
 };
 
 /* Fills in all of a rule but its origin. After a failure there is nothing to clear. */
@@ -66,6 +70,17 @@ static inline bool rule_is_by_name(const struct rule *rule)
 {
 	return rule->host.kind == HOST_NAME || rule->host.kind == HOST_PATTERN;
 }
+
+/* A deny rule with `http` denies only requests: no connection and no look-up. */
+static inline bool rule_denies_connections(const struct rule *rule)
+{
+	return rule->deny && !rule->item_count;
+}
+
+/* What the rule counts towards POLICY_MAX_ITEM_BYTES. */
+size_t rule_item_bytes(const struct rule *rule);
+
+bool rule_has_item(const struct rule *rule, const char *item);
 
 bool rule_covers(const struct rule *rule, __u32 service);
 

@@ -3,8 +3,10 @@
 #include <string.h>
 
 #include "policy/compiled.h"
+#include "policy/hint.h"
 #include "policy/host.h"
 #include "policy/name.h"
+#include "policy/routes.h"
 #include "policy/trusted.h"
 #include "shared/address.h"
 
@@ -63,6 +65,8 @@ static const struct class *build_class(struct ruleset *ruleset, const struct gro
 	for (size_t i = 0; i < group->rule_count; i++) {
 		const struct rule *rule = group->rules[i];
 
+		if (rule->deny && !rule_denies_connections(rule))
+			continue;
 		if (selection == ALL_RULES || rule->deny ||
 		    (selection == PRIVATE_RULES && rule->private))
 			for (size_t j = 0; j < rule->range_count; j++)
@@ -150,6 +154,7 @@ struct ruleset *ruleset_compile(const struct policy *policy)
 	struct ruleset *ruleset = xalloc(sizeof(*ruleset));
 
 	ruleset->policy = policy;
+	ruleset->routed = policy_needs_gateway(policy);
 	for (size_t i = 0; i < policy->rule_count; i++)
 		add_rule(ruleset, &policy->rules[i]);
 	for (struct group *group = ruleset->newest; group; group = group->older) {
@@ -227,7 +232,7 @@ static void match_denials(const struct ruleset *ruleset, const char *name, index
 {
 	const struct group *group = index_exact(&ruleset->names, name);
 
-	if (!group || !group->denied)
+	if (!group || (!group->denied && !ruleset->routed))
 		return;
 
 	struct group denials = { .all = group->denied,
@@ -258,7 +263,10 @@ void ruleset_match(const struct ruleset *ruleset, const char *name,
 
 bool ruleset_trusts(const struct ruleset *ruleset, const struct address *address)
 {
-	return trusted_has(ruleset->policy, address);
+	struct address canonical = address_canonical(address);
+
+	return trusted_has(ruleset->policy, address) ||
+	       (ruleset->policy->proxy && address_is_stand_in(&canonical));
 }
 
 struct name_classes ruleset_classify_at(const struct ruleset *ruleset, const char *name,
@@ -266,9 +274,12 @@ struct name_classes ruleset_classify_at(const struct ruleset *ruleset, const cha
                                         const struct address *address)
 {
 	struct name_classes classes = { 0 };
+	struct destination to = { .name = name, .address = address, .search = search };
+	bool plain = name_is_plain(name);
 
-	ruleset_match(ruleset, name, search, name_is_plain(name) ? combine_group : combine_denials,
-	              &classes);
+	ruleset_match(ruleset, name, search, plain ? combine_group : combine_denials, &classes);
+	if (ruleset->routed && plain)
+		ruleset_add_routes(ruleset, &to, &classes);
 	if (address && ruleset_trusts(ruleset, address)) {
 		free(classes.private);
 		classes.private = class_copy(classes.all);

@@ -35,7 +35,8 @@ struct name_classes ruleset_classify_at(const struct ruleset *ruleset, const cha
                                         const struct search_list *search,
                                         const struct address *address);
 
-/* The address lies in one of the policy's dns.trusted_ranges. */
+/* The address lies in one of the policy's dns.trusted_ranges, or is a stand-in and the policy has
+ * a proxy. */
 bool ruleset_trusts(const struct ruleset *ruleset, const struct address *address);
 
 /* Visits each allowed name that is no pattern, once, from the last written. If matching them all

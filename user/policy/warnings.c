@@ -1,10 +1,10 @@
 #include "policy/warnings.h"
 
-#include <libpsl.h>
 #include <string.h>
 
 #include "policy/hazards.h"
 #include "policy/host.h"
+#include "policy/name.h"
 #include "policy/overlap.h"
 #include "policy/presets.h"
 #include "util/net.h"
@@ -90,9 +90,9 @@ static char *covers_public_suffix(const struct rule *rule)
 		                         ? "and the private addresses that anyone points one at"
 		                         : "if its address is public");
 
-	const char *suffix = strchr(strrchr(pattern, '*') ?: pattern, '.') + 1;
+	const char *suffix = pattern_public_suffix(pattern);
 
-	if (!psl_is_public_suffix(psl_builtin(), suffix))
+	if (!suffix)
 		return NULL;
 	return xasprintf("covers strangers' sites, as %s is a public suffix, under which anyone "
 	                 "may get a name; list the sites that are needed",

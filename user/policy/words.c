@@ -2,8 +2,14 @@
 
 #include <netinet/in.h>
 #include <stdio.h>
+#include <string.h>
+#include <sys/param.h>
 
 #include "util/alloc.h"
+
+#define MAX_WORD 32
+#define TOKEN_LETTERS                                                                              \
+	"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789!#$%&'*+-.^_`|~"
 
 const char *reason_word(enum reason reason)
 {
@@ -70,4 +76,28 @@ struct proto_word proto_word(__u32 service)
 			return others[i].word;
 	snprintf(word.text, sizeof(word.text), "%u", SERVICE_PORT(service));
 	return word;
+}
+
+size_t word_distance(const char *typed, const char *word)
+{
+	size_t row[MAX_WORD + 1], length = strnlen(word, MAX_WORD);
+
+	for (size_t j = 0; j <= length; j++)
+		row[j] = j;
+	for (size_t i = 0; typed[i] && i < MAX_WORD; i++) {
+		size_t diagonal = row[0]++;
+
+		for (size_t j = 1; j <= length; j++) {
+			size_t swap = diagonal + (strncasecmp(&typed[i], &word[j - 1], 1) != 0);
+
+			diagonal = row[j];
+			row[j] = MIN(swap, MIN(row[j], row[j - 1]) + 1);
+		}
+	}
+	return row[length];
+}
+
+bool word_is_token(const char *text)
+{
+	return *text && !text[strspn(text, TOKEN_LETTERS)];
 }

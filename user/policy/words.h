@@ -11,3 +11,9 @@ struct proto_word {
 	char text[16];
 };
 struct proto_word proto_word(__u32 service);
+
+/* The edit distance between what was typed and a known word, in any letter case. */
+size_t word_distance(const char *typed, const char *word);
+
+/* A token of HTTP, as a method or the name of a header is. */
+bool word_is_token(const char *text);
