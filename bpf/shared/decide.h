@@ -170,8 +170,9 @@ GLOBAL int apply_learned(const struct tables *tables, struct decision *decision,
 	}
 	if (guard ? learned->private : learned->allows)
 		refine_reason(verdict, REASON_PORT);
-	else if (verdict->reason == REASON_ADDRESS)
-		verdict->reason = REASON_NAME;
+	else if (verdict->reason == REASON_ADDRESS ||
+	         (verdict->reason == REASON_PRIVATE && verdict->routes & ROUTE_PROXY))
+		verdict->reason = REASON_NAME; /* a proxied name's address may be a stand-in */
 
 	const struct span *span = class_find(
 		tables, guard ? learned->private_class : learned->class, question->service);

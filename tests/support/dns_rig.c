@@ -17,6 +17,7 @@ static struct dns_name_policy terms(void *context, __u32 sandbox, const char *na
 	(void)context, (void)sandbox;
 	return (struct dns_name_policy){ .access = listed ? rig.listed : rig.unlisted,
 		                         .unfiltered = rig.unlisted == DNS_AUDITED,
+		                         .stand_in = rig.stand_in,
 		                         .upstreams = rig.policy_upstream,
 		                         .upstream_count = rig.policy_upstream != NULL };
 }

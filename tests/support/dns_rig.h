@@ -45,6 +45,7 @@ struct rig {
 	/* What the gate does. */
 	enum dns_access listed, unlisted;
 	const struct upstream *policy_upstream;
+	struct address stand_in;
 	int resolved_result;
 
 	/* What it was told. The texts have a word and a space for each call, and stop when full. */

@@ -170,6 +170,8 @@ void dns_decide(struct dns_decider *decider, const struct dns_asker *asker, cons
 			gate->engine_servers(gate->context, asker->sandbox, subject, &servers);
 		offer_servers(decider, &servers, decision);
 		add_hosts(decider, name, decision);
+		if (!servers.engine)
+			decision->stand_in = terms.stand_in;
 		dns_denials_note_attempt(&decider->denials, asker, name);
 	}
 	if (report && (terms.access == DNS_DENIED || terms.access == DNS_AUDITED))

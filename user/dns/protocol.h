@@ -13,9 +13,10 @@
 /* How to answer for a name. */
 struct dns_decision {
 	enum dns_access access;
-	bool unfiltered; /* audit mode: no record is withheld */
-	bool local;      /* `hosts` is all that the name has, and no server is asked */
-	__u64 engine;    /* as in struct dns_servers */
+	bool unfiltered;         /* audit mode: no record is withheld */
+	bool local;              /* `hosts` is all that the name has, and no server is asked */
+	__u64 engine;            /* as in struct dns_servers */
+	struct address stand_in; /* as in struct dns_name_policy */
 	size_t server_count, host_count;
 	struct upstream servers[DNS_MAX_SERVERS];
 	struct address hosts[DNS_MAX_RECORDS]; /* the name's addresses in the hosts file */

@@ -39,7 +39,7 @@ __u64 dns_source_of(const struct dns_decision *decision)
 	if (decision->host_count || decision->local)
 		return hash_bytes(decision->hosts, decision->host_count * sizeof(*decision->hosts));
 	return hash_bytes(decision->servers, decision->server_count * sizeof(*decision->servers)) +
-	       decision->engine;
+	       decision->engine + decision->stand_in.words[3];
 }
 
 void dns_outcome_clear(struct dns_outcome *outcome)

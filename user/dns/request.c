@@ -1,9 +1,17 @@
 #include "dns/request.h"
 
 #include "dns/reply.h"
+#include "util/clock.h"
 #include "util/net.h"
 
 #define HOSTS_TTL 5
+#define STAND_IN_TTL 30
+
+/* A question that met with silence is not waited for again during this many seconds. After the
+ * first few of them, a query has it asked again in the background, which starts them afresh. */
+#define SILENCE_TTL 3600
+#define SILENCE_RETRY 30
+
 #define SRV_PORT_OFFSET 4 /* after the priority and the weight */
 
 /* Types that arpa/nameser.h lacks. */
@@ -20,10 +28,11 @@ struct dns_request {
 	struct dns_query query;
 	char name[DNS_TEXT_SIZE];
 	bool reported, unfiltered;
-	bool queued; /* it had to wait for its sandbox's other questions */
+	bool queued;  /* it had to wait for its sandbox's other questions */
+	bool replied; /* with a stand-in. It waits on, so that a late answer is cached */
 
 	struct dns_wait wait;
-	struct event *deadline;
+	struct event *deadline, *patience;
 	LIST_ENTRY(dns_request) link;
 };
 
@@ -192,6 +201,35 @@ static struct dns_servers servers_of(const struct dns_decision *decision)
 		                     .engine = decision->engine };
 }
 
+static bool has_stand_in(const struct dns_request *request, const struct dns_decision *decision)
+{
+	return wants_addresses(request) && address_is_ipv4(&decision->stand_in);
+}
+
+/* An AAAA query must not get NXDOMAIN or SERVFAIL, or the client may discard the A answer. */
+static void send_stand_in(const struct dns_request *request, struct dns_decision *decision)
+{
+	send_addresses(request, &decision->stand_in, request->query.type == ns_t_a, STAND_IN_TTL);
+}
+
+/* For how many more seconds the question counts as silent. Silence on A stands for AAAA too. */
+static __u32 silence_left(const struct dns_request *request)
+{
+	struct dns_cache *silences = &request->requests->silences;
+	struct dns_key key = request->wait.key;
+	const struct dns_answer *entry = dns_cache_get(silences, &key, clock_now());
+
+	key.type = ns_t_a;
+	entry = entry ?: dns_cache_get(silences, &key, clock_now());
+	return entry ? entry->ttl : 0;
+}
+
+static void set_silence(const struct dns_request *request, __u32 ttl)
+{
+	dns_cache_put(&request->requests->silences, &request->wait.key,
+	              &(struct dns_answer){ .ttl = ttl }, clock_now());
+}
+
 /* Replies if it can, or else says whom to ask. It runs again after each wait, with the answer if
  * there is one, since the policy may have changed meanwhile. */
 static bool try_to_reply(struct dns_request *request, const struct dns_answer *answer,
@@ -210,6 +248,11 @@ static bool try_to_reply(struct dns_request *request, const struct dns_answer *a
 	dns_key_init(key, servers_of(decision), &request->query.name, request->query.type);
 	if (!answer || answered_by != key->servers)
 		answer = dns_resolver_cached(request->requests->resolver, key);
+	if (has_stand_in(request, decision) &&
+	    (answer ? !answer->count : silence_left(request) > SILENCE_TTL - SILENCE_RETRY)) {
+		send_stand_in(request, decision);
+		return true;
+	}
 	if (answer)
 		send_answer(request, answer);
 	return answer;
@@ -221,31 +264,35 @@ static void end_waiting(struct dns_request *request)
 	dns_share_return(&request->requests->share, request->caller.asker.sandbox);
 	LIST_REMOVE(request, link);
 	event_free(request->deadline);
+	if (request->patience)
+		event_free(request->patience);
 	free(request);
 }
 
-static void give_up(struct dns_request *request)
+static void ask_upstream(struct dns_request *request, struct dns_decision *decision)
 {
-	send_code(request, ns_r_servfail);
+	if (!dns_resolver_ask(request->requests->resolver, &request->wait, servers_of(decision))) {
+		request->queued |= !request->wait.lookup;
+		return;
+	}
+	if (has_stand_in(request, decision))
+		send_stand_in(request, decision);
+	else
+		send_code(request, ns_r_servfail);
 	end_waiting(request);
 }
 
-static void ask_upstream(struct dns_request *request, struct dns_servers servers)
+static void on_wake(const struct dns_answer *answer, void *context)
 {
-	if (dns_resolver_ask(request->requests->resolver, &request->wait, servers) < 0)
-		give_up(request);
-	else
-		request->queued |= !request->wait.lookup;
-}
-
-static void on_wake(const struct dns_answer *answer, void *request)
-{
+	struct dns_request *request = context;
 	struct dns_decision decision;
 
-	if (try_to_reply(request, answer, &decision))
+	if (answer && answer->count)
+		set_silence(request, 0);
+	if (request->replied || try_to_reply(request, answer, &decision))
 		end_waiting(request);
 	else
-		ask_upstream(request, servers_of(&decision));
+		ask_upstream(request, &decision);
 }
 
 static void on_deadline(evutil_socket_t fd, short what, void *context)
@@ -253,12 +300,33 @@ static void on_deadline(evutil_socket_t fd, short what, void *context)
 	struct dns_request *request = context;
 
 	(void)fd, (void)what;
-	if (request->queued)
+	if (request->queued && !request->replied)
 		request->requests->daemon->shed(&request->caller.asker);
-	give_up(request);
+	if (!request->replied)
+		send_code(request, ns_r_servfail);
+	end_waiting(request);
 }
 
-static void start_waiting(const struct dns_request *original, struct dns_servers servers)
+static void on_patience_spent(evutil_socket_t fd, short what, void *context)
+{
+	struct dns_request *request = context;
+	struct dns_decision decision;
+
+	(void)fd, (void)what;
+	if (!admit(request, &decision)) {
+		end_waiting(request);
+		return;
+	}
+	if (!has_stand_in(request, &decision))
+		return;
+	/* A question that is still in its sandbox's queue says nothing about the servers. */
+	if (request->wait.lookup)
+		set_silence(request, SILENCE_TTL);
+	send_stand_in(request, &decision);
+	request->replied = true;
+}
+
+static void start_waiting(const struct dns_request *original, struct dns_decision *decision)
 {
 	struct dns_requests *requests = original->requests;
 	__u32 sandbox = original->caller.asker.sandbox;
@@ -276,8 +344,13 @@ static void start_waiting(const struct dns_request *original, struct dns_servers
 	};
 	request->deadline = evtimer_new(requests->loop, on_deadline, request);
 	evtimer_add(request->deadline, &requests->deadline);
+	if (has_stand_in(request, decision)) {
+		request->patience = evtimer_new(requests->loop, on_patience_spent, request);
+		evtimer_add(request->patience,
+		            silence_left(request) ? &(struct timeval){ 0 } : &requests->patience);
+	}
 	LIST_INSERT_HEAD(&requests->waiting, request, link);
-	ask_upstream(request, servers);
+	ask_upstream(request, decision);
 }
 
 void dns_requests_serve(struct dns_requests *requests, const struct dns_caller *caller,
@@ -299,7 +372,7 @@ void dns_requests_serve(struct dns_requests *requests, const struct dns_caller *
 		request.query.reply_limit = NS_MAXMSG;
 	dns_name_format(&request.query.name, request.name);
 	if (!try_to_reply(&request, NULL, &decision))
-		start_waiting(&request, servers_of(&decision));
+		start_waiting(&request, &decision);
 }
 
 void dns_requests_drop(struct dns_requests *requests, const __u32 *sandbox)
@@ -309,7 +382,8 @@ void dns_requests_drop(struct dns_requests *requests, const __u32 *sandbox)
 	for (; request; request = next) {
 		next = LIST_NEXT(request, link);
 		if (!sandbox || request->caller.asker.sandbox == *sandbox) {
-			send_nothing(&request->caller);
+			if (!request->replied)
+				send_nothing(&request->caller);
 			end_waiting(request);
 		}
 	}

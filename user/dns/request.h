@@ -10,6 +10,9 @@ struct dns_requests {
 	const struct dns_daemon_ops *daemon;
 	struct dns_resolver *resolver;
 	struct timeval deadline; /* for a request that has to wait */
+	struct timeval patience; /* the same, if it has a stand-in address to fall back on */
+	struct dns_cache
+		silences; /* the questions that outlasted that patience. It has no records */
 	struct dns_share share;
 	LIST_HEAD(, dns_request) waiting;
 };

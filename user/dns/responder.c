@@ -5,6 +5,8 @@
 
 /* SERVFAIL has to reach a libc client before its own time-out of five seconds. */
 #define DEADLINE_SECONDS 4
+#define PATIENCE_SECONDS 1
+#define SILENCES_BUDGET (1 << 20)
 #define STREAM_IDLE_SECONDS 10
 
 static const struct dns_limits waiting_limits = { .each = 4096, .total = 32768, .reserved = 64 };
@@ -30,8 +32,10 @@ int dns_responder_start(struct dns_responder *responder, struct event_base *loop
 		.daemon = daemon,
 		.resolver = dns_resolver_new(loop, daemon),
 		.deadline.tv_sec = DEADLINE_SECONDS,
+		.patience.tv_sec = PATIENCE_SECONDS,
 		.share.limits = waiting_limits,
 	};
+	dns_cache_init(&responder->requests.silences, SILENCES_BUDGET);
 	responder->streams = (struct dns_streams){
 		.loop = loop,
 		.serve = serve_from_stream,
@@ -48,6 +52,7 @@ void dns_responder_stop(struct dns_responder *responder)
 {
 	dns_streams_close(&responder->streams, NULL);
 	dns_requests_drop(&responder->requests, NULL);
+	dns_cache_clear(&responder->requests.silences);
 	dns_resolver_free(responder->requests.resolver);
 	ares_library_cleanup();
 }

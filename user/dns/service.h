@@ -26,8 +26,9 @@ enum dns_access {
 
 struct dns_name_policy {
 	enum dns_access access;
-	enum locality locality; /* a local name is answered whatever `access` says */
-	bool unfiltered;        /* audit mode: no record is withheld */
+	enum locality locality;  /* a local name is answered whatever `access` says */
+	bool unfiltered;         /* audit mode: no record is withheld */
+	struct address stand_in; /* to give if no server has an IPv4 address for it; or all zero */
 
 	/* With none, those of resolv.conf are used. Valid until the policy changes. */
 	const struct upstream *upstreams;

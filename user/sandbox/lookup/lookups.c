@@ -7,6 +7,7 @@
 #include "dns/files.h"
 #include "events/event_bus.h"
 #include "policy/grant.h"
+#include "policy/stand_in.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/audit/overload.h"
 #include "sandbox/core/commit.h"
@@ -44,6 +45,29 @@ static struct explanation explain_name(const struct sandbox *sandbox, const char
 	                                now);
 }
 
+/* A connection that presents no name is taken to be for the name that its address stands for, so
+ * two names of one sandbox never share a stand-in. */
+static struct address choose_stand_in(const struct sandbox *sandbox, const char *name)
+{
+	const struct bindings *bindings = sandbox->bindings;
+	struct address chosen = { 0 };
+
+	if (!stand_in_suits(sandbox->rules->ruleset, name, &bindings->search))
+		return chosen;
+
+	__u64 hash = names_hash(&sandbox->manager->tables, name);
+
+	for (unsigned choice = 0; choice < STAND_IN_CHOICES; choice++) {
+		struct address address = stand_in_address(name, choice);
+
+		if (bindings_find(bindings, &address, hash))
+			return address;
+		if (!address_is_ipv4(&chosen) && !bindings_at(bindings, &address))
+			chosen = address;
+	}
+	return chosen;
+}
+
 static struct dns_name_policy terms(void *manager, __u32 id, const char *name)
 {
 	const struct sandbox *sandbox = sandbox_by_id(manager, id);
@@ -63,6 +87,7 @@ static struct dns_name_policy terms(void *manager, __u32 id, const char *name)
 		                                                      &sandbox->bindings->search,
 		                                                      sandbox_now(sandbox)),
 		                         .unfiltered = policy->audit,
+		                         .stand_in = choose_stand_in(sandbox, name),
 		                         .upstreams = policy->upstreams,
 		                         .upstream_count = policy->upstream_count };
 }
@@ -119,7 +144,12 @@ static bool stays_guarded(const struct rules *rules, const struct bindings *bind
 		                  .own_address =
 		                          rules->tables->kernel->own_addresses_have(address) };
 
-	return !ruleset_keeps_address(rules->ruleset, to, rules->tables->now(), why);
+	if (ruleset_keeps_address(rules->ruleset, to, rules->tables->now(), why))
+		return false;
+
+	/* In audit mode, a name that no rule lists has a stand-in too. It is no private address. */
+	return why->verdict.reason == REASON_DENY_RULE || !rules->policy->proxy ||
+	       !stand_in_is_of(name, address);
 }
 
 static int open_address(struct sandbox *sandbox, const char *name, const struct address *address,
