@@ -215,6 +215,63 @@ static void what_a_reload_allowed_is_not_one_to_add(void **state)
 	assert_true(says(&summary, "add: --allow b.test\n"));
 }
 
+static json_t *request(const char *method, const char *path)
+{
+	AUTO_FREE char *hint =
+		xasprintf("allow {to: \"a.test:22\", http: [\"%s %s\"]}", method, path);
+	json_t *event = with(denial("a.test", "curl", hint, 1), "reason", "request-not-allowed");
+
+	return with(with(event, "method", method), "path", path);
+}
+
+static void a_thousand_paths_make_one_entry_and_one_rule(void **state)
+{
+	AUTO(summary_release) struct summary summary = { 0 };
+
+	(void)state;
+	for (int i = 0; i < 1000; i++) {
+		AUTO_FREE char *path = xasprintf("/issues/%d/notes", i);
+
+		add(&summary, request("POST", path));
+	}
+	add(&summary, request("PUT", "/one"));
+	assert_true(summary_has_denials(&summary));
+	assert_true(says(&summary, "POST /issues/2/notes\n         and 998 more\n"));
+	assert_true(says(&summary, "http: [\"POST /issues/*/notes\", \"PUT /one\"]}'\n"));
+	assert_true(says(&summary, "not too wide"));
+}
+
+static void a_grant_stands_only_for_the_requests_that_it_allows(void **state)
+{
+	AUTO(summary_release) struct summary summary = { 0 };
+
+	(void)state;
+	add(&summary, request("PUT", "/a"));
+	add(&summary, request("PUT", "/b"));
+	add(&summary, notice("grant", "{to: \"a.test:22\", http: [\"PUT /a\"]}"));
+	assert_false(says(&summary, "granted later"));
+	add(&summary, notice("grant", "{to: \"a.test:22\", http: [PUT]}"));
+	assert_false(says(&summary, "--allow"));
+	add(&summary, request("POST", "/c"));
+	assert_true(says(&summary, "POST /c\"") && !says(&summary, "granted later"));
+}
+
+static void what_no_rule_removes_gets_a_sentence(void **state)
+{
+	AUTO(summary_release) struct summary summary = { 0 };
+
+	(void)state;
+	add(&summary, with(request("GET", "/\33[2J"), "reason", "foreign-credential"));
+	add(&summary, with(denial("b.test", "curl", NULL, 1), "reason", "bad-certificate"));
+	add(&summary, with(denial("c.test", "curl", NULL, 1), "reason", "gateway-required"));
+	add(&summary, with(notice("gateway-untrusted", NULL), "message", "refused"));
+	add(&summary, with(notice("gateway-error", NULL), "message", "unreachable"));
+	assert_true(says(&summary, "GET /\\x1b[2J\n") && says(&summary, "exclusive: false"));
+	assert_true(says(&summary, "trust store") && says(&summary, "only the gateway"));
+	assert_true(says(&summary, "gateway: refused\npostern: gateway: unreachable\n"));
+	assert_false(says(&summary, "--allow"));
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -228,6 +285,9 @@ int main(void)
 		cmocka_unit_test(a_grant_stands_for_the_hints_that_it_covers),
 		cmocka_unit_test(a_denial_after_the_grant_has_ended_brings_the_hint_back),
 		cmocka_unit_test(what_a_reload_allowed_is_not_one_to_add),
+		cmocka_unit_test(a_thousand_paths_make_one_entry_and_one_rule),
+		cmocka_unit_test(a_grant_stands_only_for_the_requests_that_it_allows),
+		cmocka_unit_test(what_no_rule_removes_gets_a_sentence),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

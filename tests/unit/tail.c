@@ -57,6 +57,20 @@ static void no_field_keeps_the_secret(void **unused)
 	assert_string_equal(json_text(event, "host"), "ci.eu.example.com");
 }
 
+static void a_path_is_masked_in_the_hint_too(void **unused)
+{
+	AUTO_JSON json_t *event =
+		json_pack("{s:s, s:s, s:s}", "method", "PUT", "path", "/secret/x.y.z", "hint",
+	                  "allow {to: \"a.example.com:443\", http: [\"PUT /secret/x.y.z\"]}");
+
+	(void)unused;
+	redact_event(event);
+	assert_string_equal(json_text(event, "path"), "/[redacted]");
+	assert_string_equal(
+		json_text(event, "hint"),
+		"allow {to: \"[redacted].example.com:443\", http: [\"PUT /[redacted]\"]}");
+}
+
 static void times_are_read_as_people_write_them(void **unused)
 {
 	static const __u64 day = 86400 * SECOND, hour = 3600 * SECOND;
@@ -91,6 +105,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(names_are_masked_in_any_text),
 		cmocka_unit_test(no_field_keeps_the_secret),
+		cmocka_unit_test(a_path_is_masked_in_the_hint_too),
 		cmocka_unit_test(times_are_read_as_people_write_them),
 	};
 

@@ -231,8 +231,11 @@ const struct command command_tail = {
 		"  --verdict LIST  only these: deny, would-deny, quiet, allow, notice\n"
 		"  --reason LIST   only these: name-not-allowed, address-not-allowed,\n"
 		"                  port-not-allowed, private-address, deny-rule, name-mismatch,\n"
-		"                  protocol-not-allowed, expired, budget-spent, lockdown\n"
-		"  --redact        mask all of a name that lies left of its registrable domain\n"
+		"                  protocol-not-allowed, expired, budget-spent, lockdown,\n"
+		"                  request-not-allowed, foreign-credential, bad-certificate,\n"
+		"                  gateway-required\n"
+		"  --redact        mask the paths of requests, and all of a name that lies left\n"
+		"                  of its registrable domain\n"
 		"  --json          print JSON Lines\n",
 	.run = run,
 };

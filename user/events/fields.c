@@ -9,6 +9,7 @@
 #include "util/text.h"
 
 #define MAX_WORD 32
+#define MAX_PATH_SHOWN 80
 
 bool event_is_of(const json_t *event, const char *sandbox, const json_t *selector)
 {
@@ -53,7 +54,36 @@ const char *field_hinted_entry(const json_t *event)
 {
 	const char *hint = json_text(event, "hint");
 
-	return hint && text_starts_with(hint, "allow ") ? hint + strlen("allow ") : NULL;
+	if (!hint || !text_starts_with(hint, "allow ") || field_advice(event))
+		return NULL;
+	return hint + strlen("allow ");
+}
+
+char *field_request(const json_t *event)
+{
+	AUTO_FREE char *method = field_clipped(event, "method", MAX_WORD, "");
+	AUTO_FREE char *path = field_clipped(event, "path", MAX_PATH_SHOWN, "");
+
+	return xasprintf("%s%s%s", method, *path ? " " : "", path);
+}
+
+const char *field_advice(const json_t *event)
+{
+	if (json_says(event, "reason", "foreign-credential"))
+		return "have the client send the secret's variable, not a key of its own, or set "
+		       "'exclusive: false' on the secret";
+	if (json_says(event, "reason", "bad-certificate"))
+		return "mend the server's certificate, or add its CA to the host's trust store";
+	if (json_says(event, "reason", "gateway-required"))
+		return "only the gateway reaches this host: open a new TCP connection, and if that "
+		       "fails see 'postern status'";
+	if (!json_text(event, "method") || json_text(event, "hint") || json_text(event, "rule"))
+		return NULL;
+	if (json_says(event, "reason", "name-mismatch"))
+		return "have the client send a Host that is the name it connected to";
+	if (json_says(event, "reason", "request-not-allowed") && json_text(event, "detail"))
+		return "no rule can allow such a request, so change what the client sends";
+	return NULL;
 }
 
 void programs_add(struct programs *programs, const char *name)

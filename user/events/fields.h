@@ -22,6 +22,13 @@ NOT_NULL char *field_destination(const json_t *event);
 /* The entry that the hint says to allow, or NULL. */
 const char *field_hinted_entry(const json_t *event);
 
+/* As in "POST /a/b", with a long path cut short. The caller frees it. */
+NOT_NULL char *field_request(const json_t *event);
+
+/* What to do about a denial by the gateway that no rule would remove, as a constant phrase. NULL
+ * for any other event. */
+const char *field_advice(const json_t *event);
+
 /* The names of the first few processes behind some events. A zeroed set is empty. */
 #define MAX_PROGRAMS 4
 struct programs {

@@ -91,12 +91,28 @@ static void redact_value(json_t *value, const char *name)
 		redact_value(part, name);
 }
 
+/* A hint has one item, with a path that is the sandbox's own text. */
+static void redact_paths(json_t *event)
+{
+	const char *hint = json_text(event, "hint");
+	const char *items = hint ? strstr(hint, "http: [") : NULL;
+	const char *path = items ? strchr(items, '/') : NULL;
+
+	if (json_object_get(event, "path"))
+		json_object_set_new(event, "path", json_string("/" REDACTED));
+	if (path)
+		json_object_set_new(
+			event, "hint",
+			json_sprintf("%.*s/" REDACTED "\"]}", (int)(path - hint), hint));
+}
+
 void redact_event(json_t *event)
 {
 	AUTO_FREE char *name = xstrdup(json_text(event, "name") ?: "");
 	const char *key;
 	json_t *value;
 
+	redact_paths(event);
 	json_object_foreach(event, key, value)
 		if (!is_exempt(key))
 			redact_value(value, holds_names(key) ? NULL : name);

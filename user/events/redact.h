@@ -1,4 +1,5 @@
-/* Masks what a sandbox can hide in a name: everything left of the registrable domain. */
+/* Masks what a sandbox can hide in a name: everything left of the registrable domain. It masks
+ * the path of a request too. */
 #pragma once
 
 #include "util/alloc.h"

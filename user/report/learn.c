@@ -4,6 +4,7 @@
 
 #include "policy/hint.h"
 #include "policy/ports.h"
+#include "policy/stand_in.h"
 #include "policy/words.h"
 #include "shared/address.h"
 #include "util/net.h"
@@ -12,6 +13,8 @@
 /* Look-ups are counted apart, so that a flood of them crowds out no connection. */
 #define MAX_USES 20000
 #define ADDRESSES_PER_USE 8
+#define MAX_REQUESTS 50000
+#define MAX_RULE_ITEMS 256
 
 #define ONLY_LOOKED_UP "looked up, but never connected to"
 
@@ -68,11 +71,18 @@ static const char *read_destination(const json_t *event, struct use *seen)
 	seen->host = seen->by_name ? field_clipped(event, name_key, NAME_SIZE, "")
 	                           : xstrdup(address_format(&seen->address).text);
 
+	/* Postern's own stand-in only says that the name went through a proxy. */
+	if (seen->by_name && stand_in_is_of(seen->host, &seen->address))
+		seen->has_address = false;
+
 	if (json_text(event, "direction"))
 		return "a caller, which 'inbound: deny' refuses";
 	if (json_says(event, "reason", "deny-rule") ||
-	    (json_text(event, "dialled") && json_text(event, "rule")))
+	    (json_text(event, "dialled") && json_text(event, "rule")) ||
+	    (json_says(event, "reason", "request-not-allowed") && json_text(event, "rule")))
 		return "a deny rule covers it";
+	if (field_advice(event))
+		return field_advice(event);
 	if (json_says(event, "reason", "lockdown"))
 		return "tried during a lockdown";
 	if (json_says(event, "reason", "budget-spent"))
@@ -216,12 +226,48 @@ static void note_other_names(struct learner *learner, const json_t *event, __u32
 	}
 }
 
+static void note_requests(struct learner *learner, struct use *use, const json_t *event,
+                          const struct rule *rule)
+{
+	size_t room = learner->is_full_of_requests ? 0 : MAX_REQUESTS - learner->request_count;
+	size_t before = room;
+
+	use->decrypted |= rule->item_count || event_is_request(event);
+	if (!event_is_request(event)) {
+		for (size_t i = 0; i < rule->item_count && use->rule_items.count < MAX_RULE_ITEMS;
+		     i++)
+			item_list_add(&use->rule_items, rule->items[i]);
+		return;
+	}
+	use->requests_logged |= !json_says(event, "verdict", "deny");
+	learner->overflowed |= !request_set_add(&use->requests, event, &room);
+	learner->request_count += before - room;
+}
+
+/* A request that is left out still shows that its host had request rules. */
+static void note_decrypted(struct learner *learner, const json_t *event)
+{
+	AUTO_FREE char *name = field_clipped(event, "name", NAME_SIZE, "");
+	struct use seen = { .host = name, .by_name = true };
+	struct use *use = read_service(event, &seen.service) && is_one_name(name)
+	                          ? find_use(learner, &learner->uses, &seen)
+	                          : NULL;
+
+	if (use)
+		use->decrypted = true;
+}
+
 static void note_connection(struct learner *learner, struct use *use, const struct use *seen,
                             const json_t *event)
 {
 	AUTO(rule_clear) struct rule rule = { 0 };
 
-	read_rule(json_says(event, "verdict", "allow") ? json_text(event, "rule") : NULL, &rule);
+	/* A denied request came over a connection that passed the check in its hint. */
+	if (json_says(event, "verdict", "allow"))
+		read_rule(json_text(event, "rule"), &rule);
+	else if (event_is_request(event))
+		read_rule(field_hinted_entry(event), &rule);
+	note_requests(learner, use, event, &rule);
 
 	unsigned check = 1 << check_passed(event, &rule, use->service);
 
@@ -279,6 +325,8 @@ void learner_add(struct learner *learner, const json_t *event)
 	if (seen.excluded && !lookup) {
 		free(seen.host);
 		seen.host = field_destination(event);
+		if (json_says(event, "reason", "request-not-allowed") && event_is_request(event))
+			note_decrypted(learner, event);
 	}
 
 	struct use *use = find_use(learner, lookup ? &learner->lookups : &learner->uses, &seen);
@@ -299,6 +347,8 @@ static void use_free(void *value)
 	struct use *use = value;
 
 	programs_clear(&use->programs);
+	request_set_clear(&use->requests);
+	item_list_clear(&use->rule_items);
 	free(use->host);
 	free(use->via);
 	free(use);

@@ -1,12 +1,14 @@
 /* Derives the smallest policy that allows some events, in bounded memory.
  *
  * learn.c gathers the destinations that were used, learn_rules.c makes rules of them,
- * learn_suggest.c suggests shorter rules, and learn_print.c writes the policy.
+ * learn_suggest.c suggests shorter rules, and learn_print.c writes the policy. requests.c makes the
+ * items of `http`.
  */
 #pragma once
 
 #include "events/fields.h"
 #include "policy/ruleset.h"
+#include "report/requests.h"
 #include "util/table.h"
 
 /* A use of one host on one service, or a name that was looked up. */
@@ -26,15 +28,22 @@ struct use {
 	bool invalid;  /* as a rule, the name would be an error or mean something else */
 	const char *excluded; /* why it must not become a rule, or NULL */
 	struct programs programs;
+
+	bool decrypted; /* so a rule without `http` would allow more than the policy of that time */
+	bool requests_logged;        /* the allowed ones too, as in audit mode */
+	struct request_set requests; /* those that a rule may allow */
+	struct item_list rule_items; /* of the rules that allowed its connections */
 };
 
 /* A zeroed learner is empty. */
 struct learner {
-	struct table uses;    /* by destination */
-	struct table lookups; /* by name */
-	struct table targets; /* of service records, by both names */
-	struct table latest;  /* by address: the use that last named it */
-	size_t limit;         /* on each of the first three tables; zero for the default */
+	struct table uses;        /* by destination */
+	struct table lookups;     /* by name */
+	struct table targets;     /* of service records, by both names */
+	struct table latest;      /* by address: the use that last named it */
+	size_t limit;             /* on each of the first three tables; zero for the default */
+	size_t request_count;     /* in all uses */
+	bool is_full_of_requests; /* the caller has no room for more */
 	bool overflowed;
 	bool lacked_trust; /* a denial had the hint HINT_TRUST_STAND_INS */
 };

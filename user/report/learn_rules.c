@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "policy/hint.h"
+#include "policy/routes.h"
 #include "report/learn.h"
 #include "shared/address.h"
 #include "util/text.h"
@@ -20,6 +21,7 @@ struct candidate {
 	struct use use;   /* a shallow copy */
 	enum check check; /* CHECK_BY_PORT if the default will do */
 	bool only_looked_up;
+	struct item_list items; /* of `http` */
 };
 
 struct builder {
@@ -67,17 +69,22 @@ static struct verdict baseline_lookup(const struct baseline *baseline, const cha
 	               : (struct verdict){ 0 };
 }
 
-/* Returns the verdict of the baseline's rules. With no rules, it is a denial. */
-static struct verdict baseline_verdict(const struct builder *builder, const struct use *use)
+static struct destination destination_of(const struct builder *builder, const struct use *use)
 {
-	const struct baseline *baseline = builder->baseline;
-	struct destination to = {
+	return (struct destination){
 		.name = use->by_name ? use->host : NULL,
 		.address = use->has_address ? &use->address : NULL,
 		.own_address = use->private && !(use->has_address && guard_length(&use->address)),
 		.service = use->service,
-		.search = baseline->search,
+		.search = builder->baseline->search,
 	};
+}
+
+/* Returns the verdict of the baseline's rules. With no rules, it is a denial. */
+static struct verdict baseline_verdict(const struct builder *builder, const struct use *use)
+{
+	const struct baseline *baseline = builder->baseline;
+	struct destination to = destination_of(builder, use);
 
 	if (!baseline->ruleset)
 		return (struct verdict){ 0 };
@@ -104,18 +111,25 @@ static unsigned missing_checks(const struct use *use, const struct verdict *verd
 	return use->checks & ~(verdict->until ? verdict->checks : 0);
 }
 
-static void add_candidates(struct builder *builder, const struct use *use, unsigned checks)
+static void add_candidates(struct builder *builder, const struct use *use, unsigned checks,
+                           const struct item_list *items)
 {
 	struct rule plain = { .host.kind = use->by_name ? HOST_NAME : HOST_PREFIX,
 		              .check = CHECK_BY_PORT };
 	enum check usual = rule_check(&plain, use->service);
 	bool only_looked_up = use->by_name && !has_name(&builder->connected, use->host);
 
-	for (enum check check = 0; check < CHECK_COUNT; check++)
-		if (checks & 1 << check)
-			*APPEND(builder->candidates, builder->candidate_count) =
-				(struct candidate){ *use, check == usual ? CHECK_BY_PORT : check,
-				                    only_looked_up };
+	for (enum check check = 0; check < CHECK_COUNT; check++) {
+		if (!(checks & 1 << check))
+			continue;
+
+		struct candidate *candidate = APPEND(builder->candidates, builder->candidate_count);
+
+		*candidate = (struct candidate){ *use, check == usual ? CHECK_BY_PORT : check,
+			                         only_looked_up, .items.folded = items->folded };
+		for (size_t i = 0; i < items->count; i++)
+			item_list_add(&candidate->items, items->texts[i]);
+	}
 }
 
 /* A rule must cover every address of the name, also one that the client did not pick: its removal
@@ -154,6 +168,59 @@ static void choose_guard(struct builder *builder, struct use *use)
 	}
 }
 
+/* What the baseline says of the requests to one host. */
+struct request_baseline {
+	struct request_rule *rules;
+	size_t count;
+	bool only_denied;
+	bool connects;  /* its rules let the connections through */
+	bool forbidden; /* a deny rule covers one of the requests */
+};
+
+static bool needs_item(const struct seen_request *request, void *context)
+{
+	struct request_baseline *baseline = context;
+	struct request_verdict verdict = request_decide(baseline->rules, baseline->count,
+	                                                request->method, request->target, 0);
+
+	if (verdict.rule && verdict.rule->deny) {
+		baseline->forbidden = true;
+		return false;
+	}
+	return (request->denied || !baseline->only_denied) &&
+	       !(verdict.allowed && baseline->connects);
+}
+
+/* A host that had request rules gets a rule with `http`, or none. An enforced job logs no allowed
+ * request, so for those the items of the rule that allowed its connections have to do. */
+static void consider_requests(struct builder *builder, struct use *use, bool connects)
+{
+	const struct ruleset *ruleset = builder->baseline->ruleset;
+	struct request_baseline baseline = { .only_denied = builder->baseline->only_denied,
+		                             .connects = connects };
+	struct destination to = destination_of(builder, use);
+	AUTO_FREE struct request_rule *rules =
+		ruleset ? ruleset_request_rules(ruleset, &to, &baseline.count) : NULL;
+	AUTO(item_list_clear) struct item_list items = { 0 };
+	bool keeps_rule = !connects && !use->requests_logged && !baseline.only_denied;
+
+	baseline.rules = rules;
+	request_set_fold(&use->requests, needs_item, &baseline, &items);
+	for (size_t i = 0; keeps_rule && i < use->rule_items.count; i++)
+		item_list_add(&items, use->rule_items.texts[i]);
+	if (baseline.forbidden)
+		leave_out(builder, use, "a deny rule covers some of its requests");
+	else if (!items.count && !connects)
+		leave_out(builder, use,
+		          "it had request rules, and no request that a rule may allow was logged");
+	if (!items.count)
+		return;
+	choose_guard(builder, use);
+
+	/* `http` needs the name check, on the ports that have one. */
+	add_candidates(builder, use, use->checks & ~(1 << CHECK_NONE) ?: 1 << CHECK_NONE, &items);
+}
+
 static void consider_connection(struct builder *builder, const struct use *connection)
 {
 	struct use use = with_lookup(builder, connection);
@@ -173,6 +240,10 @@ static void consider_connection(struct builder *builder, const struct use *conne
 		leave_out(builder, &use, "a deny rule covers it");
 		return;
 	}
+	if (use.decrypted && use.by_name) {
+		consider_requests(builder, &use, !missing_checks(&use, &verdict));
+		return;
+	}
 	if (!missing_checks(&use, &verdict))
 		return;
 	if (use.service == WEB_QUIC && has_name(&builder->over_tls, use.host)) {
@@ -181,7 +252,7 @@ static void consider_connection(struct builder *builder, const struct use *conne
 	}
 	choose_guard(builder, &use);
 	verdict = baseline_verdict(builder, &use);
-	add_candidates(builder, &use, missing_checks(&use, &verdict));
+	add_candidates(builder, &use, missing_checks(&use, &verdict), &(struct item_list){ 0 });
 }
 
 /* The job needs to look this name up, though no connection is logged under it. A name resolves if
@@ -270,11 +341,15 @@ static void consider_all(struct builder *builder)
 static int compare_rules(const struct candidate *one, const struct candidate *other)
 {
 	const struct use *a = &one->use, *b = &other->use;
-	int order = one->only_looked_up - other->only_looked_up ?: b->by_name - a->by_name;
+	int order = one->only_looked_up - other->only_looked_up
+	                    ?: one->items.folded - other->items.folded;
 
+	order = order ?: b->by_name - a->by_name;
 	order = order ?: strverscmp(a->host, b->host);
 	order = order ?: (int)SERVICE_PROTO(a->service) - (int)SERVICE_PROTO(b->service);
 	order = order ?: a->private - b->private;
+	order = order ?: !!one->items.count - !!other->items.count;
+	order = order ?: one->items.count ? (int)a->service - (int)b->service : 0;
 	return order ?: (int)other->check - (int)one->check;
 }
 
@@ -308,17 +383,24 @@ static void add_rule(struct builder *builder, const struct candidate *candidates
 	}
 
 	AUTO_FREE char *suffix = ports_suffix(SERVICE_PROTO(use->service), ports);
-	AUTO_FREE char *entry = hint_entry(
-		&(struct entry_parts){ use->host, use->by_name, suffix,
-	                               use->private ? CHOICE_YES : CHOICE_NO, candidates->check });
+	struct entry_parts parts = { use->host, use->by_name, suffix,
+		                     use->private ? CHOICE_YES : CHOICE_NO,
+		                     .check = candidates->check };
+	AUTO_JSON json_t *entries = item_list_entries(&candidates->items, &parts);
+	AUTO_FREE char *plain = candidates->items.count ? NULL : hint_entry(&parts);
+	const char *caution = candidates->only_looked_up ? NEEDED_CAUTION
+	                      : candidates->items.folded ? FOLDED_CAUTION
+	                                                 : NULL;
 
-	if (!entry)
+	if (plain)
+		json_array_append_new(entries, json_string(plain));
+	if (!json_array_size(entries))
 		leave_out(builder, use, "no rule can allow it");
-	else
-		json_array_append_new(
-			rules, json_pack("{s:s, s:o, s:s*}", "entry", entry, "processes",
-		                         programs_json(&programs), "caution",
-		                         candidates->only_looked_up ? NEEDED_CAUTION : NULL));
+	for (size_t i = 0; i < json_array_size(entries); i++)
+		json_array_append_new(rules,
+		                      json_pack("{s:O, s:o, s:s*}", "entry",
+		                                json_array_get(entries, i), "processes",
+		                                programs_json(&programs), "caution", caution));
 }
 
 static json_t *make_rules(struct builder *builder)
@@ -364,6 +446,8 @@ json_t *learner_propose(const struct learner *learner, const struct baseline *ba
 
 	json_t *rules = make_rules(&builder);
 
+	for (size_t i = 0; i < builder.candidate_count; i++)
+		item_list_clear(&builder.candidates[i].items);
 	free(builder.candidates);
 	return json_pack("{s:o, s:o, s:o*}", "allow", rules, "left_out", take_notes(&builder),
 	                 "trusted_ranges",

@@ -16,6 +16,8 @@
 #define MAX_ROWS 10000
 #define MAX_ROWS_PER_SECTION 500
 #define USES_PER_ROW 2
+#define MAX_REQUESTS 20000 /* for the rules to add */
+#define MAX_REQUESTS_PER_SECTION 5000
 
 /* A flood of names is more likely a leak than a list of things to allow. */
 #define MAX_SUGGESTED_LOOKUPS 20
@@ -26,7 +28,9 @@
 
 struct row {
 	char *destination;
-	char *cause; /* the reason for a denial, or the rule that allowed */
+	char *cause;            /* the reason for a denial, or the rule that allowed */
+	char *method, *path;    /* of the first request, if the row is of requests; or NULL */
+	json_int_t other_paths; /* how many of them had another path */
 	bool audited;
 	json_int_t count;
 	__u64 first, last;
@@ -72,7 +76,9 @@ static struct row *find_row(struct report *report, struct section *section, enum
 	AUTO_FREE char *cause =
 		field_clipped(event, side == SIDE_DENIED ? "reason" : "rule", MAX_RULE, "");
 	bool audited = json_says(event, "verdict", "would-deny");
-	AUTO_FREE char *key = xasprintf("%d %zu %s%s", audited, strlen(cause), cause, destination);
+	AUTO_FREE char *method = field_clipped(event, "method", MAX_WORD, "");
+	AUTO_FREE char *key = xasprintf("%d %zu %zu %s%s%s", audited, strlen(cause), strlen(method),
+	                                cause, method, destination);
 	struct table *rows = &section->rows[side];
 	struct row *row = table_get(rows, key, strlen(key));
 
@@ -81,6 +87,7 @@ static struct row *find_row(struct report *report, struct section *section, enum
 	row = xalloc(sizeof(*row));
 	row->destination = TAKE(destination);
 	row->cause = TAKE(cause);
+	row->method = *method ? TAKE(method) : NULL;
 	row->audited = audited;
 	table_put(rows, key, strlen(key), row);
 	report->rows[side]++;
@@ -89,6 +96,12 @@ static struct row *find_row(struct report *report, struct section *section, enum
 
 static void row_add(struct row *row, const json_t *event, __u64 timestamp)
 {
+	AUTO_FREE char *path = row->method ? field_clipped(event, "path", MAX_RULE, "") : NULL;
+
+	if (path && !row->path)
+		row->path = TAKE(path);
+	else if (path && strcmp(path, row->path) != 0)
+		row->other_paths += field_count(event);
 	row->count += field_count(event);
 	programs_add(&row->programs, json_text(event, "comm"));
 	if (timestamp && (!row->first || timestamp < row->first))
@@ -143,7 +156,15 @@ void report_add(struct report *report, const json_t *event)
 		note_lookup_hint(section, event);
 	section->learner.limit = USES_PER_ROW * (section->rows[SIDE_DENIED].count +
 	                                         section->rows[SIDE_ALLOWED].count);
+	if (side == SIDE_ALLOWED && event_is_request(event))
+		return;
+
+	size_t requests = section->learner.request_count;
+
+	section->learner.is_full_of_requests =
+		report->request_count >= MAX_REQUESTS || requests >= MAX_REQUESTS_PER_SECTION;
 	learner_add(&section->learner, event);
+	report->request_count += section->learner.request_count - requests;
 }
 
 /* The most frequent first. */
@@ -156,6 +177,7 @@ static int compare_rows(const void *one, const void *other)
 
 	int order = strverscmp(a->destination, b->destination) ?: strcmp(a->cause, b->cause);
 
+	order = order ?: strcmp(a->method ?: "", b->method ?: "");
 	return order ?: a->audited - b->audited;
 }
 
@@ -163,12 +185,15 @@ static json_t *row_json(const struct row *row, enum report_side side)
 {
 	const char *denial = row->audited ? "would-deny" : "deny";
 
-	return json_pack(
-		"{s:o, s:s, s:o, s:I, s:o, s:o*, s:o*}", "destination", text_json(row->destination),
-		"verdict", side == SIDE_DENIED ? denial : "allow",
-		side == SIDE_DENIED ? "reason" : "rule", text_json(row->cause), "count", row->count,
-		"processes", programs_json(&row->programs), "first",
-		timeline_timestamp_json(row->first), "last", timeline_timestamp_json(row->last));
+	return json_pack("{s:o, s:o*, s:o*, s:o*, s:s, s:o, s:I, s:o, s:o*, s:o*}", "destination",
+	                 text_json(row->destination), "method", text_json(row->method), "path",
+	                 text_json(row->path), "other_paths",
+	                 row->method ? json_integer(row->other_paths) : NULL, "verdict",
+	                 side == SIDE_DENIED ? denial : "allow",
+	                 side == SIDE_DENIED ? "reason" : "rule", text_json(row->cause), "count",
+	                 row->count, "processes", programs_json(&row->programs), "first",
+	                 timeline_timestamp_json(row->first), "last",
+	                 timeline_timestamp_json(row->last));
 }
 
 static json_t *side_json(const struct section *section, enum report_side side)
@@ -246,6 +271,8 @@ static void row_free(void *value)
 	programs_clear(&row->programs);
 	free(row->destination);
 	free(row->cause);
+	free(row->method);
+	free(row->path);
 	free(row);
 }
 

@@ -17,7 +17,7 @@ struct report {
 	struct table by_id;
 	struct section **sections; /* one for each sandbox, in the order first seen */
 	size_t section_count, no_denials_count;
-	size_t rows[SIDE_COUNT];
+	size_t rows[SIDE_COUNT], request_count;
 	json_int_t denied, would_deny; /* exact, whatever was too much to list */
 	bool overflowed;               /* some sandbox has no section */
 };

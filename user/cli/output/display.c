@@ -4,6 +4,7 @@
 #include <wchar.h>
 
 #include "cli/output/print.h"
+#include "events/fields.h"
 #include "events/timestamp.h"
 #include "util/clock.h"
 #include "util/text.h"
@@ -59,7 +60,16 @@ static char *describe_advice(const json_t *event)
 {
 	const char *hint = json_text(event, "hint"), *rule = json_text(event, "rule");
 
+	if (field_advice(event))
+		return xasprintf("to do: %s", field_advice(event));
 	return hint ? xasprintf("hint: %s", hint) : rule ? xasprintf("rule: %s", rule) : NULL;
+}
+
+static char *describe_request(const json_t *event)
+{
+	const char *method = json_text(event, "method"), *path = json_text(event, "path");
+
+	return method ? xasprintf("%s%s%s", method, path ? " " : "", path ?: "") : NULL;
 }
 
 static const char *verdict_colour(const char *verdict)
@@ -162,6 +172,9 @@ static void put_decision(struct display *display, const json_t *event)
 	AUTO_FREE char *destination = describe_destination(event);
 	AUTO_FREE char *process = describe_process(event);
 	AUTO_FREE char *advice = describe_advice(event);
+	AUTO_FREE char *request = describe_request(event);
+	AUTO_FREE char *detail =
+		json_text(event, "detail") ? xasprintf("(%s)", json_text(event, "detail")) : NULL;
 	const char *reason = json_text(event, "reason");
 	int indent = display->position + display->padding;
 
@@ -171,6 +184,10 @@ static void put_decision(struct display *display, const json_t *event)
 	put_cell(display, COLUMN_REASON, NULL, reason);
 	make_room(display, process, indent);
 	put_cell(display, COLUMN_PROCESS, NULL, process);
+	make_room(display, request, indent);
+	put(display, reason ? BOLD : NULL, request);
+	make_room(display, detail, indent);
+	put(display, NULL, detail);
 	make_room(display, advice, indent);
 	put(display, DIM, advice);
 }

@@ -23,6 +23,7 @@
 
 #define SHOWN_SANDBOXES 20
 #define SHOWN_ROWS 20
+#define SHOWN_PATH 48
 
 struct page {
 	enum page_style style;
@@ -138,13 +139,25 @@ static void print_stacked(const struct page *page, const struct grid *grid, bool
 	}
 }
 
+static char *describe_destination(const json_t *row)
+{
+	const char *destination = json_text(row, "destination"), *method = json_text(row, "method");
+	AUTO_FREE char *path = field_clipped(row, "path", SHOWN_PATH, "");
+
+	if (!method)
+		return xstrdup(destination);
+	return xasprintf("%s %s %s%s", destination, method, path,
+	                 json_count(row, "other_paths") ? " and others" : "");
+}
+
 static void add_row(const struct page *page, struct grid *grid, const json_t *row, bool denial)
 {
 	AUTO_FREE char *processes = texts_join(json_object_get(row, "processes"));
+	AUTO_FREE char *destination = describe_destination(row);
 
 	if (denial)
 		grid_add(grid, "%lld", json_count(row, "count"));
-	grid_add(grid, "%s", json_text(row, "destination"));
+	grid_add(grid, "%s", destination);
 	grid_add(grid, "%s", json_text(row, denial ? "reason" : "rule"));
 	grid_add(grid, "%s", *processes ? processes : "-");
 	grid_add(grid, "%s", format_time(page, page->time_format, json_text(row, "first")).text);

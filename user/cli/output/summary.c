@@ -5,14 +5,18 @@
 #include "cli/output/print.h"
 #include "events/fields.h"
 #include "policy/hint.h"
+#include "policy/ports.h"
 #include "policy/query.h"
+#include "report/requests.h"
 #include "util/net.h"
 #include "util/text.h"
 
 #define MAX_GROUPS 2000
 #define MAX_SHOWN 25
 #define MAX_UNPAIRED 4096
-#define MAX_FULL_TABLES 8
+#define MAX_MESSAGES 8
+#define MAX_REQUESTS 20000
+#define MAX_REQUESTS_SHOWN 3
 
 /* The denials of one destination, for one reason. */
 struct denial_group {
@@ -22,6 +26,11 @@ struct denial_group {
 	struct programs programs;
 	char *remedy;       /* says how the destination came to be allowed; or NULL */
 	bool rules_changed; /* since its last denial or remedy, by a reload or the end of a grant */
+
+	/* If the denials are of requests */
+	char *shown_requests[MAX_REQUESTS_SHOWN];
+	json_int_t other_requests;   /* attempts */
+	struct request_set requests; /* those that a rule could allow */
 };
 
 static bool is_lookup(const json_t *event)
@@ -38,9 +47,11 @@ static const char *reason_of(const json_t *event)
 static char *group_key(const json_t *event)
 {
 	AUTO_FREE char *destination = field_destination(event);
+	const char *rule = event_is_request(event) ? json_text(event, "rule") : NULL;
 
-	return xasprintf("%s %s %s", reason_of(event), destination,
-	                 json_text(event, "dialled") ?: "");
+	return xasprintf("%s %s %s %s %s", reason_of(event), destination,
+	                 json_text(event, "dialled") ?: "", rule ?: "",
+	                 json_text(event, "detail") ?: "");
 }
 
 /* Audit mode logs a denied connection a second time if it also fails the name check. That event's
@@ -101,6 +112,36 @@ static json_int_t count_lookups(struct summary *summary, const json_t *event)
 	return (queries + 1) / 2;
 }
 
+static void show_request(struct denial_group *group, const json_t *event)
+{
+	AUTO_FREE char *request = field_request(event);
+
+	for (size_t i = 0; i < MAX_REQUESTS_SHOWN; i++) {
+		if (!group->shown_requests[i])
+			group->shown_requests[i] = xstrdup(request);
+		if (!strcmp(group->shown_requests[i], request))
+			return;
+	}
+	group->other_requests += field_count(event);
+}
+
+static void add_request(struct summary *summary, struct denial_group *group, const json_t *event)
+{
+	size_t room = MAX_REQUESTS - summary->request_count, known = group->requests.by_text.count;
+
+	show_request(group, event);
+	if (!field_hinted_entry(event))
+		return;
+	if (!json_text(group->event, "hint"))
+		json_object_set(group->event, "hint", json_object_get(event, "hint"));
+	request_set_add(&group->requests, event, &room);
+	summary->request_count = MAX_REQUESTS - room;
+
+	/* A grant covered only the requests that came before it. */
+	if (group->requests.by_text.count > known)
+		free(TAKE(group->remedy));
+}
+
 static void add_denial(struct summary *summary, const json_t *event)
 {
 	json_int_t attempts = is_lookup(event) ? count_lookups(summary, event) : field_count(event);
@@ -116,6 +157,8 @@ static void add_denial(struct summary *summary, const json_t *event)
 	else
 		group->attempts += attempts;
 	programs_add(&group->programs, json_text(event, "comm"));
+	if (event_is_request(event))
+		add_request(summary, group, event);
 	if (name && !is_lookup(event) && json_says(event, "verdict", "would-deny"))
 		table_put(&summary->audited_names, name, strlen(name), summary);
 
@@ -134,7 +177,8 @@ static bool allows(const struct ruleset *ruleset, const struct rule *rule,
 	struct query query;
 	struct error ignored;
 
-	if (!strcmp(field_hinted_entry(group->event) ?: "", rule->text))
+	if (!event_is_request(group->event) &&
+	    !strcmp(field_hinted_entry(group->event) ?: "", rule->text))
 		return true;
 	if (is_lookup(group->event))
 		return name && (!private || rule->private) &&
@@ -148,6 +192,9 @@ static bool allows(const struct ruleset *ruleset, const struct rule *rule,
 		                  .own_address = private,
 		                  .service = query.service };
 	struct verdict verdict = ruleset_explain(ruleset, &to, 0).verdict;
+
+	if (event_is_request(group->event))
+		return verdict.until && request_set_is_allowed(&group->requests, ruleset, &to);
 
 	/* A client that failed the name check may fail the grant's too. */
 	return verdict.until &&
@@ -197,7 +244,8 @@ static void note_allowed(struct summary *summary, const json_t *event)
 		struct denial_group *group = summary->groups[i];
 
 		if (!group->rules_changed || group->remedy || !json_text(group->event, "hint") ||
-		    json_says(group->event, "reason", "name-mismatch"))
+		    json_says(group->event, "reason", "name-mismatch") ||
+		    event_is_request(group->event))
 			continue;
 		if (is_lookup(group->event) ? name && json_says(group->event, "name", name)
 		                            : !strcmp(group->destination, destination))
@@ -205,11 +253,11 @@ static void note_allowed(struct summary *summary, const json_t *event)
 	}
 }
 
-static void note_full_table(struct summary *summary, const char *message)
+static void note_message(json_t **messages, const json_t *event)
 {
-	summary->full_tables = summary->full_tables ?: json_object();
-	if (message && json_object_size(summary->full_tables) < MAX_FULL_TABLES)
-		json_object_set_new(summary->full_tables, message, json_true());
+	*messages = *messages ?: json_object();
+	if (json_text(event, "message") && json_object_size(*messages) < MAX_MESSAGES)
+		json_object_set_new(*messages, json_text(event, "message"), json_true());
 }
 
 void summary_add(struct summary *summary, const json_t *event)
@@ -226,7 +274,10 @@ void summary_add(struct summary *summary, const json_t *event)
 	} else if (json_says(event, "notice", "lookups-dropped")) {
 		summary->lookups_dropped += json_count(event, "lookups");
 	} else if (json_says(event, "notice", "table-full")) {
-		note_full_table(summary, json_text(event, "message"));
+		note_message(&summary->full_tables, event);
+	} else if (json_says(event, "notice", "gateway-untrusted") ||
+	           json_says(event, "notice", "gateway-error")) {
+		note_message(&summary->gateway_troubles, event);
 	} else if (json_says(event, "notice", "grant")) {
 		note_grant(summary, json_text(event, "rule") ?: "");
 	} else if (json_says(event, "notice", "reload") || json_says(event, "notice", "revoke") ||
@@ -258,30 +309,102 @@ static void print_group(const struct denial_group *group, FILE *out)
 		print_text(out, i ? ", %s" : "  by %s", programs[i]);
 	if (json_text(group->event, "dialled"))
 		print_text(out, "\n         presented to %s", json_text(group->event, "dialled"));
+	for (size_t i = 0; i < MAX_REQUESTS_SHOWN && group->shown_requests[i]; i++)
+		print_text(out, "\n         %s", group->shown_requests[i]);
+	if (group->other_requests)
+		fprintf(out, "\n         and %lld more", group->other_requests);
+	if (json_text(group->event, "detail"))
+		print_text(out, "\n         (%s)", json_text(group->event, "detail"));
+	if (event_is_request(group->event) && json_text(group->event, "rule"))
+		print_text(out, "\n         (the policy denies %s)",
+		           json_text(group->event, "rule"));
 	if (group->remedy)
 		print_text(out, "\n         %s", group->remedy);
 	fputc('\n', out);
 }
 
+/* One request's hint gives the host and the options, and all of them together give the items. */
+static json_t *entries_for(const struct denial_group *group, bool *folded)
+{
+	const char *entry = field_hinted_entry(group->event);
+	AUTO(item_list_clear) struct item_list items = { 0 };
+	AUTO(rule_clear) struct rule rule = { 0 };
+	struct error ignored;
+
+	if (!entry || group->remedy)
+		return NULL;
+	if (group->requests.by_text.count < 2 || rule_parse(entry, false, &rule, &ignored))
+		return json_pack("[s]", entry);
+
+	AUTO_FREE char *ports = ports_format(&rule);
+
+	request_set_fold(&group->requests, NULL, NULL, &items);
+	*folded |= items.folded;
+	return item_list_entries(&items, &(struct entry_parts){
+						 .host = rule.host.text,
+						 .by_name = true,
+						 .ports = ports ?: "",
+						 .private = rule.private ? CHOICE_YES : CHOICE_NO,
+						 .check = rule.check,
+					 });
+}
+
+static void print_flag(const char *entry, json_t *seen, FILE *out)
+{
+	AUTO_FREE char *word = text_shell_word(entry);
+
+	if (json_object_get(seen, entry))
+		return;
+	if (!json_object_size(seen))
+		fputs("postern: to allow what you trust, add:", out);
+	json_object_set_new(seen, entry, json_true());
+	print_text(out, " --allow %s", word);
+}
+
+/* In audit mode, a host that no rule allows may still be decrypted, for a secret or a deny rule.
+ * Then its connection's hint would allow all requests, and theirs is enough. */
+static bool has_request_hint(const struct denial_group **groups, size_t count,
+                             const struct denial_group *connection)
+{
+	for (size_t i = 0; i < count && !event_is_request(connection->event); i++)
+		if (groups[i]->requests.by_text.count &&
+		    !strcmp(groups[i]->destination, connection->destination) &&
+		    json_says(connection->event, "verdict", "would-deny") &&
+		    !json_text(connection->event, "presented"))
+			return true;
+	return false;
+}
+
 static void print_flags(const struct denial_group **groups, size_t count, FILE *out)
 {
 	AUTO_JSON json_t *seen = json_object();
+	bool folded = false;
 
 	for (size_t i = 0; i < count; i++) {
-		const char *entry = field_hinted_entry(groups[i]->event);
+		AUTO_JSON json_t *entries = has_request_hint(groups, count, groups[i])
+		                                    ? NULL
+		                                    : entries_for(groups[i], &folded);
 
-		if (!entry || groups[i]->remedy || json_object_get(seen, entry))
-			continue;
-
-		AUTO_FREE char *word = text_shell_word(entry);
-
-		if (!json_object_size(seen))
-			fputs("postern: to allow what you trust, add:", out);
-		json_object_set_new(seen, entry, json_true());
-		print_text(out, " --allow %s", word);
+		for (size_t j = 0; j < json_array_size(entries); j++)
+			print_flag(json_string_value(json_array_get(entries, j)), seen, out);
 	}
 	if (json_object_size(seen))
 		fputc('\n', out);
+	if (folded)
+		fputs("postern: " FOLDED_CAUTION "\n", out);
+}
+
+static void print_advice(const struct denial_group **groups, size_t count, FILE *out)
+{
+	for (size_t i = 0; i < count; i++) {
+		const char *advice = field_advice(groups[i]->event);
+
+		for (size_t earlier = 0; earlier < i; earlier++)
+			if (field_advice(groups[earlier]->event) == advice)
+				advice = NULL;
+		if (advice)
+			fprintf(out, "postern: %s: %s\n", reason_of(groups[i]->event), advice);
+	}
 }
 
 /* This hint is a setting, which no flag gives. */
@@ -307,7 +430,7 @@ static bool led_to_connection(const struct summary *summary, const json_t *event
 	       table_get(&summary->audited_names, name, strlen(name));
 }
 
-static void print_shed_load(const struct summary *summary, FILE *out)
+static void print_troubles(const struct summary *summary, FILE *out)
 {
 	const json_t *seen;
 	const char *message;
@@ -320,6 +443,8 @@ static void print_shed_load(const struct summary *summary, FILE *out)
 		        summary->lookups_dropped);
 	json_object_foreach(summary->full_tables, message, seen)
 		print_text(out, "postern: under load: %s\n", message);
+	json_object_foreach(summary->gateway_troubles, message, seen)
+		print_text(out, "postern: gateway: %s\n", message);
 }
 
 void summary_print(const struct summary *summary, FILE *out)
@@ -349,9 +474,10 @@ void summary_print(const struct summary *summary, FILE *out)
 		fprintf(out, "  %5lld  to other destinations; --log FILE lists them\n", unlisted);
 	print_flags(shown, count, out);
 	print_trust_hint(shown, count, out);
+	print_advice(shown, count, out);
 	if (summary->lost)
 		fprintf(out, "postern: %lld more came too fast to be recorded\n", summary->lost);
-	print_shed_load(summary, out);
+	print_troubles(summary, out);
 	if (summary->incomplete)
 		fputs("postern: the daemon was away for a while, so denials may be missing here; "
 		      "the policy held throughout\n",
@@ -364,6 +490,9 @@ static void group_free(void *value)
 
 	json_decref(group->event);
 	programs_clear(&group->programs);
+	for (size_t i = 0; i < MAX_REQUESTS_SHOWN; i++)
+		free(group->shown_requests[i]);
+	request_set_clear(&group->requests);
 	free(group->destination);
 	free(group->remedy);
 	free(group);
@@ -375,5 +504,6 @@ void summary_release(struct summary *summary)
 	table_clear(&summary->unpaired, NULL);
 	table_clear(&summary->audited_names, NULL);
 	json_decref(summary->full_tables);
+	json_decref(summary->gateway_troubles);
 	free(summary->groups);
 }

@@ -16,7 +16,9 @@ struct summary {
 	json_int_t denied, would_deny, lost; /* events */
 	json_int_t ungrouped;                /* attempts for which there was no room */
 	json_int_t lookups_dropped;
-	json_t *full_tables; /* the messages of `table-full` notices, as keys; or NULL */
+	json_t *full_tables;      /* the messages of `table-full` notices, as keys; or NULL */
+	json_t *gateway_troubles; /* the same, of `gateway-untrusted` and `gateway-error` */
+	size_t request_count;     /* in all groups */
 	bool rules_changed;
 	bool incomplete; /* an unknown number of events is missing */
 };
@@ -26,7 +28,7 @@ void summary_add(struct summary *summary, const json_t *event);
 /* Whether anything was denied, would have been, or may have been. */
 bool summary_has_denials(const struct summary *summary);
 
-/* Prints nothing unless summary_has_denials(), or load was shed. */
+/* Prints nothing unless summary_has_denials(), load was shed, or the gateway had trouble. */
 void summary_print(const struct summary *summary, FILE *out);
 
 void summary_release(struct summary *summary); /* for AUTO() */
