@@ -210,7 +210,7 @@ struct family {
 	struct member {
 		const struct seen_request *request;
 		char *item;
-	} * members;
+	} *members;
 	size_t count;
 };
 

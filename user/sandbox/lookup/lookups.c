@@ -1,6 +1,5 @@
 #include "sandbox/lookup/lookups.h"
 
-#include <arpa/nameser.h>
 #include <errno.h>
 #include <string.h>
 
@@ -303,11 +302,12 @@ static int import_proxy(const struct sandbox *sandbox, struct hosts_import *impo
 static int import_hosts(const struct sandbox *sandbox, const struct rules *rules,
                         struct bindings *bindings, bool dry_run, __u64 *digest)
 {
+	const struct lookups *lookups = sandbox->manager->lookups;
 	struct hosts_import import = { rules, bindings, SANDBOX_MAX_BINDINGS / 2, dry_run, 0 };
 	int result = import_proxy(sandbox, &import);
 
 	container_dns_each_host(sandbox, add_host, &import);
-	lookups_each_host(sandbox->manager, add_host, &import);
+	lookups->backend->each_host(lookups->service, add_host, &import);
 	*digest = import.digest;
 	return result;
 }
@@ -398,7 +398,11 @@ int lookups_start(struct sandbox_manager *manager, const struct dns_backend *bac
 		                 .context = manager };
 
 	*lookups = (struct lookups){ .backend = backend, .min_ttl = min_ttl };
-	return backend->start(manager->loop, &gate, &files, &lookups->service, error);
+
+	int result = backend->start(manager->loop, &gate, &files, &lookups->service, error);
+
+	proxies_use_service(manager, backend, lookups->service);
+	return result;
 }
 
 void lookups_stop(struct sandbox_manager *manager)
@@ -441,22 +445,4 @@ bool lookups_is_reading(const struct sandbox *sandbox)
 bool lookups_drain(struct sandbox_manager *manager)
 {
 	return manager->lookups->backend->drain(manager->lookups->service);
-}
-
-void lookups_each_host(struct sandbox_manager *manager, dns_host_visitor *visit, void *context)
-{
-	manager->lookups->backend->each_host(manager->lookups->service, visit, context);
-}
-
-void lookups_ask(struct sandbox_manager *manager, __u32 sandbox, const char *name, __u16 type,
-                 dns_reply *reply, void *context)
-{
-	struct dns_asker asker = { .sandbox = sandbox, .background = true };
-	__u8 query[NS_PACKETSZ] = { [5] = 1 /* one question */ }, *end = query + NS_HFIXEDSZ;
-
-	ns_name_pton(name, end, NS_MAXCDNAME);
-	end += strlen((char *)end) + 1;
-	NS_PUT16(type, end);
-	NS_PUT16(ns_c_in, end);
-	lookups_datagram(manager, &asker, query, end - query, reply, context);
 }

@@ -16,11 +16,6 @@ void lookups_stream(struct sandbox_manager *manager, const struct dns_asker *ask
 void lookups_forget(const struct sandbox *sandbox);
 bool lookups_is_reading(const struct sandbox *sandbox);
 bool lookups_drain(struct sandbox_manager *manager);
-void lookups_each_host(struct sandbox_manager *manager, dns_host_visitor *visit, void *context);
-
-/* Looks up a valid name in the background. */
-void lookups_ask(struct sandbox_manager *manager, __u32 sandbox, const char *name, __u16 type,
-                 dns_reply *reply, void *context);
 
 /* Why the resolver process ended, if it did in the last minute; or NULL. */
 const char *lookups_recent_failure(const struct sandbox_manager *manager);

@@ -1,6 +1,7 @@
 #include "sandbox/lookup/prefetch.h"
 
 #include <arpa/nameser.h>
+#include <string.h>
 
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/core/commit.h"
@@ -80,7 +81,19 @@ static void on_answer(const __u8 *message, size_t size, void *context)
 	ask_more(prefetch);
 }
 
-/* An answer may come before lookups_ask() returns. */
+static void ask(struct prefetch *prefetch, const char *name, ns_type type)
+{
+	struct dns_asker asker = { .sandbox = prefetch->sandbox, .background = true };
+	__u8 query[NS_PACKETSZ] = { [5] = 1 /* one question */ }, *end = query + NS_HFIXEDSZ;
+
+	ns_name_pton(name, end, NS_MAXCDNAME);
+	end += strlen((char *)end) + 1;
+	NS_PUT16(type, end);
+	NS_PUT16(ns_c_in, end);
+	lookups_datagram(prefetch->manager, &asker, query, end - query, on_answer, prefetch);
+}
+
+/* An answer may come before ask() returns. */
 static void ask_more(struct prefetch *prefetch)
 {
 	if (prefetch->asking)
@@ -91,8 +104,7 @@ static void ask_more(struct prefetch *prefetch)
 	       prefetch->manager->now() < prefetch->deadline) {
 		size_t query = prefetch->asked++;
 
-		lookups_ask(prefetch->manager, prefetch->sandbox, prefetch->names[query / 2],
-		            query % 2 ? ns_t_aaaa : ns_t_a, on_answer, prefetch);
+		ask(prefetch, prefetch->names[query / 2], query % 2 ? ns_t_aaaa : ns_t_a);
 	}
 	prefetch->asking = false;
 	if (prefetch->asked == prefetch->answered)

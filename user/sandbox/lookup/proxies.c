@@ -6,7 +6,6 @@
 
 #include "dns/query.h"
 #include "sandbox/core/worklist.h"
-#include "sandbox/lookup/lookups.h"
 #include "shared/address.h"
 
 /* The least time between two look-ups of one proxy, whatever its TTL, and after a failure. */
@@ -43,7 +42,7 @@ struct known_proxy {
 	char *name;
 	struct address_list addresses; /* the last good ones */
 	__u64 fresh_until;
-	bool unanswered;       /* in the last look-up, some query was */
+	bool unanswered;       /* some query of the last look-up got no answer */
 	struct lookup *lookup; /* or NULL */
 	struct table users;    /* the ids of the sandboxes that named it. Some may no longer */
 	struct waiter *waiters;
@@ -51,6 +50,8 @@ struct known_proxy {
 };
 
 struct proxies {
+	const struct dns_backend *backend;
+	struct dns_service *service;
 	struct table by_name;
 	struct event *settle;
 	bool stopping;
@@ -217,13 +218,25 @@ static void on_ipv6_reply(const __u8 *message, size_t size, void *known)
 	on_reply(known, false, message, size);
 }
 
+static void send_query(struct known_proxy *known, __u16 type, dns_reply *reply)
+{
+	static const struct dns_asker asker = { .sandbox = PROXIES_ASKER, .background = true };
+	const struct proxies *proxies = known->manager->proxies;
+	__u8 query[DNS_QUERY_MAX];
+	struct dns_name name;
+
+	if (dns_name_parse(known->lookup->forms[known->lookup->current], &name))
+		proxies->backend->datagram(proxies->service, &asker, query,
+		                           dns_query_write(query, 0, &name, type), reply, known);
+	else
+		reply(NULL, 0, known);
+}
+
 static void ask(struct known_proxy *known)
 {
-	const char *form = known->lookup->forms[known->lookup->current];
-
 	known->lookup->pending = 2;
-	lookups_ask(known->manager, PROXIES_ASKER, form, ns_t_a, on_ipv4_reply, known);
-	lookups_ask(known->manager, PROXIES_ASKER, form, ns_t_aaaa, on_ipv6_reply, known);
+	send_query(known, ns_t_a, on_ipv4_reply);
+	send_query(known, ns_t_aaaa, on_ipv6_reply);
 }
 
 /* In libc's order. */
@@ -261,7 +274,7 @@ static void refresh(struct known_proxy *known)
 
 	lookup->ttl = UINT32_MAX;
 	lookup->deadline = manager->now() + TIME_LIMIT;
-	lookups_each_host(manager, match_host, known);
+	manager->proxies->backend->each_host(manager->proxies->service, match_host, known);
 	if (!lookup->found.count && name_is_localhost(known->name)) {
 		size_t count;
 		const struct address *both = loopback(&count);
@@ -470,6 +483,13 @@ void proxies_start(struct sandbox_manager *manager)
 {
 	manager->proxies = xalloc(sizeof(*manager->proxies));
 	manager->proxies->settle = event_new(manager->loop, -1, 0, on_settle, manager->proxies);
+}
+
+void proxies_use_service(struct sandbox_manager *manager, const struct dns_backend *backend,
+                         struct dns_service *service)
+{
+	manager->proxies->backend = backend;
+	manager->proxies->service = service;
 }
 
 void proxies_stop(struct sandbox_manager *manager)

@@ -2,6 +2,7 @@
  * process looks them up, for an asker that is no sandbox and may resolve nothing else. */
 #pragma once
 
+#include "dns/service.h"
 #include "sandbox/core/registry.h"
 
 #define PROXIES_ASKER 0 /* no sandbox has this id */
@@ -26,6 +27,9 @@ void proxies_start(struct sandbox_manager *manager);
 void proxies_stop(struct sandbox_manager *manager);
 
 /* The rest is for lookups.c. */
+
+void proxies_use_service(struct sandbox_manager *manager, const struct dns_backend *backend,
+                         struct dns_service *service);
 
 /* As proxies_addresses(), for a policy that the sandbox has or is about to get. Gives none unless
  * it has a proxy with a name. When they change, the sandbox is put on DUE_HOSTS_CHECK. */
