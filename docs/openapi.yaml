@@ -20,6 +20,16 @@ paths:
           content: {application/json: {schema: {$ref: "#/components/schemas/Daemon"}}}
         default: {$ref: "#/components/responses/Refusal"}
 
+  /v1/ca:
+    get:
+      operationId: getCa
+      summary: Give the certificate of the gateway's CA, which is made if there is none
+      responses:
+        "200":
+          description: What a sandbox with a decrypted host must trust.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Ca"}}}
+        default: {$ref: "#/components/responses/Refusal"}
+
   /v1/sandboxes:
     get:
       operationId: listSandboxes
@@ -428,6 +438,10 @@ components:
             last_component: {type: integer}
         timeout: {$ref: "#/components/schemas/Duration"}
         secrets: {$ref: "#/components/schemas/SecretValues"}
+        placeholders:
+          type: object
+          description: For a workload whose variables are fixed before its sandbox is made.
+          additionalProperties: {type: string, pattern: "^postern_[0-9a-f]{40}$"}
         read_as: {$ref: "#/components/schemas/Rights"}
 
     Reload:
@@ -456,6 +470,19 @@ components:
         orphans: {$ref: "#/components/schemas/Count"}
         problems: {$ref: "#/components/schemas/Strings"}
         warnings: {$ref: "#/components/schemas/Strings", description: What the kernel lacks.}
+        proxy:
+          type: object
+          description: The proxy for policies that name none.
+          required: [url]
+          properties:
+            url: {type: string}
+            auth_file: {type: string}
+
+    Ca:
+      type: object
+      required: [certificate]
+      properties:
+        certificate: {type: string, description: "PEM: the CA's certificate, then any above it."}
 
     Page:
       type: object

@@ -1,7 +1,13 @@
-#include "daemon/daemon.h"
+/* postern daemon: serves look-ups, events and the API. */
+#include <errno.h>
+#include <unistd.h>
+
 #include "cli/options.h"
+#include "daemon/daemon.h"
 #include "events/log.h"
+#include "policy/policy.h"
 #include "util/paths.h"
+#include "util/text.h"
 #include "util/units.h"
 
 #define DEFAULT_MIN_TTL (3600 * SECOND)
@@ -18,6 +24,19 @@ enum {
 	OPTION_PROXY_AUTH_FILE,
 };
 
+static int check_proxy(json_t *proxy, struct error *error)
+{
+	AUTO_JSON json_t *source = json_pack("{s:O}", "default_proxy", proxy);
+	AUTO(policy_release) struct policy *policy = NULL;
+	const char *file = json_text(proxy, "auth_file");
+	int result = policy_load(source, &policy, error);
+
+	if (!result && file && access(file, R_OK) < 0)
+		return fail(error, errno,
+		            "cannot read %s: %m; it must hold the proxy's USER:PASSWORD", file);
+	return result;
+}
+
 /* Completes the options with the gateway's flags, each of which may be NULL. */
 static int serve(struct daemon_options daemon, const char *ca, const char *url,
                  const char *auth_file)
@@ -32,6 +51,8 @@ static int serve(struct daemon_options daemon, const char *ca, const char *url,
 	if (url && (!proxy || (auth_file && !json_object_get(proxy, "auth_file"))))
 		return command_misused(&command_daemon,
 		                       "the proxy's URL or file is not UTF-8 text");
+	if (proxy && check_proxy(proxy, &error))
+		return command_misused(&command_daemon, "%s", error.text);
 	daemon.ca = ca_path;
 	daemon.proxy = proxy;
 	if (!daemon_run(&daemon, &error))

@@ -11,10 +11,15 @@
 
 #include "cli/options.h"
 #include "cli/output/summary.h"
+#include "client/gateway.h"
+#include "client/sandboxes.h"
+#include "client/secrets.h"
 #include "launch/descriptors.h"
+#include "launch/hidden.h"
+#include "launch/marks.h"
 #include "launch/policy_files.h"
 #include "launch/supervise.h"
-#include "policy/policy.h"
+#include "launch/words.h"
 #include "util/paths.h"
 #include "util/text.h"
 
@@ -49,13 +54,13 @@ static int report(const struct error *error, int status)
 	return status;
 }
 
-static void warn_of_proxies(void)
+static void warn_of_proxies(char *const *environment)
 {
 	static const char *const names[] = { "https_proxy", "HTTPS_PROXY", "http_proxy",
 		                             "HTTP_PROXY",  "all_proxy",   "ALL_PROXY" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
-		const char *value = getenv(names[i]);
+		const char *value = environment_get(environment, names[i]);
 
 		/* The value may hold a password, so it is not shown. */
 		if (value && *value) {
@@ -89,16 +94,19 @@ static bool needs_guard(const struct sudo_caller *caller)
 	return requested(caller, "nested") || requested(caller, "watch");
 }
 
-/* Adds the policy's "files" to the request. */
-static int check_policy(const struct sudo_caller *caller, struct error *error)
+/* Adds the policy's "files" and "secrets" to the request. `values` gets those of all its secrets.
+ */
+static int check_policy(const struct sudo_caller *caller, json_t **values, struct error *error)
 {
 	AUTO(policy_release) struct policy *policy = NULL;
 	int result = policy_load(json_object_get(caller->request, "policy"), &policy, error);
 	AUTO_JSON json_t *files = json_array();
 	struct stat info;
 
+	result = result ?: client_put_secrets(caller->request, policy, environ, true, error);
 	if (result)
 		return result;
+	*values = client_secret_values(caller->request, policy);
 	if (requested(caller, "watch") && !policy->file_count)
 		return fail(error, EINVAL, "--watch needs a policy file; name one with -p");
 	for (size_t i = 0; i < policy->file_count; i++) {
@@ -211,7 +219,55 @@ static int guard_policy(const struct sudo_caller *caller, struct launch *launch,
 	               ?: json_object_set_new(caller->request, "guard", file_guard_to_json(guard));
 }
 
-static int run_as_root(const struct sudo_caller *caller, char **argv)
+/* The rights for secrets' files. They come from the kernel, never from the caller's request. */
+static json_t *rights_of(const struct identity *caller)
+{
+	json_t *groups = json_array();
+
+	for (size_t i = 0; i < caller->group_count; i++)
+		json_array_append_new(groups, json_integer(caller->groups[i]));
+	return json_pack("{s:I, s:I, s:o}", "uid", (json_int_t)caller->uid, "gid",
+	                 (json_int_t)caller->gid, "groups", groups);
+}
+
+/* If Postern takes the command's connections to a proxy, that proxy is closed to the command. */
+static void settle_proxies(const json_t *sandbox, char ***environment)
+{
+	AUTO_JSON json_t *proxies = environment_proxies(*environment), *status = NULL;
+	struct error ignored;
+
+	if (json_object_size(proxies) &&
+	    !client_call_sandbox("GET", json_text(sandbox, "id"), "", NULL, &status, &ignored) &&
+	    json_object_get(status, "proxy"))
+		environment_update(environment, proxies);
+	warn_of_proxies(*environment);
+}
+
+static int add_trust(struct launch *launch, struct error *error)
+{
+	struct trust_source source = { .environment = launch->environment };
+	AUTO_FREE char *ca = NULL;
+	int result = client_get_ca(&ca, error);
+
+	result = result ?: trust_files_make(&launch->trust, ca, &source, paths()->trust, error);
+	environment_update(&launch->environment, launch->trust.variables);
+	return result;
+}
+
+/* Gives the command what its sandbox's gateway calls for. */
+static int outfit(struct launch *launch, const json_t *sandbox, struct error *error)
+{
+	int result = hidden_add(launch, json_object_get(sandbox, "hidden"), error);
+
+	if (result)
+		return result;
+	marks_fill(json_object_get(sandbox, "placeholders"), launch->command, &launch->environment);
+	settle_proxies(sandbox, &launch->environment);
+	return json_is_true(json_object_get(sandbox, "decrypts")) ? add_trust(launch, error) : 0;
+}
+
+/* `command` is `argv` with marks in the place of secrets. */
+static int run_as_root(const struct sudo_caller *caller, char **argv, char **command)
 {
 	AUTO(summary_release) struct summary summary = { 0 };
 	struct observer observer = { &summary, needs_guard(caller) ? MAX_FAILED_RELOADS_SHOWN : 0 };
@@ -219,22 +275,25 @@ static int run_as_root(const struct sudo_caller *caller, char **argv)
 	struct session session = { .on_event = observe, .context = &observer, .log = caller->log };
 	AUTO(identity_release) struct identity other = { 0 };
 	AUTO(file_guard_release) struct file_guard guard = { .inotify = -1 };
-	AUTO_JSON json_t *directories = json_array();
 	const char *user = json_text(caller->request, "user");
+	AUTO(launch_release)
 	struct launch launch = {
 		.argv = argv,
-		.environment = caller->environment,
+		.command = words_copy(command),
+		.environment = words_copy(caller->environment),
 		.identity = user ? &other : &caller->identity,
 		.umask = caller->umask,
-		.directories = directories,
+		.directories = json_array(),
+		.hidden = json_array(),
 		.nested = requested(caller, "nested"),
 	};
 	struct error error;
 	int result = user ? identity_of_user(user, &other, &error) : 0;
 
+	json_object_set_new(caller->request, "read_as", rights_of(&caller->identity));
 	result = result ?: guard_policy(caller, &launch, &guard, &error);
 	if (!result)
-		result = session_begin(&session, caller->request, argv, launch.identity->uid,
+		result = session_begin(&session, caller->request, command, launch.identity->uid,
 		                       &error);
 	if (result)
 		return report(&error, result == -EINVAL ? EXIT_USAGE : EXIT_NOT_LAUNCHED);
@@ -243,6 +302,10 @@ static int run_as_root(const struct sudo_caller *caller, char **argv)
 
 	launch.files = files;
 	launch.cgroup = json_text(session.sandbox, "cgroup");
+	result = outfit(&launch, session.sandbox, &error);
+	if (result)
+		return finish(&session, &summary, caller,
+		              report(&error, result == -EINVAL ? EXIT_USAGE : EXIT_NOT_LAUNCHED));
 	result = supervise(&launch, &session, caller, &error);
 	result = finish(&session, &summary, caller,
 	                result < 0 ? report(&error, EXIT_NOT_LAUNCHED) : result);
@@ -267,7 +330,26 @@ static int run_for_caller(const char *token, char **argv)
 		launch_getenv(&(struct launch){ .environment = caller.environment }, "POSTERN_DIR");
 
 	setenv("POSTERN_DIR", postern_dir ?: "", true);
-	return run_as_root(&caller, argv);
+	return run_as_root(&caller, argv, argv);
+}
+
+/* sudo and a daemon on demand inherit the marked environment too. */
+static int run_marked(struct sudo_caller *caller, const json_t *values, char **argv)
+{
+	AUTO(words_release) char **command = NULL;
+	AUTO(words_release) char **environment = NULL;
+	char **original = environ;
+	struct error error;
+	int status;
+
+	marks_put(values, argv, &command, &environment);
+	environ = caller->environment = environment;
+	if (!geteuid())
+		status = run_as_root(caller, argv, command);
+	else if ((status = sudo_call(caller, command, &error)) < 0)
+		status = report(&error, EXIT_NOT_LAUNCHED);
+	environ = caller->environment = original;
+	return status;
 }
 
 static int run_request(json_t *request, char **argv)
@@ -276,12 +358,14 @@ static int run_request(json_t *request, char **argv)
 	struct sudo_caller caller = {
 		.environment = environ, .request = json_incref(request), .log = -1, .channel = -1
 	};
+	AUTO_JSON json_t *values = NULL;
 	struct error error;
 
 	caller.umask = umask(0);
 	umask(caller.umask);
 	identity_of_self(&caller.identity);
-	if (check_policy(&caller, &error) || check_user(json_text(request, "user"), &error))
+	if (check_policy(&caller, &values, &error) ||
+	    check_user(json_text(request, "user"), &error))
 		return report(&error, EXIT_USAGE);
 	if (launch_is_inside()) {
 		complain("this is already inside a Postern sandbox, and sandboxes do not nest; "
@@ -290,15 +374,9 @@ static int run_request(json_t *request, char **argv)
 	}
 	if (descriptors_check_standard(&error) || open_log(&caller, &error))
 		return report(&error, EXIT_NOT_LAUNCHED);
-	warn_of_proxies();
 	warn_of_root(&caller);
 	policy_files_warn_of_git(json_object_get(request, "files"));
-	if (!geteuid())
-		return run_as_root(&caller, argv);
-
-	int status = sudo_call(&caller, argv, &error);
-
-	return status < 0 ? report(&error, EXIT_NOT_LAUNCHED) : status;
+	return run_marked(&caller, values, argv);
 }
 
 /* Fails if the value is not UTF-8. */

@@ -8,3 +8,7 @@
  * reload needs only new ones, and the daemon knows which those are. */
 int client_put_secrets(json_t *request, const struct policy *policy, char *const *environment,
                        bool required, struct error *error);
+
+/* { NAME: value } of the request's "secrets", and of each secret whose file this process can read:
+ * what a workload's variables and arguments must not hold. */
+json_t *client_secret_values(const json_t *request, const struct policy *policy);

@@ -101,13 +101,21 @@ static json_t *user_json(uid_t uid)
 	return account ? text_json(account->pw_name) : json_sprintf("%u", uid);
 }
 
+/* A daemon of an earlier release may still be serving, and refuses newer keys in these words. One
+ * that does not know "read_as" reads no secrets either. */
+static bool is_too_new(int result, const struct error *error)
+{
+	return result == -EINVAL && text_starts_with(error->text, "the request does not fit");
+}
+
 static int create_sandbox(struct session *session, json_t *body, struct error *error)
 {
 	struct client_request request = { "POST", "/v1/sandboxes", body, .start_daemon = true };
 	int result = client_call(&request, &session->sandbox, error);
 
-	/* A daemon of release 0.1.0 may still be serving, and refuses newer keys in these words. */
-	if (result != -EINVAL || !text_starts_with(error->text, "the request does not fit"))
+	if (is_too_new(result, error) && !json_object_del(body, "read_as"))
+		result = client_call(&request, &session->sandbox, error);
+	if (!is_too_new(result, error))
 		return result;
 	if (json_object_get(body, "guard"))
 		return fail(error, EPROTO,
@@ -121,12 +129,13 @@ static int create_sandbox(struct session *session, json_t *body, struct error *e
 int session_begin(struct session *session, const json_t *spec, char **command, uid_t user,
                   struct error *error)
 {
-	AUTO_JSON json_t *body =
-		json_pack("{s:b, s:O, s:s*, s:s*, s:o, s:o, s:O*, s:O*}", "run", true, "policy",
-	                  json_object_get(spec, "policy"), "name", json_text(spec, "name"),
-	                  "timeout", json_text(spec, "timeout"), "command", command_json(command),
-	                  "user", user_json(user), "watch", json_object_get(spec, "watch"), "guard",
-	                  json_object_get(spec, "guard"));
+	AUTO_JSON json_t *body = json_pack(
+		"{s:b, s:O, s:s*, s:s*, s:o, s:o, s:O*, s:O*, s:O*, s:O*}", "run", true, "policy",
+		json_object_get(spec, "policy"), "name", json_text(spec, "name"), "timeout",
+		json_text(spec, "timeout"), "command", command_json(command), "user",
+		user_json(user), "watch", json_object_get(spec, "watch"), "guard",
+		json_object_get(spec, "guard"), "secrets", json_object_get(spec, "secrets"),
+		"read_as", json_object_get(spec, "read_as"));
 	int result = create_sandbox(session, body, error);
 
 	if (result)

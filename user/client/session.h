@@ -18,8 +18,8 @@ struct session {
 };
 
 /* Returns once the kernel enforces and no event can be missed. `spec` has the API's "policy",
- * and may have its "name", "timeout", "watch" and "guard". The command and its user are for `ls` to
- * show. */
+ * and may have its "name", "timeout", "watch", "guard", "secrets" and "read_as". The command and
+ * its user are for `ls` to show. */
 int session_begin(struct session *session, const json_t *spec, char **command, uid_t user,
                   struct error *error);
 

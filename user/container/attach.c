@@ -20,7 +20,7 @@ static bool is_plain_name(const char *name)
 	return *name && *name != '.' && !name[strspn(name, letters)];
 }
 
-static int choose_policy(json_t *source, const char *name, struct error *error)
+int container_choose_policy(json_t *source, const char *name, struct error *error)
 {
 	if (!is_plain_name(name))
 		return fail(error, EINVAL,
@@ -117,7 +117,7 @@ int container_attach(const json_t *request, const json_t *state, struct error *e
 	int result = container_from_state(state, &container, error);
 
 	if (!result && container.policy)
-		result = choose_policy(source, container.policy, error);
+		result = container_choose_policy(source, container.policy, error);
 	result = result ?: check_own_cgroup(container.pid, error) ?: put_name(body, &container, error);
 	if (result)
 		return result;

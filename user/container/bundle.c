@@ -13,7 +13,6 @@
 #include "util/net.h"
 #include "util/text.h"
 
-#define POLICY_ANNOTATION "postern.policy"
 #define MAX_FILE (4 << 20)
 
 static json_t *load(const char *directory, const char *name, json_error_t *problem)

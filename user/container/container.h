@@ -5,6 +5,7 @@
 
 #include "util/error.h"
 
+#define POLICY_ANNOTATION "postern.policy"
 #define CONTAINER_LABEL "container" /* its value is the container's id */
 
 /* A zeroed container is empty. Only `id` and `pid` are always known. */

@@ -11,13 +11,17 @@
 
 /* Lists of words, each with a space on both sides. */
 static const char passthrough_verbs[] =
-	" checkpoint debug events exec features flags h help kill list pause ps resume spec state "
+	" checkpoint debug events features flags h help kill list pause ps resume spec state "
 	"update wait ";
 static const char globals_with_value[] =
 	" root log log-format log-level criu cgroup-manager debug-command ";
 static const char options_with_value[] =
-	" b bundle config console-socket image-path pid-file pidfd-socket preserve-fds user-log "
+	" console-socket image-path pid-file pidfd-socket preserve-fds user-log "
 	"work-path empty-ns lsm-profile lsm-mount-context manage-cgroups-mode ";
+static const char exec_options_with_value[] =
+	" additional-gids apparmor c cap cgroup console-socket cwd e env exec-fd g "
+	"internal-pid-file "
+	"pass-fd pid-file pidfd-socket preserve-fds process-label u user ";
 static const char only_for_run[] = " d detach keep no-subreaper ";
 
 static const struct {
@@ -25,7 +29,7 @@ static const struct {
 	enum runtime_verb verb;
 } verbs[] = {
 	{ "create", RUNTIME_CREATE }, { "start", RUNTIME_START },   { "restore", RUNTIME_START },
-	{ "run", RUNTIME_RUN },       { "delete", RUNTIME_DELETE },
+	{ "run", RUNTIME_RUN },       { "delete", RUNTIME_DELETE }, { "exec", RUNTIME_EXEC },
 };
 
 static bool is_listed(const char *list, const char *word, size_t length)
@@ -99,7 +103,11 @@ static int parse_options(struct runtime *runtime, struct error *error)
 	for (size_t at = runtime->verb_at + 1; at < runtime->count; at++) {
 		const char *word = runtime->words[at];
 
-		if (is_option(word, options_with_value))
+		if (is_option(word, " b bundle "))
+			runtime->bundle = take_value(runtime, &at);
+		else if (is_option(word, " f config "))
+			runtime->config = take_value(runtime, &at);
+		else if (is_option(word, options_with_value))
 			take_value(runtime, &at);
 		else if (is_option(word, " d detach "))
 			runtime->detach = is_switched_on(word);
@@ -124,6 +132,25 @@ static int parse_options(struct runtime *runtime, struct error *error)
 	return 0;
 }
 
+/* The words after the id are the command. */
+static void parse_exec(struct runtime *runtime)
+{
+	for (size_t at = runtime->verb_at + 1; !runtime->id && at < runtime->count; at++) {
+		const char *word = runtime->words[at];
+
+		if (is_option(word, " p process ")) {
+			runtime->process = take_value(runtime, &at);
+			runtime->process_at = at;
+		} else if (is_option(word, exec_options_with_value)) {
+			take_value(runtime, &at);
+		} else if (*word != '-') {
+			runtime->id = word;
+		}
+	}
+	if (!runtime->id)
+		runtime->verb = RUNTIME_OTHER;
+}
+
 int runtime_parse(const char *const words[], struct runtime *runtime, struct error *error)
 {
 	*runtime = (struct runtime){ .words = words, .verb_at = 1 };
@@ -132,7 +159,12 @@ int runtime_parse(const char *const words[], struct runtime *runtime, struct err
 
 	int result = parse_globals(runtime, error);
 
-	return result || runtime->verb == RUNTIME_OTHER ? result : parse_options(runtime, error);
+	if (result || runtime->verb == RUNTIME_OTHER)
+		return result;
+	if (runtime->verb != RUNTIME_EXEC)
+		return parse_options(runtime, error);
+	parse_exec(runtime);
+	return 0;
 }
 
 int runtime_call(const struct runtime *runtime, struct error *error)

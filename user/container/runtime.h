@@ -11,6 +11,7 @@ enum runtime_verb {
 	RUNTIME_START, /* or restore: both start a created container */
 	RUNTIME_RUN,
 	RUNTIME_DELETE,
+	RUNTIME_EXEC,
 };
 
 /* A parsed command line. It points into the words that it was parsed from. */
@@ -20,6 +21,9 @@ struct runtime {
 	enum runtime_verb verb;
 	const char *id;               /* NULL for RUNTIME_OTHER */
 	const char *log, *log_format; /* or NULL */
+	const char *bundle, *config;  /* options of `create` and `run`, or NULL */
+	const char *process;          /* the option of `exec`, or NULL */
+	size_t process_at;            /* the word that holds it */
 	bool detach, keep;            /* options of `run` */
 };
 

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "container/attach.h"
+#include "container/outfit.h"
 #include "util/child.h"
 #include "util/text.h"
 
@@ -24,10 +25,18 @@ static int abort_start(const struct runtime *runtime, int result, struct error *
 	return result;
 }
 
-static int create(const struct runtime *runtime, const json_t *request, json_t **state,
+static int create_outfitted(const struct runtime *runtime, json_t *request, struct error *error)
+{
+	AUTO(outfit_release) struct outfit outfit = { .lock = -1 };
+
+	return outfit_bundle(&outfit, runtime, request, error) ?: runtime_create(runtime, error);
+}
+
+static int create(const struct runtime *runtime, const json_t *flags, json_t **state,
                   struct error *error)
 {
-	int status = runtime_create(runtime, error);
+	AUTO_JSON json_t *request = json_deep_copy(flags);
+	int status = create_outfitted(runtime, request, error);
 
 	if (status)
 		return status;
@@ -139,6 +148,8 @@ int wrapper_run(const struct runtime *runtime, const json_t *request, struct err
 		return run_in_steps(runtime, request, error);
 	case RUNTIME_DELETE:
 		return delete_container(runtime, error);
+	case RUNTIME_EXEC:
+		return outfit_exec(runtime, error);
 	default:
 		return runtime_exec(runtime, error);
 	}

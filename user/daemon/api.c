@@ -21,6 +21,7 @@ static const struct route {
 	void (*handle_orphan)(struct call *call, struct orphan *orphan); /* NULL to refuse one */
 } routes[] = {
 	{ EVHTTP_REQ_GET, "/v1/status", .handle = route_daemon },
+	{ EVHTTP_REQ_GET, "/v1/ca", .handle = route_ca },
 	{ EVHTTP_REQ_GET, "/v1/events", .handle = route_events, .query = events_query },
 	{ EVHTTP_REQ_GET, "/v1/sandboxes", .handle = route_list, .query = list_query },
 	{ EVHTTP_REQ_POST, "/v1/sandboxes", .handle = route_create, .body = create_body },

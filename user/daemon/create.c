@@ -23,6 +23,7 @@ static struct sandbox_spec spec_of(const struct call *call)
 		.user = json_object_get(call->body, "user"),
 		.guard = json_object_get(call->body, "guard"),
 		.secrets = json_object_get(call->body, "secrets"),
+		.placeholders = json_object_get(call->body, "placeholders"),
 		.read_as = call->read_as,
 		.watch = call_is_true(call, "watch"),
 		.fresh = call_is_true(call, "fresh"),

@@ -51,6 +51,7 @@ struct daemon {
 };
 
 static bool on_demand;
+static json_t *default_proxy;
 static json_t *warnings; /* of what the kernel lacks */
 
 /*
@@ -119,10 +120,22 @@ void route_daemon(struct call *call)
 			json_sprintf("%zu sandboxes are orphaned; 'postern ls' lists them",
 		                     orphans));
 	call_reply(call, HTTP_OK,
-	           json_pack("{s:s, s:i, s:b, s:I, s:I, s:o, s:O}", "version", VERSION, "pid",
+	           json_pack("{s:s, s:i, s:b, s:I, s:I, s:o, s:O, s:O*}", "version", VERSION, "pid",
 	                     getpid(), "on_demand", on_demand, "sandboxes",
 	                     (json_int_t)sandbox_count(call->manager), "orphans",
-	                     (json_int_t)orphans, "problems", problems, "warnings", warnings));
+	                     (json_int_t)orphans, "problems", problems, "warnings", warnings,
+	                     "proxy", default_proxy));
+}
+
+void route_ca(struct call *call)
+{
+	const char *certificates;
+	struct error error;
+
+	if (sandbox_manager_ca(call->manager, &certificates, &error))
+		call_refuse(call, HTTP_INTERNAL, "%s", error.text);
+	else
+		call_reply(call, HTTP_OK, json_pack("{s:s}", "certificate", certificates));
 }
 
 static void prepare_process(struct daemon *daemon)
@@ -208,6 +221,7 @@ static bool any_slot_is_used(void)
 static int start(struct daemon *daemon, const struct daemon_options *options, struct error *error)
 {
 	on_demand = options->on_demand;
+	default_proxy = options->proxy;
 	prepare_process(daemon);
 
 	int result = clock_init(error) ?: state_dir_make(error) ?: take_locks(daemon, error);

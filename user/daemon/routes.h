@@ -37,6 +37,7 @@ void route_events(struct call *call);
 
 /* daemon.c */
 void route_daemon(struct call *call);
+void route_ca(struct call *call);
 
 /* metrics.c */
 void route_metrics(struct call *call);

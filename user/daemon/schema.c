@@ -107,6 +107,7 @@ const struct field create_body[] = {
 	{ "guard", .type = TYPE_OBJECT, .members = guard },
 	{ "timeout", .type = TYPE_DURATION },
 	{ "secrets", .type = TYPE_OBJECT },
+	{ "placeholders", .type = TYPE_OBJECT },
 	{ "read_as", .type = TYPE_OBJECT, .members = read_as },
 	{ 0 },
 };

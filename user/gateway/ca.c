@@ -24,7 +24,7 @@
 #define SERIAL_BITS 127
 
 struct ca {
-	char *path;
+	char *path, *key_path;
 	bool own;
 	EVP_PKEY *key, *leaf_key;
 	STACK_OF(X509) * chain; /* the key's certificate is the first */
@@ -213,7 +213,7 @@ static int refuse_password(char *buffer, int size, int writing, void *asked)
 
 static int read_key(struct ca *ca, int at, const char *name, struct error *error)
 {
-	AUTO_FREE char *path = path_of(ca, name);
+	const char *path = ca->key_path = path_of(ca, name);
 	AUTO(release_bio) BIO *pem = NULL;
 	int result = read_pem(at, name, &pem);
 	bool encrypted = false;
@@ -465,6 +465,11 @@ const char *ca_shortcoming(const struct ca *ca)
 	return NULL;
 }
 
+const char *ca_key_path(const struct ca *ca)
+{
+	return ca->key_path;
+}
+
 const char *ca_certificates(const struct ca *ca)
 {
 	return ca->certificates;
@@ -478,6 +483,7 @@ void ca_free(struct ca *ca)
 	EVP_PKEY_free(ca->leaf_key);
 	sk_X509_pop_free(ca->chain, X509_free);
 	free(ca->certificates);
+	free(ca->key_path);
 	free(ca->path);
 	free(ca);
 }

@@ -32,6 +32,8 @@ int ca_check_dates(const struct ca *ca, time_t now, struct error *error);
 /* What clients with strict checks will miss in the CA's certificate, as a phrase; or NULL. */
 const char *ca_shortcoming(const struct ca *ca);
 
+const char *ca_key_path(const struct ca *ca);
+
 /* What clients must trust, as PEM: the CA's certificate, then any above it. */
 const char *ca_certificates(const struct ca *ca);
 

@@ -12,6 +12,7 @@
 #include "launch/job.h"
 #include "launch/mount_ns.h"
 #include "launch/signals.h"
+#include "util/paths.h"
 
 static int block_abstract_bus(const struct launch *launch, struct error *error)
 {
@@ -48,6 +49,12 @@ static int confine(const struct launch *launch, int channel, int *listener, stru
 		return result;
 	if (!entered && chdir(directory) < 0)
 		return fail(error, errno, "cannot enter %s inside the sandbox: %m", directory);
+	if (launch->trust.count && access(paths()->trust, R_OK | X_OK) < 0)
+		return fail(
+			error, errno,
+			"the command could not read the certificates in %s: %m; set POSTERN_DIR "
+			"to a place that its user can reach",
+			paths()->trust);
 	/* A change of user resets both settings. If the parent has died already, init sees its
 	 * channel close. */
 	if (prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
@@ -72,7 +79,7 @@ static bool is_on_path(const char *name)
 static int execute(const struct launch *launch)
 {
 	const struct identity *user = launch->identity;
-	const char *name = launch->argv[0];
+	const char *name = launch->command[0];
 
 	environ = launch->environment;
 	if (user->name) {
@@ -82,7 +89,7 @@ static int execute(const struct launch *launch)
 	}
 	umask(launch->umask);
 	sigprocmask(SIG_SETMASK, &launch->blocked, NULL);
-	execvp(name, launch->argv);
+	execvp(name, launch->command);
 
 	int code = errno;
 

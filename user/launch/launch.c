@@ -13,6 +13,7 @@
 #include "launch/filter.h"
 #include "launch/init.h"
 #include "launch/job.h"
+#include "launch/words.h"
 #include "util/child.h"
 #include "util/file.h"
 
@@ -60,6 +61,15 @@ int launch_start(struct launch *launch, struct child *child, struct error *error
 		_exit(init_main(launch, theirs));
 	child->channel = take_fd(&ours);
 	return 0;
+}
+
+void launch_release(struct launch *launch)
+{
+	words_release(&launch->command);
+	words_release(&launch->environment);
+	json_decref(launch->directories);
+	json_decref(launch->hidden);
+	trust_files_release(&launch->trust);
 }
 
 void launch_signal(struct child *child, int signal)
@@ -111,12 +121,7 @@ int launch_probe(struct error *error)
 
 const char *launch_getenv(const struct launch *launch, const char *name)
 {
-	size_t length = strlen(name);
-
-	for (char **entry = launch->environment; *entry; entry++)
-		if (!strncmp(*entry, name, length) && (*entry)[length] == '=')
-			return *entry + length + 1;
-	return NULL;
+	return environment_get(launch->environment, name);
 }
 
 const char *launch_home(const struct launch *launch)

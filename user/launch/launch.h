@@ -10,6 +10,7 @@
 #include <stdbool.h>
 
 #include "launch/identity.h"
+#include "launch/trust_files.h"
 
 enum {
 	EXIT_NOT_LAUNCHED = 125,
@@ -18,8 +19,8 @@ enum {
 };
 
 struct launch {
-	char **argv; /* the tail of main()'s */
-	char **environment;
+	char **argv;                   /* the tail of main()'s, which init overwrites */
+	char **command, **environment; /* see words.h */
 	const struct identity *identity;
 	mode_t umask;
 	sigset_t blocked;   /* the command's signal mask */
@@ -28,9 +29,13 @@ struct launch {
 	const char **files; /* absolute paths that the command may read but not change */
 	size_t file_count;
 	json_t *directories; /* an array of those that are read-only with all below them; or NULL */
-	bool nested;         /* the command may make mount namespaces */
-	bool *mount_ns_refused; /* shared with init, which sets it; see launch_start() */
+	json_t *hidden;      /* an array of files and folders that hold secrets; see hidden.h */
+	struct trust_files trust; /* for paths()->trust; or empty */
+	bool nested;              /* the command may make mount namespaces */
+	bool *mount_ns_refused;   /* shared with init, which sets it; see launch_start() */
 };
+
+void launch_release(struct launch *launch); /* for AUTO() */
 
 struct child {
 	pid_t init;

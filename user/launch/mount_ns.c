@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <libgen.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -27,6 +28,7 @@
  * is better than a socket in it: it stays hidden when the service makes a new socket. */
 static const char *const services[] = {
 	"/{run,var/log}/postern",
+	"/etc/postern/ca",
 	"/{run,var/run}/{nscd,.nscd_socket,docker.sock}",
 	"/run/{avahi-daemon,dbus,varlink}",
 	"/run/systemd/{private,io.systemd.*}",
@@ -155,6 +157,63 @@ static int protect_directories(const json_t *directories, struct error *error)
 		                                         make_tree_read_only, error);
 	}
 	return result;
+}
+
+/* Otherwise the command could move a folder away with its mask, and read the next file that is put
+ * in the old place. It could also have the daemon read another file as the secret. */
+static int lock_hidden(struct mount_ns *ns, const json_t *hidden, struct error *error)
+{
+	const json_t *path;
+	int result = 0;
+	size_t i;
+
+	json_array_foreach(hidden, i, path) {
+		AUTO_FREE char *real = NULL;
+
+		result =
+			result ?: path_locks_add(&ns->locks, json_string_value(path), &real, error);
+		pin(ns, json_string_value(path));
+	}
+	return result;
+}
+
+/* Each mask changes what the mounts show, so they are listed anew for the next. */
+static int mask_hidden(const struct mount_ns *outer, const json_t *hidden, struct error *error)
+{
+	const json_t *path;
+	int result = 0;
+	size_t i;
+
+	json_array_foreach(hidden, i, path) {
+		AUTO(mount_ns_release)
+		struct mount_ns ns = { .pinned = json_incref(outer->pinned) };
+
+		result = result ?: mounts_read(&ns.mounts, error);
+		result = result
+		                 ?: mount_on_all_aliases(&ns, json_string_value(path), mount_mask,
+		                                         error);
+	}
+	return result;
+}
+
+/* The files go on top of the state folder's mask, or of a mask above that. */
+static int show_trust(const struct trust_files *trust, struct error *error)
+{
+	AUTO_FREE char *copy = xstrdup(paths()->state);
+	char *mask = copy;
+	size_t size = 0;
+
+	if (!trust->count)
+		return 0;
+	while (access(mask, F_OK) < 0 && errno == ENOENT)
+		mask = dirname(mask);
+	for (size_t i = 0; i < trust->count; i++)
+		size += trust->all[i].size;
+
+	int result = mount_tmpfs_for(mask, size, error);
+
+	result = result ?: trust_files_write(trust, paths()->trust, error);
+	return result ?: mount_restrict(mask, MOUNT_ATTR_RDONLY, error);
 }
 
 static int hide_postern(struct mount_ns *ns, struct error *error)
@@ -328,12 +387,15 @@ int mount_ns_set_up(const struct launch *launch, struct error *error)
 	int result = mounts_read(&ns.mounts, error);
 
 	result = result ?: protect_files(&ns, launch, error);
+	result = result ?: lock_hidden(&ns, launch->hidden, error);
 	result = result ?: hide_postern(&ns, error);
 	result = result ?: hide_control_mounts(&ns.mounts, error);
 	result = result ?: hide_services(&ns, launch, error);
 	result = result ?: replace_sys(&ns.mounts, error);
 	result = result ?: replace_proc(launch, error);
 	result = result ?: protect_directories(launch->directories, error);
+	result = result ?: mask_hidden(&ns, launch->hidden, error);
+	result = result ?: show_trust(&launch->trust, error);
 	result = result ?: nested_pin_paths(launch, ns.pinned, error);
 	if (!result && ns.locks.as_root)
 		result = devices_replace(error);

@@ -5,6 +5,8 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
+#define SPARE_BYTES (1 << 20)
+
 int mount_bind(const char *source, const char *target, unsigned int flags, uint64_t attributes,
                struct error *error)
 {
@@ -28,16 +30,23 @@ int mount_restrict(const char *path, uint64_t attributes, struct error *error)
 	return 0;
 }
 
-static int mount_tmpfs(const char *path, unsigned long flags, struct error *error)
+static int mount_tmpfs(const char *path, unsigned long flags, size_t size, struct error *error)
 {
-	if (mount("postern", path, "tmpfs", MS_NOSUID | MS_NOEXEC | flags, "mode=755,size=1m") < 0)
+	AUTO_FREE char *options = xasprintf("mode=755,size=%zu", size + SPARE_BYTES);
+
+	if (mount("postern", path, "tmpfs", MS_NOSUID | MS_NOEXEC | flags, options) < 0)
 		return fail(error, errno, "cannot mount a tmpfs on %s: %m", path);
 	return 0;
 }
 
 int mount_writable_tmpfs(const char *path, struct error *error)
 {
-	return mount_tmpfs(path, 0, error);
+	return mount_tmpfs(path, 0, 0, error);
+}
+
+int mount_tmpfs_for(const char *path, size_t size, struct error *error)
+{
+	return mount_tmpfs(path, 0, size, error);
 }
 
 int mount_mask(const char *path, struct error *error)
@@ -50,6 +59,6 @@ int mount_mask(const char *path, struct error *error)
 	if (!real || stat(real, &info) < 0)
 		return fail(error, errno, "cannot hide %s: %m", path);
 	if (S_ISDIR(info.st_mode))
-		return mount_tmpfs(real, MS_RDONLY, error);
+		return mount_tmpfs(real, MS_RDONLY, 0, error);
 	return mount_bind("/dev/null", real, 0, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NODEV, error);
 }

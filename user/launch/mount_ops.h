@@ -17,5 +17,8 @@ int mount_restrict(const char *path, uint64_t attributes, struct error *error);
 /* Mounts an empty, writable tmpfs. */
 int mount_writable_tmpfs(const char *path, struct error *error);
 
+/* The same, with room for that many bytes. */
+int mount_tmpfs_for(const char *path, size_t size, struct error *error);
+
 /* Masks `path`, if it exists, with an empty directory or a file that cannot be opened. */
 int mount_mask(const char *path, struct error *error);

@@ -155,7 +155,8 @@ static void note_reload(struct event_builder *builder, const struct change *chan
 /* A grant or a revoke leaves the secrets alone. */
 static int commit(struct sandbox *sandbox, struct change *change)
 {
-	struct secrets_input input = { change->request.secrets, change->request.read_as, NULL };
+	struct secrets_input input = { .values = change->request.secrets,
+		                       .read_as = change->request.read_as };
 	bool reload = change->request.kind == CHANGE_RELOAD;
 	struct error *error = &change->error;
 	struct secrets_undo undo;

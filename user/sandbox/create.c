@@ -150,7 +150,8 @@ static int add_secrets(struct sandbox *sandbox, const struct creation *creation,
                        struct error *error)
 {
 	struct secrets_input input = { creation->spec.secrets, creation->spec.read_as,
-		                       sandbox_by_id(sandbox->manager, creation->model_id) };
+		                       sandbox_by_id(sandbox->manager, creation->model_id),
+		                       creation->spec.placeholders };
 	struct secrets_undo undo;
 	int result = secrets_stage(sandbox, creation->rules->policy, &input, &undo, error);
 

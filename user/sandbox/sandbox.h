@@ -104,11 +104,12 @@ struct sandbox_spec {
 	json_t *guard;    /* of a `run`, from file_guard_to_json(); or NULL */
 	json_t *digests;  /* from sandbox_digest_request(), if the request may be repeated */
 	json_t *secrets;  /* {NAME: value}, or NULL */
-	json_t *read_as;  /* {"uid", "gid", "groups"} for secrets' files; NULL: the model's, or root
-	                   */
-	bool watch;       /* reload when a policy file changes */
-	bool fresh;       /* the workload has not started yet */
-	__u64 timeout;    /* or zero */
+	json_t *placeholders; /* {NAME: placeholder} that the caller has chosen, or NULL */
+	json_t *read_as; /* {"uid", "gid", "groups"} for secrets' files; NULL: the model's, or root
+	                  */
+	bool watch;      /* reload when a policy file changes */
+	bool fresh;      /* the workload has not started yet */
+	__u64 timeout;   /* or zero */
 	struct api_peer caller;
 };
 

@@ -40,6 +40,16 @@ int file_read(const char *path, size_t limit, char **content, size_t *size)
 	return fd < 0 ? -errno : file_read_fd(fd, limit, content, size);
 }
 
+int file_read_regular(int path_fd, size_t limit, char **content)
+{
+	AUTO_FREE char *handle = xasprintf("/proc/self/fd/%d", path_fd);
+	struct stat info;
+
+	if (path_fd < 0 || fstat(path_fd, &info) < 0 || !S_ISREG(info.st_mode))
+		return -ENXIO;
+	return file_read(handle, limit, content, NULL);
+}
+
 int file_write_fd(int fd, const void *content, size_t size)
 {
 	for (size_t done = 0; done < size;) {
@@ -70,12 +80,17 @@ int file_write_control(const char *path, const char *text)
 
 int file_replace(const char *path, const void *content, size_t size)
 {
+	return file_replace_as(path, content, size, 0600);
+}
+
+int file_replace_as(const char *path, const void *content, size_t size, mode_t mode)
+{
 	AUTO_FREE char *temporary = xasprintf("%s.new", path);
 	AUTO_CLOSE int fd =
 		open(temporary, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
 	int result = fd < 0 ? -errno : file_write_fd(fd, content, size);
 
-	if (!result && rename(temporary, path) < 0)
+	if (!result && (fchmod(fd, mode) < 0 || rename(temporary, path) < 0))
 		result = -errno;
 	if (result)
 		unlink(temporary);

@@ -31,6 +31,7 @@ const struct paths *paths(void)
 		known.pins = "/sys/fs/bpf/postern";
 	}
 	known.socket = xasprintf("%s/postern.sock", known.state);
+	known.trust = xasprintf("%s/trust", known.state);
 	known.lock = xasprintf("%s/start.lock", known.state);
 	known.log = xasprintf("%s/events.jsonl", known.logs);
 	known.daemon_log = xasprintf("%s/daemon.log", known.logs);

@@ -10,6 +10,7 @@ struct paths {
 	const char *log;    /* the events */
 	const char *daemon_log; /* standard error of a daemon that was started on demand */
 	const char *ca;         /* a directory: the host's own CA */
+	const char *trust; /* a directory that exists only for a command of `run`: what it trusts */
 };
 
 /* All are absolute. */

@@ -206,6 +206,7 @@ def test_every_described_reply_is_given_and_fits_its_schema(daemon, workload, gu
         api(200, method, "/v1/lockdown", label=team)
     assert len(api(200, "get", ALL, cursor=api(200, "get", ALL, limit=1)["next"])["sandboxes"]) == 3
     api(200, "get", "/v1/status")
+    api(200, "get", "/v1/ca")
     api(200, "get", "/metrics")
     api(200, "delete", ONE)
     assert {event["verdict"] for event in api.receive(events, 200, "get", "/v1/events")} >= {

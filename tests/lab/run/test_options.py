@@ -15,6 +15,8 @@ SINGLE = {
     "--user": ("root", "tester"), "--log": ("a", "b"), "--from": ("e2b", "cilium"),
     "--resolves-to": ("203.0.113.1", "203.0.113.2"), "--log-size": ("1MiB", "2MiB"),
     "--log-keep": ("1", "2"), "--metrics": ("127.0.0.1:1", "127.0.0.1:2"), "--ready-fd": ("8", "9"),
+    "--ca": ("a", "b"), "--proxy": ("http://a.test:1", "http://b.test:1"),
+    "--proxy-auth-file": ("a", "b"), "--trust": ("a", "b"), "--write": ("a", "b"),
 }
 REPEATABLE = {
     "--policy": ("a.yaml", "b.yaml"), "--allow": ("a.test", "b.test"),

@@ -8,6 +8,7 @@
 
 #include "policy/routes.h"
 #include "sandbox/gateway/secrets.h"
+#include "sandbox/gateway/trust.h"
 #include "util/mounts.h"
 #include "util/process.h"
 #include "util/text.h"
@@ -65,7 +66,12 @@ void overview_add_setup(const struct sandbox *sandbox, json_t *summary)
 		json_object_set_new(summary, "placeholders", secrets_placeholders(sandbox));
 	if (decrypts(policy))
 		json_object_set_new(summary, "decrypts", json_true());
-	put_unless_empty(summary, "hidden", files_of(policy));
+
+	json_t *hidden = files_of(policy);
+
+	add_path(hidden, json_text(sandbox->manager->default_proxy, "auth_file"));
+	add_path(hidden, trust_given_key(sandbox->manager));
+	put_unless_empty(summary, "hidden", hidden);
 }
 
 static json_t *secret_to_json(const struct secret *secret)

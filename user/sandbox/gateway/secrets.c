@@ -3,14 +3,11 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/random.h>
 
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/gateway/secret_file.h"
+#include "util/placeholder.h"
 #include "util/text.h"
-
-#define PLACEHOLDER_PREFIX "postern_"
-#define PLACEHOLDER_RANDOM_BYTES 20UL
 
 /* The name under which the proxy's password is held. No variable can have it. */
 #define PROXY "=proxy"
@@ -268,16 +265,16 @@ const char *secrets_proxy_auth(struct sandbox *sandbox)
 
 /* Creating and reloading */
 
-static int choose_placeholder(struct held_secret *held, struct error *error)
+static int take_placeholder(struct held_secret *held, const json_t *given, struct error *error)
 {
-	char *end = stpcpy(held->placeholder, PLACEHOLDER_PREFIX);
-	__u8 bytes[PLACEHOLDER_RANDOM_BYTES];
-
-	_Static_assert(sizeof(PLACEHOLDER_PREFIX) + 2 * sizeof(bytes) <= PLACEHOLDER_SIZE, "fits");
-	if (getrandom(bytes, sizeof(bytes), 0) < 0)
-		return fail(error, errno, "cannot choose a placeholder: %m");
-	for (size_t i = 0; i < sizeof(bytes); i++)
-		end += sprintf(end, "%02x", bytes[i]);
+	if (!given)
+		return placeholder_choose(held->placeholder, error);
+	if (!placeholder_is_valid(json_string_value(given) ?: ""))
+		return fail(
+			error, EINVAL,
+			"the placeholder of %s must be postern_ and 40 random digits from 0 to f",
+			held->name);
+	snprintf(held->placeholder, sizeof(held->placeholder), "%s", json_string_value(given));
 	return 0;
 }
 
@@ -328,8 +325,8 @@ static int fill_item(const struct sandbox *sandbox, struct held_secret *held,
 		            SECRET_NAME_SIZE - 1);
 	if (own)
 		memcpy(held->placeholder, own->placeholder, sizeof(held->placeholder));
-	else if (choose_placeholder(held, error))
-		return -EIO;
+	else if (take_placeholder(held, json_object_get(input->placeholders, held->name), error))
+		return -EINVAL;
 	return held->file ? take_file(sandbox, held, error)
 	                  : take_variable(held, json_object_get(input->values, held->name), earlier,
 	                                  sandbox->rules, error);
@@ -420,7 +417,7 @@ static int restore(const struct sandbox *sandbox, struct held_secret *held, stru
 	int result = kernel_of(sandbox)->map_get(MAP_SECRETS, &key, &entry);
 
 	if (result == -ENOENT)
-		return choose_placeholder(held, error);
+		return placeholder_choose(held->placeholder, error);
 	if (result)
 		return fail(error, -result, "cannot read its secrets: %m");
 	memcpy(held->placeholder, entry.placeholder, sizeof(held->placeholder) - 1);

@@ -26,6 +26,7 @@ struct secrets_input {
 	json_t *values;              /* {NAME: value} */
 	json_t *read_as;             /* without it, the rights stay, or are the model's */
 	const struct sandbox *model; /* of `like` */
+	json_t *placeholders;        /* {NAME: placeholder}; the others are chosen at random */
 };
 
 /* What the sandbox had before secrets_stage(). */

@@ -6,6 +6,7 @@
 
 struct trust {
 	char *own_folder;
+	bool given;
 	struct ca *ca; /* or NULL, until it is needed */
 };
 
@@ -16,7 +17,8 @@ int trust_start(struct sandbox_manager *manager, const struct sandbox_environmen
 
 	trust->own_folder = environment->own_ca ? xstrdup(environment->own_ca)
 	                                        : xasprintf("%s/ca", environment->state_folder);
-	if (!environment->ca)
+	trust->given = environment->ca;
+	if (!trust->given)
 		return 0;
 
 	int result = ca_load(environment->ca, time(NULL), &trust->ca, error);
@@ -37,6 +39,11 @@ void trust_close(struct sandbox_manager *manager)
 	ca_free(trust->ca);
 	free(trust->own_folder);
 	free(trust);
+}
+
+const char *trust_given_key(const struct sandbox_manager *manager)
+{
+	return manager->trust->given ? ca_key_path(manager->trust->ca) : NULL;
 }
 
 int trust_open(struct sandbox_manager *manager, struct error *error)

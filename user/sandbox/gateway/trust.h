@@ -9,6 +9,9 @@ int trust_start(struct sandbox_manager *manager, const struct sandbox_environmen
                 struct error *error);
 void trust_close(struct sandbox_manager *manager);
 
+/* The file that holds the key of a CA that was given, or NULL. */
+const char *trust_given_key(const struct sandbox_manager *manager);
+
 /* Loads or makes the CA, unless that is done. Fails if it has expired. */
 int trust_open(struct sandbox_manager *manager, struct error *error);
 
