@@ -15,6 +15,9 @@
 
 #define JAIL_MAX_MESSAGE 8192
 
+/* This is the running version, even after an upgrade has replaced the file. */
+#define JAIL_PROGRAM "/proc/self/exe"
+
 /* The child's uid and gid are this plus its pid. systemd assigns nothing in that range, and it is
  * above the subordinate ids that useradd hands out. */
 #define JAIL_FIRST_UID 0x70000000
@@ -76,6 +79,12 @@ struct jail_syscall {
 /* Confines this process, or exits. Besides the list, it may use memory, clocks, random numbers,
  * epoll and the functions below. Any other system call kills it. */
 void jail_enter(const char *name, const struct jail_syscall *allowed, size_t count);
+
+/* The same confinement, for a child that outlives its parent and so has sockets of its own. */
+void jail_enter_detached(const char *name, const struct jail_syscall *allowed, size_t count);
+
+/* How many descriptors a confined process may have. */
+size_t jail_max_descriptors(void);
 
 /* These exit if the parent has gone. `fd` gets a descriptor that came along, or -1. */
 

@@ -5,17 +5,16 @@
 #include <linux/capability.h>
 #include <linux/mount.h>
 #include <signal.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 #include "util/file.h"
 #include "util/jail.h"
+#include "util/message.h"
 
 #define MAX_DESCRIPTORS 16384
 
@@ -139,7 +138,8 @@ static bool install_filter(const struct jail_syscall *allowed, size_t count)
 	return !result;
 }
 
-void jail_enter(const char *name, const struct jail_syscall *allowed, size_t count)
+static void confine(const char *name, int death_signal, const struct jail_syscall *allowed,
+                    size_t count)
 {
 	uid_t id = JAIL_FIRST_UID + getpid();
 
@@ -152,28 +152,33 @@ void jail_enter(const char *name, const struct jail_syscall *allowed, size_t cou
 	     "change its user");
 	must(clear_capabilities(), "drop capabilities");
 	/* A change of uid resets both. If the parent has died already, jail_tell() finds out. */
-	must(!prctl(PR_SET_DUMPABLE, 0) && !prctl(PR_SET_PDEATHSIG, SIGKILL),
+	must(!prctl(PR_SET_DUMPABLE, 0) && !prctl(PR_SET_PDEATHSIG, death_signal),
 	     "tie itself to its parent");
 	must(install_filter(allowed, count), "install the seccomp filter");
+}
+
+void jail_enter(const char *name, const struct jail_syscall *allowed, size_t count)
+{
+	confine(name, SIGKILL, allowed, count);
 	jail_tell("", 1);
+}
+
+void jail_enter_detached(const char *name, const struct jail_syscall *allowed, size_t count)
+{
+	confine(name, 0, allowed, count);
+}
+
+size_t jail_max_descriptors(void)
+{
+	return MIN(getdtablesize(), MAX_DESCRIPTORS);
 }
 
 static size_t receive_on(int channel, void *bytes, size_t capacity, int *fd)
 {
-	_Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof(*fd))];
-	struct iovec part = { bytes, capacity };
-	struct msghdr message = { .msg_iov = &part,
-		                  .msg_iovlen = 1,
-		                  .msg_control = control,
-		                  .msg_controllen = fd ? sizeof(control) : 0 };
-	ssize_t size = TEMP_FAILURE_RETRY(recvmsg(channel, &message, 0));
+	ssize_t size = message_receive(channel, bytes, capacity, fd);
 
-	if (size <= 0)
+	if (size <= 0 || (size_t)size > capacity)
 		_exit(EXIT_FAILURE);
-	if (fd)
-		*fd = -1;
-	if (fd && CMSG_FIRSTHDR(&message))
-		memcpy(fd, CMSG_DATA((struct cmsghdr *)control), sizeof(*fd));
 	return size;
 }
 
