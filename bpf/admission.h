@@ -33,6 +33,7 @@ INLINE void admission_evaluate(const struct admission *admission, struct decisio
 	decision->question.open = open;
 	decision->question.name = admission->name;
 	decision->question.check = admission->check;
+	decision->question.steered = admission->steered;
 	evaluate(decision);
 }
 
@@ -106,11 +107,14 @@ OUTLINE bool admission_was_logged(const struct admission *admission,
 }
 
 /* Evaluates the name that the connection presented, and returns false if it is blocked. An
- * unreadable name ends the name check. */
+ * unreadable name ends the name check. The gateway routes a connection by its first name, so a
+ * steered one may present no second. */
 INLINE bool admission_apply_name(struct admission *admission, const struct inspection *inspection,
                                  bool readable, struct decision *decision,
                                  const struct process *process)
 {
+	if (admission->steered && admission->name)
+		readable = false;
 	admission->name = readable ? inspection->name : NAME_UNREADABLE;
 	admission->check = inspection->check;
 	admission_evaluate(admission, decision, true);

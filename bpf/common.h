@@ -79,6 +79,19 @@ INLINE bool daemon_is_alive(void)
 	return shared && bpf_ktime_get_boot_ns() < shared->alive_until;
 }
 
+INLINE bool gateway_is_up(void)
+{
+	const struct settings *shared = settings_get();
+
+	return shared && shared->gateway_up && daemon_is_alive();
+}
+
+/* Whether a new connection with this decision goes to the gateway. */
+INLINE bool decision_steers(const struct decision *decision)
+{
+	return decision->question.steered && decision->verdict.routes & ROUTE_GATEWAY;
+}
+
 /* Whether `time` is still to come. It is nearly always FOREVER, which saves reading the clock. */
 INLINE bool in_future(__u64 time)
 {

@@ -170,6 +170,32 @@ struct {
 	__type(value, struct dns_client);
 } MAP(dns_clients);
 
+/* Likewise. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 8192);
+	__type(key, struct steered_key);
+	__type(value, struct steered);
+} MAP(steered);
+
+/* For a link's id, the ifindex of the veth that takes its steered connections. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 2 * MAX_SANDBOXES);
+	__type(key, __u32);
+	__type(value, __u32);
+} MAP(link_gateways);
+
+/* An entry lives as long as its flow's in `link_flows`. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, MAX_LINK_FLOWS);
+	__type(key, struct alias);
+	__type(value, struct aliased_flow);
+} MAP(aliases);
+
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(map_flags, BPF_F_NO_PREALLOC);

@@ -4,7 +4,6 @@
 #define IPV6_OFFSET 0xfff8
 #define IPV6_MORE 0x0001
 #define JUMBO_BEFORE_TCP 0x0600c204
-#define JUMBO_SIZE 8
 
 /* BIG TCP puts a length that does not fit into the header in a hop-by-hop option. */
 INLINE bool is_jumbo(const struct __sk_buff *skb, const struct ipv6hdr *ip, __u32 at)

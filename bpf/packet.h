@@ -13,6 +13,7 @@
 
 #define IPV4_OFFSET 0x1fff
 #define IPV4_MORE 0x2000
+#define JUMBO_SIZE 8 /* of the IPv6 hop-by-hop header that BIG TCP adds */
 
 #define ICMP_ECHO_REPLY 0
 #define ICMP_ECHO_REQUEST 8

@@ -49,9 +49,6 @@ INLINE int hook_early_result(const struct hook *hook)
 	return hook->word & WORD_BYPASS ? PASS : DROP;
 }
 
-/* The verifier requires each field of a socket or a context to be read by itself, at a constant
- * offset. Without this barrier, the compiler would merge the reads of two branches. */
-#define FIELD(place) ((__u32)opaque(READ_ONCE(place)))
 #define ADDRESS_OF(field)                                                                          \
 	((struct address){ .words = { FIELD((field)[0]), FIELD((field)[1]), FIELD((field)[2]),     \
 	                              FIELD((field)[3]) } })

@@ -49,14 +49,19 @@ INLINE bool report_blocks(struct egress *egress)
 	return report(&egress->decision, &egress->hook.flow->process, NULL);
 }
 
-/* Charges an allowed packet to the budget, and returns false if that blocks it. Loopback traffic is
- * free. */
+/* Loopback traffic is not charged to the budget, unless the gateway carries it on. */
+INLINE bool is_free(const struct __sk_buff *skb, const struct flow *flow)
+{
+	return on_loopback(skb) && !flow->admission.steered;
+}
+
+/* Charges an allowed packet to the budget, and returns false if that blocks it. */
 OUTLINE bool charge_budget(struct egress *egress)
 {
 	struct hook *hook = &egress->hook;
 
 	egress->decision.question.word = hook->word;
-	return on_loopback(egress->skb) ||
+	return is_free(egress->skb, hook->flow) ||
 	       admission_charge(&hook->flow->admission, hook->slot, egress->skb->len,
 	                        &egress->decision, &hook->flow->process);
 }
@@ -80,10 +85,11 @@ OUTLINE int abort_connection(struct egress *egress)
 	return DROP;
 }
 
-/* Keeps one sandbox from filling `dns_clients` and the listener's backlog. The count starts again
- * in each window, since the daemon never sees a connection that is given up. */
+/* Keeps one sandbox from filling the listener's backlog, and the maps that say who connects. The
+ * count starts again in each window, since the daemon never sees a connection that is given up. */
 #define MAX_DNS_CONNECTIONS 256
-INLINE bool count_dns_connection(struct slot *slot)
+#define MAX_STEERED_CONNECTIONS 1024
+INLINE bool count_unaccepted(struct slot *slot, int limit)
 {
 	const struct settings *shared = settings_get();
 
@@ -91,28 +97,32 @@ INLINE bool count_dns_connection(struct slot *slot)
 		slot->dns_window = shared->window;
 		slot->dns_connections = 0;
 	}
-	if (slot->dns_connections >= MAX_DNS_CONNECTIONS)
+	if (slot->dns_connections >= limit)
 		return false;
 	__sync_fetch_and_add(&slot->dns_connections, 1);
 	return true;
 }
 
-/* Handles the SYN of a DNS connection, which connect() redirected to the daemon's port on
- * loopback. */
+/* The daemon has no listener in this network namespace. This asks for one, which the retransmitted
+ * SYN will reach. */
+INLINE int request_listener(struct egress *egress)
+{
+	struct request *request = request_for(egress, REQUEST_LISTEN);
+
+	if (request)
+		bpf_ringbuf_submit(request, 0);
+	return DROP;
+}
+
+/* These two handle a SYN that connect() redirected to the daemon's port on loopback. */
+
 OUTLINE int admit_dns_syn(struct egress *egress, enum receiver receiver)
 {
 	struct flow *flow = egress->hook.flow;
 
-	if (receiver != RECEIVER_RESOLVER) {
-		/* The daemon has no listener in this network namespace. Ask for one, which the
-		 * retransmitted SYN will reach. */
-		struct request *request = request_for(egress, REQUEST_LISTEN);
-
-		if (request)
-			bpf_ringbuf_submit(request, 0);
-		return DROP;
-	}
-	if (!count_dns_connection(egress->hook.slot)) {
+	if (receiver != RECEIVER_RESOLVER)
+		return request_listener(egress);
+	if (!count_unaccepted(egress->hook.slot, MAX_DNS_CONNECTIONS)) {
 		slot_lose_lookup(egress->hook.owner->slot, egress->hook.slot);
 		return DROP;
 	}
@@ -125,9 +135,25 @@ OUTLINE int admit_dns_syn(struct egress *egress, enum receiver receiver)
 	return PASS;
 }
 
-/* Aborts a connection to the sandbox's own listener whose route no longer uses loopback. No rule
- * ever allowed it. It is aborted in audit mode too, because it would escape both lockdown and the
- * budget. */
+OUTLINE int admit_steered_syn(struct egress *egress, enum receiver receiver)
+{
+	const struct flow *flow = egress->hook.flow;
+
+	if (receiver != RECEIVER_RESOLVER)
+		return request_listener(egress);
+	if (!count_unaccepted(egress->hook.slot, MAX_STEERED_CONNECTIONS))
+		return DROP;
+
+	struct steered_key key = { .from = { egress->packet.from, flow->netns },
+		                   .sequence = egress->packet.segment.sequence };
+	struct steered value = { flow->peer, flow->process, flow->sandbox, 0 };
+
+	return bpf_map_update_elem(&steered, &key, &value, BPF_ANY) ? DROP : PASS;
+}
+
+/* Aborts a connection to the sandbox's own listener, or the daemon's, whose route does not use
+ * loopback. No rule ever allowed it. It is aborted in audit mode too, because it would escape both
+ * lockdown and the budget. */
 OUTLINE int abort_rerouted(struct egress *egress)
 {
 	decision_start(&egress->decision, egress->hook.owner->slot, PROTO_TCP, &egress->packet.to);
@@ -242,7 +268,12 @@ INLINE int handle_tcp(struct egress *egress)
 		flow_restart(flow, ROLE_TENTATIVE);
 	if (flow->admission.role == ROLE_OWN)
 		return on_loopback(egress->skb) ? PASS : abort_rerouted(egress);
+	if (flow->admission.steered && !on_loopback(egress->skb))
+		return abort_rerouted(egress);
 	if (!flow_is_current(hook) && admit_connection(egress) == DROP)
+		return DROP;
+	if (flow->admission.steered && egress->packet.segment.flags & TCP_SYN &&
+	    admit_steered_syn(egress, receiver_of(egress)) == DROP)
 		return DROP;
 	decision_start(&egress->decision, hook->owner->slot, PROTO_TCP, &flow->peer);
 
@@ -459,10 +490,14 @@ INLINE bool has_cached_verdict(const struct __sk_buff *skb, const struct hook *h
 {
 	const struct flow *flow = hook->flow;
 
-	if (flow->tcp)
-		return flow->admission.role == ROLE_OWN
-		               ? on_loopback(skb) && sk->state != BPF_TCP_SYN_SENT
-		               : !flow->admission.checks && flow_is_current(hook);
+	if (flow->tcp) {
+		bool own = flow->admission.role == ROLE_OWN;
+
+		if ((own || flow->admission.steered) &&
+		    (!on_loopback(skb) || sk->state == BPF_TCP_SYN_SENT))
+			return false;
+		return own || (!flow->admission.checks && flow_is_current(hook));
+	}
 	if (flow->recheck_each_packet || flow->resolving)
 		return false;
 	if (sk->state == BPF_TCP_ESTABLISHED)
@@ -477,7 +512,8 @@ int postern_egress(struct __sk_buff *skb)
 	struct hook hook;
 
 	if (sk && hook_enter_by_socket(&hook, sk) && has_cached_verdict(skb, &hook, sk) &&
-	    has_plain_header(skb) && (on_loopback(skb) || budget_charge(hook.slot, skb->len)))
+	    has_plain_header(skb) &&
+	    (is_free(skb, hook.flow) || budget_charge(hook.slot, skb->len)))
 		return PASS;
 	return bounded(egress_slow_path(skb), EGRESS_RESULTS);
 }

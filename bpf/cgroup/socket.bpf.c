@@ -1,6 +1,7 @@
 /* The cgroup hooks on socket(), connect(), sendmsg(), recvmsg() and getpeername(). They see the
  * calling process and the address before NAT, and can fail the call with an errno. They redirect
- * DNS to the daemon, and leave what they cannot decide to the packet hooks. */
+ * DNS and the gateway's hosts to the daemon, and leave what they cannot decide to the packet hooks.
+ */
 #include <asm/errno.h>
 
 #include "cgroup/cgroup.h"
@@ -47,6 +48,21 @@ INLINE void record_process(struct bpf_sock_addr *call, struct flow *flow)
 	flow->netns = bpf_get_netns_cookie(call);
 }
 
+/* Redirects a TCP connection to the daemon's listener on loopback. */
+INLINE int connect_to_daemon(struct bpf_sock_addr *call, bool ipv6, const struct flow *flow)
+{
+	const struct settings *shared = settings_get();
+
+	if (!shared || !daemon_is_alive())
+		return fail_with(ECONNREFUSED);
+
+	struct endpoint listener = { .address = loopback_like(&flow->peer.address),
+		                     .port = shared->resolver_port };
+
+	address_write(call, ipv6, &listener);
+	return PASS;
+}
+
 /* DNS: port 53 */
 
 INLINE __u16 bind_ephemeral(struct bpf_sock_addr *call, bool ipv6)
@@ -80,29 +96,20 @@ INLINE int send_to_self(struct bpf_sock_addr *call, bool ipv6, const struct endp
 
 INLINE int connect_to_resolver(struct bpf_sock_addr *call, bool ipv6, struct flow *flow)
 {
-	const struct settings *shared = settings_get();
-
 	flow->resolving = true;
 	if (call->protocol == IPPROTO_UDP)
 		return send_to_self(call, ipv6, &flow->peer,
 		                    call->sk->src_port ?: bind_ephemeral(call, ipv6));
-	if (!shared || !daemon_is_alive())
-		return fail_with(ECONNREFUSED);
-
-	struct endpoint listener = { .address = loopback_like(&flow->peer.address),
-		                     .port = shared->resolver_port };
-
-	address_write(call, ipv6, &listener);
-	return PASS;
+	return connect_to_daemon(call, ipv6, flow);
 }
 
-/* Undoes the redirection in recvmsg() and getpeername(), so that the process sees the DNS server
+/* Undoes the redirection in recvmsg() and getpeername(), so that the process sees the server
  * that it addressed. */
-INLINE int restore_dns_server(struct bpf_sock_addr *call, bool ipv6)
+INLINE int restore_peer(struct bpf_sock_addr *call, bool ipv6)
 {
 	const struct flow *flow = bpf_sk_storage_get(&flows, call->sk, NULL, 0);
 
-	if (flow && flow->resolving && flow->peer.port == DNS_PORT)
+	if (flow && (flow->admission.steered || (flow->resolving && flow->peer.port == DNS_PORT)))
 		address_write(call, ipv6, &flow->peer);
 	return PASS;
 }
@@ -134,7 +141,7 @@ OUTLINE enum receiver likely_receiver(struct bpf_sock_addr *call, const struct h
 	                                                                     : RECEIVER_FOREIGN;
 }
 
-INLINE int connect_stream(struct bpf_sock_addr *call, const struct hook *hook,
+INLINE int connect_stream(struct bpf_sock_addr *call, bool ipv6, const struct hook *hook,
                           struct decision *decision)
 {
 	struct flow *flow = hook->flow;
@@ -153,7 +160,8 @@ INLINE int connect_stream(struct bpf_sock_addr *call, const struct hook *hook,
 	if (report(decision, &flow->process, NULL))
 		return DROP;
 	admission_grant(&flow->admission, decision);
-	return PASS;
+	flow->admission.steered = decision_steers(decision);
+	return flow->admission.steered ? connect_to_daemon(call, ipv6, flow) : PASS;
 }
 
 INLINE int on_connect(struct bpf_sock_addr *call, bool ipv6)
@@ -180,9 +188,10 @@ INLINE int on_connect(struct bpf_sock_addr *call, bool ipv6)
 		return connect_to_resolver(call, ipv6, flow);
 
 	decision_start(&decision, hook.owner->slot, tcp ? PROTO_TCP : PROTO_UDP, &flow->peer);
+	decision.question.steered = tcp && gateway_is_up();
 	evaluate(&decision);
 	if (tcp)
-		return connect_stream(call, &hook, &decision);
+		return connect_stream(call, ipv6, &hook, &decision);
 
 	/* Applications connect UDP sockets just to look up a route, so connect() succeeds and only
 	 * sending is denied. */
@@ -330,13 +339,13 @@ int postern_send6(struct bpf_sock_addr *call)
 SEC("cgroup/recvmsg4")
 int postern_recv4(struct bpf_sock_addr *call)
 {
-	return BE16(call->user_port) == call->sk->src_port ? restore_dns_server(call, false) : PASS;
+	return BE16(call->user_port) == call->sk->src_port ? restore_peer(call, false) : PASS;
 }
 
 SEC("cgroup/recvmsg6")
 int postern_recv6(struct bpf_sock_addr *call)
 {
-	return BE16(call->user_port) == call->sk->src_port ? restore_dns_server(call, true) : PASS;
+	return BE16(call->user_port) == call->sk->src_port ? restore_peer(call, true) : PASS;
 }
 
 /* This program denies nothing and uses `owners`. The daemon attaches it first, so that the kernel
@@ -346,11 +355,11 @@ int postern_peer4(struct bpf_sock_addr *call)
 {
 	struct hook hook;
 
-	return hook_enter(&hook) ? restore_dns_server(call, false) : PASS;
+	return hook_enter(&hook) ? restore_peer(call, false) : PASS;
 }
 
 SEC("cgroup/getpeername6")
 int postern_peer6(struct bpf_sock_addr *call)
 {
-	return restore_dns_server(call, true);
+	return restore_peer(call, true);
 }

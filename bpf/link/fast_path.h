@@ -57,7 +57,8 @@ OUTLINE bool fast_path_from_guest(struct __sk_buff *skb, struct slot *slot, __u6
 	struct link_flow *flow = bpf_map_lookup_elem(&link_flows, &key);
 
 	if (!flow || flow->admission.role != ROLE_OUTBOUND || !flow_is_established(flow) ||
-	    flow->admission.refused || !admission_is_current(&flow->admission, slot, word) ||
+	    flow->admission.refused || flow->admission.steered ||
+	    !admission_is_current(&flow->admission, slot, word) ||
 	    !budget_charge(slot, skb->len - ETH_HLEN))
 		return false;
 	flow->acknowledged = BE32(tcp->acknowledged);

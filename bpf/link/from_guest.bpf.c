@@ -96,6 +96,14 @@ OUTLINE bool charge_budget(struct frame *frame)
 
 /* TCP */
 
+/* Every segment that may leave goes through this. */
+INLINE int pass_segment(struct frame *frame)
+{
+	return frame->flow && frame->flow->admission.steered
+	               ? steer_frame(frame->skb, &frame->packet, frame->flow)
+	               : CONTINUE;
+}
+
 INLINE bool may_have_older_connections(const struct frame *frame)
 {
 	return frame->skb->cb[LINK_FLAGS] & LINK_PREEXISTING && !frame->slot->refusals_forgotten;
@@ -126,16 +134,21 @@ OUTLINE int reset_connection(struct frame *frame)
 	struct __sk_buff *skb = frame->skb;
 	struct link_flow *flow = frame->flow;
 	bool tell_server = flow && flow->has_sent[TO_GUEST] && !flow->admission.refused;
+	int result = DISCARD;
 
 	if (flow) {
 		flow->admission.refused = true;
 		flow->admission.word = 0;
-		forget_if_crowded(frame);
 	}
-	if (frame->packet.segment.flags & TCP_RST || !reset_write(skb, &frame->packet, TO_GUEST))
-		return DISCARD;
-	bpf_clone_redirect(skb, skb->ifindex, 0);
-	return tell_server && reset_write(skb, &frame->packet, FROM_GUEST) ? CONTINUE : DISCARD;
+	if (!(frame->packet.segment.flags & TCP_RST) &&
+	    reset_write(skb, &frame->packet, TO_GUEST)) {
+		bpf_clone_redirect(skb, skb->ifindex, 0);
+		if (tell_server && reset_write(skb, &frame->packet, FROM_GUEST))
+			result = pass_segment(frame);
+	}
+	if (frame->flow)
+		forget_if_crowded(frame);
+	return result;
 }
 
 /* Finds or creates the flow's inspection. */
@@ -216,12 +229,27 @@ INLINE void open_connection(struct frame *frame, enum role role)
 		                   sizeof(frame->flow->ethernet));
 }
 
+/* If the link has no way to the gateway, this asks for one, which the retransmitted SYN will take.
+ */
+OUTLINE bool gateway_is_linked(struct frame *frame)
+{
+	if (bpf_map_lookup_elem(&link_gateways, &frame->key.link))
+		return true;
+
+	struct request *request = request_for(frame, REQUEST_LISTEN);
+
+	if (request)
+		bpf_ringbuf_submit(request, 0);
+	return false;
+}
+
 OUTLINE enum action admit_connection(struct frame *frame, bool opening)
 {
 	const struct segment *segment = &frame->packet.segment;
 	struct verdict *verdict = &frame->decision.verdict;
 	bool known = frame->flow, untracked = !known && !opening;
 
+	frame->decision.question.steered = opening && gateway_is_up();
 	evaluate_flow(frame, !opening || known);
 	/* The daemon answers all DNS itself, and on a link it supports only UDP. */
 	if (frame->packet.to.port == DNS_PORT && !known) {
@@ -233,6 +261,10 @@ OUTLINE enum action admit_connection(struct frame *frame, bool opening)
 		*verdict =
 			(struct verdict){ .reason = REASON_NAME_MISMATCH, .name = verdict->name };
 
+	/* These are the last segments of a steered connection that has just ended. */
+	if (untracked && !verdict->until && verdict->reason == REASON_GATEWAY &&
+	    !(segment->size && may_have_older_connections(frame)))
+		return segment->flags & TCP_FIN || segment->size ? ACTION_ABORT : ACTION_DROP;
 	if (untracked && !verdict->until && frame->word & WORD_PREFETCHING)
 		return verdict_blocks(verdict, frame->word) ? ACTION_DROP : ACTION_PASS;
 	/* With no entry and no payload, this is a late ACK or FIN of a connection whose entry is
@@ -244,8 +276,13 @@ OUTLINE enum action admit_connection(struct frame *frame, bool opening)
 	}
 	if ((!verdict->until || !known) && report(&frame->decision, NULL, NULL))
 		return ACTION_ABORT;
+	if (!known && decision_steers(&frame->decision) && !gateway_is_linked(frame))
+		return ACTION_DROP;
 	if (!known)
 		open_connection(frame, opening ? ROLE_TENTATIVE : ROLE_UNKNOWN);
+	if (!known && decision_steers(&frame->decision) &&
+	    !steer_open(frame->skb, &frame->key, frame->flow))
+		flow_close(frame);
 	if (!frame->flow)
 		return ACTION_ABORT;
 	admission_grant(&frame->flow->admission, &frame->decision);
@@ -254,12 +291,12 @@ OUTLINE enum action admit_connection(struct frame *frame, bool opening)
 
 /* Passes only the guest's first reset on a refused flow. Resets are not charged and the entry
  * stays, so the guest could otherwise send the server any number of them. */
-INLINE int pass_first_reset(struct link_flow *flow)
+INLINE int pass_first_reset(struct frame *frame)
 {
-	bool first = flow->has_sent[FROM_GUEST];
+	bool first = frame->flow->has_sent[FROM_GUEST];
 
-	flow->has_sent[FROM_GUEST] = false;
-	return first ? CONTINUE : DISCARD;
+	frame->flow->has_sent[FROM_GUEST] = false;
+	return first ? pass_segment(frame) : DISCARD;
 }
 
 INLINE int handle_segment(struct frame *frame)
@@ -280,7 +317,7 @@ INLINE int handle_segment(struct frame *frame)
 		if (action == ACTION_PASS && !charge_budget(frame))
 			action = ACTION_ABORT;
 	} else if (frame->flow->admission.refused) {
-		return pass_first_reset(frame->flow);
+		return pass_first_reset(frame);
 	}
 	if (action == ACTION_DROP)
 		return DISCARD;
@@ -288,8 +325,11 @@ INLINE int handle_segment(struct frame *frame)
 		return bpf_redirect(frame->skb->ifindex, BPF_F_INGRESS);
 	if (action == ACTION_ABORT)
 		return reset_connection(frame);
+
+	int result = pass_segment(frame);
+
 	flow_track_tcp(frame, FROM_GUEST);
-	return CONTINUE;
+	return result;
 }
 
 /* UDP and ping */

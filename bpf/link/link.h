@@ -162,6 +162,8 @@ OUTLINE void flow_close(struct frame *frame)
 
 	if (frame->flow && frame->flow->inspected)
 		bpf_map_delete_elem(&link_inspections, &frame->key);
+	if (frame->flow && frame->flow->admission.steered)
+		bpf_map_delete_elem(&aliases, &frame->flow->alias);
 	frame->flow = NULL;
 	if (shared && !bpf_map_delete_elem(&link_flows, &frame->key))
 		flows_count(frame, shared, -1);
@@ -209,3 +211,9 @@ OUTLINE void flow_track_tcp(struct frame *frame, enum direction direction)
 /* Rewrites the frame into a TCP reset for the connection of `packet`, to be sent in `direction`.
  * Returns false on failure. */
 int reset_write(struct __sk_buff *skb, const struct packet *packet, enum direction direction);
+
+/* Gives a new flow an alias, and marks it as steered. Returns false on failure. */
+int steer_open(struct __sk_buff *skb, const struct link_key *key, struct link_flow *flow);
+
+/* Rewrites a steered flow's frame for the gateway, and returns the hook's result. */
+int steer_frame(struct __sk_buff *skb, const struct packet *packet, const struct link_flow *flow);

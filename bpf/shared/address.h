@@ -52,6 +52,20 @@ INLINE struct address address_canonical(const struct address *address)
 	return *address;
 }
 
+INLINE struct address address_of_alias(struct alias alias, bool ipv6)
+{
+	__u32 host = alias.bytes[0] << 16 | alias.bytes[1] << 8 | alias.bytes[2];
+
+	if (ipv6)
+		return (struct address){ .words = { BE32(ALIAS_IPV6_NETWORK), 0, 0, BE32(host) } };
+	return address_from_ipv4(BE32(ALIAS_IPV4_NETWORK | host));
+}
+
+INLINE struct alias alias_of(const struct address *address)
+{
+	return (struct alias){ { address->bytes[13], address->bytes[14], address->bytes[15] } };
+}
+
 /* The functions below take canonical addresses. */
 
 INLINE bool is_metadata_ipv4(__u32 ip)

@@ -43,6 +43,10 @@ INLINE __u64 opaque(__u64 value)
 	return value;
 }
 
+/* The verifier requires each field of a socket or a context to be read by itself, at a constant
+ * offset. Without this barrier, the compiler would merge the reads of two branches. */
+#define FIELD(place) ((__u32)opaque(READ_ONCE(place)))
+
 /* Returns `value` modulo `limit`, a power of two, with a mask that the verifier always sees. Use it
  * for an array index, and for a program's return value that comes from a global function. */
 INLINE __u64 bounded(__u64 value, __u64 limit)

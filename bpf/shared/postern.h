@@ -276,7 +276,7 @@ struct slot {
 	__u64 exhausted; /* the largest budget that a packet has not fitted into */
 	__u32 sandbox;   /* the sandbox's id */
 	__s32 queries;   /* DNS queries that the daemon has yet to read */
-	/* DNS connections of the window `dns_window` that the daemon has yet to accept. */
+	/* DNS and steered connections of `dns_window` that the daemon has yet to accept. */
 	__s32 dns_connections;
 	__u16 dns_window;
 	/* A refused link flow was deleted, or an orphan's name checks were lost with its hooks. So
@@ -320,10 +320,11 @@ struct settings {
 	__u64 pid_namespace;
 	__u32 pid_level;
 	__u32 last_epoch;
-	__u16 resolver_port;   /* on loopback, for DNS over TCP */
+	__u16 resolver_port;   /* on loopback, for DNS over TCP and steered connections */
 	__u16 previous_layout; /* not zero while programs of that layout may still be attached */
 	__u16 tallies_crowded; /* set by the daemon while `tallies` is more than half full */
-	__u16 pad[3];
+	__u16 gateway_up;      /* set by the daemon while it takes steered connections */
+	__u16 pad[2];
 	__s32 link_flows;
 };
 ASSERT_SIZE(struct settings, 64);
@@ -338,7 +339,7 @@ enum role {
 	ROLE_OUTBOUND,
 	ROLE_INBOUND,
 	ROLE_OWN,      /* both ends are the sandbox's */
-	ROLE_RESOLVER, /* the daemon's listener for DNS over TCP */
+	ROLE_RESOLVER, /* the daemon's listener on loopback */
 };
 
 /* An admission is the cached verdict on one connection, with the progress of its name check. It is
@@ -353,7 +354,8 @@ struct admission {
 	__u8 refused;            /* permanently denied, and waiting to be aborted */
 	__u8 audit_passed;       /* audit mode let it through */
 	__u8 over_budget_logged; /* audit mode has logged that it is over the budget */
-	__u8 pad[2];
+	__u8 steered;            /* its other end is the gateway */
+	__u8 pad;
 };
 ASSERT_SIZE(struct admission, 40);
 
@@ -424,6 +426,26 @@ struct ethernet_addresses {
 	__u8 gateway[6], guest[6];
 };
 
+/* A link's steered connections go by NAT into a network namespace of the daemon's. Guests may have
+ * equal addresses, so there each connection has a random source address of its own. An alias is
+ * the last three bytes of that address, and the listener's is 0.0.1. */
+struct alias {
+	__u8 bytes[3];
+};
+#define ALIAS_IPV4_NETWORK 0x0a000000 /* 10.0.0.0/8 */
+#define ALIAS_IPV6_NETWORK 0xfd000000 /* fd00::/104 */
+#define ALIAS_LISTENER ((struct alias){ { 0, 0, 1 } })
+#define ALIAS_PORT 1
+#define ALIAS_MAC { 2, 0, 0, 0, 0, 1 }
+
+/* The connection that an alias stands for. */
+struct aliased_flow {
+	struct link_key key;
+	__u32 link_device;    /* the ifindex of the link */
+	__u32 gateway_device; /* and of the veth that leads to the daemon's namespace */
+};
+ASSERT_SIZE(struct aliased_flow, 56);
+
 /* A conntrack entry of the link hooks, which have no socket to keep state in. */
 struct link_flow {
 	struct admission admission;
@@ -436,7 +458,7 @@ struct link_flow {
 	__u8 ending[DIRECTIONS];   /* an `enum ending_state` */
 	__u8 has_sent[DIRECTIONS]; /* a packet has passed in this direction */
 	__u8 inspected;            /* it has an entry in `link_inspections` */
-	__u8 pad[3];
+	struct alias alias;        /* if it is steered */
 };
 ASSERT_SIZE(struct link_flow, 88);
 
@@ -483,7 +505,7 @@ ASSERT_SIZE(struct tally, 304);
 
 enum request_kind {
 	REQUEST_QUERY,  /* answer this DNS query, with `remote` as the source */
-	REQUEST_LISTEN, /* listen for DNS over TCP in this network namespace */
+	REQUEST_LISTEN, /* listen in this network namespace, or for this link */
 	REQUEST_REJECT, /* send an ICMP error for this denied packet */
 	REQUEST_ABORT,  /* end this connection */
 };
@@ -517,6 +539,21 @@ struct dns_client_key {
 struct dns_client {
 	struct process process;
 	__u32 sandbox;
+};
+
+/* The same for a steered connection. Nobody else knows the sequence number of its SYN, so no other
+ * connection from that port can pass for it. */
+struct steered_key {
+	struct dns_client_key from;
+	__u32 sequence;
+	__u32 pad;
+};
+
+struct steered {
+	struct endpoint to; /* as the sandbox asked for it */
+	struct process process;
+	__u32 sandbox;
+	__u32 pad;
 };
 
 /* A sandbox's secret. The map `secrets` keeps values out of files, and across restarts. */

@@ -6,6 +6,7 @@
 #include "dns/service.h"
 #include "events/event_bus.h"
 #include "events/log.h"
+#include "gateway/service.h"
 #include "policy/grant.h"
 #include "util/net.h"
 #include "util/text.h"
@@ -114,11 +115,50 @@ static void finish_jobs(void)
 		event_base_loop(loop, EVLOOP_ONCE);
 }
 
+/* A gateway that starts no process, and so takes no connection. */
+
+static struct gateway_service *start_gateway(struct event_base *base, const char *folder, int slots,
+                                             const struct gateway_callbacks *callbacks)
+{
+	(void)base, (void)folder, (void)slots, (void)callbacks;
+	return NULL;
+}
+
+static void leave_gateway(struct gateway_service *service)
+{
+	(void)service;
+}
+
+static int need_gateway(struct gateway_service *service, bool decrypts, struct error *error)
+{
+	(void)service, (void)decrypts, (void)error;
+	return 0;
+}
+
+static void forget_in_gateway(struct gateway_service *service, __u32 sandbox, bool flush)
+{
+	(void)service, (void)sandbox, (void)flush;
+}
+
+static bool gateway_is_flushing(const struct gateway_service *service, __u32 sandbox)
+{
+	(void)service, (void)sandbox;
+	return false;
+}
+
+static const struct gateway_backend fake_gateway = { .start = start_gateway,
+	                                             .stop = leave_gateway,
+	                                             .need = need_gateway,
+	                                             .retire = leave_gateway,
+	                                             .forget = forget_in_gateway,
+	                                             .is_flushing = gateway_is_flushing };
+
 int host_start(void)
 {
 	struct sandbox_environment environment = { .loop = loop,
 		                                   .kernel = &fake_kernel_ops,
 		                                   .dns = &fake_dns,
+		                                   .gateway = &fake_gateway,
 		                                   .now = fake_now,
 		                                   .state_folder = host.folder,
 		                                   .default_proxy = host.default_proxy,

@@ -479,12 +479,25 @@ static bool is_own_address(const struct address *address)
 }
 
 /* The calls that only cgroups need are left out. */
+static int no_descriptor(void)
+{
+	return -1;
+}
+
+static int no_gateway_netns(int netns, int *device)
+{
+	*device = netns;
+	return -EOPNOTSUPP;
+}
+
 const struct kernel_ops fake_kernel_ops = {
 	.settings = get_settings,
 	.slot = get_slot,
 	.notes = get_notes,
 	.dirty_slots = get_dirty_slots,
 	.evaluate = evaluate,
+	.slots_fd = no_descriptor,
+	.gateway_netns_open = no_gateway_netns,
 	.map_put = put,
 	.map_replace = replace,
 	.map_get = get,

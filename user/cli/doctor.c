@@ -10,6 +10,7 @@
 #include "cli/output/print.h"
 #include "client/sandboxes.h"
 #include "dns/process.h"
+#include "gateway/haproxy.h"
 #include "kernel/probe.h"
 #include "launch/launch.h"
 #include "util/cgroup.h"
@@ -146,6 +147,10 @@ static const struct check {
 	  "keep CAP_SYS_ADMIN, CAP_SYS_CHROOT, CAP_SETUID, CAP_SETGID and CAP_SETPCAP, on a kernel "
 	  "built with CONFIG_SECCOMP_FILTER",
 	  .needs_root = true },
+	{ "haproxy", "HAProxy, for request rules and secrets", haproxy_probe,
+	  "install HAProxy 2.6 or later, built with OpenSSL and Lua, and the package "
+	  "ca-certificates",
+	  .needs_root = true, .optional = true },
 	{ "resolver", "a resolver", check_resolver,
 	  "add a nameserver line to /etc/resolv.conf, or dns.upstream to the policy",
 	  .optional = true },

@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "container/inspector.h"
 #include "dns/process.h"
+#include "gateway/relay.h"
 #include "util/error.h"
 
 static const struct command *const commands[] = {
@@ -69,6 +70,8 @@ int main(int argc, char **argv)
 {
 	if (argc == 1 && !strcmp(argv[0], DNS_PROCESS_NAME))
 		dns_process_main();
+	if (argc == 1 && !strcmp(argv[0], GATEWAY_PROCESS_NAME))
+		relay_main();
 	if (argc > 1 && !strcmp(argv[0], INSPECTOR_NAME))
 		return inspector_main(argv + 1);
 	if (argc < 2) {

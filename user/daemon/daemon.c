@@ -17,6 +17,7 @@
 #include "daemon/sweep.h"
 #include "dns/service.h"
 #include "events/log.h"
+#include "gateway/service.h"
 #include "kernel/ops.h"
 #include "kernel/probe.h"
 #include "util/clock.h"
@@ -196,6 +197,7 @@ static int start_sandboxes(struct daemon *daemon, const struct daemon_options *o
 	struct sandbox_environment environment = { .loop = daemon->loop,
 		                                   .kernel = &linux_kernel,
 		                                   .dns = &dns_jailed,
+		                                   .gateway = &gateway_jailed,
 		                                   .now = clock_now,
 		                                   .state_folder = paths()->state,
 		                                   .min_ttl = options->min_ttl,

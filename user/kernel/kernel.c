@@ -183,6 +183,11 @@ struct slot *kernel_slot(__u32 index)
 	return &slots[index];
 }
 
+int kernel_slots_fd(void)
+{
+	return bpf_map__fd(skeleton->maps.slots);
+}
+
 struct notes *kernel_notes(__u32 index)
 {
 	return &notes[index];

@@ -20,6 +20,9 @@ struct settings *kernel_settings(void);
 struct slot *kernel_slot(__u32 index);
 struct dirty_slots *kernel_dirty_slots(void);
 
+/* The descriptor of the array `slots`, for the gateway to map. */
+int kernel_slots_fd(void);
+
 /* The mmapped entry of `notes`, which survives a restart of the daemon. */
 struct notes *kernel_notes(__u32 index);
 
@@ -43,6 +46,9 @@ enum map {
 	MAP_FLOWS,
 	MAP_CALLERS,
 	MAP_DNS_CLIENTS,
+	MAP_STEERED,
+	MAP_LINK_GATEWAYS,
+	MAP_ALIASES,
 	MAP_TALLIES,
 	MAP_TALLY_RING,
 	MAP_REQUESTS,

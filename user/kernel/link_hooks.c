@@ -355,3 +355,18 @@ int link_hooks_linger(const struct link_hooks *hooks)
 {
 	return link_hooks_exist(hooks) ?: stub_exists(hooks->stubs[TO_GUEST]);
 }
+
+static int attach_ingress(void *context)
+{
+	const struct job *job = context;
+
+	return has_tcx(job->device) ? attach_tcx(job, FROM_GUEST) : attach_clsact(job, FROM_GUEST);
+}
+
+int link_hooks_attach_back(int netns, int device)
+{
+	struct link_hooks hooks = { .fds[FROM_GUEST] = bpf_program__fd(
+					    kernel_skeleton()->progs.postern_back) };
+
+	return netns_within(netns, attach_ingress, &(struct job){ netns, device, &hooks });
+}

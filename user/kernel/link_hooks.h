@@ -42,3 +42,6 @@ int link_hooks_exist(const struct link_hooks *hooks);
 
 /* The same for either stub: a crash between attaching the two leaves only one. */
 int link_hooks_linger(const struct link_hooks *hooks);
+
+/* Attaches postern_back to a veth that leads to the gateway. It lasts as long as the device. */
+int link_hooks_attach_back(int netns, int device);

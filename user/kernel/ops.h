@@ -4,6 +4,7 @@
 
 #include "kernel/cgroup_hooks.h"
 #include "kernel/devices.h"
+#include "kernel/gateway_netns.h"
 #include "kernel/kernel.h"
 #include "kernel/link_hooks.h"
 #include "kernel/netns.h"
@@ -18,6 +19,7 @@ struct kernel_ops {
 	typeof(kernel_notes) *notes;
 	typeof(kernel_dirty_slots) *dirty_slots;
 	typeof(kernel_evaluate) *evaluate;
+	typeof(kernel_slots_fd) *slots_fd;
 
 	typeof(map_put) *map_put;
 	typeof(map_replace) *map_replace;
@@ -43,6 +45,7 @@ struct kernel_ops {
 	typeof(link_hooks_identify) *link_hooks_identify;
 	typeof(link_hooks_exist) *link_hooks_exist;
 	typeof(link_hooks_linger) *link_hooks_linger;
+	typeof(gateway_netns_open) *gateway_netns_open;
 
 	typeof(own_addresses_start) *own_addresses_start;
 	typeof(own_addresses_stop) *own_addresses_stop;
@@ -58,6 +61,7 @@ struct kernel_ops {
 	typeof(netns_socket) *netns_socket;
 	typeof(sockets_open_in) *sockets_open_in;
 	typeof(sockets_listen_for_dns) *sockets_listen_for_dns;
+	typeof(sockets_first_sequence) *sockets_first_sequence;
 	typeof(sockets_can_list) *sockets_can_list;
 	typeof(sockets_list) *sockets_list;
 	typeof(sockets_abort) *sockets_abort;

@@ -3,6 +3,9 @@
 #include <errno.h>
 #include <linux/inet_diag.h>
 #include <linux/sock_diag.h>
+#include <netinet/ip.h>
+#include <netinet/ip6.h>
+#include <netinet/tcp.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
@@ -54,9 +57,29 @@ int sockets_listen_for_dns(int netns, bool ipv6, __u16 port)
 		return fd;
 	if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) ||
 	    setsockopt(fd, IPPROTO_IP, IP_FREEBIND, &on, sizeof(on)) ||
+	    setsockopt(fd, IPPROTO_TCP, TCP_SAVE_SYN, &on, sizeof(on)) ||
 	    bind(fd, &local.any, length) || map_put(MAP_FLOWS, &fd, &mark) || listen(fd, SOMAXCONN))
 		return -errno;
 	return take_fd(&fd);
+}
+
+/* The hooks pass no IP options, so the TCP header follows a plain IP header. */
+int sockets_first_sequence(int fd, __u32 *sequence)
+{
+	__u8 headers[128];
+	socklen_t size = sizeof(headers);
+	struct tcphdr tcp;
+
+	if (getsockopt(fd, IPPROTO_TCP, TCP_SAVED_SYN, headers, &size))
+		return -errno;
+
+	size_t at = size && headers[0] >> 4 == 4 ? sizeof(struct iphdr) : sizeof(struct ip6_hdr);
+
+	if (size < at + sizeof(tcp))
+		return -ENODATA;
+	memcpy(&tcp, headers + at, sizeof(tcp));
+	*sequence = ntohl(tcp.seq);
+	return 0;
 }
 
 static int add_entry(const struct nlmsghdr *message, void *context)

@@ -24,9 +24,12 @@ struct socket_entry {
 int sockets_open(void);
 int sockets_open_in(int netns);
 
-/* A listener on a namespace's loopback for DNS over TCP. It is marked in the map of flows, which is
- * how the hooks tell it from one that a sandbox has put there. */
+/* A listener on a namespace's loopback, for DNS over TCP and steered connections. It is marked in
+ * the map of flows, which is how the hooks tell it from one that a sandbox has put there. */
 int sockets_listen_for_dns(int netns, bool ipv6, __u16 port);
+
+/* Gives the sequence number of the SYN that opened a connection to that listener. */
+int sockets_first_sequence(int fd, __u32 *sequence);
 
 /* Tries a listing. If the kernel has no handler for the protocol, later listings and aborts fail at
  * once: each request would have the kernel run modprobe again, and wait for it. */

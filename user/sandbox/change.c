@@ -7,6 +7,7 @@
 #include "sandbox/core/commit.h"
 #include "sandbox/core/worklist.h"
 #include "sandbox/expiry.h"
+#include "sandbox/gateway/gateway.h"
 #include "sandbox/gateway/overview.h"
 #include "sandbox/gateway/secrets.h"
 #include "sandbox/lookup/lookups.h"
@@ -189,7 +190,10 @@ static json_t *apply(struct sandbox *sandbox, struct change *change)
 {
 	bool reload = change->request.kind == CHANGE_RELOAD;
 
-	change->result = change->result ?: commit(sandbox, change);
+	if (!change->result)
+		change->result =
+			gateway_prepare(sandbox->manager, change->new->policy, &change->error)
+				?: commit(sandbox, change);
 	if (reload)
 		note_reload(sandbox->events, change);
 	if (change->result) {
@@ -206,6 +210,7 @@ static json_t *apply(struct sandbox *sandbox, struct change *change)
 		add_warnings(sandbox, change);
 		watch_note_files(sandbox, change->read_at);
 	}
+	gateway_follow(sandbox);
 	prefetch_start(sandbox, change->old->ruleset);
 	expiry_arm(sandbox);
 	return report_of(sandbox, change->report, cut);

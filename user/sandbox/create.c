@@ -10,6 +10,7 @@
 #include "sandbox/core/worklist.h"
 #include "sandbox/end.h"
 #include "sandbox/expiry.h"
+#include "sandbox/gateway/gateway.h"
 #include "sandbox/gateway/overview.h"
 #include "sandbox/gateway/secrets.h"
 #include "sandbox/lookup/container_dns.h"
@@ -195,6 +196,7 @@ static void start_enforcing(struct sandbox *sandbox, const struct creation *crea
 
 	event_bus_publish(sandbox->subject.id, json_incref(sandbox->attach_event));
 	upkeep_add(sandbox);
+	gateway_follow(sandbox);
 	watch_note_files(sandbox, creation->read_at);
 	expiry_arm(sandbox);
 	discovery_retry_if_failed(sandbox);
@@ -221,6 +223,7 @@ static int try_to_create(const struct creation *creation, struct sandbox **out, 
 	sandbox->slot->refusals_forgotten = sandbox->mending;
 	result = result ?: copy_bindings(sandbox, creation, error);
 	result = result ?: add_secrets(sandbox, creation, error);
+	result = result ?: gateway_prepare(sandbox->manager, creation->rules->policy, error);
 	result = result
 	                 ?: sandbox_commit(sandbox, creation->rules, creation->source,
 	                                   lookups_bind_hosts, error);

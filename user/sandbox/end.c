@@ -9,6 +9,7 @@
 #include "sandbox/audit/tally_reader.h"
 #include "sandbox/core/commit.h"
 #include "sandbox/core/worklist.h"
+#include "sandbox/gateway/gateway.h"
 #include "sandbox/gateway/secrets.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/lookup/requests.h"
@@ -101,6 +102,7 @@ void sandbox_forget(struct sandbox *sandbox)
 	answer_waiters(sandbox->ending, sandbox->subject.id, -ECANCELED, &stopping);
 	watch_forget(sandbox);
 	secrets_forget(sandbox);
+	gateway_forget(sandbox);
 	presence_forget(sandbox);
 	links_unindex(sandbox);
 	netns_release_all(sandbox);
@@ -117,6 +119,7 @@ static void erase(struct sandbox *sandbox)
 	sandbox->slot->sandbox = 0;
 	link_flows_forget(sandbox);
 	secrets_erase(sandbox);
+	gateway_cut(sandbox);
 	store_remove(&sandbox->manager->tables, STORE_SANDBOX, sandbox->subject.id, epoch);
 	sandbox_forget(sandbox);
 }
@@ -176,6 +179,14 @@ static bool is_ready_to_unhook(const struct sandbox *sandbox)
 	                                 !connections_are_closing(sandbox)));
 }
 
+static bool gateway_is_flushed(struct sandbox *sandbox)
+{
+	const struct ending *ending = sandbox->ending;
+
+	return gateway_flush(sandbox) ||
+	       sandbox_now(sandbox) > (sandbox->runner.pid ? ending->deadline : ending->read_by);
+}
+
 /* The pauses between tries back off exponentially. */
 static void try_to_finish(int fd, short what, void *context)
 {
@@ -183,7 +194,8 @@ static void try_to_finish(int fd, short what, void *context)
 	struct ending *ending = sandbox->ending;
 
 	(void)fd, (void)what;
-	if (is_ready_to_unhook(sandbox) && queries_are_read(sandbox)) {
+	if (is_ready_to_unhook(sandbox) && gateway_is_flushed(sandbox) &&
+	    queries_are_read(sandbox)) {
 		lookups_forget(sandbox);
 
 		int result = unhook(sandbox);

@@ -9,12 +9,14 @@
 #include "sandbox/create.h"
 #include "sandbox/end.h"
 #include "sandbox/expiry.h"
+#include "sandbox/gateway/gateway.h"
 #include "sandbox/gateway/trust.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/lookup/prefetch.h"
 #include "sandbox/lookup/proxies.h"
 #include "sandbox/lookup/requests.h"
 #include "sandbox/targets/discovery.h"
+#include "sandbox/targets/link_steering.h"
 #include "sandbox/targets/orphans.h"
 #include "sandbox/targets/targets.h"
 #include "sandbox/upkeep.h"
@@ -29,11 +31,16 @@ static void send_heartbeat(const struct sandbox_manager *manager)
 /* Catches up with what happened to a sandbox while no daemon ran. */
 static void resume(struct sandbox *sandbox)
 {
+	struct error error;
+
 	if (sandbox->runner.pid ? !sandbox_follow_runner(sandbox) : !targets_remain(sandbox)) {
 		sandbox_end(sandbox, "it ended while no daemon ran");
 		return;
 	}
 	upkeep_add(sandbox);
+	if (gateway_prepare(sandbox->manager, sandbox->rules->policy, &error))
+		event_builder_gateway_error(sandbox, "%s", error.text);
+	gateway_follow(sandbox);
 	watch_follow(sandbox);
 	discovery_revisit(sandbox);
 	if (sandbox->slot->word & WORD_PREFETCHING)
@@ -49,6 +56,7 @@ void sandbox_manager_tick(struct sandbox_manager *manager)
 	if (upkeep_tick(manager))
 		adopt_postponed(manager, resume);
 	adopt_sweep_leftovers(manager);
+	gateway_tick(manager);
 	event_bus_tick();
 }
 
@@ -91,6 +99,7 @@ int sandbox_manager_start(const struct sandbox_environment *environment,
 	tables_init(&manager->tables, manager->kernel, manager->now, environment->state_folder);
 	upkeep_start(manager);
 	proxies_start(manager);
+	gateway_start(manager, environment->gateway);
 
 	/* Adopting many sandboxes takes seconds. */
 	AUTO(heartbeat_release)
@@ -107,6 +116,7 @@ int sandbox_manager_start(const struct sandbox_environment *environment,
 void sandbox_manager_drain(struct sandbox_manager *manager)
 {
 	requests_divert_streams(manager);
+	link_steering_drain(manager);
 	lookups_drain(manager);
 }
 
@@ -139,6 +149,7 @@ void sandbox_manager_stop(struct sandbox_manager *manager)
 	table_foreach(&manager->by_id, sandbox)
 		sandbox_forget(sandbox);
 	proxies_stop(manager);
+	gateway_stop(manager);
 	upkeep_stop(manager);
 	table_clear(&manager->by_id, NULL);
 	table_clear(&manager->by_name, NULL);

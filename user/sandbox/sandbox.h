@@ -21,6 +21,7 @@ struct sandbox_environment {
 	struct event_base *loop;
 	const struct kernel_ops *kernel;
 	const struct dns_backend *dns;
+	const struct gateway_backend *gateway;
 	__u64 (*now)(void); /* the clock of the BPF programs */
 	const char *state_folder;
 	__u64 min_ttl;         /* a learned address stays usable at least this long */

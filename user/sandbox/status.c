@@ -6,6 +6,7 @@
 #include "policy/words.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/audit/overload.h"
+#include "sandbox/gateway/gateway.h"
 #include "sandbox/gateway/overview.h"
 #include "sandbox/gateway/secrets.h"
 #include "sandbox/lookup/lookups.h"
@@ -66,6 +67,8 @@ json_t *sandbox_manager_problems(const struct sandbox_manager *manager)
 		                      json_sprintf("the resolver process ended in the last minute "
 		                                   "(%s); if look-ups fail, run 'postern doctor'",
 		                                   lookups_recent_failure(manager)));
+	if (gateway_recent_failure(manager))
+		json_array_append_new(problems, json_string(gateway_recent_failure(manager)));
 	if (postponed)
 		json_array_append_new(
 			problems,

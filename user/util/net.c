@@ -3,6 +3,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <ifaddrs.h>
+#include <netinet/tcp.h>
 #include <string.h>
 
 #include "util/alloc.h"
@@ -81,4 +82,25 @@ int address_list_own(struct address **addresses, size_t *count)
 	}
 	freeifaddrs(list);
 	return 0;
+}
+
+int socket_connect(const struct address *address, __u16 port, int type)
+{
+	union socket_address to;
+	socklen_t length = address_to_socket(address, port, &to);
+	AUTO_CLOSE int fd = socket(to.any.sa_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+	if (fd < 0 || (connect(fd, &to.any, length) && errno != EINPROGRESS))
+		return -errno;
+	return take_fd(&fd);
+}
+
+void socket_prepare_for_relay(int fd)
+{
+	int on = 1, idle_seconds = 60, interval_seconds = 20;
+
+	setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+	setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle_seconds, sizeof(idle_seconds));
+	setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &interval_seconds, sizeof(interval_seconds));
+	setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
 }

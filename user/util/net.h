@@ -36,3 +36,9 @@ bool address_from_socket(const struct sockaddr *socket, struct address *address,
 
 /* The addresses of this network namespace's interfaces. The caller frees them. */
 int address_list_own(struct address **addresses, size_t *count);
+
+/* A non-blocking socket that is connected or connecting, or a negative errno. */
+int socket_connect(const struct address *address, __u16 port, int type);
+
+/* Has a TCP socket send at once, since its bytes were held back already, and find a dead peer. */
+void socket_prepare_for_relay(int fd);

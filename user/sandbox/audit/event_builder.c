@@ -14,6 +14,7 @@
 
 #define MAX_DISTINCT_DENIALS 512
 #define MAX_USED 4096
+#define MAX_GATEWAY_ERRORS 16
 #define RECENT (60 * SECOND)
 
 /* A denial that has been logged in this tick, and how often it has come again. */
@@ -40,6 +41,7 @@ void event_builder_free(struct event_builder *builder)
 	table_clear(&builder->repeats, repeats_free);
 	table_clear(&builder->used, NULL);
 	table_clear(&builder->hits, free);
+	table_clear(&builder->gateway_errors, NULL);
 	free(builder->reload_failure);
 	free(builder);
 }
@@ -71,6 +73,13 @@ static void count_events(struct sandbox *sandbox, const struct tally_key *key, _
 	sandbox->manager->statistics.verdicts[key->outcome][key->reason] += count;
 }
 
+static bool is_new_use(struct event_builder *builder, const struct tally_key *key)
+{
+	if (builder->used.count >= MAX_USED)
+		table_clear(&builder->used, NULL);
+	return !table_put(&builder->used, key, sizeof(*key), builder);
+}
+
 static bool is_first_use(struct event_builder *builder, const struct destination *to)
 {
 	struct tally_key key = { .address = to->address ? *to->address
@@ -78,9 +87,7 @@ static bool is_first_use(struct event_builder *builder, const struct destination
 		                 .name = to->name ? hash_bytes(to->name, strlen(to->name)) : 0,
 		                 .service = to->service };
 
-	if (builder->used.count >= MAX_USED)
-		table_clear(&builder->used, NULL);
-	return !table_put(&builder->used, &key, sizeof(key), builder);
+	return is_new_use(builder, &key);
 }
 
 /* The rule that decided, if it bears out the verdict: the policy may have changed since. */
@@ -260,6 +267,64 @@ void event_builder_target(struct sandbox *sandbox, const char *asked, const char
 	                 &(struct destination){ .name = pair, .service = service }))
 		event_bus_publish(sandbox->subject.id,
 		                  event_of_decision(&sandbox->subject, &event));
+}
+
+static __u64 hash_text(__u64 hash, const char *text)
+{
+	return text ? hash_more(hash, text, strlen(text)) : hash;
+}
+
+void event_builder_request(struct sandbox *sandbox, struct decision_event *event,
+                           const struct denied_use *use, const struct rule *rule)
+{
+	bool allowed = event->outcome == OUTCOME_ALLOW;
+	struct tally_key key = { .address = *use->to.address,
+		                 .name = hash_text(
+					 hash_text(hash_text(0, use->to.name), event->method),
+					 event->path),
+		                 .service = use->to.service,
+		                 .pid = allowed ? 0 : event->process->pid,
+		                 .outcome = event->outcome,
+		                 .reason = event->reason };
+
+	if (rule && !allowed)
+		count_hits(sandbox->events, rule, 1);
+	if (allowed ? !is_new_use(sandbox->events, &key) : !is_first_in_tick(sandbox, &key))
+		return;
+
+	AUTO_FREE char *hint =
+		use->item ? hint_for(sandbox->rules->ruleset, use, sandbox_now(sandbox)) : NULL;
+
+	event->time = sandbox_now(sandbox);
+	event->service = use->to.service;
+	event->name = use->to.name;
+	event->address = use->to.address;
+	event->rule = rule ? rule->text : NULL;
+	event->hint = hint;
+	event->count = 1;
+	if (allowed)
+		event_bus_publish(sandbox->subject.id, event_of_decision(&sandbox->subject, event));
+	else
+		log_first(sandbox, &key, event_of_decision(&sandbox->subject, event));
+}
+
+void event_builder_gateway_error(struct sandbox *sandbox, const char *format, ...)
+{
+	struct event_builder *builder = sandbox->events;
+	va_list arguments;
+
+	va_start(arguments, format);
+
+	AUTO_FREE char *message = xvasprintf(format, arguments);
+
+	va_end(arguments);
+	if (!sandbox_is_recent(sandbox, builder->gateway_failed)) {
+		table_clear(&builder->gateway_errors, NULL);
+		builder->gateway_failed = sandbox_now(sandbox);
+	}
+	if (builder->gateway_errors.count < MAX_GATEWAY_ERRORS &&
+	    !table_put(&builder->gateway_errors, message, strlen(message), builder))
+		sandbox_notice(sandbox, "gateway-error", NULL, "%s", message);
 }
 
 void sandbox_notice(const struct sandbox *sandbox, const char *notice, json_t *details,

@@ -2,15 +2,18 @@
  */
 #pragma once
 
+#include "policy/hint.h"
 #include "sandbox/core/registry.h"
 
 struct event_builder {
 	struct table repeats; /* the daemon's own denials in this tick, with their repeats */
 	size_t repeat_counts[OUTCOME_COUNT];
-	struct table used;    /* destinations that have had their `allow` event */
-	struct table hits;    /* a __u64 for each rule, by its effect and text */
-	__u64 lookup_failed;  /* when one last did */
-	char *reload_failure; /* why the last reload failed, or NULL */
+	struct table used;           /* destinations that have had their `allow` event */
+	struct table hits;           /* a __u64 for each rule, by its effect and text */
+	__u64 lookup_failed;         /* when one last did */
+	char *reload_failure;        /* why the last reload failed, or NULL */
+	struct table gateway_errors; /* the messages that were logged since `gateway_failed` */
+	__u64 gateway_failed, untrusted_logged;
 };
 
 struct event_builder *event_builder_new(void);
@@ -31,6 +34,15 @@ void event_builder_lookup(struct sandbox *sandbox, const char *name, const struc
 void event_builder_target(struct sandbox *sandbox, const char *asked, const char *target,
                           __u32 service, const struct explanation *explanation,
                           const struct process *process);
+
+/* Logs a request that the gateway judged. This fills in the event's destination, rule and hint. An
+ * allowed one is logged once. The rule may be NULL. */
+void event_builder_request(struct sandbox *sandbox, struct decision_event *event,
+                           const struct denied_use *use, const struct rule *rule);
+
+/* Logs that the gateway could not carry a connection: each message once a minute, and only so many.
+ */
+PRINTF(2, 3) void event_builder_gateway_error(struct sandbox *sandbox, const char *format, ...);
 
 /* Logs a notice, with the members of `details`, which it takes over and which may be NULL. */
 PRINTF(4, 5)

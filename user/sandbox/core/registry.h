@@ -61,6 +61,12 @@ struct sandbox_manager {
 	struct proxies *proxies;
 	struct requests *requests;
 	struct trust *trust;
+	struct link_steering *link_steering;
+	struct gateway_state *gateway;
+
+	/* Takes over a connection that the hooks have steered to the gateway. */
+	void (*on_steered)(struct sandbox_manager *manager, const struct steered *steered,
+	                   bool in_own_netns, int fd);
 	struct watches *watches;
 	struct upkeep *upkeep;
 };
@@ -121,6 +127,7 @@ enum overload {
 	OVERLOAD_BINDINGS,
 	OVERLOAD_BINDINGS_IN_USE,
 	OVERLOAD_NAMESPACES,
+	OVERLOAD_GATEWAY,
 	OVERLOADS,
 };
 
@@ -178,6 +185,8 @@ struct sandbox {
 	char *discovery_gap;        /* why some link could not be guarded, or NULL */
 	bool coverage_stale; /* `partial` rests on a failure, so the next rescan checks again */
 	bool partial;        /* the last check found a way around the hooks */
+
+	bool used_gateway, flushed_gateway; /* see gateway/gateway.h */
 
 	/* Its container engine's names */
 	json_t *engine; /* or NULL */

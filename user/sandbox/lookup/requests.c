@@ -9,6 +9,7 @@
 #include "sandbox/audit/overload.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/targets/link_events.h"
+#include "sandbox/targets/link_steering.h"
 #include "sandbox/targets/links.h"
 #include "sandbox/targets/netns_handles.h"
 #include "shared/portable.h"
@@ -112,13 +113,16 @@ static void reject_locally(struct netns_handle *netns, const struct request *req
 	             wire_prohibited(packet, &loopback, &loopback, request->query, request->size));
 }
 
-static void serve_link(const struct sandbox *sandbox, const struct request *request)
+/* A look-up comes before a connection, which then need not wait for its way to the gateway. */
+static void serve_link(struct sandbox *sandbox, const struct request *request)
 {
 	__u8 packet[WIRE_HEADROOM + MAX_QUERY];
 
+	if (request->kind != REQUEST_REJECT)
+		link_steering_open(sandbox, request->link);
 	if (request->kind == REQUEST_QUERY)
 		answer_query(sandbox, NULL, request);
-	else
+	else if (request->kind == REQUEST_REJECT)
 		link_inject(sandbox, request->link, &request->ethernet, packet,
 		            wire_prohibited(packet, &request->remote.address,
 		                            &request->local.address, request->query,
@@ -173,28 +177,41 @@ static void on_other_request(const void *record, void *context)
 	serve(manager, request);
 }
 
-/* Only a connection that the hooks sent here is served. */
-static void on_accepted(const struct netns_handle *netns, int fd)
+static void count_accepted(const struct sandbox_manager *manager, __u32 id)
 {
-	AUTO_CLOSE int stream = fd;
-	struct dns_client_key key = { .netns = netns->cookie };
-	struct dns_client client;
-	union socket_address peer;
-
-	if (getpeername(stream, &peer.any, &(socklen_t){ sizeof(peer) }) ||
-	    !address_from_socket(&peer.any, &key.client.address, &key.client.port) ||
-	    netns->manager->kernel->map_take(MAP_DNS_CLIENTS, &key, &client)) {
-		netns->manager->statistics.lookups_dropped++; /* its entry may have been evicted */
-		return;
-	}
-
-	const struct sandbox *sandbox = sandbox_by_id(netns->manager, client.sandbox);
+	const struct sandbox *sandbox = sandbox_by_id(manager, id);
 
 	if (sandbox)
 		__atomic_sub_fetch(&sandbox->slot->dns_connections, 1, __ATOMIC_RELAXED);
-	lookups_stream(netns->manager,
-	               &(struct dns_asker){ .sandbox = client.sandbox, .process = client.process },
-	               take_fd(&stream));
+}
+
+/* Only a connection that the hooks sent here is served. */
+static void on_accepted(const struct netns_handle *netns, int fd)
+{
+	struct sandbox_manager *manager = netns->manager;
+	struct steered_key key = { .from.netns = netns->cookie };
+	struct endpoint *from = &key.from.client;
+	AUTO_CLOSE int stream = fd;
+	struct dns_client client;
+	union socket_address peer;
+	struct steered steered;
+	bool known = !getpeername(stream, &peer.any, &(socklen_t){ sizeof(peer) }) &&
+	             address_from_socket(&peer.any, &from->address, &from->port);
+
+	if (known && !manager->kernel->sockets_first_sequence(stream, &key.sequence) &&
+	    !manager->kernel->map_take(MAP_STEERED, &key, &steered)) {
+		count_accepted(manager, steered.sandbox);
+		manager->on_steered(manager, &steered, netns == netns_host(manager),
+		                    take_fd(&stream));
+	} else if (known && !manager->kernel->map_take(MAP_DNS_CLIENTS, &key.from, &client)) {
+		count_accepted(manager, client.sandbox);
+		lookups_stream(
+			manager,
+			&(struct dns_asker){ .sandbox = client.sandbox, .process = client.process },
+			take_fd(&stream));
+	} else if (known) {
+		manager->statistics.lookups_dropped++; /* its entry may have been evicted */
+	}
 }
 
 int requests_start(struct sandbox_manager *manager, struct error *error)

@@ -92,6 +92,7 @@ struct connection connection_of(const struct netns_handle *netns, const struct s
 		.name = asked ? entry->flow.admission.name : 0,
 		.check = asked ? entry->flow.admission.check : 0,
 		.open = true,
+		.steered = asked && entry->flow.admission.steered,
 	};
 	return connection;
 }
@@ -193,7 +194,8 @@ static void visit_link_flow(const struct link_key *key, const struct link_flow *
 		                                                              : key->remote_port),
 		              .name = admission->name,
 		              .check = admission->check,
-		              .open = true },
+		              .open = true,
+		              .steered = admission->steered },
 	};
 
 	listing->visit(&connection, listing->context);

@@ -7,6 +7,7 @@
 #include "sandbox/core/record.h"
 #include "sandbox/core/worklist.h"
 #include "sandbox/targets/coverage.h"
+#include "sandbox/targets/link_steering.h"
 #include "sandbox/targets/links.h"
 #include "sandbox/targets/targets.h"
 #include "util/file.h"
@@ -173,6 +174,8 @@ static int cover_device(struct scan *scan, const struct netns_handle *netns,
 {
 	struct sandbox *holder;
 
+	if (link_steering_owns(scan->manager, netns->cookie, device->index))
+		return true;
 	if (!strcmp(device->kind, "veth"))
 		return cover_veth(scan, netns, device);
 	if (device->loopback || !strcmp(device->kind, "bridge") || !strcmp(device->kind, "dummy") ||

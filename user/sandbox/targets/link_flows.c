@@ -104,6 +104,8 @@ static void remove_flow(const struct kernel_ops *kernel, const struct link_key *
 	kernel->map_delete(MAP_LINK_INSPECTIONS, key);
 	if (kernel->map_take(MAP_LINK_FLOWS, key, &flow))
 		return;
+	if (flow.admission.steered)
+		kernel->map_delete(MAP_ALIASES, &flow.alias);
 
 	struct slot *slot = kernel->slot(flow.slot % MAX_SANDBOXES);
 

@@ -201,9 +201,8 @@ static int match_any_process(pid_t pid, void *search)
 	return result == -EACCES ? 0 : result;
 }
 
-/* Succeeds with NULL if no path, process or tap leads to the namespace any more. */
-static int netns_of_link(const struct sandbox *sandbox, const struct link_target *link,
-                         struct netns_handle **netns)
+int link_find_netns(const struct sandbox *sandbox, const struct link_target *link,
+                    struct netns_handle **netns)
 {
 	struct search search = { sandbox->manager, link,
 		                 netns_by_cookie(sandbox->manager, link->cookie) };
@@ -227,7 +226,7 @@ static int hook(const struct sandbox *sandbox, struct link_target *link, struct 
 {
 	const struct kernel_ops *kernel = kernel_of(sandbox);
 	struct netns_handle *netns;
-	int result = netns_of_link(sandbox, link, &netns);
+	int result = link_find_netns(sandbox, link, &netns);
 
 	if (!result)
 		result = netns ? kernel->link_hooks_attach(netns->fd, link->index, &link->hooks)
@@ -260,7 +259,7 @@ static int unhook(const struct sandbox *sandbox, struct link_target *link)
 	struct netns_handle *netns = NULL;
 	bool attached =
 		link->hooks.fds[FROM_GUEST] < 0 && kernel->link_hooks_linger(&link->hooks) != 0;
-	int result = attached ? netns_of_link(sandbox, link, &netns) : 0;
+	int result = attached ? link_find_netns(sandbox, link, &netns) : 0;
 
 	return kernel->link_hooks_detach(netns ? netns->fd : -1, link->index, &link->hooks)
 	               ?: result;
@@ -302,7 +301,7 @@ void link_inject(const struct sandbox *sandbox, __u32 id, const struct ethernet_
 	const struct link_target *link = link_by_id(sandbox, id);
 	struct netns_handle *netns;
 
-	if (!link || netns_of_link(sandbox, link, &netns) || !netns)
+	if (!link || link_find_netns(sandbox, link, &netns) || !netns)
 		return;
 
 	struct ethhdr header = { .h_proto = htons(packet[0] >> 4 == 4 ? ETH_P_IP : ETH_P_IPV6) };

@@ -18,6 +18,10 @@ int links_unhook(struct sandbox *sandbox);
 /* Forgets the links whose devices are known to have gone. */
 void links_prune(struct sandbox *sandbox);
 
+/* Succeeds with NULL if no path, process or tap leads to the namespace any more. */
+int link_find_netns(const struct sandbox *sandbox, const struct link_target *link,
+                    struct netns_handle **netns);
+
 struct link_target *link_by_id(const struct sandbox *sandbox, __u32 id);
 
 /* The sandbox that guards a device, or NULL. */

@@ -235,7 +235,8 @@ int netns_monitor_links(struct netns_handle *netns)
 	                    on_link_message, &netns->monitor);
 }
 
-/* Without a listener only DNS over TCP fails, so each use of the handle just tries again. */
+/* Without a listener only DNS over TCP and the gateway wait, so each use of the handle just tries
+ * again. */
 static void start_listeners(struct netns_handle *netns)
 {
 	for (int ipv6 = 0; ipv6 < 2; ipv6++)

@@ -21,7 +21,7 @@ struct netns_handle {
 	int raw[2];                 /* raw sockets, for IPv4 and IPv6 */
 	int frames;                 /* a packet socket */
 	struct event *monitor;      /* a netlink socket that reports changes of its devices */
-	struct event *listeners[2]; /* for DNS over TCP */
+	struct event *listeners[2]; /* for DNS over TCP, and steered connections */
 	struct table
 		users; /* a `struct netns_user` by sandbox id; none for the daemon's or a link's */
 	bool pinned;
@@ -29,7 +29,7 @@ struct netns_handle {
 };
 
 struct netns_callbacks {
-	/* A client has connected for DNS over TCP. This takes over the socket. */
+	/* A client has connected to a listener. This takes over the socket. */
 	void (*accepted)(const struct netns_handle *netns, int fd);
 
 	/* `device` is NULL if any device may have changed. */
