@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 #include "gateway/ca.h"
+#include "util/child.h"
+#include "util/file.h"
 #undef fail
 #include <cmocka.h>
 
@@ -173,6 +175,36 @@ static void an_expired_ca_says_what_to_do(void **state)
 	assert_non_null(strstr(error.text, "remove that folder and restart the daemon"));
 }
 
+static void shell(const char *script)
+{
+	AUTO_FREE char *output = NULL;
+
+	if (child_capture((const char *[]){ "sh", "-ec", script, scratch, NULL }, &output, &error))
+		assert_string_equal(error.text, "");
+}
+
+static void an_intermediate_is_sent_along(void **state)
+{
+	AUTO_FREE char *path = xasprintf("%s/issued.pem", scratch);
+	AUTO(ca_release) struct ca *ca = NULL;
+
+	(void)state;
+	shell("cd $0; make() { openssl req -x509 -config /dev/null -nodes -newkey rsa:2048 "
+	      "-addext basicConstraints=critical,CA:TRUE -addext keyUsage=keyCertSign "
+	      "-addext subjectKeyIdentifier=hash \"$@\"; }; "
+	      "make -subj /CN=root -keyout ca.key -out ca.crt; "
+	      "make -subj /CN=middle -keyout tls.key -out tls.crt -CA ca.crt -CAkey ca.key "
+	      "-addext authorityKeyIdentifier=keyid");
+	assert_int_equal(ca_load(scratch, time(NULL) + 60, &ca, &error), 0);
+
+	AUTO_FREE char *pem = ca_issue(ca, "a.test", time(NULL) + 60);
+
+	assert_int_equal(file_replace(path, pem, strlen(pem)), 0);
+	shell("cd $0; test $(grep -c 'BEGIN CERT' issued.pem) = 2; openssl verify -x509_strict "
+	      "-purpose sslserver -verify_hostname a.test -CAfile ca.crt -untrusted issued.pem "
+	      "issued.pem");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -185,6 +217,7 @@ int main(void)
 		TEST(the_own_ca_is_made_once),
 		TEST(a_folder_that_others_could_read_is_refused),
 		TEST(an_expired_ca_says_what_to_do),
+		TEST(an_intermediate_is_sent_along),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

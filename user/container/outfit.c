@@ -371,7 +371,9 @@ int outfit_exec(const struct runtime *runtime, struct error *error)
 
 	AUTO_JSON json_t *note = json_loads(annotation_of(state) ?: "", 0, NULL);
 
-	if (!note)
+	/* crun starts from its own copy of the config, and would drop that environment for --env.
+	 */
+	if (!note || (!runtime->process && text_ends_with(runtime->words[0], "crun")))
 		return runtime_exec(runtime, error);
 	return runtime->process ? exec_with_process(runtime, note, error)
 	                        : exec_with_options(runtime, note, error);

@@ -15,6 +15,7 @@
 #include "util/file.h"
 
 #define CA_FILE "ca.pem"
+#define NPM_FILE "npm.pem"
 #define JAVA_FILE "java.jks"
 #define JAVA_VARIABLE "JAVA_TOOL_OPTIONS"
 #define JAVA_PASSWORD "changeit"
@@ -128,11 +129,11 @@ static void add_file(struct trust_files *files, const char *name, const void *by
 		(struct trust_file){ xstrdup(name), memcpy(xalloc(size + 1), bytes, size), size };
 }
 
-static void add_pem(struct trust_files *files, const char *name, BIO *roots, const char *ca)
+static void add_pem(struct trust_files *files, const char *name, BIO *roots, const char *more)
 {
 	char *bytes;
 
-	copy_certificates(roots, ca);
+	copy_certificates(roots, more);
 
 	long size = BIO_get_mem_data(roots, &bytes);
 
@@ -221,6 +222,24 @@ static void put_variable(struct trust_files *files, const char *name, char *valu
 	free(value);
 }
 
+/* npm heeds NODE_EXTRA_CA_CERTS only if no .npmrc has a `cafile`. This variable comes before those,
+ * and takes the place of all of Node's roots. */
+static void add_npm(struct trust_files *files, const struct trust_source *source,
+                    const char *folder)
+{
+	const char *extra = own_file(source, "NODE_EXTRA_CA_CERTS");
+	AUTO(release_bio) BIO *roots = BIO_new(BIO_s_mem());
+
+	if (own_file(source, "npm_config_cafile") || own_file(source, "NPM_CONFIG_CAFILE"))
+		return;
+	if (extra) {
+		copy_roots(roots, source, extra);
+		add_pem(files, NPM_FILE, roots, files->all[0].bytes);
+	}
+	put_variable(files, "npm_config_cafile",
+	             xasprintf("%s/%s", folder, extra ? NPM_FILE : TRUST_BUNDLE));
+}
+
 /* The last of equal options counts. A type or password is set only in the place of an earlier one,
  * since it would also apply to a store that a command line names. */
 static char *java_options(const char *own, const char *folder)
@@ -257,6 +276,7 @@ int trust_files_make(struct trust_files *files, const char *ca, const struct tru
 	put_variable(
 		files, JAVA_VARIABLE,
 		java_options(environment_get(source->environment, JAVA_VARIABLE) ?: "", folder));
+	add_npm(files, source, folder);
 	return add_java_store(files, files->all[0].bytes, error);
 }
 

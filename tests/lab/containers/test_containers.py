@@ -13,6 +13,7 @@ import yaml
 
 from engines import IMAGE, SHARED, Docker, Podman, from_outside, write
 from harness import PROBE, Sandbox, distinct, pick, total
+from lab.api import TOKEN
 from lab.network import ALLOWED, CDN, DENIED, PRIVATE
 from lab.system import sh, wait_for
 from service import Daemon
@@ -495,3 +496,23 @@ def test_the_podman_recipe(examples, docker, podman, postern, wire):
         remove_agent(podman, postern, box)
 
         attach_to_running_agent(page, podman, wire)
+
+
+@pytest.fixture(params=["docker", "podman"])
+def wrapped(request, dockerd, libpod, postern):
+    """An engine whose guarded containers have `oci-runtime`."""
+    libpod.wrapped = True
+    yield from use(dockerd if request.param == "docker" else libpod, postern)
+
+
+def test_a_container_and_an_exec_hold_only_the_placeholder(wrapped, postern):
+    wrapped.allow("api.test", secrets={"API_KEY": {"to": "api.test"}})
+    box = wrapped.probe("--read-only", f"--env=API_KEY={TOKEN}", f"--env=COPY={TOKEN}")
+    key = postern.json("status", box.name)["placeholders"]["API_KEY"]
+    first = box.eval("import os; dict(os.environ)")
+    later = dict(line.split("=", 1) for line in
+                 wrapped("exec", box.name, "busybox", "env").splitlines())
+    for seen in first, later:
+        assert (seen["API_KEY"], seen["COPY"]) == (key, key) and TOKEN not in str(seen)
+        assert box.eval(f"open({seen['SSL_CERT_FILE']!r}).read()").endswith(
+            postern.cli("ca").stdout)

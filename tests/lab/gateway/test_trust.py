@@ -21,13 +21,13 @@ PLACEHOLDER = re.compile(r"postern_[0-9a-f]{40}")
 READ_ONLY = {"allow": [{"to": "api.test", "http": ["read"]}]}
 SYSTEM_ROOTS = Path("/etc/ssl/certs/ca-certificates.crt")
 BUNDLED = ["SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "PIP_CERT",
-           "CARGO_HTTP_CAINFO"]
+           "CARGO_HTTP_CAINFO", "npm_config_cafile"]
 
 
 @pytest.fixture(autouse=True)
 def plain_environment(monkeypatch):
     for name in list(os.environ):
-        if re.search("CERT|CAINFO|CA_BUNDLE|SSL|JAVA_TOOL|_proxy$", name, re.IGNORECASE):
+        if re.search("CERT|CAINFO|CAFILE|CA_BUNDLE|SSL|JAVA_TOOL|_proxy$", name, re.IGNORECASE):
             monkeypatch.delenv(name)
 
 
@@ -86,9 +86,10 @@ def test_roots_of_its_own_stay_and_keys_beside_them_do_not(postern, tmp_path):
                  (main / "tls.key").read_text() + (main / "tls.crt").read_text())
     env = {"SSL_CERT_FILE": str(both), "NODE_EXTRA_CA_CERTS": str(other / "tls.crt")}
     ca = postern.cli("ca").stdout
-    result = postern.run("sh", "-c", 'cat "$GIT_SSL_CAINFO" "$NODE_EXTRA_CA_CERTS"',
-                         policy=READ_ONLY, env=env)
-    assert result.stdout == (main / "tls.crt").read_text() + ca + (other / "tls.crt").read_text() + ca
+    script = 'cat "$GIT_SSL_CAINFO" "$NODE_EXTRA_CA_CERTS" "$npm_config_cafile"'
+    result = postern.run("sh", "-c", script, policy=READ_ONLY, env=env)
+    own, extra = ((each / "tls.crt").read_text() for each in (main, other))
+    assert result.stdout == own + ca + extra + ca + extra + own + ca
 
 
 @pytest.mark.skipif(not shutil.which("keytool"), reason="Java is not installed")
@@ -171,7 +172,8 @@ def test_a_secret_in_a_folder_that_the_command_needs_is_refused(place, postern, 
 
 def test_trust_is_there_if_the_state_folder_is_beside_a_secret(own_postern, tmp_path):
     policy = with_secret(file=str(write(tmp_path / "token", TOKEN)))
-    result = own_postern.run("sh", "-c", f'ls {tmp_path}; cat "$NODE_EXTRA_CA_CERTS"', policy=policy)
+    script = f'ls {tmp_path}; cat "$NODE_EXTRA_CA_CERTS"'
+    result = own_postern.run("sh", "-c", script, policy=policy)
     assert result.stdout == "postern\n" + own_postern.cli("ca").stdout
 
 
