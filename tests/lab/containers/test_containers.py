@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from engines import IMAGE, SHARED, Docker, Podman, from_outside, write
-from harness import PROBE, Sandbox, distinct, pick, total
+from harness import PROBE, PYTHON, Sandbox, distinct, pick, total
 from lab.api import TOKEN
 from lab.network import ALLOWED, CDN, DENIED, PRIVATE
 from lab.system import sh, wait_for
@@ -516,3 +516,19 @@ def test_a_container_and_an_exec_hold_only_the_placeholder(wrapped, postern):
         assert (seen["API_KEY"], seen["COPY"]) == (key, key) and TOKEN not in str(seen)
         assert box.eval(f"open({seen['SSL_CERT_FILE']!r}).read()").endswith(
             postern.cli("ca").stdout)
+
+
+CALL = """
+import http.client, os
+for method in "GET", "POST":
+    connection = http.client.HTTPSConnection("api.test", timeout=20)
+    connection.request(method, "/v1", headers={"X-Api-Key": os.environ["API_KEY"]})
+    print(connection.getresponse().status)
+"""
+
+
+def test_a_container_reads_with_a_key_that_it_never_had(wrapped, api):
+    wrapped.allow({"to": "api.test", "http": ["read"]}, secrets={"API_KEY": {"to": "api.test"}})
+    box = wrapped.probe(f"--env=API_KEY={TOKEN}")
+    assert wrapped("exec", box.name, PYTHON, "-c", CALL).split() == ["200", "403"]
+    assert [(each.method, each.header("X-Api-Key")) for each in api.requests()] == [("GET", TOKEN)]
