@@ -54,11 +54,12 @@ INLINE struct address address_canonical(const struct address *address)
 
 INLINE struct address address_of_alias(struct alias alias, bool ipv6)
 {
-	__u32 host = alias.bytes[0] << 16 | alias.bytes[1] << 8 | alias.bytes[2];
+	__u32 number = alias.bytes[0] << 16 | alias.bytes[1] << 8 | alias.bytes[2];
 
 	if (ipv6)
-		return (struct address){ .words = { BE32(ALIAS_IPV6_NETWORK), 0, 0, BE32(host) } };
-	return address_from_ipv4(BE32(ALIAS_IPV4_NETWORK | host));
+		return (struct address){ .words = { BE32(ALIAS_IPV6_NETWORK), 0, 0,
+			                            BE32(number) } };
+	return address_from_ipv4(BE32(ALIAS_IPV4_NETWORK | number));
 }
 
 INLINE struct alias alias_of(const struct address *address)
