@@ -23,7 +23,8 @@ $(UNIT_RUNS): test-unit-%: $(BUILD)/tests/unit/%
 FUZZ_NAMES := $(basename $(notdir $(wildcard tests/fuzz/*.c)))
 FUZZERS := $(FUZZ_NAMES:%=$(BUILD)/fuzz/%)
 FUZZED := $(wildcard user/policy/*.c user/util/*.c) tests/support/conversation.c \
-	$(addprefix user/dns/,answer.c name.c query.c reply.c)
+	$(addprefix user/dns/,answer.c name.c query.c reply.c) \
+	$(addprefix user/gateway/,credentials.c judge.c preamble.c spop.c)
 FUZZ_RUNS := 30000
 FUZZ_SECONDS ?= 300
 

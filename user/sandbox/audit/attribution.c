@@ -26,25 +26,6 @@ static struct recent_bindings recent_bindings(const struct sandbox *sandbox,
 	return recent;
 }
 
-static void keep_first(struct binding *binding, void *context)
-{
-	const struct binding **first = context;
-
-	*first = *first ?: binding;
-}
-
-/* The binding of that name to that address, or of the full name that it is short for. */
-static const struct binding *binding_of(const struct sandbox *sandbox, const struct destination *to)
-{
-	struct address canonical = address_canonical(to->address);
-	const struct binding *binding = NULL;
-
-	bindings_each_presented(sandbox->bindings, &canonical,
-	                        names_hash(&sandbox->manager->tables, to->name), keep_first,
-	                        (void *)&binding);
-	return binding;
-}
-
 enum preference {
 	ANY_NAME,
 	ALLOWED_NAME /* by the rules, on that service */
@@ -120,7 +101,7 @@ struct attribution attribute(const struct sandbox *sandbox, const struct tally_k
 		                    .service = key->service,
 		                    .search = &sandbox->bindings->search };
 
-	const struct binding *binding = to->name ? binding_of(sandbox, to) : NULL;
+	const struct binding *binding = to->name ? bindings_first_presented(sandbox->bindings, to->address, to->name) : NULL;
 
 	if (binding)
 		found.name = to->name = binding->name->text;

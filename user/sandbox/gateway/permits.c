@@ -7,6 +7,7 @@
 #include "policy/name.h"
 #include "policy/routes.h"
 #include "sandbox/audit/event_builder.h"
+#include "sandbox/gateway/destination.h"
 #include "sandbox/gateway/reports.h"
 #include "sandbox/gateway/secrets.h"
 #include "sandbox/gateway/trust.h"
@@ -75,44 +76,6 @@ static bool may_reach(const struct sandbox *sandbox, const struct gateway_call *
 	struct decision decision = evaluate(sandbox, &to, name, call->check);
 
 	return !verdict_blocks(&decision.verdict, decision.question.word);
-}
-
-static void keep_first(struct binding *binding, void *context)
-{
-	const struct binding **first = context;
-
-	*first = *first ?: binding;
-}
-
-static const struct binding *presented_binding(const struct sandbox *sandbox,
-                                               const struct gateway_call *call)
-{
-	struct address address = address_canonical(&call->from.steered.to.address);
-	const struct binding *binding = NULL;
-
-	if (*call->name)
-		bindings_each_presented(sandbox->bindings, &address,
-		                        names_hash(&sandbox->manager->tables, call->name),
-		                        keep_first, (void *)&binding);
-	return binding;
-}
-
-struct destination permits_destination(const struct sandbox *sandbox,
-                                       const struct gateway_call *call)
-{
-	const struct endpoint *to = &call->from.steered.to;
-	const struct binding *binding = presented_binding(sandbox, call);
-	struct address address = address_canonical(&to->address);
-
-	return (struct destination){
-		.name = binding       ? binding->name->text
-		        : *call->name ? call->name
-		                      : NULL,
-		.address = &to->address,
-		.own_address = kernel_of(sandbox)->own_addresses_have(&address),
-		.service = SERVICE(PROTO_TCP, to->port),
-		.search = &sandbox->bindings->search,
-	};
 }
 
 static struct verdict verdict_by_name(const struct sandbox *sandbox, struct destination to,
@@ -207,7 +170,7 @@ static void draw_up(struct draft *draft, struct sandbox *sandbox, const struct g
 	if (!may_reach(sandbox, call, &call->from.steered.to.address))
 		return;
 
-	struct destination to = permits_destination(sandbox, call);
+	struct destination to = destination_of(sandbox, call);
 	struct address address = address_canonical(to.address);
 	bool named = to.name && name_is_plain(call->name);
 	bool decrypts = named && verdict_by_name(sandbox, to, to.name).routes & ROUTE_DECRYPT;

@@ -10,8 +10,3 @@ enum sniffing permits_sniffing(const struct sandbox *sandbox, const struct steer
 /* The sandbox is NULL if it has ended. */
 void permits_answer(struct sandbox *sandbox, const struct gateway_backend *backend,
                     struct gateway *gateway, const struct gateway_call *call);
-
-/* The destination under the name that the policy knows: the full form of a short one. It points
- * into the call and the sandbox's bindings. */
-struct destination permits_destination(const struct sandbox *sandbox,
-                                       const struct gateway_call *call);

@@ -5,7 +5,7 @@
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/audit/overload.h"
 #include "sandbox/core/worklist.h"
-#include "sandbox/gateway/permits.h"
+#include "sandbox/gateway/destination.h"
 #include "util/net.h"
 
 /* The relay counts the items of its permit, which are in the order of the rules. */
@@ -37,7 +37,7 @@ static const char *unless_empty(const char *text)
 
 static void log_request(struct sandbox *sandbox, const struct gateway_call *call)
 {
-	struct destination to = permits_destination(sandbox, call);
+	struct destination to = destination_of(sandbox, call);
 	struct denied_use use = { .to = to,
 		                  .reason = call->reason,
 		                  .item = unless_empty(call->item) };

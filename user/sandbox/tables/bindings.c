@@ -1,6 +1,7 @@
 #include "sandbox/tables/bindings.h"
 
 #include "sandbox/tables/classes.h"
+#include "shared/address.h"
 
 /* A client that asked for wiki and was given wiki.corp.example presents wiki. So an address has an
  * entry in `learned` for each short form of its names, with the union of those names' classes. */
@@ -164,6 +165,24 @@ void bindings_each_presented(const struct bindings *bindings, const struct addre
 	for (size_t i = 0; entry && i < bindings->search.count; i++)
 		if ((binding = find_full(bindings, address, entry->name->text, i)))
 			visit(binding, context);
+}
+
+static void keep_first(struct binding *binding, void *context)
+{
+	const struct binding **first = context;
+
+	*first = *first ?: binding;
+}
+
+const struct binding *bindings_first_presented(const struct bindings *bindings,
+                                               const struct address *address, const char *name)
+{
+	struct address canonical = address_canonical(address);
+	const struct binding *binding = NULL;
+
+	bindings_each_presented(bindings, &canonical, names_hash(bindings->tables, name), keep_first,
+	                        (void *)&binding);
+	return binding;
 }
 
 /* Takes over `sum`. `source` is the hash of a name that the classes came from. */

@@ -60,6 +60,10 @@ void bindings_each_presented(const struct bindings *bindings, const struct addre
                              __u64 name, void (*visit)(struct binding *binding, void *context),
                              void *context);
 
+/* The first of those, or NULL. The address need not be canonical. */
+const struct binding *bindings_first_presented(const struct bindings *bindings,
+                                               const struct address *address, const char *name);
+
 /* Adds a binding, or renews it. It never shortens one. */
 int bindings_add(struct bindings *bindings, const char *name, const struct address *address,
                  __u64 expires);
