@@ -6,10 +6,10 @@
 #include "gateway/preamble.h"
 #include "gateway/relay.h"
 #include "util/net.h"
+#include "util/text.h"
 
 /* Of HAProxy's codes for a connection's error: see fc_err_str in its manual. */
-#define FIRST_CERTIFICATE_ERROR 30
-#define LAST_CERTIFICATE_ERROR 33
+#define WRONG_NAME_ERROR 33
 #define HANDSHAKE_ERROR 34
 
 #define LINES_PER_TURN 256
@@ -18,7 +18,7 @@ struct failure {
 	char client[INET6_ADDRSTRLEN];
 	char state[3]; /* who ended the request, and at which stage */
 	int status, client_error, server_error;
-	const char *server_message;
+	const char *tls_error;
 };
 
 static bool parse(const char *line, struct failure *failure)
@@ -31,7 +31,7 @@ static bool parse(const char *line, struct failure *failure)
 		return false;
 	failure->client_error = strtol(client_error, NULL, 10);
 	failure->server_error = strtol(server_error, NULL, 10);
-	failure->server_message = line + end;
+	failure->tls_error = line + end;
 	return true;
 }
 
@@ -50,17 +50,16 @@ static bool describe(const struct failure *failure, bool proxied, struct gateway
 
 	if (failure->client_error == HANDSHAKE_ERROR) {
 		call->kind = GATEWAY_UNTRUSTED;
-	} else if (connecting && failure->server_error >= FIRST_CERTIFICATE_ERROR &&
-	           failure->server_error <= LAST_CERTIFICATE_ERROR) {
+	} else if (connecting && failure->server_error == WRONG_NAME_ERROR) {
+		deny(call, REASON_CERTIFICATE, "the server's certificate is for another name");
+	} else if (connecting && strstr(failure->tls_error, "certificate verify failed")) {
 		deny(call, REASON_CERTIFICATE,
-		     failure->server_error == LAST_CERTIFICATE_ERROR
-		             ? "the server's certificate is for another name"
-		             : "the host's trust store does not verify the server's certificate");
+		     "the host's trust store does not verify the server's certificate");
+	} else if (connecting && text_starts_with(failure->tls_error, "error:")) {
+		snprintf(call->detail, sizeof(call->detail), "TLS failed: %s", failure->tls_error);
 	} else if (connecting && !proxied) { /* a tunnel reports its own failure */
 		snprintf(call->detail, sizeof(call->detail), "cannot connect: %s",
-		         failure->state[0] == 's'     ? "timed out"
-		         : failure->server_error != 0 ? failure->server_message
-		                                      : "refused");
+		         failure->state[0] == 's' ? "timed out" : "refused, or unreachable");
 	} else if (failure->status == 400 && !strcmp(failure->state, "PR")) {
 		deny(call, REASON_REQUEST, "it is malformed");
 	} else {

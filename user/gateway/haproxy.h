@@ -8,8 +8,9 @@
 /* The list, empty at first, to which the relay adds certificates. */
 #define HAPROXY_CERTIFICATES "certificates"
 
-/* The client's address, the termination state, the status, and both connections' errors. */
-#define HAPROXY_LOG_FORMAT "%ci %ts %ST %[fc_err] %[bc_err] %[bc_err_str]"
+/* The client's address, the termination state, the status, both connections' errors, and
+ * OpenSSL's on the server's. */
+#define HAPROXY_LOG_FORMAT "%ci %ts %ST %[fc_err] %[bc_err] %[ssl_bc_err_str]"
 
 /* Fails, and says what to install, if there is none. */
 int haproxy_find(const char **path, struct error *error);
