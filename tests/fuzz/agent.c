@@ -30,14 +30,15 @@ static void check(const struct spop_frame *frame, bool tls)
 	AUTO(judgement_clear) struct judgement judgement;
 
 	judge_request(&permit, &origin, frame, 1, &judgement);
-	assert(!judgement.swap_count || (tls && (judgement.allowed ||
-	                                         judgement.reason != REASON_NAME_MISMATCH)));
+	assert(!judgement.swap_count ||
+	       (tls && (judgement.allowed || judgement.reason != REASON_NAME_MISMATCH)));
 	for (size_t i = 0; i < judgement.swap_count; i++)
 		assert(holds_value(judgement.swaps[i].value) &&
 		       !strpbrk(judgement.swaps[i].value, "\r\n"));
 	if (judgement.allowed) {
 		assert(strstr("GET HEAD OPTIONS POST", judgement.method) && *judgement.method);
-		assert(judgement.target[0] == '/' && strncasecmp(judgement.target, "/admin/", 7) != 0);
+		assert(judgement.target[0] == '/' &&
+		       strncasecmp(judgement.target, "/admin/", 7) != 0);
 		return;
 	}
 
@@ -60,8 +61,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 	spop_write_ack(out, &frame, actions);
 	evbuffer_drain(out, sizeof(__be32));
-	assert(spop_parse((struct bytes){ (char *)evbuffer_pullup(out, -1), evbuffer_get_length(out) },
-	                  &answer));
+	assert(spop_parse(
+		(struct bytes){ (char *)evbuffer_pullup(out, -1), evbuffer_get_length(out) },
+		&answer));
 	assert(answer.type == SPOP_ACK && answer.stream == frame.stream && answer.id == frame.id);
 	evbuffer_free(out);
 	evbuffer_free(actions);

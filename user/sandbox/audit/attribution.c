@@ -101,7 +101,9 @@ struct attribution attribute(const struct sandbox *sandbox, const struct tally_k
 		                    .service = key->service,
 		                    .search = &sandbox->bindings->search };
 
-	const struct binding *binding = to->name ? bindings_first_presented(sandbox->bindings, to->address, to->name) : NULL;
+	const struct binding *binding =
+		to->name ? bindings_first_presented(sandbox->bindings, to->address, to->name)
+			 : NULL;
 
 	if (binding)
 		found.name = to->name = binding->name->text;

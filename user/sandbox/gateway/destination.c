@@ -5,7 +5,8 @@
 const struct binding *presented_binding(const struct sandbox *sandbox,
                                         const struct gateway_call *call)
 {
-	return bindings_first_presented(sandbox->bindings, &call->from.steered.to.address, call->name);
+	return bindings_first_presented(sandbox->bindings, &call->from.steered.to.address,
+	                                call->name);
 }
 
 struct destination destination_of(const struct sandbox *sandbox, const struct gateway_call *call)

@@ -180,8 +180,8 @@ const struct binding *bindings_first_presented(const struct bindings *bindings,
 	struct address canonical = address_canonical(address);
 	const struct binding *binding = NULL;
 
-	bindings_each_presented(bindings, &canonical, names_hash(bindings->tables, name), keep_first,
-	                        (void *)&binding);
+	bindings_each_presented(bindings, &canonical, names_hash(bindings->tables, name),
+	                        keep_first, (void *)&binding);
 	return binding;
 }
 
