@@ -16,6 +16,7 @@ struct fake_daemon host;
 
 static struct event_base *loop;
 static char *log_path;
+static char *ca_folder; /* beside the state folder, so that it is no part of the footprint */
 
 /* The DNS service: it answers nothing, and lets the test call the gate in its place. */
 
@@ -161,6 +162,7 @@ int host_start(void)
 		                                   .gateway = &fake_gateway,
 		                                   .now = fake_now,
 		                                   .state_folder = host.folder,
+		                                   .own_ca = ca_folder,
 		                                   .default_proxy = host.default_proxy,
 		                                   .min_ttl = FAKE_MIN_TTL };
 	int result = sandbox_manager_start(&environment, &host.manager, &host.error);
@@ -197,15 +199,16 @@ int host_setup(void **state)
 		                     .events = json_array() };
 	assert_non_null(mkdtemp(host.folder));
 	log_path = xasprintf("%s/events.jsonl", host.folder);
+	ca_folder = xasprintf("%s-ca", host.folder);
 	assert_int_equal(log_open(log_path, &host.error), 0);
 	loop = event_base_new();
 	event_bus_subscribe(&subscriber);
 	return host_start();
 }
 
-static size_t each_file(int (*visit)(const char *path))
+static size_t each_file(const char *folder, int (*visit)(const char *path))
 {
-	AUTO_FREE char *pattern = xasprintf("%s/*", host.folder);
+	AUTO_FREE char *pattern = xasprintf("%s/*", folder);
 	glob_t found = { 0 };
 
 	glob(pattern, 0, NULL, &found);
@@ -230,13 +233,16 @@ int host_teardown(void **state)
 	json_decref(host.events);
 	json_decref(host.reply);
 	json_decref(host.default_proxy);
-	each_file(unlink);
+	each_file(ca_folder, unlink);
+	rmdir(ca_folder);
+	free(ca_folder);
+	each_file(host.folder, unlink);
 	return rmdir(host.folder);
 }
 
 size_t host_footprint(void)
 {
-	size_t count = each_file(NULL) - 1; /* but for the log */
+	size_t count = each_file(host.folder, NULL) - 1; /* but for the log */
 
 	for (enum map map = 0; map < MAP_COUNT; map++)
 		count += fake_count(map);

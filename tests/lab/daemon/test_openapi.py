@@ -198,7 +198,10 @@ def test_every_described_reply_is_given_and_fits_its_schema(daemon, workload, gu
     api(200, "get", f"{ONE}/explain", destination="db.test", resolves_to=ALLOWED.v4)
     api(200, "post", f"{ONE}/revoke", {"entry": "d.test"})
     api(200, "post", f"{ONE}/scan")
-    api(200, "post", f"{ONE}/reload", {"policy": {"allow": ["e.test"]}})
+    assert api(200, "post", f"{ONE}/reload", {
+        "policy": {"allow": ["e.test"], "secrets": ["KEY=e.test"]}, "secrets": {"KEY": "1"},
+        "read_as": {"uid": 1, "gid": 1, "groups": [2]}})["warnings"]
+    assert api(200, "get", ONE)["secrets"]
     file.unlink()
     assert api(200, "post", "/v1/reload", label=team)["failed"] == 1
     for method in "post", "delete":

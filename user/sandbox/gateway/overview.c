@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "policy/proxy.h"
 #include "policy/routes.h"
 #include "sandbox/gateway/secrets.h"
 #include "sandbox/gateway/trust.h"
@@ -14,14 +15,6 @@
 #include "util/text.h"
 
 #define READS_ANY_FILE (1ULL << CAP_DAC_OVERRIDE | 1ULL << CAP_DAC_READ_SEARCH)
-
-static bool decrypts(const struct policy *policy)
-{
-	for (size_t i = 0; i < policy->rule_count; i++)
-		if (policy->rules[i].item_count)
-			return true;
-	return policy->secret_count;
-}
 
 static bool has_text(const json_t *list, const char *text)
 {
@@ -64,7 +57,7 @@ void overview_add_setup(const struct sandbox *sandbox, json_t *summary)
 
 	if (policy->secret_count)
 		json_object_set_new(summary, "placeholders", secrets_placeholders(sandbox));
-	if (decrypts(policy))
+	if (policy_decrypts(policy))
 		json_object_set_new(summary, "decrypts", json_true());
 
 	json_t *hidden = files_of(policy);
@@ -74,7 +67,7 @@ void overview_add_setup(const struct sandbox *sandbox, json_t *summary)
 	put_unless_empty(summary, "hidden", hidden);
 }
 
-static json_t *secret_to_json(const struct secret *secret)
+static json_t *describe_secret(const struct secret *secret)
 {
 	json_t *hosts = json_array();
 
@@ -86,16 +79,13 @@ static json_t *secret_to_json(const struct secret *secret)
 	                 secret->exclusive, "origin", text_json(secret->origin));
 }
 
-static json_t *proxy_to_json(const struct proxy *proxy)
+static json_t *describe_proxy(const struct proxy *proxy)
 {
-	const char *host = proxy->host.text;
-	bool brackets = strchr(host, ':');
+	AUTO_FREE char *url = proxy_url(proxy);
 
-	return json_pack("{s:o, s:o*, s:b, s:o}", "url",
-	                 json_sprintf("http://%s%s%s:%u", brackets ? "[" : "", host,
-	                              brackets ? "]" : "", proxy->port),
-	                 "auth_file", text_json(proxy->auth_file), "default", proxy->is_default,
-	                 "origin", text_json(proxy->origin));
+	return json_pack("{s:s, s:o*, s:b, s:o}", "url", url, "auth_file",
+	                 text_json(proxy->auth_file), "default", proxy->is_default, "origin",
+	                 text_json(proxy->origin));
 }
 
 void overview_add_status(const struct sandbox *sandbox, json_t *status)
@@ -104,10 +94,10 @@ void overview_add_status(const struct sandbox *sandbox, json_t *status)
 	json_t *secrets = json_array();
 
 	for (size_t i = 0; i < policy->secret_count; i++)
-		json_array_append_new(secrets, secret_to_json(&policy->secrets[i]));
+		json_array_append_new(secrets, describe_secret(&policy->secrets[i]));
 	put_unless_empty(status, "secrets", secrets);
 	if (policy->proxy)
-		json_object_set_new(status, "proxy", proxy_to_json(policy->proxy));
+		json_object_set_new(status, "proxy", describe_proxy(policy->proxy));
 }
 
 /* `bit` is S_IROTH or S_IXOTH. An error counts as a yes, so that the warning is given. */
@@ -210,9 +200,9 @@ void overview_warn_of_reload(const struct sandbox *sandbox, const struct policy 
 	                             : "restart it with the variables that 'postern env' prints";
 
 	/* Whether a guest runs behind a link is not known. */
-	if (!decrypts(policy) || !(sandbox->link_count || sandbox_is_populated(sandbox)))
+	if (!policy_decrypts(policy) || !(sandbox->link_count || sandbox_is_populated(sandbox)))
 		return;
-	if (!decrypts(old))
+	if (!policy_decrypts(old))
 		json_array_append_new(
 			warnings,
 			json_sprintf("hosts are decrypted now, but the workload was started "
