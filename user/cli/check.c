@@ -5,6 +5,8 @@
 
 #include "cli/options.h"
 #include "cli/output/print.h"
+#include "policy/proxy.h"
+#include "policy/routes.h"
 #include "policy/warnings.h"
 #include "util/file.h"
 #include "util/text.h"
@@ -43,8 +45,12 @@ static json_t *check_file(const char *path)
 	if (load(path, &policy, &error))
 		return json_pack("{s:o, s:b, s:o, s:[]}", "file", text_json(path), "valid", false,
 		                 "error", text_json(error.text), "warnings");
-	return json_pack("{s:o, s:b, s:I, s:o}", "file", text_json(path), "valid", true, "rules",
-	                 (json_int_t)policy->rule_count, "warnings", policy_warnings(policy));
+
+	AUTO_FREE char *proxy = policy->proxy ? proxy_url(policy->proxy) : NULL;
+	json_t *decrypted = policy_decrypts(policy) ? policy_decrypted_hosts(policy) : NULL;
+
+	return json_pack("{s:o, s:b, s:I, s:o, s:o*, s:s*}", "file", text_json(path), "valid", true, "rules",
+	                 (json_int_t)policy->rule_count, "warnings", policy_warnings(policy), "decrypted", decrypted, "proxy", proxy);
 }
 
 static void print_report(const json_t *report)
@@ -64,6 +70,8 @@ static void print_report(const json_t *report)
 	if (count)
 		printf(", %zu warning%s", count, count == 1 ? "" : "s");
 	putchar('\n');
+	print_fields("decrypts", json_object_get(report, "decrypted"));
+	print_field("proxy", json_text(report, "proxy"));
 }
 
 static int run(int argc, char **argv)
@@ -98,7 +106,8 @@ const struct command command_check = {
 	.help = "Usage: postern check [--json] FILE...\n\n"
 		"Loads each policy by itself, with the files that it uses. It warns of rules\n"
 		"that have no effect, that another gets around, or that cover more or less\n"
-		"than they seem to. A FILE of - is standard input. Needs no root.\n\n"
+		"than they seem to. It lists the hosts that are decrypted, and the proxy. A FILE\n"
+		"of - is standard input. Needs no root.\n\n"
 		"  --json   one JSON object for each file, a line each\n\n"
 		"Exits with 0 if every file is valid, warnings or not, and with 2 otherwise.\n",
 	.run = run,

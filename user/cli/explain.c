@@ -41,15 +41,35 @@ static void print_checks(const json_t *checks)
 	            first ? by_name : "by address only: any site at the address is reachable");
 }
 
+static void print_request(const json_t *answer)
+{
+	const char *method = json_text(answer, "method");
+	AUTO_FREE char *request = method ? xasprintf("%s %s", method, json_text(answer, "path")) : NULL;
+
+	print_field("request", request);
+}
+
+static const char *describe_route(const json_t *answer)
+{
+	bool proxied = json_is_true(json_object_get(answer, "proxied"));
+
+	if (json_is_true(json_object_get(answer, "decrypted")))
+		return proxied ? "decrypted, and sent on through the proxy" : "decrypted";
+	return proxied ? "sent through the proxy, not decrypted" : NULL;
+}
+
 static void print_answer(const json_t *answer)
 {
 	print_heading(answer);
+	print_request(answer);
 	print_field("reason", json_text(answer, "reason"));
+	print_field("detail", json_text(answer, "detail"));
 	print_field("logged", json_object_get(answer, "quiet") ? "as quiet" : NULL);
 	print_field("rule", json_text(answer, "rule"));
 	print_field("from", json_text(answer, "origin"));
 	if (json_object_get(answer, "checks"))
 		print_checks(json_object_get(answer, "checks"));
+	print_field("gateway", describe_route(answer));
 	print_field("hint", json_text(answer, "hint"));
 	print_fields("note", json_object_get(answer, "notes"));
 }
@@ -140,7 +160,9 @@ const struct command command_explain = {
 		"allows a destination, and why. It sends nothing, not even a look-up. Only a\n"
 		"sandbox needs root.\n\n"
 		"DESTINATION is NAME or ADDRESS with :PORT, :PORT/udp or /icmp, or a URL. With no\n"
-		"port it is TCP 443. A short name is completed by the search list.\n\n"
+		"port it is TCP 443. A short name is completed by the search list. For the\n"
+		"'http' rules, ask for a request: 'POST https://NAME/PATH'. A bare URL with a\n"
+		"path means GET.\n\n"
 		"  --resolves-to ADDR  judge the name at this address, not at some public "
 		"one\n" JSON_HELP "\n" POLICY_HELP "\n"
 		"Exits with 0 if it is allowed, 1 if it is denied or would be but for audit mode,\n"

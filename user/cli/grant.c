@@ -53,7 +53,8 @@ const struct command command_grant = {
 	.help = "Usage: postern grant SANDBOX ENTRY --for DURATION [OPTION...]\n\n"
 		"Allows ENTRY, which is written as in a policy, until the time is up. Then the\n"
 		"kernel stops its open connections too. Granting it again restarts the clock. A\n"
-		"grant that a deny rule overrides fails.\n\n"
+		"grant that a deny rule overrides fails. To allow only some requests, write\n"
+		"'{to: NAME, http: [\"POST /PATH\"]}'; a host may have several such grants.\n\n"
 		"  --for DURATION      how long: 90s, 10m, 1h30m, or a number of seconds\n"
 		"  --private           the name may resolve to private addresses\n"
 		"  --reason TEXT       why, for the log and for 'status'\n" JSON_HELP,

@@ -23,6 +23,7 @@ const struct command command_revoke = {
 	.summary = "end a grant now",
 	.help = "Usage: postern revoke [--json] SANDBOX ENTRY\n\n"
 		"Ends the grant of ENTRY, and cuts the connections that no other rule allows. To\n"
-		"remove a rule of the policy, edit its file and reload.\n\n" JSON_HELP,
+		"remove a rule of the policy, edit its file and reload. An ENTRY with no 'http'\n"
+		"ends all the grants for its host and ports.\n\n" JSON_HELP,
 	.run = run,
 };

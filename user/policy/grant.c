@@ -3,10 +3,27 @@
 #include <errno.h>
 #include <string.h>
 
-#include "policy/ruleset.h"
+#include "policy/name.h"
+#include "policy/routes.h"
+#include "policy/words.h"
 #include "shared/address.h"
 
 #define ORIGIN "grant"
+
+static int make_private(struct rule *grant, struct error *error)
+{
+	AUTO(rule_clear) struct rule given = *grant;
+	AUTO_FREE char *to = rule_destination(&given);
+	struct entry entry = {
+		.to = to,
+		.check = given.check == CHECK_BY_PORT ? NULL : check_word(given.check),
+		.private = CHOICE_YES,
+		.items = (const char *const *)given.items,
+		.item_count = given.item_count,
+	};
+
+	return rule_from_entry(&entry, grant, error);
+}
 
 int grant_parse(const char *entry, bool private, __u64 until, struct rule *grant,
                 struct error *error)
@@ -17,6 +34,8 @@ int grant_parse(const char *entry, bool private, __u64 until, struct rule *grant
 	                                  grant, error)
 			: rule_parse(entry, false, grant, error);
 
+	if (!result && private && grant->item_count)
+		result = make_private(grant, error);
 	if (result)
 		return result;
 	grant->origin = xstrdup(ORIGIN);
@@ -43,8 +62,23 @@ static bool same_destination(const struct rule *one, const struct rule *other)
 	       !memcmp(one->ranges, other->ranges, one->range_count * sizeof(*one->ranges));
 }
 
-/* Removes the grants for that destination, if there is one, and those that ended before `now`. */
-static size_t remove_grants(struct policy *policy, const struct rule *like, __u64 now)
+typedef bool grant_test(const struct rule *grant, const struct rule *like);
+
+static bool same_grant(const struct rule *grant, const struct rule *like)
+{
+	return same_destination(grant, like) && grant->item_count == like->item_count &&
+	       (!like->item_count || rule_items_within(grant, like));
+}
+
+/* An entry with no `http` revokes all the grants for its destination. */
+static bool is_revoked(const struct rule *grant, const struct rule *like)
+{
+	return like->item_count ? same_grant(grant, like) : same_destination(grant, like);
+}
+
+/* Removes the grants that pass the test, if there is one, and those that ended before `now`. */
+static size_t remove_grants(struct policy *policy, grant_test *test, const struct rule *like,
+                            __u64 now)
 {
 	size_t kept = 0, before = policy->rule_count;
 
@@ -52,25 +86,13 @@ static size_t remove_grants(struct policy *policy, const struct rule *like, __u6
 		struct rule *rule = &policy->rules[i];
 
 		if (rule_is_grant(rule) &&
-		    (rule->until < now || (like && same_destination(rule, like))))
+		    (rule->until < now || (test && test(rule, like))))
 			rule_clear(rule);
 		else
 			policy->rules[kept++] = *rule;
 	}
 	policy->rule_count = kept;
 	return before - kept;
-}
-
-/* A name that the pattern matches, and that no deny rule is likely to single out. */
-static char *sample_name(const char *pattern)
-{
-	char *name = xalloc(strlen(pattern) + 2), *end = name;
-
-	if (*pattern == '.')
-		*end++ = '_';
-	for (; *pattern; pattern++)
-		*end++ = *pattern == '*' ? '0' : *pattern;
-	return name;
 }
 
 static struct address last_address(const struct host *host)
@@ -109,7 +131,7 @@ static const struct rule *denying_rule(const struct ruleset *ruleset, struct des
 static const struct rule *overriding_rule(const struct ruleset *ruleset, const struct rule *grant,
                                           const struct search_list *search, __u64 now)
 {
-	AUTO_FREE char *name = rule_is_by_name(grant) ? sample_name(grant->host.text) : NULL;
+	AUTO_FREE char *name = rule_is_by_name(grant) ? pattern_sample(grant->host.text) : NULL;
 	struct address ends[] = { grant->host.address, last_address(&grant->host) };
 	const struct rule *rule = NULL;
 
@@ -129,14 +151,82 @@ static const struct rule *overriding_rule(const struct ruleset *ruleset, const s
 	return rule;
 }
 
+/* A deny rule, if such rules cover the typical requests of each of the grant's items at
+ * both ends of each of its ranges; or NULL. */
+static const struct rule *overriding_http_rule(const struct policy *policy, const struct ruleset *ruleset, const struct rule *grant,
+                                   const struct search_list *search, __u64 now)
+{
+	AUTO_FREE char *name = pattern_sample(grant->host.text);
+	struct request_rule denial = { 0 };
+
+	for (size_t i = 0; i < 2 * grant->range_count; i++) {
+		const struct range *range = &grant->ranges[i / 2];
+		struct destination to = { .name = name,
+			                  .service = i % 2 ? range->last : range->first,
+			                  .search = search };
+		size_t count;
+		AUTO_FREE struct request_rule *rules = ruleset_request_rules(ruleset, &to, &count);
+
+		for (size_t j = 0; j < grant->item_count; j++) {
+			struct item_verdict verdict =
+				request_decide_item(rules, count, grant->items[j], now);
+
+			if (!verdict.all_denied)
+				return NULL;
+			denial = *verdict.denial;
+		}
+	}
+	return policy_rule_of(policy, &denial);
+}
+
+static bool is_http3_of_decrypted(const struct ruleset *ruleset, const struct rule *grant,
+                                  const struct search_list *search, __u64 now)
+{
+	struct destination to = { .name = grant->host.text,
+		                  .service = SERVICE(PROTO_UDP, 443),
+		                  .search = search };
+
+	if (grant->host.kind != HOST_NAME || grant->ranges[0].first != to.service ||
+	    grant->ranges[grant->range_count - 1].last != to.service)
+		return false;
+
+	struct explanation said = ruleset_explain(ruleset, &to, now);
+
+	return !said.verdict.until && said.verdict.reason == REASON_DENY_RULE && !said.rule;
+}
+
+static int check_item_bytes(const struct policy *policy, const struct rule *grant,
+                            struct error *error)
+{
+	size_t bytes = rule_item_bytes(grant);
+
+	for (size_t i = 0; grant->item_count && i < policy->rule_count; i++)
+		bytes += rule_item_bytes(&policy->rules[i]);
+	if (bytes <= POLICY_MAX_ITEM_BYTES)
+		return 0;
+	return fail(error, EINVAL,
+	            "with the grant, the 'http' items would be larger than %d KiB in all; revoke "
+	            "some grants, or use wider paths",
+	            POLICY_MAX_ITEM_BYTES >> 10);
+}
+
 int grant_add(struct policy *policy, const struct rule *grant, const struct search_list *search,
               __u64 now, struct error *error)
 {
-	remove_grants(policy, grant, now);
+	remove_grants(policy, same_grant, grant, now);
+	if (check_item_bytes(policy, grant, error))
+		return -EINVAL;
 
 	AUTO(ruleset_release) struct ruleset *ruleset = ruleset_compile(policy);
 	const struct rule *denial = overriding_rule(ruleset, grant, search, now);
 
+	if (!denial && grant->item_count)
+		denial = overriding_http_rule(policy, ruleset, grant, search, now);
+	if (is_http3_of_decrypted(ruleset, grant, search, now))
+		return fail(error, EEXIST,
+		            "the grant would allow nothing, since %s is decrypted, and the gateway "
+		            "does not speak HTTP/3; clients fall back to TCP",
+		            grant->host.text);
 	if (denial)
 		return fail(error, EEXIST,
 		            "the grant would allow nothing, since 'deny %s' (%s) overrides it; "
@@ -148,7 +238,7 @@ int grant_add(struct policy *policy, const struct rule *grant, const struct sear
 
 int grant_remove(struct policy *policy, const struct rule *grant, struct error *error)
 {
-	if (remove_grants(policy, grant, 0))
+	if (remove_grants(policy, is_revoked, grant, 0))
 		return 0;
 	return fail(error, ESRCH, "there is no grant of %s; 'postern status' lists the grants",
 	            grant->text);
@@ -170,6 +260,6 @@ int policy_without_grants(const struct policy *policy, struct policy **copy, str
 	int result = policy_from_json(json, copy, error);
 
 	if (!result)
-		remove_grants(*copy, NULL, FOREVER);
+		remove_grants(*copy, NULL, NULL, FOREVER);
 	return result;
 }

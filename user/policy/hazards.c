@@ -1,6 +1,8 @@
 #include "policy/hazards.h"
 
+#include "policy/index.h"
 #include "util/net.h"
+#include "util/text.h"
 
 #define DNS_OVER_TLS 853
 
@@ -85,4 +87,13 @@ const struct hazard *hazard_of(const struct table *by_rule, const struct rule *r
 	uintptr_t key = (uintptr_t)rule;
 
 	return table_get(by_rule, &key, sizeof(key));
+}
+
+const char *hazard_tenant_under(const char *pattern)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(hazards); i++)
+		if (text_starts_with(hazards[i].host, "anyone.") &&
+		    index_pattern_matches(pattern, hazards[i].host))
+			return hazards[i].host;
+	return NULL;
 }

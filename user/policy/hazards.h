@@ -16,3 +16,6 @@ struct hazard {
 /* Fills a table from a rule's address to a hazard that it opens. Clear it with no release. */
 void hazards_find(const struct ruleset *ruleset, struct table *by_rule);
 const struct hazard *hazard_of(const struct table *by_rule, const struct rule *rule);
+
+/* A stranger's host that the pattern matches, or NULL. */
+const char *hazard_tenant_under(const char *pattern);

@@ -2,8 +2,10 @@
 
 #include <string.h>
 
+#include "policy/compiled.h"
 #include "policy/name.h"
 #include "policy/ports.h"
+#include "policy/routes.h"
 #include "policy/words.h"
 #include "shared/address.h"
 #include "util/net.h"
@@ -19,7 +21,7 @@ char *ports_suffix(enum proto proto, const char *ports)
 	                           : xasprintf(":%s%s", ports, proto == PROTO_UDP ? "/udp" : "");
 }
 
-char *hint_entry(const struct entry_parts *parts)
+char *hint_http_entry(const struct entry_parts *parts, const char *const *items, size_t count)
 {
 	bool brackets = strchr(parts->host, ':') && *parts->ports == ':';
 	AUTO_FREE char *to = xasprintf(brackets ? "[%s]%s" : "%s%s", parts->host, parts->ports);
@@ -27,6 +29,8 @@ char *hint_entry(const struct entry_parts *parts)
 		.to = to,
 		.private = parts->private,
 		.check = parts->check == CHECK_BY_PORT ? NULL : check_word(parts->check),
+		.items = items,
+		.item_count = count,
 	};
 	AUTO(rule_clear) struct rule rule = { 0 };
 	struct error ignored;
@@ -38,9 +42,31 @@ char *hint_entry(const struct entry_parts *parts)
 	return TAKE(rule.text);
 }
 
-static char *allow(const struct entry_parts *parts)
+char *hint_entry(const struct entry_parts *parts)
 {
-	AUTO_FREE char *entry = hint_entry(parts);
+	return hint_http_entry(parts, NULL, 0);
+}
+
+/* The texts belong to the policy. */
+struct items {
+	const char **texts;
+	size_t count;
+};
+
+static void items_clear(struct items *items)
+{
+	free(items->texts);
+}
+
+static void items_add(struct items *items, const struct rule *rule)
+{
+	for (size_t i = 0; i < rule->item_count; i++)
+		*APPEND(items->texts, items->count) = rule->items[i];
+}
+
+static char *allow(const struct entry_parts *parts, struct items items)
+{
+	AUTO_FREE char *entry = hint_http_entry(parts, items.texts, items.count);
 
 	return entry ? xasprintf("allow %s", entry) : NULL;
 }
@@ -57,7 +83,7 @@ static char *allow_address(const struct destination *to)
 	AUTO_FREE char *ports = one_port(to->service);
 	struct address_text text = address_format(to->address);
 
-	return allow(&(struct entry_parts){ text.text, false, ports, .check = CHECK_BY_PORT });
+	return allow(&(struct entry_parts){ text.text, false, ports, .check = CHECK_BY_PORT }, (struct items){ 0 });
 }
 
 static struct explanation explain_lookup(const struct ruleset *ruleset,
@@ -139,6 +165,92 @@ static bool lacks_only_trust(const struct ruleset *ruleset, const struct denied_
 	       (use->inspected ? span.until[use->check] : span_until(&span)) > now;
 }
 
+static bool is_web(__u32 service)
+{
+	return service == SERVICE(PROTO_TCP, 443) || service == SERVICE(PROTO_TCP, 80);
+}
+
+/* The first rule that allows the name on the service, or NULL. With `plain`, it is a live one with
+ * no `http`. */
+static const struct rule *find_allowing(const struct ruleset *ruleset, const struct destination *to,
+                                        bool plain, __u64 now)
+{
+	struct destination by_name = { to->name, .service = to->service, .search = to->search };
+	size_t count;
+	AUTO_FREE const struct rule **rules = ruleset_judging_rules(ruleset, &by_name, &count);
+
+	for (size_t i = 0; i < count; i++)
+		if (!rules[i]->deny && rule_is_by_name(rules[i]) &&
+		    (!plain || (!rules[i]->item_count && rules[i]->until > now)))
+			return rules[i];
+	return NULL;
+}
+
+/* Finds the items that keep an entry for the service as narrow as the name's `http` rules are.
+ * Returns false if any entry would get around one. */
+static bool inherit_items(const struct ruleset *ruleset, struct destination to, __u64 now,
+                          struct items *items)
+{
+	size_t count;
+	AUTO_FREE const struct rule **rules = ruleset_http_rules(ruleset, &to, &count);
+
+	to.service = to.service ?: SERVICE(PROTO_TCP, 443);
+	if (!count || SERVICE_PROTO(to.service) == PROTO_ICMP ||
+	    find_allowing(ruleset, &to, true, now))
+		return true;
+
+	bool listed = find_allowing(ruleset, &to, false, now);
+
+	if (!listed && !is_web(to.service))
+		return false;
+	for (size_t i = 0; !listed && i < count; i++)
+		if (rules[i]->deny && !rule_covers(rules[i], to.service))
+			return false;
+	/* Grants that have ended count only if there is nothing else. */
+	for (int ended = 0; ended <= 1 && !items->count; ended++)
+		for (size_t i = 0; i < count; i++)
+			if (!rules[i]->deny && (rules[i]->until <= now) == ended &&
+			    (!listed || rule_covers(rules[i], to.service)))
+				items_add(items, rules[i]);
+	return true;
+}
+
+static char *allow_request(const struct ruleset *ruleset, const struct denied_use *use, __u64 now)
+{
+	const struct destination *to = &use->to;
+	size_t count;
+	AUTO_FREE struct request_rule *rules = ruleset_request_rules(ruleset, to, &count);
+	struct item_verdict verdict = request_decide_item(rules, count, use->item, now);
+
+	if (verdict.denial || verdict.all_allowed)
+		return NULL;
+
+	/* The entry opens no more ports or checks than the rule that it adds to. */
+	const struct rule *listed = find_allowing(ruleset, to, false, now);
+	bool portless = listed ? listed->portless : is_web(to->service);
+	AUTO_FREE char *ports = portless ? xstrdup("") : one_port(to->service);
+	struct entry_parts parts = { to->name, true, ports, CHOICE_UNSET, CHECK_BY_PORT };
+	const char *item = use->item;
+
+	if (listed && listed->check != CHECK_NONE)
+		parts.check = listed->check;
+	if (to->address)
+		parts.private = needs_private(ruleset, use, now) ? CHOICE_YES : CHOICE_NO;
+	else if (listed)
+		parts.private = listed->private ? CHOICE_YES : CHOICE_NO;
+	return allow(&parts, (struct items){ &item, 1 });
+}
+
+/* An address rule has no name check, so it would get around the name's `http` rules. And behind a
+ * proxy, a stand-in address leads nowhere without its name. */
+static bool address_rule_would_do(const struct ruleset *ruleset, const struct destination *to)
+{
+	size_t count;
+	AUTO_FREE const struct rule **rules = ruleset_http_rules(ruleset, to, &count);
+
+	return !count && !(ruleset->policy->proxy && address_is_stand_in(to->address));
+}
+
 static char *allow_name(const struct ruleset *ruleset, const struct denied_use *use, __u64 now)
 {
 	const struct destination *to = &use->to;
@@ -146,6 +258,7 @@ static char *allow_name(const struct ruleset *ruleset, const struct denied_use *
 	struct explanation listed = explain_lookup(ruleset, to, now);
 	bool private = needs_private(ruleset, use, now);
 	AUTO_FREE char *ports = NULL;
+	AUTO(items_clear) struct items items = { 0 };
 
 	if (private && lacks_only_trust(ruleset, use, now))
 		return xstrdup(HINT_TRUST_STAND_INS);
@@ -153,24 +266,30 @@ static char *allow_name(const struct ruleset *ruleset, const struct denied_use *
 		parts.private = private ? CHOICE_YES : CHOICE_NO;
 	if (use->inspected)
 		parts.check = use->check;
+	/* No rule spares a decrypted name its check. */
+	if (parts.check == CHECK_NONE && name_span(ruleset, to, to->service).routes & ROUTE_DECRYPT)
+		return NULL;
 
-	/* Options never combine across rules. So for a look-up, `private` comes with the ports and
-	 * the check of the rule that allows the name. */
+	/* Options never combine across rules. So for a look-up, `private` comes with the ports,
+	 * the check and the items of the rule that allows the name. */
 	if (use->lookup && listed.verdict.until && listed.rule) {
 		ports = ports_format(listed.rule);
 		parts.check = listed.rule->check;
+		items_add(&items, listed.rule);
+	} else if (!inherit_items(ruleset, *to, now, &items)) {
+		return NULL;
 	} else if (!use->lookup || to->service) {
 		ports = one_port(to->service);
 	}
 	parts.ports = ports ?: "";
-	return allow(&parts);
+	return allow(&parts, items);
 }
 
 static bool a_rule_would_help(enum reason reason)
 {
 	return reason == REASON_ADDRESS || reason == REASON_NAME || reason == REASON_PORT ||
 	       reason == REASON_PRIVATE || reason == REASON_NAME_MISMATCH ||
-	       reason == REASON_EXPIRED;
+	       reason == REASON_EXPIRED || reason == REASON_REQUEST;
 }
 
 char *hint_for(const struct ruleset *ruleset, const struct denied_use *denied, __u64 now)
@@ -192,6 +311,8 @@ char *hint_for(const struct ruleset *ruleset, const struct denied_use *denied, _
 	}
 	if (is_forbidden(ruleset, &use, now))
 		return NULL;
+	if (use.reason == REASON_REQUEST)
+		return use.item && to->name ? allow_request(ruleset, &use, now) : NULL;
 
 	/* No name rule outlasts a binding, so only an address rule serves a client that keeps one.
 	 */
@@ -199,5 +320,8 @@ char *hint_for(const struct ruleset *ruleset, const struct denied_use *denied, _
 		to->name = NULL;
 	if ((!to->name && !to->address) || is_allowed(ruleset, &use, now))
 		return NULL;
-	return to->name ? allow_name(ruleset, &use, now) : allow_address(to);
+	if (to->name)
+		return allow_name(ruleset, &use, now);
+	to->name = denied->to.name;
+	return address_rule_would_do(ruleset, to) ? allow_address(to) : NULL;
 }

@@ -21,7 +21,7 @@ struct denied_use {
 };
 
 /* Returns "allow ENTRY", where ENTRY is what --allow takes, or HINT_TRUST_STAND_INS. Returns NULL
- * if nothing would help, or if the ruleset allows the use by now. The caller frees the hint. */
+ * if nothing would help, if all that would help gets around an `http` rule, or if the ruleset allows the use by now. The caller frees the hint. */
 char *hint_for(const struct ruleset *ruleset, const struct denied_use *denied, __u64 now);
 
 /* The parts of an allow entry for one host. */
@@ -36,6 +36,9 @@ struct entry_parts {
 /* Returns the entry in its canonical spelling, or NULL if it would be an error or mean something
  * else: a sandbox may ask for the name "*" or "10.0.0.1". The caller frees it. */
 char *hint_entry(const struct entry_parts *parts);
+
+/* The same with `http` items. */
+char *hint_http_entry(const struct entry_parts *parts, const char *const *items, size_t count);
 
 /* What follows the host in an entry, given a list such as "22,80". The caller frees it. */
 char *ports_suffix(enum proto proto, const char *ports);

@@ -133,3 +133,14 @@ const char *pattern_public_suffix(const char *pattern)
 
 	return psl_is_public_suffix(psl_builtin(), suffix) ? suffix : NULL;
 }
+
+char *pattern_sample(const char *pattern)
+{
+	char *name = xalloc(strlen(pattern) + 2), *end = name;
+
+	if (*pattern == '.')
+		*end++ = '_';
+	for (; *pattern; pattern++)
+		*end++ = *pattern == '*' ? '0' : *pattern;
+	return name;
+}

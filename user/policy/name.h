@@ -15,3 +15,7 @@ bool name_is_plain(const char *name);
 
 /* The public suffix right under which the pattern has a wildcard, or NULL. That of "*" is empty. */
 const char *pattern_public_suffix(const char *pattern);
+
+/* A name that the pattern matches, and that no rule is likely to single out. A name gives itself.
+ * The caller frees it. */
+char *pattern_sample(const char *pattern);

@@ -81,19 +81,11 @@ static bool opens_as_much(const struct rule *wide, const struct rule *rule)
 	return wide->host.length >= guard_length(&rule->host.address);
 }
 
-static bool items_include(const struct rule *wide, const struct rule *rule)
-{
-	for (size_t i = 0; i < rule->item_count; i++)
-		if (!rule_has_item(wide, rule->items[i]))
-			return false;
-	return rule->item_count;
-}
-
 /* A rule with `http` has its host decrypted, which a plain allow rule does not. */
 static bool requests_include(const struct rule *wide, const struct rule *rule)
 {
 	if (wide->item_count)
-		return wide->portless >= rule->portless && items_include(wide, rule);
+		return wide->portless >= rule->portless && rule_items_within(rule, wide);
 	return wide->deny || !rule->item_count;
 }
 
@@ -107,7 +99,7 @@ static bool subsumes(const struct rule *wide, const struct rule *rule)
 static bool overrides(const struct rule *other, const struct rule *rule)
 {
 	return other->deny && ports_include(other, rule) &&
-	       (!other->item_count || items_include(other, rule));
+	       (!other->item_count || rule_items_within(rule, other));
 }
 
 static bool is_deep(const char *pattern)
@@ -240,4 +232,33 @@ const struct rule *overlap_bypass(const struct overlap *overlap, const struct ru
 const struct rule *overlap_allowed_name(const struct overlap *overlap, const struct rule *rule)
 {
 	return shortlist_find(&overlap->names, rule);
+}
+
+static bool allows_every_request(const struct rule *other, const struct rule *rule)
+{
+	return !other->deny && !other->item_count && other->private >= rule->private &&
+	       ports_meet(other, rule);
+}
+
+const struct rule *overlap_plain_rule(const struct overlap *overlap, const struct rule *rule)
+{
+	if (rule->deny || !rule->item_count)
+		return NULL;
+	return find_wider(overlap->ruleset, rule, allows_every_request);
+}
+
+const struct rule *overlap_gateway_bypass(const struct overlap *overlap, const struct rule *rule)
+{
+	for (size_t i = 0; rule->item_count && i < overlap->unchecked.count; i++) {
+		const struct rule *other = overlap->unchecked.rules[i];
+
+		/* A decrypted name is checked, whatever its own rules say. */
+		if (other->host.kind == HOST_NAME && !strcmp(other->host.text, rule->host.text))
+			continue;
+		if (rule->portless ? rule_covers(other, SERVICE(PROTO_TCP, 443)) ||
+		                             rule_covers(other, SERVICE(PROTO_TCP, 80))
+		                   : ports_meet(other, rule))
+			return other;
+	}
+	return NULL;
 }

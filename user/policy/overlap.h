@@ -22,3 +22,9 @@ const struct rule *overlap_bypass(const struct overlap *overlap, const struct ru
 
 /* Finds an allowed name that shares a port with the rule. */
 const struct rule *overlap_allowed_name(const struct overlap *overlap, const struct rule *rule);
+
+/* For an allow rule with `http`, finds one without that allows its hosts on one of its ports. */
+const struct rule *overlap_plain_rule(const struct overlap *overlap, const struct rule *rule);
+
+/* For a rule with `http`, finds one that opens public addresses on its ports with no name check. */
+const struct rule *overlap_gateway_bypass(const struct overlap *overlap, const struct rule *rule);

@@ -5,6 +5,7 @@
 
 #include "policy/hint.h"
 #include "policy/host.h"
+#include "policy/routes.h"
 #include "policy/trusted.h"
 #include "policy/words.h"
 #include "util/net.h"
@@ -49,7 +50,7 @@ static char *as_entry(const char *text)
 	                 address_format(&address).text, bracket ? end + 1 : end);
 }
 
-int query_parse(const char *text, struct query *query, struct error *error)
+static int read_destination(const char *text, struct query *query, struct error *error)
 {
 	AUTO_FREE char *entry = as_entry(text);
 	AUTO(rule_clear) struct rule rule = { 0 };
@@ -70,6 +71,43 @@ int query_parse(const char *text, struct query *query, struct error *error)
 	else
 		snprintf(query->name, sizeof(query->name), "%s", rule.host.text);
 	return 0;
+}
+
+/* A client sends no fragment, and "/" for an empty path. */
+static int read_target(const char *url, struct query *query, struct error *error)
+{
+	const char *host = strstr(url, "://") + strlen("://");
+	const char *target = host + strcspn(host, "/?#");
+	size_t length = strcspn(target, "#");
+
+	if (length + 1 >= sizeof(query->target))
+		return fail(error, EINVAL, "the URL's path is longer than %d bytes",
+		            QUERY_TARGET_SIZE - 2);
+	if (length || *query->method)
+		snprintf(query->target, sizeof(query->target), "%s%.*s", *target == '/' ? "" : "/",
+		         (int)length, target);
+	return 0;
+}
+
+int query_parse(const char *text, struct query *query, struct error *error)
+{
+	const char *start = text + strspn(text, " ");
+	size_t length = strcspn(start, " .:/");
+	const char *rest = start + length + strspn(start + length, " ");
+	bool has_method = start[length] == ' ' && *rest;
+	AUTO_FREE char *method = xstrndup(start, has_method ? length : 0);
+	const char *destination = has_method ? rest : text;
+	bool is_url = strstr(destination, "://");
+
+	if (has_method && (!is_url || !word_is_token(method) || length >= sizeof(query->method) ||
+	                   strpbrk(method, "abcdefghijklmnopqrstuvwxyz")))
+		return fail(error, EINVAL,
+		            "a request is a method in upper case and a URL, as in "
+		            "'POST https://example.com/path'");
+	if (read_destination(destination, query, error))
+		return -EINVAL;
+	snprintf(query->method, sizeof(query->method), "%s", method);
+	return is_url ? read_target(destination, query, error) : 0;
 }
 
 int query_mark_own(struct query *query, struct error *error)
@@ -177,9 +215,9 @@ static void describe_allowed(json_t *answer, const struct verdict *verdict)
 
 static void describe_denied(json_t *answer, const struct ruleset *ruleset,
                             const struct destination *destination, const struct verdict *verdict,
-                            __u64 now)
+                            const char *item, __u64 now)
 {
-	struct denied_use use = { .to = *destination, .reason = verdict->reason };
+	struct denied_use use = { .to = *destination, .reason = verdict->reason, .item = item };
 	AUTO_FREE char *hint = hint_for(ruleset, &use, now);
 
 	json_object_set_new(answer, "reason", json_string(reason_word(verdict->reason)));
@@ -187,6 +225,86 @@ static void describe_denied(json_t *answer, const struct ruleset *ruleset,
 		json_object_set_new(answer, "quiet", json_true());
 	if (hint)
 		json_object_set_new(answer, "hint", json_string(hint));
+}
+
+/* What the gateway makes of a request on a connection that is allowed. */
+struct judgement {
+	const char *detail;
+	char *item; /* for a hint */
+};
+
+static void judgement_clear(struct judgement *judgement)
+{
+	free(judgement->item);
+}
+
+static bool has_secret(const struct policy *policy, const struct destination *to)
+{
+	for (size_t i = 0; i < policy->secret_count; i++)
+		if (secret_is_for(&policy->secrets[i], to->name, to->service))
+			return true;
+	return false;
+}
+
+static struct judgement judge_request(const struct query *query, const struct policy *policy,
+                                      const struct ruleset *ruleset, const struct destination *to,
+                                      __u64 now, struct explanation *said)
+{
+	const char *method = *query->method ? query->method : "GET";
+	size_t count;
+	AUTO_FREE struct request_rule *rules = ruleset_request_rules(ruleset, to, &count);
+	struct request_verdict verdict = request_decide(rules, count, method, query->target, now);
+
+	if (!strcmp(method, "TRACE") && has_secret(policy, to))
+		verdict = (struct request_verdict){ .fault = "TRACE would send a secret back" };
+	said->rule = verdict.rule ? policy_rule_of(policy, verdict.rule) : NULL;
+	if (!verdict.allowed)
+		said->verdict = (struct verdict){ .reason = REASON_REQUEST,
+			                          .quiet = verdict.rule && verdict.rule->quiet };
+	return (struct judgement){
+		.detail = verdict.fault,
+		.item = verdict.rule || verdict.fault ? NULL : request_item_for(method, query->target),
+	};
+}
+
+static void describe_request(json_t *answer, const struct query *query, const char *detail)
+{
+	AUTO_FREE char *path = xstrndup(query->target, strcspn(query->target, "?"));
+
+	json_object_set_new(answer, "method", json_string(*query->method ? query->method : "GET"));
+	json_object_set_new(answer, "path", text_json(path));
+	if (detail)
+		json_object_set_new(answer, "detail", json_string(detail));
+}
+
+static void describe_routes(json_t *answer, const struct query *query, const struct policy *policy,
+                            const struct ruleset *ruleset, const struct destination *to, __u8 routes)
+{
+	json_t *notes = json_object_get(answer, "notes");
+	bool allowed = !json_object_get(answer, "reason"), decrypted = routes & ROUTE_DECRYPT;
+	bool by_rule = json_says(answer, "reason", reason_word(REASON_DENY_RULE));
+	size_t http_count;
+	AUTO_FREE const struct rule **http = ruleset_http_rules(ruleset, to, &http_count);
+
+	add_note(notes, allowed && *query->method && !decrypted,
+	         "This is not decrypted, so every request passes, whatever its method and path.");
+	if (!policy_needs_gateway(policy))
+		return;
+	json_object_set_new(answer, "decrypted", json_boolean(decrypted));
+	json_object_set_new(answer, "proxied", json_boolean(routes & ROUTE_PROXY));
+	add_note(notes, allowed && decrypted && !*query->target,
+	         "Each request is judged too. Ask for one as 'GET https://NAME/PATH'.");
+	add_note(notes, allowed && decrypted && has_secret(policy, to),
+	         "The host has a secret. Headers are not judged here, and one with another credential "
+	         "may be denied.");
+	add_note(notes, routes & ROUTE_CLOSED, "This is the proxy, which only the gateway may use.");
+	add_note(notes,
+	         by_rule && to->service == SERVICE(PROTO_UDP, 443) && !json_object_get(answer, "rule"),
+	         "The name is decrypted, and the gateway does not speak HTTP/3. Clients fall back to "
+	         "TCP.");
+	add_note(notes,
+	         !allowed && !by_rule && !decrypted && http_count && !json_object_get(answer, "hint"),
+	         "There is no hint, since a rule for this would get around the name's 'http' rules.");
 }
 
 static json_t *answer_as_asked(const struct query *query, const struct policy *policy,
@@ -197,6 +315,13 @@ static json_t *answer_as_asked(const struct query *query, const struct policy *p
 		                           query->has_address ? &address : NULL, query->own_address,
 		                           query->service, query->search };
 	struct explanation said = explain_connection(ruleset, &destination, now);
+	__u8 routes = ruleset_explain(ruleset, &destination, now).verdict.routes;
+	bool is_request = *query->method || (*query->target && routes & ROUTE_DECRYPT);
+	AUTO(judgement_clear) struct judgement judgement = { 0 };
+
+	if (is_request && routes & ROUTE_DECRYPT && said.verdict.until)
+		judgement = judge_request(query, policy, ruleset, &destination, now, &said);
+
 	struct address_text address_text = address_format(&address);
 	bool has_port = SERVICE_PROTO(query->service) != PROTO_ICMP;
 	const char *denial = policy->audit ? "would-deny" : "deny";
@@ -211,8 +336,11 @@ static json_t *answer_as_asked(const struct query *query, const struct policy *p
 	if (said.verdict.until)
 		describe_allowed(answer, &said.verdict);
 	else
-		describe_denied(answer, ruleset, &destination, &said.verdict, now);
+		describe_denied(answer, ruleset, &destination, &said.verdict, judgement.item, now);
+	if (is_request)
+		describe_request(answer, query, judgement.detail);
 	json_object_set_new(answer, "notes", list_notes(query, policy, &said.verdict));
+	describe_routes(answer, query, policy, ruleset, &destination, routes);
 	return answer;
 }
 

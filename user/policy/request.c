@@ -13,6 +13,7 @@
 #define GIT_SUFFIX ".git"
 #define MAX_READINGS 4
 #define MAX_TYPOS 2
+#define SAMPLE "~0~" /* text that no rule is likely to single out */
 
 _Static_assert(REQUEST_MAX_ITEM <= PATH_MAX_PATTERN, "an item's path fits the matcher");
 
@@ -418,4 +419,75 @@ char *request_item_for(const char *method, const char *target)
 			                  : xstrdup(words[word]);
 	return spell_item(request.method < 0 ? words[WORD_ANY] : method, request.path,
 	                  strlen(request.path));
+}
+
+struct trial {
+	const struct request_rule *rules;
+	size_t count;
+	__u64 now;
+	struct item_verdict verdict;
+};
+
+static void try_request(struct trial *trial, const char *method, const char *target)
+{
+	struct request_verdict said =
+		request_decide(trial->rules, trial->count, method, target, trial->now);
+	bool denied = said.rule && said.rule->deny;
+
+	trial->verdict.all_allowed &= said.allowed;
+	trial->verdict.all_denied &= denied;
+	if (denied)
+		trial->verdict.denial = said.rule;
+}
+
+static void try_git(struct trial *trial, int word, const char *path)
+{
+	const char *service = git_services[word];
+	int length = (int)strlen(path) - text_ends_with(path, "/");
+	AUTO_FREE char *refs = xasprintf("%.*s" GIT_REFS "?service=%s", length, path, service + 1);
+	AUTO_FREE char *pack = xasprintf("%.*s%s", length, path, service);
+
+	try_request(trial, "GET", refs);
+	try_request(trial, "POST", pack);
+}
+
+/* Fills in each star. With `deep`, that of `**` spans segments. */
+static char *sample_path(const char *pattern, bool deep)
+{
+	char *path = xalloc(strlen(pattern) * sizeof(SAMPLE) + 1), *end = path;
+
+	for (const char *at = pattern; *at; at++) {
+		if (*at != '*')
+			*end++ = *at;
+		else
+			end = stpcpy(end, deep && at[1] == '*' ? SAMPLE "/" : SAMPLE);
+	}
+	return path;
+}
+
+struct item_verdict request_decide_item(const struct request_rule *rules, size_t count,
+                                        const char *item, __u64 now)
+{
+	struct trial trial = { rules, count, now, { .all_allowed = true, .all_denied = true } };
+	struct error ignored;
+	__u32 methods;
+
+	if (read_methods(&item, &methods, &ignored))
+		return (struct item_verdict){ 0 };
+
+	const char *pattern = *item ? item : "/**";
+
+	for (int deep = 0; deep <= (strstr(pattern, "**") != NULL); deep++) {
+		AUTO_FREE char *path = sample_path(pattern, deep);
+
+		for (int word = WORD_FETCH; word <= WORD_PUSH; word++)
+			if (methods & 1 << word)
+				try_git(&trial, word, path);
+		for (int word = WORD_GET; word < (int)ARRAY_SIZE(words); word++)
+			if (has_method(methods, word))
+				try_request(&trial, words[word], path);
+		if (methods & 1 << WORD_ANY)
+			try_request(&trial, SAMPLE, path);
+	}
+	return trial.verdict;
 }

@@ -31,3 +31,12 @@ struct request_verdict request_decide(const struct request_rule *rules, size_t c
 
 /* The narrowest item that allows the request, or NULL if none can. The caller frees it. */
 char *request_item_for(const char *method, const char *target);
+
+/* What the rules say of a few requests that are typical of an item. */
+struct item_verdict {
+	bool all_allowed, all_denied;      /* "denied" is by a deny rule */
+	const struct request_rule *denial; /* of one of those requests, or NULL */
+};
+
+struct item_verdict request_decide_item(const struct request_rule *rules, size_t count,
+                                        const char *item, __u64 now);

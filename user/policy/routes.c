@@ -37,6 +37,29 @@ bool policy_decrypts(const struct policy *policy)
 	return policy->secret_count;
 }
 
+static void add_host(json_t *hosts, json_t *seen, const struct rule *rule)
+{
+	AUTO_FREE char *entry = rule_destination(rule);
+
+	if (!json_object_get(seen, entry))
+		json_array_append_new(hosts, json_string(entry));
+	json_object_set_new(seen, entry, json_true());
+}
+
+json_t *policy_decrypted_hosts(const struct policy *policy)
+{
+	AUTO_JSON json_t *seen = json_object();
+	json_t *hosts = json_array();
+
+	for (size_t i = 0; i < policy->rule_count; i++)
+		if (policy->rules[i].item_count)
+			add_host(hosts, seen, &policy->rules[i]);
+	for (size_t i = 0; i < policy->secret_count; i++)
+		for (size_t j = 0; j < policy->secrets[i].to_count; j++)
+			add_host(hosts, seen, &policy->secrets[i].to[j]);
+	return hosts;
+}
+
 bool secret_is_for(const struct secret *secret, const char *name, __u32 service)
 {
 	for (size_t i = 0; i < secret->to_count; i++) {
@@ -190,6 +213,38 @@ static int by_position(const void *one, const void *other)
 	return (first > second) - (first < second);
 }
 
+/* A name and its short form may match the same rule. */
+static const struct rule **sort_rules(struct rule_list *list, size_t *count)
+{
+	if (list->count)
+		qsort(list->rules, list->count, sizeof(const struct rule *), by_position);
+	*count = 0;
+	for (size_t i = 0; i < list->count; i++)
+		if (!i || list->rules[i] != list->rules[i - 1])
+			list->rules[(*count)++] = list->rules[i];
+	return list->rules;
+}
+
+static void list_http_group(void *value, void *context)
+{
+	const struct group *group = value;
+	struct rule_list *list = context;
+
+	for (size_t i = 0; i < group->rule_count; i++)
+		if (group->rules[i]->item_count)
+			*APPEND(list->rules, list->count) = group->rules[i];
+}
+
+const struct rule **ruleset_http_rules(const struct ruleset *ruleset, const struct destination *to,
+                                       size_t *count)
+{
+	struct rule_list list = { 0 };
+
+	if (ruleset->routed && to->name)
+		ruleset_match(ruleset, to->name, to->search, list_http_group, &list);
+	return sort_rules(&list, count);
+}
+
 const struct rule **ruleset_judging_rules(const struct ruleset *ruleset,
                                           const struct destination *to, size_t *count)
 {
@@ -210,13 +265,7 @@ const struct rule **ruleset_judging_rules(const struct ruleset *ruleset,
 		list.may_allow = name_is_plain(to->name) && !address_is_metadata(&address);
 		ruleset_match(ruleset, to->name, to->search, list_group, &list);
 	}
-	if (list.count)
-		qsort(list.rules, list.count, sizeof(const struct rule *), by_position);
-	*count = 0;
-	for (size_t i = 0; i < list.count; i++)
-		if (!i || list.rules[i] != list.rules[i - 1])
-			list.rules[(*count)++] = list.rules[i];
-	return list.rules;
+	return sort_rules(&list, count);
 }
 
 struct request_rule *ruleset_request_rules(const struct ruleset *ruleset,
@@ -240,4 +289,12 @@ struct request_rule *ruleset_request_rules(const struct ruleset *ruleset,
 			};
 	}
 	return items;
+}
+
+const struct rule *policy_rule_of(const struct policy *policy, const struct request_rule *item)
+{
+	for (size_t i = 0; i < policy->rule_count; i++)
+		if (policy->rules[i].text == item->text)
+			return &policy->rules[i];
+	return NULL;
 }

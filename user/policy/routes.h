@@ -13,9 +13,17 @@ static inline bool policy_needs_gateway(const struct policy *policy)
 	return policy->proxy || policy_decrypts(policy);
 }
 
+/* An array of the entries, such as "*.example.com:8443", that an `http` rule or a secret names. */
+json_t *policy_decrypted_hosts(const struct policy *policy);
+
 /* One of the secret's hosts is exactly that name, or a pattern for it, on that service. A host
  * with no port has every TCP port. */
 bool secret_is_for(const struct secret *secret, const char *name, __u32 service);
+
+/* The rules with `http` that match the name, on whichever port, in the policy's order. The caller
+ * frees the array. */
+const struct rule **ruleset_http_rules(const struct ruleset *ruleset, const struct destination *to,
+                                       size_t *count);
 
 /* The rules behind ruleset_request_rules(), in the policy's order. The caller frees the array. */
 const struct rule **ruleset_judging_rules(const struct ruleset *ruleset,
@@ -25,3 +33,6 @@ const struct rule **ruleset_judging_rules(const struct ruleset *ruleset,
  * rule with no `http`. The caller frees the array, whose texts belong to the policy. */
 struct request_rule *ruleset_request_rules(const struct ruleset *ruleset,
                                            const struct destination *to, size_t *count);
+
+/* The rule that an element of that array came from. */
+const struct rule *policy_rule_of(const struct policy *policy, const struct request_rule *item);

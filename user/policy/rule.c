@@ -175,6 +175,14 @@ static int set_options(const struct entry *entry, struct rule *rule, struct erro
 	return 0;
 }
 
+static bool has_item(const struct rule *rule, const char *item)
+{
+	for (size_t i = 0; i < rule->item_count; i++)
+		if (!strcmp(rule->items[i], item))
+			return true;
+	return false;
+}
+
 static int set_items(const struct entry *entry, const struct parts *parts, struct rule *rule,
                      struct error *error)
 {
@@ -200,7 +208,7 @@ static int set_items(const struct entry *entry, const struct parts *parts, struc
 		if (bytes > POLICY_MAX_ITEM_BYTES)
 			return fail(error, EINVAL, "'http' is larger than %d KiB; use wider paths",
 			            POLICY_MAX_ITEM_BYTES >> 10);
-		if (!rule_has_item(rule, item))
+		if (!has_item(rule, item))
 			*APPEND(rule->items, rule->item_count) = TAKE(item);
 	}
 	return 0;
@@ -219,11 +227,17 @@ static char *format_items(const struct rule *rule)
 	return text;
 }
 
-static char *format_rule(const struct rule *rule)
+char *rule_destination(const struct rule *rule)
 {
 	AUTO_FREE char *ports = ports_format(rule);
 	bool brackets = *ports == ':' && strchr(rule->host.text, ':');
-	AUTO_FREE char *to = xasprintf(brackets ? "[%s]%s" : "%s%s", rule->host.text, ports);
+
+	return xasprintf(brackets ? "[%s]%s" : "%s%s", rule->host.text, ports);
+}
+
+static char *format_rule(const struct rule *rule)
+{
+	AUTO_FREE char *to = rule_destination(rule);
 	AUTO_FREE char *items = format_items(rule);
 	char options[64] = "", *end = options;
 
@@ -294,12 +308,12 @@ size_t rule_item_bytes(const struct rule *rule)
 	return bytes;
 }
 
-bool rule_has_item(const struct rule *rule, const char *item)
+bool rule_items_within(const struct rule *rule, const struct rule *wide)
 {
 	for (size_t i = 0; i < rule->item_count; i++)
-		if (!strcmp(rule->items[i], item))
-			return true;
-	return false;
+		if (!has_item(wide, rule->items[i]))
+			return false;
+	return rule->item_count;
 }
 
 bool rule_covers(const struct rule *rule, __u32 service)

@@ -71,6 +71,9 @@ static inline bool rule_is_by_name(const struct rule *rule)
 	return rule->host.kind == HOST_NAME || rule->host.kind == HOST_PATTERN;
 }
 
+/* The entry with no options. The caller frees it. */
+char *rule_destination(const struct rule *rule);
+
 /* A deny rule with `http` denies only requests: no connection and no look-up. */
 static inline bool rule_denies_connections(const struct rule *rule)
 {
@@ -80,7 +83,8 @@ static inline bool rule_denies_connections(const struct rule *rule)
 /* What the rule counts towards POLICY_MAX_ITEM_BYTES. */
 size_t rule_item_bytes(const struct rule *rule);
 
-bool rule_has_item(const struct rule *rule, const char *item);
+/* The rule has `http` items, and `wide` has each of them. */
+bool rule_items_within(const struct rule *rule, const struct rule *wide);
 
 bool rule_covers(const struct rule *rule, __u32 service);
 

@@ -6,7 +6,6 @@
 
 #include "policy/index.h"
 #include "policy/name.h"
-#include "policy/ports.h"
 #include "policy/words.h"
 #include "util/text.h"
 
@@ -64,11 +63,9 @@ int secret_add_host(struct secret *secret, const char *text, struct error *error
 	if (check_host(&to, error))
 		return -EINVAL;
 
-	AUTO_FREE char *ports = ports_format(&to);
-
 	/* A URL implies a check, which means nothing here. */
 	free(to.text);
-	to.text = xasprintf("%s%s", to.host.text, ports);
+	to.text = rule_destination(&to);
 	to.check = CHECK_BY_PORT;
 	for (size_t i = 0; i < secret->to_count; i++)
 		if (!by_text(&secret->to[i], &to))

@@ -4,14 +4,18 @@
 
 #include "policy/hazards.h"
 #include "policy/host.h"
+#include "policy/index.h"
 #include "policy/name.h"
 #include "policy/overlap.h"
 #include "policy/presets.h"
 #include "util/net.h"
 #include "util/text.h"
 
+#define SSH SERVICE(PROTO_TCP, 22)
+
 struct analysis {
 	const struct policy *policy;
+	const struct ruleset *ruleset;
 	const struct overlap *overlap;
 	struct table hazards;
 };
@@ -217,6 +221,120 @@ static char *denies_allowed_names(const struct analysis *analysis, const struct 
 		address_is_ipv4(&rule->host.address) ? 4 : 6, cited);
 }
 
+static char *is_idle(const struct analysis *analysis, const struct rule *rule)
+{
+	const struct rule *other = overlap_plain_rule(analysis->overlap, rule);
+
+	if (!other)
+		return NULL;
+
+	AUTO_FREE char *cited = cite(other);
+
+	return xasprintf("is idle: %s allows every request there; remove that rule, or list what "
+	                 "is not wanted under 'deny'",
+	                 cited);
+}
+
+static char *gateway_can_be_bypassed(const struct analysis *analysis, const struct rule *rule)
+{
+	const struct rule *other = overlap_gateway_bypass(analysis->overlap, rule);
+
+	if (!other)
+		return NULL;
+
+	AUTO_FREE char *cited = cite(other);
+
+	return xasprintf("can be got around: %s asks for no name, so it reaches any site on its "
+	                 "addresses undecrypted; %s",
+	                 cited,
+	                 rule_is_by_name(other) ? "remove its 'check: none'"
+	                                        : "allow names instead");
+}
+
+/* The class of a name that is typical of the rule's host. The caller frees it. */
+static struct class *typical_class(const struct analysis *analysis, const struct rule *rule)
+{
+	AUTO_FREE char *name = pattern_sample(rule->host.text);
+	struct name_classes classes = ruleset_classify(analysis->ruleset, name);
+
+	free(classes.private);
+	return classes.all;
+}
+
+/* A service that is allowed and not decrypted, ssh before any other; or zero. */
+static __u32 find_side_door(const struct class *class)
+{
+	__u32 found = 0;
+
+	for (size_t i = 0; class && i < class->count; i++) {
+		const struct span *span = &class->spans[i];
+
+		if (!span_until(span) || span->routes & ROUTE_DECRYPT ||
+		    SERVICE_PROTO(span->first) == PROTO_ICMP)
+			continue;
+		if (span->first <= SSH && SSH <= span->last)
+			return SSH;
+		found = found ?: span->first + !SERVICE_PORT(span->first);
+	}
+	return found;
+}
+
+static char *leaves_a_port_open(const struct analysis *analysis, const struct rule *rule)
+{
+	AUTO_FREE struct class *class = rule->item_count ? typical_class(analysis, rule) : NULL;
+	AUTO_FREE char *name = pattern_sample(rule->host.text);
+	struct destination to = { .name = name, .service = find_side_door(class) };
+	const struct rule *other =
+		to.service ? ruleset_explain(analysis->ruleset, &to, 0).rule : NULL;
+
+	if (!other || other->deny)
+		return NULL;
+
+	AUTO_FREE char *cited = cite(other);
+
+	return xasprintf("can be got around: %1$s opens port %2$u%3$s, where no request is judged%4$s; "
+	                 "if it serves the same data, deny %5$s:%2$u%3$s",
+	                 cited, SERVICE_PORT(to.service),
+	                 SERVICE_PROTO(to.service) == PROTO_UDP ? "/udp" : "",
+	                 to.service == SSH ? ", and git can push by ssh" : "", rule->host.text);
+}
+
+/* Some rule allows a name of the host, on a port on which the rule has it decrypted. */
+static bool is_reachable(const struct analysis *analysis, const struct rule *rule)
+{
+	const struct policy *policy = analysis->policy;
+	AUTO_FREE struct class *class = typical_class(analysis, rule);
+
+	for (size_t i = 0; class && i < class->count; i++) {
+		const struct span *span = &class->spans[i];
+
+		if (!span_until(span) || !(span->routes & ROUTE_DECRYPT))
+			continue;
+		for (size_t j = 0; j < rule->range_count; j++)
+			if (rule->portless || (rule->ranges[j].first <= span->last &&
+			                       span->first <= rule->ranges[j].last))
+				return true;
+	}
+	for (size_t i = 0; rule->host.kind == HOST_PATTERN && i < policy->rule_count; i++) {
+		const struct rule *other = &policy->rules[i];
+		AUTO_FREE char *name = pattern_sample(other->host.text);
+
+		if (!other->deny && rule_is_by_name(other) &&
+		    index_pattern_matches(rule->host.text, name))
+			return true;
+	}
+	return policy->audit;
+}
+
+static char *denies_nothing(const struct analysis *analysis, const struct rule *rule)
+{
+	if (!rule->deny || !rule->item_count || overlap_shadower(analysis->overlap, rule) ||
+	    is_reachable(analysis, rule))
+		return NULL;
+	return xstrdup("denies nothing more, as no rule allows its host; it does not allow the other "
+	               "requests, so list the host under 'allow' too");
+}
+
 /* Frees the message, which may be NULL. */
 static void add_warning(json_t *warnings, const struct rule *rule, char *message)
 {
@@ -225,6 +343,37 @@ static void add_warning(json_t *warnings, const struct rule *rule, char *message
 		                                          text_json(rule->origin), "rule",
 		                                          rule->text, "message", message));
 	free(message);
+}
+
+static void check_secret(const struct analysis *analysis, const struct secret *secret,
+                         json_t *warnings)
+{
+	AUTO_FREE char *text = xasprintf("secret %s", secret->name);
+	struct rule subject = { .text = text, .origin = secret->origin };
+
+	for (size_t i = 0; i < secret->to_count; i++) {
+		const struct rule *to = &secret->to[i];
+		const char *tenant =
+			to->host.kind == HOST_PATTERN ? hazard_tenant_under(to->host.text) : NULL;
+
+		if (!is_reachable(analysis, to))
+			add_warning(warnings, &subject,
+			            xasprintf("is never sent to %1$s, as a secret allows nothing; list "
+			                      "%1$s under 'allow'",
+			                      to->text));
+		if (tenant)
+			add_warning(warnings, &subject,
+			            xasprintf("can go to shared hosting, such as %s, where a stranger "
+			                      "would get it; list your own hosts there",
+			                      tenant));
+	}
+}
+
+/* Nobody wrote that rule, so nobody can correct it. */
+static bool closes_proxy(const struct policy *policy, const struct rule *rule)
+{
+	return policy->proxy && rule->deny && rule->origin &&
+	       !strcmp(rule->origin, policy->proxy->origin);
 }
 
 json_t *policy_warnings(const struct policy *policy)
@@ -237,22 +386,26 @@ json_t *policy_warnings(const struct policy *policy)
 	};
 	static policy_lint *const policy_lints[] = {
 		opens_a_hazard,  exposes_trusted_ranges, has_no_effect,
-		can_be_bypassed, denies_allowed_names,
+		can_be_bypassed, denies_allowed_names, is_idle, gateway_can_be_bypassed, leaves_a_port_open, denies_nothing,
 	};
 	AUTO(ruleset_release) struct ruleset *ruleset = ruleset_compile(policy);
 	AUTO_FREE struct overlap *overlap = overlap_index(policy, ruleset);
-	struct analysis analysis = { .policy = policy, .overlap = overlap };
+	struct analysis analysis = { .policy = policy, .ruleset = ruleset, .overlap = overlap };
 	json_t *warnings = json_array();
 
 	hazards_find(ruleset, &analysis.hazards);
 	for (size_t i = 0; i < policy->rule_count; i++) {
 		const struct rule *rule = &policy->rules[i];
 
+		if (closes_proxy(policy, rule))
+			continue;
 		for (size_t j = 0; j < ARRAY_SIZE(rule_lints); j++)
 			add_warning(warnings, rule, rule_lints[j](rule));
 		for (size_t j = 0; j < ARRAY_SIZE(policy_lints); j++)
 			add_warning(warnings, rule, policy_lints[j](&analysis, rule));
 	}
+	for (size_t i = 0; i < policy->secret_count; i++)
+		check_secret(&analysis, &policy->secrets[i], warnings);
 	table_clear(&analysis.hazards, NULL);
 	return warnings;
 }
