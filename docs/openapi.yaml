@@ -654,6 +654,11 @@ components:
         checks: {$ref: "#/components/schemas/Strings"}
         quiet: {type: boolean}
         hint: {type: string}
+        method: {type: string}
+        path: {type: string}
+        detail: {type: string, description: Why no rule could allow the request.}
+        decrypted: {type: boolean}
+        proxied: {type: boolean}
         notes: {$ref: "#/components/schemas/Strings"}
 
     Event:

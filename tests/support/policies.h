@@ -20,3 +20,6 @@ int policy_try_text(const char *text, struct policy **policy, struct error *erro
 struct policy *policy_of_text(const char *text);
 
 void assert_contains(const char *text, const char *part);
+
+/* cmocka's fail_msg() needs its own fail(). */
+#define fail_because(...) (print_error(__VA_ARGS__), print_error("\n"), _fail(__FILE__, __LINE__))

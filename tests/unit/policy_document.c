@@ -51,7 +51,7 @@ static const char *const refused[][3] = {
 	{ "allow: [a.test\n", "p:2:1:", "from line 1" },
 	{ "alow: [a.test]", "p:1:1:", "did you mean 'allow'?" },
 	{ "Deny: [a.test]", "p:1:1:", "did you mean 'deny'?" },
-	{ "hosts: [a.test]", "p:1:1:", "inbound or dns" },
+	{ "hosts: [a.test]", "p:1:1:", "secrets or proxy" },
 	{ "allow: []\nallow: []", "p:2:1:", "repeated" },
 	{ "allow: []\n---\nallow: []", "p:2:1:", "second document" },
 	{ "version: 2", "p:1:10:", "version: 1" },

@@ -49,8 +49,9 @@ static json_t *check_file(const char *path)
 	AUTO_FREE char *proxy = policy->proxy ? proxy_url(policy->proxy) : NULL;
 	json_t *decrypted = policy_decrypts(policy) ? policy_decrypted_hosts(policy) : NULL;
 
-	return json_pack("{s:o, s:b, s:I, s:o, s:o*, s:s*}", "file", text_json(path), "valid", true, "rules",
-	                 (json_int_t)policy->rule_count, "warnings", policy_warnings(policy), "decrypted", decrypted, "proxy", proxy);
+	return json_pack("{s:o, s:b, s:I, s:o, s:o*, s:s*}", "file", text_json(path), "valid", true,
+	                 "rules", (json_int_t)policy->rule_count, "warnings",
+	                 policy_warnings(policy), "decrypted", decrypted, "proxy", proxy);
 }
 
 static void print_report(const json_t *report)

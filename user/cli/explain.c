@@ -44,7 +44,8 @@ static void print_checks(const json_t *checks)
 static void print_request(const json_t *answer)
 {
 	const char *method = json_text(answer, "method");
-	AUTO_FREE char *request = method ? xasprintf("%s %s", method, json_text(answer, "path")) : NULL;
+	AUTO_FREE char *request =
+		method ? xasprintf("%s %s", method, json_text(answer, "path")) : NULL;
 
 	print_field("request", request);
 }

@@ -85,8 +85,7 @@ static size_t remove_grants(struct policy *policy, grant_test *test, const struc
 	for (size_t i = 0; i < before; i++) {
 		struct rule *rule = &policy->rules[i];
 
-		if (rule_is_grant(rule) &&
-		    (rule->until < now || (test && test(rule, like))))
+		if (rule_is_grant(rule) && (rule->until < now || (test && test(rule, like))))
 			rule_clear(rule);
 		else
 			policy->rules[kept++] = *rule;
@@ -153,8 +152,10 @@ static const struct rule *overriding_rule(const struct ruleset *ruleset, const s
 
 /* A deny rule, if such rules cover the typical requests of each of the grant's items at
  * both ends of each of its ranges; or NULL. */
-static const struct rule *overriding_http_rule(const struct policy *policy, const struct ruleset *ruleset, const struct rule *grant,
-                                   const struct search_list *search, __u64 now)
+static const struct rule *overriding_http_rule(const struct policy *policy,
+                                               const struct ruleset *ruleset,
+                                               const struct rule *grant,
+                                               const struct search_list *search, __u64 now)
 {
 	AUTO_FREE char *name = pattern_sample(grant->host.text);
 	struct request_rule denial = { 0 };

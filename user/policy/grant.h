@@ -12,8 +12,8 @@ static inline bool rule_is_grant(const struct rule *rule)
 int grant_parse(const char *entry, bool private, __u64 until, struct rule *grant,
                 struct error *error);
 
-/* Adds a copy of the grant. It replaces any earlier one for the same destination and `http` items. Fails with
- * -EEXIST if `deny` leaves nothing of it, for a sandbox with that search list. */
+/* Adds a copy of the grant. It replaces any earlier one for the same destination and `http` items.
+ * Fails with -EEXIST if `deny` leaves nothing of it, for a sandbox with that search list. */
 int grant_add(struct policy *policy, const struct rule *grant, const struct search_list *search,
               __u64 now, struct error *error);
 

@@ -83,7 +83,8 @@ static char *allow_address(const struct destination *to)
 	AUTO_FREE char *ports = one_port(to->service);
 	struct address_text text = address_format(to->address);
 
-	return allow(&(struct entry_parts){ text.text, false, ports, .check = CHECK_BY_PORT }, (struct items){ 0 });
+	return allow(&(struct entry_parts){ text.text, false, ports, .check = CHECK_BY_PORT },
+	             (struct items){ 0 });
 }
 
 static struct explanation explain_lookup(const struct ruleset *ruleset,

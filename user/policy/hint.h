@@ -21,7 +21,8 @@ struct denied_use {
 };
 
 /* Returns "allow ENTRY", where ENTRY is what --allow takes, or HINT_TRUST_STAND_INS. Returns NULL
- * if nothing would help, if all that would help gets around an `http` rule, or if the ruleset allows the use by now. The caller frees the hint. */
+ * if nothing would help, if all that would help gets around an `http` rule, or if the ruleset
+ * allows the use by now. The caller frees the hint. */
 char *hint_for(const struct ruleset *ruleset, const struct denied_use *denied, __u64 now);
 
 /* The parts of an allow entry for one host. */

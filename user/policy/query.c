@@ -263,7 +263,8 @@ static struct judgement judge_request(const struct query *query, const struct po
 			                          .quiet = verdict.rule && verdict.rule->quiet };
 	return (struct judgement){
 		.detail = verdict.fault,
-		.item = verdict.rule || verdict.fault ? NULL : request_item_for(method, query->target),
+		.item = verdict.rule || verdict.fault ? NULL
+		                                      : request_item_for(method, query->target),
 	};
 }
 
@@ -278,7 +279,8 @@ static void describe_request(json_t *answer, const struct query *query, const ch
 }
 
 static void describe_routes(json_t *answer, const struct query *query, const struct policy *policy,
-                            const struct ruleset *ruleset, const struct destination *to, __u8 routes)
+                            const struct ruleset *ruleset, const struct destination *to,
+                            __u8 routes)
 {
 	json_t *notes = json_object_get(answer, "notes");
 	bool allowed = !json_object_get(answer, "reason"), decrypted = routes & ROUTE_DECRYPT;
@@ -295,16 +297,22 @@ static void describe_routes(json_t *answer, const struct query *query, const str
 	add_note(notes, allowed && decrypted && !*query->target,
 	         "Each request is judged too. Ask for one as 'GET https://NAME/PATH'.");
 	add_note(notes, allowed && decrypted && has_secret(policy, to),
-	         "The host has a secret. Headers are not judged here, and one with another credential "
+	         "The host has a secret. Headers are not judged here, and one with another "
+	         "credential "
 	         "may be denied.");
-	add_note(notes, routes & ROUTE_CLOSED, "This is the proxy, which only the gateway may use.");
+	add_note(notes, routes & ROUTE_CLOSED,
+	         "This is the proxy, which only the gateway may use.");
 	add_note(notes,
-	         by_rule && to->service == SERVICE(PROTO_UDP, 443) && !json_object_get(answer, "rule"),
-	         "The name is decrypted, and the gateway does not speak HTTP/3. Clients fall back to "
+	         by_rule && to->service == SERVICE(PROTO_UDP, 443) &&
+	                 !json_object_get(answer, "rule"),
+	         "The name is decrypted, and the gateway does not speak HTTP/3. Clients fall back "
+	         "to "
 	         "TCP.");
 	add_note(notes,
-	         !allowed && !by_rule && !decrypted && http_count && !json_object_get(answer, "hint"),
-	         "There is no hint, since a rule for this would get around the name's 'http' rules.");
+	         !allowed && !by_rule && !decrypted && http_count &&
+	                 !json_object_get(answer, "hint"),
+	         "There is no hint, since a rule for this would get around the name's 'http' "
+	         "rules.");
 }
 
 static json_t *answer_as_asked(const struct query *query, const struct policy *policy,

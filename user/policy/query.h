@@ -13,8 +13,8 @@ struct query {
 	__u32 service;
 	const struct search_list *search; /* or NULL */
 	bool as_is;                       /* the name is known to resolve with no search domain */
-	char method[QUERY_METHOD_SIZE]; /* empty unless one was given */
-	char target[QUERY_TARGET_SIZE]; /* a URL's path and query, or empty */
+	char method[QUERY_METHOD_SIZE];   /* empty unless one was given */
+	char target[QUERY_TARGET_SIZE];   /* a URL's path and query, or empty */
 };
 
 /* Reads NAME or ADDRESS, with :PORT, :PORT/udp or /icmp, or [METHOD] URL. The default is TCP

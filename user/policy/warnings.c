@@ -244,11 +244,10 @@ static char *gateway_can_be_bypassed(const struct analysis *analysis, const stru
 
 	AUTO_FREE char *cited = cite(other);
 
-	return xasprintf("can be got around: %s asks for no name, so it reaches any site on its "
-	                 "addresses undecrypted; %s",
-	                 cited,
-	                 rule_is_by_name(other) ? "remove its 'check: none'"
-	                                        : "allow names instead");
+	return xasprintf(
+		"can be got around: %s asks for no name, so it reaches any site on its "
+		"addresses undecrypted; %s",
+		cited, rule_is_by_name(other) ? "remove its 'check: none'" : "allow names instead");
 }
 
 /* The class of a name that is typical of the rule's host. The caller frees it. */
@@ -292,11 +291,12 @@ static char *leaves_a_port_open(const struct analysis *analysis, const struct ru
 
 	AUTO_FREE char *cited = cite(other);
 
-	return xasprintf("can be got around: %1$s opens port %2$u%3$s, where no request is judged%4$s; "
-	                 "if it serves the same data, deny %5$s:%2$u%3$s",
-	                 cited, SERVICE_PORT(to.service),
-	                 SERVICE_PROTO(to.service) == PROTO_UDP ? "/udp" : "",
-	                 to.service == SSH ? ", and git can push by ssh" : "", rule->host.text);
+	return xasprintf(
+		"can be got around: %1$s opens port %2$u%3$s, where no request is judged%4$s; "
+		"if it serves the same data, deny %5$s:%2$u%3$s",
+		cited, SERVICE_PORT(to.service),
+		SERVICE_PROTO(to.service) == PROTO_UDP ? "/udp" : "",
+		to.service == SSH ? ", and git can push by ssh" : "", rule->host.text);
 }
 
 /* Some rule allows a name of the host, on a port on which the rule has it decrypted. */
@@ -331,8 +331,9 @@ static char *denies_nothing(const struct analysis *analysis, const struct rule *
 	if (!rule->deny || !rule->item_count || overlap_shadower(analysis->overlap, rule) ||
 	    is_reachable(analysis, rule))
 		return NULL;
-	return xstrdup("denies nothing more, as no rule allows its host; it does not allow the other "
-	               "requests, so list the host under 'allow' too");
+	return xstrdup(
+		"denies nothing more, as no rule allows its host; it does not allow the other "
+		"requests, so list the host under 'allow' too");
 }
 
 /* Frees the message, which may be NULL. */
@@ -357,15 +358,17 @@ static void check_secret(const struct analysis *analysis, const struct secret *s
 			to->host.kind == HOST_PATTERN ? hazard_tenant_under(to->host.text) : NULL;
 
 		if (!is_reachable(analysis, to))
-			add_warning(warnings, &subject,
-			            xasprintf("is never sent to %1$s, as a secret allows nothing; list "
-			                      "%1$s under 'allow'",
-			                      to->text));
+			add_warning(
+				warnings, &subject,
+				xasprintf("is never sent to %1$s, as a secret allows nothing; list "
+			                  "%1$s under 'allow'",
+			                  to->text));
 		if (tenant)
-			add_warning(warnings, &subject,
-			            xasprintf("can go to shared hosting, such as %s, where a stranger "
-			                      "would get it; list your own hosts there",
-			                      tenant));
+			add_warning(
+				warnings, &subject,
+				xasprintf("can go to shared hosting, such as %s, where a stranger "
+			                  "would get it; list your own hosts there",
+			                  tenant));
 	}
 }
 
@@ -385,8 +388,9 @@ json_t *policy_warnings(const struct policy *policy)
 		denies_one_level,
 	};
 	static policy_lint *const policy_lints[] = {
-		opens_a_hazard,  exposes_trusted_ranges, has_no_effect,
-		can_be_bypassed, denies_allowed_names, is_idle, gateway_can_be_bypassed, leaves_a_port_open, denies_nothing,
+		opens_a_hazard,          exposes_trusted_ranges, has_no_effect,
+		can_be_bypassed,         denies_allowed_names,   is_idle,
+		gateway_can_be_bypassed, leaves_a_port_open,     denies_nothing,
 	};
 	AUTO(ruleset_release) struct ruleset *ruleset = ruleset_compile(policy);
 	AUTO_FREE struct overlap *overlap = overlap_index(policy, ruleset);

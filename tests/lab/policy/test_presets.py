@@ -120,6 +120,9 @@ VALID = [
     "deny: [{to: a.test, quiet: true}, '[::1]:80']", "use: go", "use: [go, rust]", "use: []",
     "max_sent: 4096", "max_sent: 1.5GiB", "max_sent: 1kb", "dns: {upstream: 192.0.2.53}",
     "dns: {upstream: ['[2001:db8::53]:5353']}",
+    "allow: [{to: a.test, http: read}]", "deny: [{to: a.test, http: [git-push, 'GET,PUT /a/**']}]",
+    "secrets: {K: {to: [a.test], file: /k, header: X-Key, exclusive: false}}", "proxy: none",
+    "proxy: http://a.test:1", "proxy: {url: 'http://[::1]:1', auth_file: /a}",
 ]
 INVALID = [
     "{}", "version: 2", "mode: loud", "inbound: true", "alow: []", "allow:", "allow: ['']",
@@ -129,6 +132,9 @@ INVALID = [
     "deny: [{to: a.test, check: tls}]", "use: [nonesuch]", "max_sent: -1", "max_sent: 1.5",
     "max_sent: 10M", "dns: []", "dns: {upstream: []}", "dns: {upstream: [a.test]}",
     "dns: {servers: []}", f"dns: {{upstream: {['192.0.2.53'] * 17}}}",
+    "allow: [{to: a.test, http: []}]", "allow: [{to: a.test, http: get}]", "secrets: {K: a.test}",
+    "deny: [{to: a.test, http: 'GET /a?b'}]", "secrets: {1K: {to: a.test}}", "secrets: {K: {}}",
+    "proxy: http://a.test", "proxy: http://me@a.test:1", "proxy: {auth_file: /a}",
 ]
 
 
