@@ -86,7 +86,8 @@ def test_a_value_outlives_the_daemon_and_is_in_no_file_or_answer(daemon, workloa
     assert status["placeholders"] == made["placeholders"]
     assert held(daemon) == [f"{value}-2", f"{value}-rotated"]
     assert "the secret B stays as it was" in status["problems"][0]
-    for line in ("secret   A, from the caller's variable, for allowed.test",
+    for line in ("decrypts allowed.test",
+                 "secret   A, from the caller's variable, for allowed.test",
                  f"secret   B, from {file}, for allowed.test"):
         assert line in text
     answers = [made, repeat, change, status, text, daemon.call("GET", "/sandboxes"),

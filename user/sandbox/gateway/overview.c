@@ -95,6 +95,7 @@ void overview_add_status(const struct sandbox *sandbox, json_t *status)
 
 	for (size_t i = 0; i < policy->secret_count; i++)
 		json_array_append_new(secrets, describe_secret(&policy->secrets[i]));
+	put_unless_empty(status, "decrypted", policy_decrypted_hosts(policy));
 	put_unless_empty(status, "secrets", secrets);
 	if (policy->proxy)
 		json_object_set_new(status, "proxy", describe_proxy(policy->proxy));
