@@ -32,7 +32,7 @@ static void put_single(struct evbuffer *out, const char *name, const char *help,
 static void put_verdicts(struct evbuffer *out, const struct sandbox_statistics *statistics)
 {
 	put_header(out, "verdicts_total", "counter",
-	           "Connections, datagrams and look-ups that were logged.");
+	           "Connections, datagrams, look-ups and requests that were logged.");
 	evbuffer_add_printf(out, "postern_verdicts_total{verdict=\"allow\"} %llu\n",
 	                    statistics->verdicts[OUTCOME_ALLOW][0]);
 	for (enum outcome outcome = 0; outcome < OUTCOME_ALLOW; outcome++) {
