@@ -9,6 +9,10 @@
 
 #define MAX_METHOD_SIZE 32
 
+/* The gateway cuts a long path short, so one that is longer than this may be incomplete. */
+#define MAX_WHOLE_PATH 500
+#define CUT_SEGMENT "--" /* stands for the rest of it. As long as the wildcard that replaces it */
+
 /* This many paths that differ in one segment become one, with a `*` there. */
 #define SIBLINGS 8
 
@@ -52,10 +56,14 @@ bool request_set_add(struct request_set *set, const json_t *event, size_t *room)
 {
 	const char *method = json_text(event, "method"), *path = json_text(event, "path");
 
-	if (strlen(method) > MAX_METHOD_SIZE || strlen(path) > 4 * REQUEST_MAX_ITEM)
+	if (strlen(method) > MAX_METHOD_SIZE)
 		return false;
 
-	AUTO_FREE char *target = xasprintf("%s%s", path, git_query(event));
+	bool cut = strlen(path) > MAX_WHOLE_PATH;
+	const char *slash = cut ? memrchr(path, '/', MAX_WHOLE_PATH) : NULL;
+	AUTO_FREE char *target =
+		cut ? xasprintf("%.*s/" CUT_SEGMENT, slash ? (int)(slash - path) : 0, path)
+		    : xasprintf("%s%s", path, git_query(event));
 	AUTO_FREE char *key = xasprintf("%s\n%s", method, target);
 	__u64 hash = hash_bytes(key, strlen(key));
 	struct seen_request *request = table_get(&set->by_text, &hash, sizeof(hash));
@@ -69,6 +77,7 @@ bool request_set_add(struct request_set *set, const json_t *event, size_t *room)
 		request->target = TAKE(target);
 		table_put(&set->by_text, &hash, sizeof(hash), request);
 	}
+	request->cut |= cut;
 	request->denied |= !json_says(event, "verdict", "allow");
 	return true;
 }
@@ -282,6 +291,8 @@ void request_set_fold(const struct request_set *set, request_filter *wanted, voi
 
 		if (!item)
 			continue;
+		if (request->cut)
+			memcpy(item + strlen(item) - strlen(CUT_SEGMENT), "**", sizeof("**"));
 		family = table_get(&families, item, strcspn(item, " "));
 		if (!family)
 			table_put(&families, item, strcspn(item, " "),

@@ -10,6 +10,7 @@
 
 struct seen_request {
 	char *method, *target;
+	bool cut;    /* the end of its path is unknown */
 	bool denied; /* at least once */
 };
 

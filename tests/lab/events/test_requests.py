@@ -53,6 +53,10 @@ def test_many_paths_fold_under_a_caution(postern, path, count, items):
     assert ("caution" in lesson["allow"][0]) == (count > 2)
 
 
+def test_a_path_that_may_be_cut_short_allows_its_folder(postern):
+    assert learn(postern, passed("GET", f"/blobs/{'%41' * 200}"[:511]))[0] == http("GET /blobs/**")
+
+
 def test_a_host_with_request_rules_never_becomes_a_plain_rule(postern):
     enforced = [allowed("a.test", rule=READ), denied("PUT", "/a", verdict="deny")]
     assert learn(postern, *enforced)[0] == http("PUT /a", "git-fetch", "read")
