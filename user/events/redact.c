@@ -91,15 +91,16 @@ static void redact_value(json_t *value, const char *name)
 		redact_value(part, name);
 }
 
-/* A hint has one item, with a path that is the sandbox's own text. */
+/* A request's hint has one item, with a path that is the sandbox's own text. */
 static void redact_paths(json_t *event)
 {
 	const char *hint = json_text(event, "hint");
 	const char *items = hint ? strstr(hint, "http: [") : NULL;
 	const char *path = items ? strchr(items, '/') : NULL;
 
-	if (json_object_get(event, "path"))
-		json_object_set_new(event, "path", json_string("/" REDACTED));
+	if (!json_object_get(event, "path"))
+		return;
+	json_object_set_new(event, "path", json_string("/" REDACTED));
 	if (path)
 		json_object_set_new(
 			event, "hint",

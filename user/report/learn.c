@@ -261,12 +261,12 @@ static void note_connection(struct learner *learner, struct use *use, const stru
                             const json_t *event)
 {
 	AUTO(rule_clear) struct rule rule = { 0 };
+	bool allowed = json_says(event, "verdict", "allow");
 
-	/* A denied request came over a connection that passed the check in its hint. */
-	if (json_says(event, "verdict", "allow"))
-		read_rule(json_text(event, "rule"), &rule);
-	else if (event_is_request(event))
-		read_rule(field_hinted_entry(event), &rule);
+	/* A hint with items has the options of the host's request rules, and stands in for them. */
+	read_rule(allowed ? json_text(event, "rule") : field_hinted_entry(event), &rule);
+	if (!allowed && !rule.item_count)
+		rule_clear(&rule);
 	note_requests(learner, use, event, &rule);
 
 	unsigned check = 1 << check_passed(event, &rule, use->service);

@@ -32,7 +32,7 @@ struct use {
 	bool decrypted; /* so a rule without `http` would allow more than the policy of that time */
 	bool requests_logged;        /* the allowed ones too, as in audit mode */
 	struct request_set requests; /* those that a rule may allow */
-	struct item_list rule_items; /* of the rules that allowed its connections */
+	struct item_list rule_items; /* of the rules that allowed its connections, or their hints */
 };
 
 /* A zeroed learner is empty. */

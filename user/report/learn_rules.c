@@ -14,13 +14,15 @@
 	"only looked up, but a connection may depend on it: check that the name is no leak of "    \
 	"data"
 
+#define BYPASS_CAUTION "this host has request rules on another port, which do not hold on this one"
+
 #define WEB_QUIC SERVICE(PROTO_UDP, 443)
 #define WEB_TLS SERVICE(PROTO_TCP, 443)
 
 struct candidate {
-	struct use use;   /* a shallow copy */
-	enum check check; /* CHECK_BY_PORT if the default will do */
-	bool only_looked_up;
+	struct use use;         /* a shallow copy */
+	enum check check;       /* CHECK_BY_PORT if the default will do */
+	const char *caution;    /* or NULL */
 	struct item_list items; /* of `http` */
 };
 
@@ -33,7 +35,7 @@ struct builder {
 	json_t **notes;
 	size_t note_count;
 	/* Sets of names */
-	struct table connected, over_tls;
+	struct table connected, over_tls, decrypted;
 	struct table settled; /* they were only looked up, and need no comment */
 };
 
@@ -111,13 +113,23 @@ static unsigned missing_checks(const struct use *use, const struct verdict *verd
 	return use->checks & ~(verdict->until ? verdict->checks : 0);
 }
 
+static const char *caution_for(const struct builder *builder, const struct use *use,
+                               const struct item_list *items)
+{
+	if (use->by_name && !has_name(&builder->connected, use->host))
+		return NEEDED_CAUTION;
+	if (!items->count && has_name(&builder->decrypted, use->host))
+		return BYPASS_CAUTION;
+	return items->folded ? FOLDED_CAUTION : NULL;
+}
+
 static void add_candidates(struct builder *builder, const struct use *use, unsigned checks,
                            const struct item_list *items)
 {
 	struct rule plain = { .host.kind = use->by_name ? HOST_NAME : HOST_PREFIX,
 		              .check = CHECK_BY_PORT };
 	enum check usual = rule_check(&plain, use->service);
-	bool only_looked_up = use->by_name && !has_name(&builder->connected, use->host);
+	const char *caution = caution_for(builder, use, items);
 
 	for (enum check check = 0; check < CHECK_COUNT; check++) {
 		if (!(checks & 1 << check))
@@ -126,7 +138,7 @@ static void add_candidates(struct builder *builder, const struct use *use, unsig
 		struct candidate *candidate = APPEND(builder->candidates, builder->candidate_count);
 
 		*candidate = (struct candidate){ *use, check == usual ? CHECK_BY_PORT : check,
-			                         only_looked_up, .items.folded = items->folded };
+			                         .caution = caution };
 		for (size_t i = 0; i < items->count; i++)
 			item_list_add(&candidate->items, items->texts[i]);
 	}
@@ -202,7 +214,8 @@ static void consider_requests(struct builder *builder, struct use *use, bool con
 	AUTO_FREE struct request_rule *rules =
 		ruleset ? ruleset_request_rules(ruleset, &to, &baseline.count) : NULL;
 	AUTO(item_list_clear) struct item_list items = { 0 };
-	bool keeps_rule = !connects && !use->requests_logged && !baseline.only_denied;
+	bool keeps_rule = !connects && !use->requests_logged &&
+	                  !(baseline.only_denied && use->requests.by_text.count);
 
 	baseline.rules = rules;
 	request_set_fold(&use->requests, needs_item, &baseline, &items);
@@ -324,6 +337,8 @@ static void consider_all(struct builder *builder)
 	table_foreach(&learner->uses, use) {
 		if (use->by_name)
 			put_name(&builder->connected, use->host);
+		if (use->by_name && use->decrypted)
+			put_name(&builder->decrypted, use->host);
 		if (use->by_name && use->service == WEB_TLS)
 			put_name(&builder->over_tls, use->host);
 	}
@@ -334,6 +349,7 @@ static void consider_all(struct builder *builder)
 		consider_lookup(builder, use);
 	table_clear(&builder->connected, NULL);
 	table_clear(&builder->over_tls, NULL);
+	table_clear(&builder->decrypted, NULL);
 	table_clear(&builder->settled, NULL);
 }
 
@@ -341,8 +357,7 @@ static void consider_all(struct builder *builder)
 static int compare_rules(const struct candidate *one, const struct candidate *other)
 {
 	const struct use *a = &one->use, *b = &other->use;
-	int order = one->only_looked_up - other->only_looked_up
-	                    ?: one->items.folded - other->items.folded;
+	int order = strcmp(one->caution ?: "", other->caution ?: "");
 
 	order = order ?: b->by_name - a->by_name;
 	order = order ?: strverscmp(a->host, b->host);
@@ -388,19 +403,16 @@ static void add_rule(struct builder *builder, const struct candidate *candidates
 		                     .check = candidates->check };
 	AUTO_JSON json_t *entries = item_list_entries(&candidates->items, &parts);
 	AUTO_FREE char *plain = candidates->items.count ? NULL : hint_entry(&parts);
-	const char *caution = candidates->only_looked_up ? NEEDED_CAUTION
-	                      : candidates->items.folded ? FOLDED_CAUTION
-	                                                 : NULL;
 
 	if (plain)
 		json_array_append_new(entries, json_string(plain));
 	if (!json_array_size(entries))
 		leave_out(builder, use, "no rule can allow it");
 	for (size_t i = 0; i < json_array_size(entries); i++)
-		json_array_append_new(rules,
-		                      json_pack("{s:O, s:o, s:s*}", "entry",
-		                                json_array_get(entries, i), "processes",
-		                                programs_json(&programs), "caution", caution));
+		json_array_append_new(rules, json_pack("{s:O, s:o, s:s*}", "entry",
+		                                       json_array_get(entries, i), "processes",
+		                                       programs_json(&programs), "caution",
+		                                       candidates->caution));
 }
 
 static json_t *make_rules(struct builder *builder)

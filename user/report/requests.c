@@ -4,7 +4,6 @@
 
 #include "events/fields.h"
 #include "policy/routes.h"
-#include "policy/words.h"
 #include "util/text.h"
 
 #define MAX_METHOD_SIZE 32
@@ -134,27 +133,20 @@ void item_list_clear(struct item_list *items)
 
 json_t *item_list_entries(const struct item_list *items, const struct entry_parts *parts)
 {
-	AUTO_FREE char *plain = hint_entry(parts);
-	AUTO_FREE char *to = xasprintf("%s%s", parts->host, parts->ports);
-	struct entry entry = {
-		.to = to,
-		.private = parts->private,
-		.check = parts->check == CHECK_BY_PORT ? NULL : check_word(parts->check),
-	};
 	json_t *entries = json_array();
 
-	for (size_t first = 0, end; plain && first < items->count; first = end) {
-		AUTO(rule_clear) struct rule rule = { 0 };
+	for (size_t first = 0, end; first < items->count; first = end) {
 		size_t size = strlen(items->texts[first]);
-		struct error ignored;
 
 		for (end = first + 1; end < items->count; end++)
 			if ((size += strlen(items->texts[end])) > MAX_ENTRY_ITEMS_SIZE)
 				break;
-		entry.items = (const char *const *)&items->texts[first];
-		entry.item_count = end - first;
-		if (!rule_from_entry(&entry, &rule, &ignored))
-			json_array_append_new(entries, json_string(rule.text));
+
+		AUTO_FREE char *entry = hint_http_entry(
+			parts, (const char *const *)&items->texts[first], end - first);
+
+		if (entry)
+			json_array_append_new(entries, json_string(entry));
 	}
 	return entries;
 }

@@ -66,6 +66,13 @@ def test_a_host_with_request_rules_never_becomes_a_plain_rule(postern):
     assert learn(postern, allowed("a.test"), pushed)[0] == []
 
 
+def test_another_port_keeps_the_items_or_gets_a_caution(postern):
+    plain_http = event("a.test", 80, hint='allow {to: "a.test:80", http: ["read"]}')
+    rules, lesson = learn(postern, passed("GET", "/x"), plain_http, event("a.test", 22))
+    assert rules == [{"to": "a.test:80", "http": ["read"]}, *http("GET /x"), "a.test:22"]
+    assert ["caution" in rule for rule in lesson["allow"]] == [False, False, True]
+
+
 def test_a_baseline_leaves_only_the_requests_that_it_lacks(postern, tmp_path):
     file = tmp_path / "policy.yaml"
     file.write_text(f"allow: [{READ}]\ndeny: [{{to: a.test, http: [DELETE]}}]\n")
