@@ -246,10 +246,8 @@ static char *allow_request(const struct ruleset *ruleset, const struct denied_us
  * proxy, a stand-in address leads nowhere without its name. */
 static bool address_rule_would_do(const struct ruleset *ruleset, const struct destination *to)
 {
-	size_t count;
-	AUTO_FREE const struct rule **rules = ruleset_http_rules(ruleset, to, &count);
-
-	return !count && !(ruleset->policy->proxy && address_is_stand_in(to->address));
+	return !ruleset_has_http_rule(ruleset, to) &&
+	       !(ruleset->policy->proxy && address_is_stand_in(to->address));
 }
 
 static char *allow_name(const struct ruleset *ruleset, const struct denied_use *use, __u64 now)

@@ -285,8 +285,6 @@ static void describe_routes(json_t *answer, const struct query *query, const str
 	json_t *notes = json_object_get(answer, "notes");
 	bool allowed = !json_object_get(answer, "reason"), decrypted = routes & ROUTE_DECRYPT;
 	bool by_rule = json_says(answer, "reason", reason_word(REASON_DENY_RULE));
-	size_t http_count;
-	AUTO_FREE const struct rule **http = ruleset_http_rules(ruleset, to, &http_count);
 
 	add_note(notes, allowed && *query->method && !decrypted,
 	         "This is not decrypted, so every request passes, whatever its method and path.");
@@ -309,7 +307,7 @@ static void describe_routes(json_t *answer, const struct query *query, const str
 	         "to "
 	         "TCP.");
 	add_note(notes,
-	         !allowed && !by_rule && !decrypted && http_count &&
+	         !allowed && !by_rule && !decrypted && ruleset_has_http_rule(ruleset, to) &&
 	                 !json_object_get(answer, "hint"),
 	         "There is no hint, since a rule for this would get around the name's 'http' "
 	         "rules.");

@@ -245,6 +245,14 @@ const struct rule **ruleset_http_rules(const struct ruleset *ruleset, const stru
 	return sort_rules(&list, count);
 }
 
+bool ruleset_has_http_rule(const struct ruleset *ruleset, const struct destination *to)
+{
+	size_t count;
+
+	free(ruleset_http_rules(ruleset, to, &count));
+	return count;
+}
+
 const struct rule **ruleset_judging_rules(const struct ruleset *ruleset,
                                           const struct destination *to, size_t *count)
 {

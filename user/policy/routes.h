@@ -25,6 +25,8 @@ bool secret_is_for(const struct secret *secret, const char *name, __u32 service)
 const struct rule **ruleset_http_rules(const struct ruleset *ruleset, const struct destination *to,
                                        size_t *count);
 
+bool ruleset_has_http_rule(const struct ruleset *ruleset, const struct destination *to);
+
 /* The rules behind ruleset_request_rules(), in the policy's order. The caller frees the array. */
 const struct rule **ruleset_judging_rules(const struct ruleset *ruleset,
                                           const struct destination *to, size_t *count);

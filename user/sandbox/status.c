@@ -212,8 +212,8 @@ json_t *sandbox_explain(const struct sandbox *sandbox, struct query *query)
 	                              sandbox_now(sandbox));
 
 	if (gate_shut(sandbox->slot, sandbox->slot->word, sandbox_now(sandbox), &shut)) {
-		static const char *const irrelevant[] = { "rule",   "origin", "held_by",
-			                                  "checks", "hint",   "quiet" };
+		static const char *const irrelevant[] = { "rule", "origin", "held_by", "checks",
+			                                  "hint", "quiet",  "detail" };
 
 		for (size_t i = 0; i < ARRAY_SIZE(irrelevant); i++)
 			json_object_del(answer, irrelevant[i]);

@@ -1,4 +1,4 @@
-"""`http`, `secrets` and `proxy` in check and explain. Needs no root."""
+"""`http`, `secrets` and `proxy` in check, explain and grant."""
 import json
 import os
 import subprocess
@@ -144,3 +144,17 @@ def test_explain_judges_a_request(asked, expected):
 def test_explain_says_how_to_write_a_request(asked):
     done = cli("explain", "--allow", "a.test", asked)
     assert done.returncode == 2 and "POST https://example.com/path" in done.stderr
+
+
+def test_explain_sees_a_sandboxs_grants_of_requests(postern):
+    def verdicts():
+        answers = [postern.cli("explain", "--json", "box", f"{method} https://allowed.test/a")
+                   for method in ("GET", "PUT", "POST")]
+        return [json.loads(answer.stdout)["verdict"] for answer in answers]
+
+    postern.sandbox(options=["--name", "box"], allow=["{to: allowed.test, http: read}"])
+    for method in "PUT", "POST":
+        postern.json("grant", "box", f"{{to: allowed.test, http: {method} /a}}", "--for", "1h")
+    assert verdicts() == ["allow", "allow", "allow"]
+    postern.json("revoke", "box", "{to: allowed.test, http: PUT /a}")
+    assert verdicts() == ["allow", "deny", "allow"]
