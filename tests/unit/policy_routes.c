@@ -138,9 +138,9 @@ static struct class *union_of(const struct ruleset *ruleset, const char *labels)
 	for (; *labels; labels++) {
 		AUTO_FREE char *name = xasprintf("%c.test", *labels);
 		struct name_classes classes = ruleset_classify(ruleset, name);
-		AUTO_FREE struct class *before = sum, *all = classes.all,
-				       *private = classes.private;
+		AUTO_FREE struct class *before = sum, *all = classes.all;
 
+		free(classes.private);
 		sum = class_union(before, all);
 	}
 	return sum;
