@@ -63,7 +63,10 @@ static const char defaults[] = "defaults\n"
 			       "  errorfile 503 failure.http\n";
 
 /* The relay sets `name` only for a request that may go on. After any other upgrade than WebSocket,
- * more requests could follow unseen. */
+ * more requests could follow unseen.
+ *
+ * HAProxy cancels an HTTP/2 stream whose body is unread at the end of the answer, and curl then
+ * reports only that. So `refuse` first reads a body of known length. Another may never end. */
 static const char frontend[] =
 	"frontend sandboxes\n"
 	"  bind %4$s%1$d accept-proxy ssl crt-list " HAPROXY_CERTIFICATES
@@ -75,6 +78,8 @@ static const char frontend[] =
 	"  log-format '%3$s'\n"
 	"  error-log-format '%3$s'\n"
 	"  filter spoe engine postern config agent.conf\n"
+	"  http-request use-service lua.refuse if { var(txn.postern.denied) -m found } "
+	"{ fc_http_major 2 } { req.hdr_val(content-length) gt 0 }\n"
 	"  http-request return status 403 content-type text/plain lf-string "
 	"%%[var(txn.postern.denied)]\\n if { var(txn.postern.denied) -m found }\n"
 	"  http-request return status 421 content-type text/plain lf-string "
@@ -128,6 +133,15 @@ static const struct {
 	  "  for name, value in txn:get_var('txn.postern.headers'):gmatch('(.-):(.-)\\n') do\n"
 	  "    txn.http:req_set_header(name, value)\n"
 	  "  end\n"
+	  "end)\n"
+	  "core.register_service('refuse', 'http', function(applet)\n"
+	  "  local text = applet:get_var('txn.postern.denied') .. '\\n'\n"
+	  "  repeat until #applet:receive(65536) == 0\n"
+	  "  applet:set_status(403)\n"
+	  "  applet:add_header('content-type', 'text/plain')\n"
+	  "  applet:add_header('content-length', #text)\n"
+	  "  applet:start_response()\n"
+	  "  applet:send(text)\n"
 	  "end)\n" },
 	{ "failure.http",
 	  "HTTP/1.1 502 Bad Gateway\r\nContent-Type: text/plain\r\n\r\n"
