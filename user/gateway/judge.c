@@ -229,7 +229,7 @@ static char *advise(const struct judgement *judgement, const struct permit *perm
 	struct entry_parts parts = { origin->name, true,
 		                     origin->port == 443 || origin->port == 80 ? "" : port,
 		                     permit->private ? CHOICE_YES : CHOICE_UNSET, CHECK_BY_PORT };
-	AUTO_FREE char *entry = item ? hint_entry(&parts) : NULL;
+	AUTO_FREE char *entry = item ? hint_http_entry(&parts, &(const char *){ item }, 1) : NULL;
 
 	return xasprintf("no rule allows it.%s%s", entry ? " Ask for this rule: allow " : "",
 	                 entry ?: "");
