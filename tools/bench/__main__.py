@@ -14,18 +14,19 @@ from pathlib import Path
 
 from lab import load_dns
 from lab.load import ABUSES, SINK_NAME, sink
-from lab.network import ALLOWED, CDN
+from lab.network import ALLOWED, API, CDN
 from lab.world import World, install, install_postern
 
-from . import control, datapath, fleet, imports, load
+from . import control, datapath, fleet, gateway, imports, load
 from .method import Report
-from .rig import FIRST_CPU, LAST_CPU, NAME, on_cpus, route_guests
+from .rig import DECRYPTED, FIRST_CPU, LAST_CPU, NAME, on_cpus, route_guests
 
 BENCHMARKS: dict[str, Callable[[ExitStack, Report], None]] = {
     **{benchmark.__name__: benchmark for benchmark in (
         datapath.cgroup_hooks, datapath.link_hook, datapath.bulk_tls, datapath.name_check,
         datapath.lookups, control.starting, control.scale, control.reloading, load.chunked_upload,
-        load.threads, load.aborts, load.busy_host, load.neighbour_requests, imports.importing)},
+        load.threads, load.aborts, load.busy_host, load.neighbour_requests, imports.importing,
+        gateway.gateway)},
     **{f"neighbour_{name}": partial(load.neighbour_of, abuse) for name, abuse in ABUSES.items()}}
 OF_FLEETS = {benchmark.__name__: benchmark for benchmark in (
     fleet.fleet_idle, fleet.fleet_latency, fleet.fleet_changes, fleet.fleet_memory)}
@@ -55,7 +56,8 @@ def main(programs: str, *words: str) -> int:
     install_postern()
     for program in "burst", "sleepers":
         install(Path(programs, program))
-    Path("/etc/hosts").write_text(f"127.0.0.1 localhost\n{ALLOWED.v4} {NAME} neighbour.test\n")
+    Path("/etc/hosts").write_text(f"127.0.0.1 localhost\n{ALLOWED.v4} {NAME} neighbour.test\n"
+                                  f"{API.v4} {DECRYPTED}\n")
     world.resolver.add(SINK_NAME, CDN.v4)  # for the clients that no sandbox holds
     os.sched_setaffinity(0, LAST_CPU)
     load_dns.start(world.far)  # it shares its CPU with whoever times look-ups

@@ -71,17 +71,19 @@ def link_hook(stack: ExitStack, report: Report) -> None:
         report.row("Postern / nftables", ratio(times["postern"], times["nftables"]), at_most=1)
 
 
-def bulk_tls(stack: ExitStack, report: Report) -> None:
-    def client(lane: Lane) -> Client:
-        server, site = lane.listen(socket.SOCK_STREAM, 443), directory("nginx") / "site"
-        return lane.client(server, sys.executable, Path(__file__).with_name("bulk.py"),
-                           server.fileno(), ALLOWED.v4, NAME, f"{site}.pem", f"{site}.key")
+def bulk_client(lane: Lane) -> Client:
+    server, site = lane.listen(socket.SOCK_STREAM, 443), directory("nginx") / "site"
+    return lane.client(server, sys.executable, Path(__file__).with_name("bulk.py"),
+                       server.fileno(), ALLOWED.v4, NAME, f"{site}.pem", f"{site}.key")
 
+
+def bulk_tls(stack: ExitStack, report: Report) -> None:
     daemon = Daemon(stack)
     report.heading("Bulk TLS throughput")
     for routed, hook in (False, "cgroup hooks"), (True, "link hook"):
-        times = race({"none": client(Lane(stack, routed)),
-                      "postern": client(Lane(stack, routed).with_postern(daemon, BY_NAME))}, ROUNDS)
+        lanes = {"none": Lane(stack, routed),
+                 "postern": Lane(stack, routed).with_postern(daemon, BY_NAME)}
+        times = race({name: bulk_client(lane) for name, lane in lanes.items()}, ROUNDS)
         report.row(f"{hook} / no filter", ratio(times["none"], times["postern"]), at_least=0.97)
 
 

@@ -109,6 +109,10 @@ class Report:
             self._unmet.append((verdict, f"{self._heading}: {label}"))
         print(f"  {label:<44}{figure.text(unit):<32}{target}".rstrip(), flush=True)
 
+    def unmeasured(self, label: str, why: str) -> None:
+        self._unmet.append(("not measured", f"{self._heading}: {label}"))
+        print(f"  {label:<44}not measured: {why}", flush=True)
+
     def conclude(self) -> int:
         """Returns the exit status."""
         for verdict, what in self._unmet:

@@ -19,7 +19,7 @@ from lab.system import LabError, Namespace, directory, sh, wait_for
 
 STATE = Path("/run/postern")
 CGROUPS = Path("/sys/fs/cgroup")
-NAME = "allowed.test"
+NAME, DECRYPTED = "allowed.test", "api.test"
 ALL_CPUS = os.sched_getaffinity(0)
 FIRST_CPU, LAST_CPU = {min(ALL_CPUS)}, {max(ALL_CPUS)}
 
