@@ -1,14 +1,16 @@
-"""`make demo`: real curl calls under one policy, allowed and denied, and their events."""
+"""`make demo`: real curl and git calls, allowed and denied, and their events."""
 
 import json
 import os
 import shlex
 import subprocess
 import sys
+from collections.abc import Callable
 from typing import NamedTuple
 
+from .api import TOKEN, Api
 from .network import DENIED, endpoint
-from .system import directory
+from .system import directory, sh
 from .wire import Wire
 from .world import World, install_postern
 
@@ -17,6 +19,17 @@ allow:
   - allowed.test
   - "*.cdn.test"
   - internal.test
+"""
+
+AGENT_POLICY = """\
+allow:
+  - {to: api.test, http: [git-fetch]}
+secrets:
+  TOKEN: {to: api.test}
+"""
+GIT_CONFIG = """\
+[credential]
+helper = "!f() { echo username=agent; echo password=$TOKEN; }; f"
 """
 
 BOLD, DIM, RED, GREEN, YELLOW, CYAN = "1", "2", "31", "32", "33", "36"
@@ -40,6 +53,23 @@ SCENES = [
 ]
 
 
+class AgentScene(NamedTuple):
+    title: str
+    command: str
+    holds: Callable[[int, str, Api], bool]  # given the command's status and output
+
+
+AGENT_SCENES = [
+    AgentScene("An agent never holds its token: the variable has a placeholder", "printenv TOKEN",
+               lambda status, output, api: status == 0 and TOKEN not in output),
+    AgentScene("Yet it clones a private repository, since the gateway swaps the real token in",
+               "git clone https://api.test/app.git",
+               lambda status, output, api: status == 0 and api.received(TOKEN)),
+    AgentScene("It cannot push, though the token could", "git -C app push origin main:trial",
+               lambda status, output, api: "403" in output and not api.received("receive-pack")),
+]
+
+
 def paint(text: str, style: str) -> str:
     plain = not sys.stdout.isatty() or os.environ.get("NO_COLOR")
     return text if plain else f"\033[{style}m{text}\033[0m"
@@ -54,7 +84,8 @@ def describe(event: dict[str, object]) -> str:
     target = str(event.get("name") or event["addr"])
     if "port" in event and event["proto"] != "dns":
         target = endpoint(target, event["port"])
-    words = [event["verdict"], event.get("comm"), event["proto"], target, event.get("reason")]
+    words = [event["verdict"], event.get("comm"), event["proto"], target,
+             event.get("method"), event.get("path"), event.get("reason")]
     return "  ".join(str(word) for word in words if word)
 
 
@@ -64,6 +95,10 @@ class Demo:
         self._wire = Wire(self._world.far)
         self._home = directory("demo")
         (self._home / "policy.yaml").write_text(POLICY)
+        (self._home / "agent.yaml").write_text(AGENT_POLICY)
+        (self._home / ".gitconfig").write_text(GIT_CONFIG)
+        self._api = Api(self._world.far)
+        self._repository = self._api.repository("app", {"README": b"hello\n"})
         install_postern()
 
     def _show_events(self) -> None:
@@ -75,19 +110,23 @@ class Demo:
             show(f"event     {line}", GREEN if verdict == "allow" else RED)
         log.unlink(missing_ok=True)
 
+    def _run(self, title: str, policy: str, words: list[str]) -> subprocess.CompletedProcess[str]:
+        command = ["postern", "run", "-p", policy, "--log", "events.jsonl", "--", *words]
+        print(paint(f"\n{title}", BOLD))
+        show(f"$ {shlex.join(command)}", CYAN)
+        done = subprocess.run(command, cwd=self._home, stdin=subprocess.DEVNULL, text=True,
+                              env={**os.environ, "HOME": str(self._home), "TOKEN": TOKEN},
+                              stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=60)
+        show(done.stdout)
+        self._show_events()
+        return done
+
     def play(self, number: int, scene: Scene) -> bool:
         """Returns whether the far side bore the scene out."""
         self._wire.clear()
         self._world.web.reset()
         self._world.resolver.reset()
-        command = ["postern", "run", "-p", "policy.yaml", "--log", "events.jsonl",
-                   "--", "curl", "-sS", scene.url]
-        print(paint(f"\n{number}. {scene.title}", BOLD))
-        show(f"$ {shlex.join(command)}", CYAN)
-        done = subprocess.run(command, cwd=self._home, stdin=subprocess.DEVNULL, text=True,
-                              stdout=subprocess.PIPE, stderr=subprocess.STDOUT, timeout=60)
-        show(done.stdout)
-        self._show_events()
+        done = self._run(f"{number}. {scene.title}", "policy.yaml", ["curl", "-sS", scene.url])
 
         served = len(self._world.web.requests())
         packets = [packet for packet in self._wire.packets() if packet.port != 53]
@@ -98,6 +137,17 @@ class Demo:
             return done.returncode == 0 and served == 1
         return 0 < done.returncode < 125 and not packets and not self._wire.carried(b"secret")
 
+    def play_agent(self, number: int, scene: AgentScene) -> bool:
+        self._api.publish(self._world.resolver)
+        before = len(self._api.requests())
+        done = self._run(f"{number}. {scene.title}", "agent.yaml", scene.command.split())
+        requests = self._api.requests()[before:]
+        real = sum(request.basic == f"agent:{TOKEN}" for request in requests)
+        branches = sh("git", "-C", self._repository, "branch", "--format=%(refname:short)").split()
+        show(f"far side  requests: {len(requests)}, {real} with the real token; "
+             f"branches: {', '.join(branches)}", DIM)
+        return scene.holds(done.returncode, done.stdout, self._api)
+
 
 def main() -> int:
     demo = Demo()
@@ -105,6 +155,12 @@ def main() -> int:
     show("$ cat policy.yaml", CYAN)
     show(POLICY, YELLOW)
     failed = [number for number, scene in enumerate(SCENES, 1) if not demo.play(number, scene)]
+
+    print(paint("\nRequest rules and secrets. Only the hosts that they name are decrypted", BOLD))
+    show(f"$ export TOKEN={TOKEN}\n$ cat agent.yaml", CYAN)
+    show(AGENT_POLICY, YELLOW)
+    failed += [number for number, scene in enumerate(AGENT_SCENES, len(SCENES) + 1)
+               if not demo.play_agent(number, scene)]
     if failed:
         print(paint(f"\nThese steps did not go as described: {failed}. Try `postern doctor`.", RED))
         return 1
