@@ -8,6 +8,7 @@ It serves network.API_NAMES: HTTP on port 80, and TLS with HTTP/1.1 and HTTP/2 o
     /websocket          echoes each frame
     /lab.Echo/Chat      gRPC: echoes each message, then sends trailers
     /download?size=N    N zeros
+    /files/             the directory `files`
     /upload             the body's size and SHA-256; it honours `Expect: 100-continue`
     /NAME.git/          git's smart HTTP for `repository(NAME)`, with TOKEN as the Basic password
     anything else       200, "hello from HOST", for any method
@@ -65,6 +66,7 @@ class Connection(NamedTuple):
 class Api:
     def __init__(self, far: Namespace) -> None:
         self._home = directory("api")
+        self.files = directory("api/files")
         shared = [name for name, host in API_NAMES.items() if host == API]
         certified = {API: shared + EXAMPLE_NAMES, ELSEWHERE: ["elsewhere.test"],
                      UNTRUSTED: ["untrusted.test"], MISNAMED: ["somebody-else.test"]}
@@ -114,10 +116,12 @@ class Api:
         """Makes NAME.git, with one commit on `main`, and returns its directory."""
         bare = self._home / "git" / f"{name}.git"
         sh("git", "init", "--bare", "--initial-branch=main", bare)
+        for setting in "core.compression", "pack.window":  # large files of noise would take seconds
+            sh("git", "-C", bare, "config", setting, 0)
         with tempfile.TemporaryDirectory() as tree:
             for path, content in files.items():
                 Path(tree, path).write_bytes(content)
-            git = ["git", f"--git-dir={bare}", f"--work-tree={tree}", "-c", "core.compression=0",
+            git = ["git", f"--git-dir={bare}", f"--work-tree={tree}",
                    "-c", "user.name=Lab", "-c", "user.email=lab@api.test"]
             sh(*git, "add", "--all")
             sh(*git, "commit", "--message=Start")

@@ -30,6 +30,8 @@ var routes = map[string]http.HandlerFunc{
 func route(w http.ResponseWriter, r *http.Request) {
 	if handler := routes[r.URL.Path]; handler != nil {
 		handler(w, r)
+	} else if strings.HasPrefix(r.URL.Path, "/files/") {
+		http.ServeFile(w, r, home+r.URL.Path)
 	} else if strings.Contains(r.URL.Path, ".git/") {
 		git(w, r)
 	} else {
