@@ -365,6 +365,7 @@ components:
         properties:
           name: {type: string, description: For messages and for the origins of rules.}
           text: {type: string, description: What a policy file would hold.}
+          expires: {type: string, format: date-time, description: When its allowances end.}
 
     Policy:
       type: object
@@ -421,6 +422,16 @@ components:
             hosts: {type: object, additionalProperties: {$ref: "#/components/schemas/Strings"}}
             search: {$ref: "#/components/schemas/Strings"}
             resolver: {type: string}
+            nameservers: {$ref: "#/components/schemas/Strings", description: A pod's own.}
+            cluster:
+              type: object
+              description: Makes the sandbox a pod, which has no `hosts` and no `resolver`.
+              additionalProperties: false
+              required: [domain, namespace]
+              properties:
+                domain: {type: string}
+                namespace: {type: string}
+                dns: {$ref: "#/components/schemas/Strings", description: The cluster's resolvers.}
         name: {type: string, minLength: 1, maxLength: 200, description: At most 200 bytes.}
         labels: {$ref: "#/components/schemas/Labels"}
         command: {$ref: "#/components/schemas/Strings", description: For `ls` to show.}

@@ -55,6 +55,7 @@ static const struct field target[] = {
 static const struct field document[] = {
 	{ "name", .type = TYPE_STRING },
 	{ "text", .type = TYPE_STRING, .required = true },
+	{ "expires", .type = TYPE_STRING },
 	{ 0 },
 };
 
@@ -69,10 +70,19 @@ static const struct field policy[] = {
 	{ 0 },
 };
 
+static const struct field cluster[] = {
+	{ "domain", .type = TYPE_STRING, .required = true },
+	{ "namespace", .type = TYPE_STRING, .required = true },
+	{ "dns", .type = TYPE_STRING, .list = true },
+	{ 0 },
+};
+
 static const struct field engine[] = {
 	{ "hosts", .type = TYPE_OBJECT },
 	{ "search", .type = TYPE_STRING, .list = true },
 	{ "resolver", .type = TYPE_STRING },
+	{ "nameservers", .type = TYPE_STRING, .list = true },
+	{ "cluster", .type = TYPE_OBJECT, .members = cluster },
 	{ 0 },
 };
 

@@ -30,8 +30,39 @@ static bool is_list_of(const json_t *list, bool (*is_item)(const json_t *item))
 	return json_is_array(list);
 }
 
+static bool is_domain(const char *text)
+{
+	AUTO(search_clear) struct search_list list = { 0 };
+
+	search_add(&list, text);
+	return list.count;
+}
+
+/* A pod's author would choose the addresses in "hosts", so a pod has none. */
+static int check_pod(json_t *engine, struct error *error)
+{
+	json_t *search = NULL, *nameservers = NULL, *dns = NULL;
+	const char *domain, *namespace;
+
+	if (json_unpack(engine, "{s?o, s?o, s:{s:s, s:s, s?o !} !}", "search", &search,
+	                "nameservers", &nameservers, "cluster", "domain", &domain, "namespace",
+	                &namespace, "dns", &dns) ||
+	    (search && !is_list_of(search, is_name)) ||
+	    (nameservers && !is_list_of(nameservers, is_address)) ||
+	    (dns && !is_list_of(dns, is_address)) || !is_domain(domain) || !is_domain(namespace) ||
+	    strchr(namespace, '.'))
+		return fail(error, EINVAL,
+		            "a pod's \"engine\" is {\"cluster\": {\"domain\": DOMAIN, "
+		            "\"namespace\": NAME, \"dns\": [ADDRESS]}, \"search\": [DOMAIN], "
+		            "\"nameservers\": [ADDRESS]}");
+	return 0;
+}
+
 int container_dns_check(json_t *engine, struct error *error)
 {
+	if (json_object_get(engine, "cluster") || json_object_get(engine, "nameservers"))
+		return check_pod(engine, error);
+
 	json_t *hosts = NULL, *search = NULL, *resolver = NULL, *addresses;
 	const char *name;
 	bool fits = !json_unpack(engine, "{s?o, s?o, s?o !}", "hosts", &hosts, "search", &search,
