@@ -9,7 +9,8 @@ CFLAGS ?= -O2 -g
 
 # Each is NAME:MINIMUM. docs/install.md says which interface sets each minimum.
 LIBRARIES := libbpf:1.0 yaml-0.1:0 libevent_core:2.1.8 libevent_extra:2.1.8 libcares:1.15 \
-	jansson:2.13 libmnl:0 libseccomp:2.4.2 libidn2:0.13 libpsl:0 sqlite3:3.5 zlib:1.2.4 libcrypto:3.0
+	jansson:2.13 libmnl:0 libseccomp:2.4.2 libidn2:0.13 libpsl:0 sqlite3:3.5 zlib:1.2.4 libcrypto:3.0 \
+	libcurl:7.66
 LIBRARY_NAMES = $(foreach library,$(LIBRARIES),$(firstword $(subst :, ,$(library))))
 
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wno-format-nonliteral -Wstrict-prototypes
@@ -19,7 +20,11 @@ HOST_FLAGS = -std=gnu11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Iuser -Ibpf -isy
 	$(WARNINGS) $(CPPFLAGS)
 LIBS = -Wl,--as-needed $(shell $(PKG_CONFIG) --libs $(LIBRARY_NAMES)) -lresolv -lunistring -pthread $(LDLIBS)
 
-SOURCES := $(wildcard user/*/*.c user/*/*/*.c)
+# Loading libcurl and what it needs takes milliseconds, which every `postern run` would pay. So
+# the Kubernetes roles are a program of their own.
+KUBERNETES_SOURCES := $(wildcard user/kubernetes/*.c)
+SOURCES := $(filter-out user/kubernetes/% user/cni/%,$(wildcard user/*/*.c user/*/*/*.c))
+COMMON_SOURCES := $(filter-out user/cli/main.c,$(SOURCES))
 PRESETS := $(sort $(wildcard policies/*.yaml))
 EQUIPPED := $(BUILD)/gen/equipped
 
@@ -54,12 +59,22 @@ $(BUILD)/obj/%.o: %.c | $(EQUIPPED)
 $(BUILD)/postern: $(SOURCES:%.c=$(BUILD)/obj/%.o)
 	$(CC) $(CFLAGS) -pie -Wl,-z,relro,-z,now $(LDFLAGS) $^ $(LIBS) -o $@
 
+$(BUILD)/obj/common.a: $(COMMON_SOURCES:%.c=$(BUILD)/obj/%.o)
+	rm -f $@
+	$(AR) rcs $@ $^
+
+$(BUILD)/postern-kubernetes: $(KUBERNETES_SOURCES:%.c=$(BUILD)/obj/%.o) $(BUILD)/obj/common.a
+	$(CC) $(CFLAGS) -pie -Wl,-z,relro,-z,now $(LDFLAGS) $^ $(LIBS) -o $@
+
 # The same sources under ASan and UBSan, for the tests.
 $(BUILD)/asan/%.o: %.c | $(EQUIPPED)
 	@mkdir -p $(@D)
 	$(CC) $(HOST_FLAGS) -Itests $(SANITIZERS) -MMD -MP -c $< -o $@
 
 $(BUILD)/asan/postern: $(SOURCES:%.c=$(BUILD)/asan/%.o)
+	$(CC) $(SANITIZERS) $^ $(LIBS) -o $@
+
+$(BUILD)/asan/postern-kubernetes: $(patsubst %.c,$(BUILD)/asan/%.o,$(KUBERNETES_SOURCES) $(COMMON_SOURCES))
 	$(CC) $(SANITIZERS) $^ $(LIBS) -o $@
 
 clean:

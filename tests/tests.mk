@@ -5,7 +5,8 @@ TEST_SUPPORT := $(wildcard tests/support/*.c)
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*.c))
 KERNEL_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/kernel/*.c))
 
-$(BUILD)/asan/postern.a: $(patsubst %.c,$(BUILD)/asan/%.o,$(filter-out user/cli/main.c,$(SOURCES)) $(TEST_SUPPORT))
+$(BUILD)/asan/postern.a: $(patsubst %.c,$(BUILD)/asan/%.o,$(COMMON_SOURCES) $(TEST_SUPPORT) \
+	$(filter-out %/main.c,$(KUBERNETES_SOURCES)))
 	rm -f $@
 	$(AR) rcs $@ $^
 

@@ -31,6 +31,7 @@ MAY_INCLUDE: dict[str, set[str]] = {
     "sandbox/sandbox.h": {*BASE, "policy", "events"},
     **{layer: {*SANDBOX, *LAYERS[:rank]} for rank, layer in enumerate(LAYERS)},
     "daemon": {*SANDBOX, "container"},
+    "kubernetes": {*BASE, "policy", "events", "client"},
     "cli/output": {*BASE, "policy", "events", "report"},
     "cli": {*BASE, "policy", "events", "kernel", "dns", "gateway", "import", "report", "client",
             "launch", "container", "daemon", "cli/output"},
