@@ -71,6 +71,7 @@ SUBMAKE_FLAGS = --no-print-directory --output-sync=line $(if $(filter -j%,$(MAKE
 
 include tests/matrix.mk
 include tests/upgrade.mk
+include tests/cluster.mk
 
 .PHONY: setup demo test test-full test-extra test-kernel test-lab test-vms test-debian13
 .PHONY: format lint lint-format lint-scripts lint-modules
@@ -91,7 +92,8 @@ test: setup
 	@echo "make test passed. It leaves to make test-full, on Debian 12 for x86-64: $(EXTRA_TESTS)"
 
 # What needs Debian 12 on x86-64, or more than the host's own packages.
-EXTRA_TESTS := test-imports test-vms test-kernels test-matrix-ci test-upgrade test-debian13
+EXTRA_TESTS := test-imports test-vms test-kernels test-matrix-ci test-upgrade test-cluster \
+	test-debian13
 
 test-full:
 	@$(MAKE) --no-print-directory test
@@ -123,7 +125,8 @@ LABS ?= 3
 RUN_PYTEST = POSTERN=$< PYTHONPATH=tools $(PYTHON) -B -m pytest -q --basetemp=$(BUILD)/pytest \
 	--tx='$(LABS)*popen//python=$(LAB) $(PYTHON)'
 test-lab: $(BUILD)/asan/postern
-	@$(RUN_PYTEST) --dist=loadfile --ignore=tests/lab/links/test_vms.py $(PYTEST)
+	@$(RUN_PYTEST) --dist=loadfile --ignore=tests/lab/links/test_vms.py --ignore=tests/lab/cluster \
+		$(PYTEST)
 
 test-vms: LABS = 2
 test-vms: $(BUILD)/asan/postern $(GUEST_KERNEL)

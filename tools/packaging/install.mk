@@ -26,7 +26,7 @@ DATA_FILES = \
 	docs/openapi.yaml:$(DATADIR)/doc/postern/openapi.yaml \
 	$(foreach file,$(EXAMPLES),$(file):$(DATADIR)/postern/examples/$(notdir $(file)))
 
-.PHONY: man install uninstall deb
+.PHONY: man install uninstall deb image
 
 man: $(MANUALS)
 
@@ -57,3 +57,14 @@ deb: $(BUILD)/postern $(MANUALS)
 	$(MAKE) --no-print-directory --silent install DESTDIR=$(BUILD)/deb/debian/postern PREFIX=/usr \
 		ZSHDIR=/usr/share/zsh/vendor-completions >/dev/null
 	$(PACKAGING)/deb/build $(VERSION) $(BUILD)/deb $(BUILD)
+
+IMAGE := $(BUILD)/postern-$(VERSION).oci.tar
+IMAGE_PROGRAMS := postern postern-kubernetes postern-cni
+image: $(IMAGE)
+
+$(BUILD)/image/%: $(BUILD)/%
+	@mkdir -p $(@D)
+	strip --remove-section=.comment --remove-section=.note.gnu.build-id -o $@ $<
+
+$(IMAGE): tools/image.py $(IMAGE_PROGRAMS:%=$(BUILD)/image/%)
+	/usr/bin/python3 $< $(VERSION) $@ $(filter-out $<,$^)

@@ -1,0 +1,82 @@
+"""Postern in the cluster, installed as a user would: from the image, with Helm."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from ..system import sh
+from ..web import TRUST_STORE
+from ..world import CHECKOUT
+from .cluster import Cluster, Pod, Resource, collection
+from .control_plane import home, until, write_json
+from .node import Node
+
+CHART = CHECKOUT / "tools/packaging/chart"
+NAMESPACE = "postern"
+VERSION = "postern.internal/v1alpha1"
+METRICS_PORT = 9464
+AGENT = "postern-kubernetes"
+
+
+def image_archive() -> Path:
+    return CHECKOUT / os.environ["IMAGE"]
+
+
+class Release:
+    """Pods must trust `authority` for a host that has `http` rules."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self.authority = home() / "gateway.pem"
+        self.daemon_set = Resource(
+            cluster, collection("apps/v1", "DaemonSet", NAMESPACE) + "/postern-node")
+
+    def helm(self, *words: object) -> str:
+        return sh("helm", f"--namespace={NAMESPACE}", *words)
+
+    def install(self) -> None:
+        self.cluster.load(image_archive())
+        self.cluster.create("Namespace", NAMESPACE)
+        key = self.authority.with_suffix(".key")
+        sh("openssl", "req", "-x509", "-days", "30", "-nodes", "-subj", "/CN=Lab gateway",
+           "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-keyout", key,
+           "-out", self.authority)
+        self.cluster.create("Secret", "ca", NAMESPACE, type="kubernetes.io/tls", stringData={
+            "tls.crt": self.authority.read_text(), "tls.key": key.read_text()})
+        self.cluster.create("ConfigMap", "lab", NAMESPACE, data={"ca.crt": TRUST_STORE.read_text()})
+        self.helm("install", "postern", CHART, "--values", write_json(home() / "values.json", {
+            "caSecret": "ca", "trustConfigMap": "lab", "metrics": {"enabled": True}}))
+        self.wait()
+
+    def is_rolled_out(self) -> bool:
+        found = self.daemon_set.get()
+        status = found["status"]
+        return status.get("observedGeneration") == found["metadata"]["generation"] and all(
+            status.get(count) == len(self.cluster.nodes)
+            for count in ("updatedNumberScheduled", "numberAvailable"))
+
+    def wait(self) -> None:
+        until(self.is_rolled_out, "the DaemonSet to roll out")
+
+    def agents(self) -> list[Pod]:
+        return self.cluster.pods(NAMESPACE, "app.kubernetes.io/component=node")
+
+    def output(self, node: Node) -> list[Any]:
+        """The JSON that the node's agents have printed, from the files that `kubectl logs` reads."""
+        lines = [line.split(" ", 3)
+                 for log in node.path("/var/log/pods").glob(f"{NAMESPACE}_postern-node-*/*/*.log")
+                 for line in log.read_text().split("\n")[:-1]]
+        return [json.loads(text) for _, stream, _, text in lines if stream == "stdout"]
+
+    def cli(self, node: Node, *words: object) -> Any:
+        """Asks the node's daemon, as `postern` on the node would."""
+        return json.loads(node.sh("postern", *words, "--json"))
+
+    def sandboxes(self, node: Node) -> list[Any]:
+        return list(self.cli(node, "ls")["sandboxes"])
+
+    def policy(self, namespace: str, name: str, **spec: object) -> Resource:
+        """With no namespace, it is a ClusterEgressPolicy."""
+        kind = "EgressPolicy" if namespace else "ClusterEgressPolicy"
+        return self.cluster.create(kind, name, namespace, VERSION, spec=spec)
