@@ -132,14 +132,11 @@ INLINE void apply_checks(struct decision *decision, const struct span *span, boo
 	}
 }
 
-GLOBAL int apply_routes(const struct tables *tables, struct decision *decision, __u64 class)
+INLINE struct learned_key learned_key_of(const struct question *question, __u64 name)
 {
-	const struct span *span =
-		decision ? class_find(tables, class, decision->question.service) : NULL;
-
-	if (span)
-		decision->verdict.routes = span->routes;
-	return 0;
+	return (struct learned_key){ .address = address_canonical(&question->address),
+		                     .name = name,
+		                     .epoch = WORD_EPOCH(question->word) };
 }
 
 /* Applies the address's entry in `learned` for one name, or the union of its entries if `name` is
@@ -152,15 +149,12 @@ GLOBAL int apply_learned(const struct tables *tables, struct decision *decision,
 
 	const struct question *question = &decision->question;
 	struct verdict *verdict = &decision->verdict;
-	struct learned_key key = { .address = address_canonical(&question->address),
-		                   .name = name,
-		                   .epoch = WORD_EPOCH(question->word) };
+	struct learned_key key = learned_key_of(question, name);
 	struct learned *learned = tables_learned(tables, &key);
 
 	if (!learned)
 		return 0;
-	if (learned->routed)
-		apply_routes(tables, decision, learned->class);
+	verdict->routes = learned->routed ? ROUTE_GATEWAY : 0; /* until apply_routes() */
 	if (!key.name) {
 		verdict->name = learned->name;
 		if (verdict->until || verdict->reason == REASON_DENY_RULE ||
@@ -186,6 +180,24 @@ GLOBAL int apply_learned(const struct tables *tables, struct decision *decision,
 	return 0;
 }
 
+/* Finds the routes of the same entry. It is a step of its own, to save stack. */
+GLOBAL int apply_routes(const struct tables *tables, struct decision *decision, __u64 name)
+{
+	if (!decision)
+		return 0;
+
+	struct learned_key key = learned_key_of(&decision->question, name);
+	const struct learned *learned = tables_learned(tables, &key);
+
+	if (!learned)
+		return 0;
+
+	const struct span *span = class_find(tables, learned->class, decision->question.service);
+
+	decision->verdict.routes = span ? span->routes : 0;
+	return 0;
+}
+
 /* Applies the name rules. Once the connection has presented a name, only that name's entry counts,
  * unless a rule allows the destination with no name check. */
 INLINE void apply_names(const struct tables *tables, struct decision *decision, __u32 guard)
@@ -193,11 +205,16 @@ INLINE void apply_names(const struct tables *tables, struct decision *decision, 
 	struct verdict *verdict = &decision->verdict;
 
 	apply_learned(tables, decision, guard, 0);
-	if (!decision->question.name || !verdict->checks)
+	if (!decision->question.name || !verdict->checks) {
+		if (verdict->routes)
+			apply_routes(tables, decision, 0);
 		return;
+	}
 	*verdict =
 		(struct verdict){ .name = decision->question.name, .reason = REASON_NAME_MISMATCH };
 	apply_learned(tables, decision, guard, decision->question.name);
+	if (verdict->routes)
+		apply_routes(tables, decision, decision->question.name);
 	if (verdict->reason == REASON_PORT)
 		verdict->reason = REASON_NAME_MISMATCH;
 }
