@@ -34,6 +34,7 @@ INLINE void admission_evaluate(const struct admission *admission, struct decisio
 	decision->question.name = admission->name;
 	decision->question.check = admission->check;
 	decision->question.steered = admission->steered;
+	decision->question.settled = open && !admission->checks;
 	evaluate(decision);
 }
 

@@ -85,24 +85,6 @@ OUTLINE int abort_connection(struct egress *egress)
 	return DROP;
 }
 
-/* Keeps one sandbox from filling the listener's backlog, and the maps that say who connects. The
- * count starts again in each window, since the daemon never sees a connection that is given up. */
-#define MAX_DNS_CONNECTIONS 256
-#define MAX_STEERED_CONNECTIONS 1024
-INLINE bool count_unaccepted(struct slot *slot, int limit)
-{
-	const struct settings *shared = settings_get();
-
-	if (shared && slot->dns_window != (__u16)shared->window) {
-		slot->dns_window = shared->window;
-		slot->dns_connections = 0;
-	}
-	if (slot->dns_connections >= limit)
-		return false;
-	__sync_fetch_and_add(&slot->dns_connections, 1);
-	return true;
-}
-
 /* The daemon has no listener in this network namespace. This asks for one, which the retransmitted
  * SYN will reach. */
 INLINE int request_listener(struct egress *egress)

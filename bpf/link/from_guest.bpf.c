@@ -53,7 +53,7 @@ INLINE void evaluate_flow(struct frame *frame, bool open)
 		gate_inbound(frame->slot, frame->word, bpf_ktime_get_boot_ns(), &decision->verdict);
 		return;
 	}
-	decision->question.open = open;
+	decision->question.open = decision->question.settled = open;
 	if (flow)
 		admission_evaluate(&flow->admission, decision, open);
 	else
@@ -231,10 +231,10 @@ INLINE void open_connection(struct frame *frame, enum role role)
 
 /* If the link has no way to the gateway, this asks for one, which the retransmitted SYN will take.
  */
-OUTLINE bool gateway_is_linked(struct frame *frame)
+OUTLINE bool gateway_takes_more(struct frame *frame)
 {
 	if (bpf_map_lookup_elem(&link_gateways, &frame->key.link))
-		return true;
+		return count_unaccepted(frame->slot, MAX_STEERED_CONNECTIONS);
 
 	struct request *request = request_for(frame, REQUEST_LISTEN);
 
@@ -261,10 +261,10 @@ OUTLINE enum action admit_connection(struct frame *frame, bool opening)
 		*verdict =
 			(struct verdict){ .reason = REASON_NAME_MISMATCH, .name = verdict->name };
 
-	/* These are the last segments of a steered connection that has just ended. */
-	if (untracked && !verdict->until && verdict->reason == REASON_GATEWAY &&
+	/* These may be the last segments of a steered connection that has just ended. */
+	if (untracked && verdict->reason == REASON_GATEWAY &&
 	    !(segment->size && may_have_older_connections(frame)))
-		return segment->flags & TCP_FIN || segment->size ? ACTION_ABORT : ACTION_DROP;
+		verdict->quiet = true;
 	if (untracked && !verdict->until && frame->word & WORD_PREFETCHING)
 		return verdict_blocks(verdict, frame->word) ? ACTION_DROP : ACTION_PASS;
 	/* With no entry and no payload, this is a late ACK or FIN of a connection whose entry is
@@ -276,7 +276,7 @@ OUTLINE enum action admit_connection(struct frame *frame, bool opening)
 	}
 	if ((!verdict->until || !known) && report(&frame->decision, NULL, NULL))
 		return ACTION_ABORT;
-	if (!known && decision_steers(&frame->decision) && !gateway_is_linked(frame))
+	if (!known && decision_steers(&frame->decision) && !gateway_takes_more(frame))
 		return ACTION_DROP;
 	if (!known)
 		open_connection(frame, opening ? ROLE_TENTATIVE : ROLE_UNKNOWN);

@@ -225,7 +225,8 @@ INLINE void enforce_routes(struct decision *decision)
 {
 	struct verdict *verdict = &decision->verdict;
 	bool closed = verdict->routes & ROUTE_CLOSED;
-	bool undecided = verdict->routes & ROUTE_SHARED && verdict->checks;
+	bool undecided = verdict->routes & ROUTE_SHARED && verdict->checks &&
+	                 !decision->question.name && !decision->question.settled;
 
 	if (!verdict->until || (!closed && (decision->question.steered || undecided ||
 	                                    !(verdict->routes & ROUTE_GATEWAY))))

@@ -118,7 +118,7 @@ struct question {
 	__u8 check;   /* how it presented that name */
 	__u8 open;    /* the connection exists already, so its address may have expired */
 	__u8 steered; /* it goes through the gateway, or can if it must */
-	__u8 pad;
+	__u8 settled; /* it exists already, and no name check is pending */
 };
 ASSERT_SIZE(struct question, 48);
 

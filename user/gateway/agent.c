@@ -11,6 +11,12 @@
 #include "shared/gate.h"
 #include "util/clock.h"
 
+/* HAProxy opens more connections in a burst, and does without those that are closed. */
+#define MAX_AGENTS 128
+
+/* More than HTTP/2 lets a connection have open. The rest are refused. */
+#define MAX_HELD 128
+
 struct agent {
 	struct relay *relay;
 	__u32 id;
@@ -122,6 +128,7 @@ static void judge(const struct connection *connection, const struct spop_frame *
 	set_swaps(actions, &judgement);
 	if (permit->authority)
 		spop_set(actions, "proxied", "yes");
+	spop_set_number(actions, "sandbox", connection->from.steered.sandbox);
 	spop_set(actions, "name", connection->name);
 }
 
@@ -140,14 +147,15 @@ static bool handle_frame(struct agent *agent, struct bytes bytes)
 	struct connection *connection = connection_by_id(
 		agent->relay, proxy_connection_of(frame.source.at, frame.source.size));
 	bool open = connection && connection->pump && connection->permit.way == WAY_DECRYPT;
+	bool current = open && connection_is_current(connection);
 
-	if (open && !connection_is_current(connection)) {
+	if (open && !current && connection->held_count < MAX_HELD) {
 		*APPEND(connection->held, connection->held_count) =
 			(struct held_request){ agent->id, xmemdup(bytes.at, bytes.size),
 			                       bytes.size };
 		return true;
 	}
-	if (open)
+	if (current)
 		judge(connection, &frame, agent->actions);
 	spop_write_ack(agent->out, &frame, agent->actions);
 	return true;
@@ -209,6 +217,11 @@ static void on_readable(evutil_socket_t fd, short what, void *context)
 
 void agent_accept(struct relay *relay, int fd)
 {
+	if (relay->agents.count >= MAX_AGENTS) {
+		close(fd);
+		return;
+	}
+
 	struct agent *agent = xalloc(sizeof(*agent));
 
 	agent->relay = relay;

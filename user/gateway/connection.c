@@ -12,6 +12,7 @@
 #define MAX_PREAMBLE (64 << 10)
 #define BRIEF_SNIFF_SECONDS 1
 #define CONNECT_SECONDS 30
+#define NEIGHBOURS_TRIED 64
 
 /* HAProxy may log a failure just after it has closed the connection. */
 #define REMEMBERED_SECONDS 1
@@ -110,6 +111,8 @@ void connection_ask(struct connection *connection)
 		call_about(connection, is_open(connection) ? GATEWAY_RENEW : kind);
 
 	call.number = connection->attempts;
+	if (connection->attempts)
+		snprintf(call.detail, sizeof(call.detail), "%s", strerror(connection->last_error));
 	connection->asking = true;
 	relay_ask(connection->relay, &call);
 }
@@ -146,8 +149,9 @@ static void on_pump_ended(void *connection, bool failed)
 
 void connection_start_pump(struct connection *connection)
 {
-	struct pump_callbacks callbacks = { may_send, on_pump_ended, connection,
-		                            connection->permit.way == WAY_DECRYPT };
+	bool local = connection->permit.way == WAY_DECRYPT;
+	struct pump_callbacks callbacks = { may_send, on_pump_ended, connection, local,
+		                            local && connection->check == CHECK_HTTP };
 
 	stop_waiting(connection);
 	connection->pump =
@@ -215,6 +219,7 @@ static void on_connected(evutil_socket_t fd, short what, void *context)
 		stop_waiting(connection);
 		release_fd(&connection->server);
 		connection->attempts++;
+		connection->last_error = code;
 		connection_ask(connection);
 	} else if (code) {
 		connection_fail(connection, "cannot connect: %s", strerror(code));
@@ -239,18 +244,33 @@ static void hand_to_haproxy(struct connection *connection)
 		connection_start_pump(connection);
 }
 
-/* A connection cannot change its way. One that is decrypted can stay so. */
+/* A connection cannot change its way. It can stay on one that is stricter than it needs. */
 static void renew(struct connection *connection, enum way was)
 {
 	struct permit *permit = &connection->permit;
 
-	if (permit->way == WAY_REFUSE || (permit->way == WAY_DECRYPT && was != WAY_DECRYPT)) {
+	if (permit->way == WAY_REFUSE || permit->way > was) {
 		close_connection(connection, true);
 		return;
 	}
 	permit->way = was;
 	pump_resume(connection->pump);
 	agent_answer_held(connection);
+}
+
+/* A host may have thousands of items, and a sandbox as many connections to it. */
+static void share_rules(const struct connection *connection, json_t *json)
+{
+	const struct connection *other = LIST_FIRST(&connection->tenant->connections);
+
+	for (int i = 0; other && i < NEIGHBOURS_TRIED; i++, other = LIST_NEXT(other, by_tenant)) {
+		json_t *rules = json_object_get(other->permit.json, "rules");
+
+		if (json_equal(rules, json_object_get(json, "rules"))) {
+			json_object_set(json, "rules", rules);
+			return;
+		}
+	}
 }
 
 void connection_take_permit(struct connection *connection, json_t *json, int fd)
@@ -261,6 +281,7 @@ void connection_take_permit(struct connection *connection, json_t *json, int fd)
 	if (!connection->asking)
 		return;
 	connection->asking = false;
+	share_rules(connection, json);
 	permit_clear(&connection->permit);
 	permit_from_json(json, &connection->permit);
 	connection->proxied = connection->permit.authority;

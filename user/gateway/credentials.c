@@ -8,6 +8,7 @@
 
 /* A scheme such as Bearer, or a dummy password such as x-oauth-basic, is too short to be a key. */
 #define MAX_WORD 16
+#define MAX_USER 24
 
 static const char *const standard[] = { "authorization", "x-api-key", "api-key" };
 
@@ -52,7 +53,12 @@ static const char *value_for(const struct permit *permit, const char *name, cons
 	return NULL;
 }
 
-/* The placeholder may be the password, or the user if the password is only a word. */
+static bool is_user_name(const char *user)
+{
+	return strlen(user) <= MAX_USER || strchr(user, '@');
+}
+
+/* The placeholder may be either half, if the other does not look like a key. */
 static char *swap_in_basic(const struct permit *permit, const char *name, const char *encoded)
 {
 	size_t size;
@@ -66,7 +72,8 @@ static char *swap_in_basic(const struct permit *permit, const char *name, const 
 	const char *real_user = value_for(permit, name, user);
 	const char *real_password = value_for(permit, name, password);
 
-	if (!real_password && (!real_user || strlen(password) > MAX_WORD))
+	if (real_password ? !real_user && !is_user_name(user)
+	                  : !real_user || strlen(password) > MAX_WORD)
 		return NULL;
 
 	AUTO_FREE char *login = xasprintf("%s:%s", real_user ?: user, real_password ?: password);

@@ -60,6 +60,8 @@ static bool describe(const struct failure *failure, bool proxied, struct gateway
 	} else if (connecting && !proxied) { /* a tunnel reports its own failure */
 		snprintf(call->detail, sizeof(call->detail), "cannot connect: %s",
 		         failure->state[0] == 's' ? "timed out" : "refused, or unreachable");
+	} else if (failure->status == 429 && !strcmp(failure->state, "PR")) {
+		call->kind = GATEWAY_SHED;
 	} else if (failure->status == 400 && !strcmp(failure->state, "PR")) {
 		deny(call, REASON_REQUEST, "it is malformed");
 	} else {

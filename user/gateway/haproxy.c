@@ -46,24 +46,22 @@ static const char global[] = "global\n"
 			     "  stats socket %6$s%5$d level admin\n"
 			     "  stats timeout 30s\n";
 
-/* A stream may be silent for any time, so keep-alives find the peers that are gone. A server's
- * connection is never shared, since sandboxes could then disturb each other's. */
+/* A stream may be silent for any time, so keep-alives find the peers that are gone. */
 static const char defaults[] = "defaults\n"
 			       "  mode http\n"
 			       "  timeout connect 30s\n"
 			       "  timeout client 24d\n"
 			       "  timeout server 24d\n"
 			       "  retries 0\n"
-			       "  http-reuse never\n"
 			       "  option abortonclose\n"
-			       "  option http-no-delay\n"
 			       "  option srvtcpka\n"
 			       "  srvtcpka-idle 60s\n"
 			       "  srvtcpka-intvl 20s\n"
 			       "  errorfile 503 failure.http\n";
 
 /* The relay sets `name` only for a request that may go on. After any other upgrade than WebSocket,
- * more requests could follow unseen.
+ * more requests could follow unseen. Each open request takes a descriptor, so a sandbox has a
+ * share.
  *
  * HAProxy cancels an HTTP/2 stream whose body is unread at the end of the answer, and curl then
  * reports only that. So `refuse` first reads a body of known length. Another may never end. */
@@ -85,6 +83,9 @@ static const char frontend[] =
 	"  http-request return status 421 content-type text/plain lf-string "
 	"%%[var(txn.postern.misdirected)]\\n if { var(txn.postern.misdirected) -m found }\n"
 	"  http-request deny deny_status 503 unless { var(txn.postern.name) -m found }\n"
+	"  stick-table type integer size 16k expire 1m store conn_cur\n"
+	"  http-request track-sc0 var(txn.postern.sandbox)\n"
+	"  http-request deny deny_status 429 if { sc0_conn_cur gt 2048 }\n"
 	"  http-request set-header authorization %%[var(txn.postern.authorization)] "
 	"if { var(txn.postern.authorization) -m found }\n"
 	"  http-request set-header x-api-key %%[var(txn.postern.x_api_key)] "
@@ -101,12 +102,14 @@ static const char frontend[] =
 	"backend agent\n"
 	"  mode tcp\n"
 	"  no option abortonclose\n"
-	"  no option http-no-delay\n"
 	"  server relay unix@/" SOCKET_AGENT "\n";
 
-/* The address 0.0.0.0 stands for the one in the PROXY header. */
+/* A server's connection is never shared, since sandboxes could then disturb each other's. The
+ * address 0.0.0.0 stands for the one in the PROXY header. */
 static const char backend[] =
 	"backend %1$s\n"
+	"  http-reuse never\n"
+	"  option http-no-delay\n"
 	"  use-server proxy if { var(txn.postern.proxied) -m found }\n"
 	"  server direct 0.0.0.0:0 %2$s %3$s\n"
 	"  server proxy unix@/" SOCKET_TUNNEL " send-proxy-v2 weight 0 %2$s %3$s\n";
@@ -123,7 +126,7 @@ static const struct {
 	                "  register-var-names headers\n"
 	                "  max-waiting-frames 10000\n"
 	                "  timeout hello 30s\n"
-	                "  timeout idle 24h\n"
+	                "  timeout idle 1m\n"
 	                "  timeout processing 30s\n"
 	                "spoe-message request\n"
 	                "  args src method url req.hdrs_bin\n"
@@ -243,7 +246,14 @@ int haproxy_start(struct supervised *child, const char *folder, uid_t user, int 
 	};
 	pid_t pid = supervised_spawn(child, path, argv, fds, FD_COUNT, true);
 
-	return pid < 0 ? pid : tie_to_lifeline(pid, lifeline);
+	if (pid < 0)
+		return pid;
+
+	AUTO_FREE char *oom_score = xasprintf("/proc/%d/oom_score_adj", pid);
+
+	/* The service unit shields the daemon from the OOM killer, and a child inherits that. */
+	file_write_control(oom_score, "0");
+	return tie_to_lifeline(pid, lifeline);
 }
 
 int haproxy_probe(struct error *error)

@@ -1,6 +1,9 @@
 #include "gateway/permit.h"
 
 #include "util/net.h"
+#include "util/text.h"
+
+#define MAX_QUOTED 300
 
 json_t *permit_to_json(const struct permit *permit)
 {
@@ -8,9 +11,12 @@ json_t *permit_to_json(const struct permit *permit)
 
 	for (size_t i = 0; i < permit->rule_count; i++) {
 		const struct request_rule *rule = &permit->rules[i];
+		/* A denial quotes only a deny rule. Its items share one copy of the text. */
+		bool quoted = rule->deny && (!i || rule->text != rule[-1].text);
+		AUTO_FREE char *text = text_clipped(quoted ? rule->text : "", MAX_QUOTED);
 
 		json_array_append_new(rules,
-		                      json_pack("[s, s, I, b, b]", rule->item, rule->text,
+		                      json_pack("[s, s, I, b, b]", rule->item, text,
 		                                (json_int_t)rule->until, rule->deny, rule->quiet));
 	}
 	for (size_t i = 0; i < permit->secret_count; i++) {
@@ -41,6 +47,8 @@ static bool add_rule(struct permit *permit, json_t *json)
 
 	if (json_unpack(json, "[s, s, I, b, b]", &rule->item, &rule->text, &until, &deny, &quiet))
 		return false;
+	if (!*rule->text && rule > permit->rules)
+		rule->text = rule[-1].text;
 	rule->until = until;
 	rule->deny = deny;
 	rule->quiet = quiet;

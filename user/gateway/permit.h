@@ -6,6 +6,7 @@
 
 #include "policy/request.h"
 
+/* After the first, each is stricter than the one before. */
 enum way {
 	WAY_REFUSE,
 	WAY_DIRECT,  /* spliced to the server */

@@ -44,7 +44,7 @@ enum {
  *   forget       "sandbox" has ended. With "flush", its clients have all closed
  *   retire       no more connections will come: exit after the last
  *   quit         this daemon speaks another protocol. This job never changes */
-#define GATEWAY_MAX_JOB (1 << 20)
+#define GATEWAY_MAX_JOB (2 << 20)
 
 /* Whether the relay reads the name that a connection presents, before it asks for a permit. */
 enum sniffing {

@@ -15,6 +15,9 @@
  * could destroy that answer. */
 #define LINGER_SECONDS 5
 
+/* How long the server may be silent while a client's close is kept back. */
+#define PATIENCE_SECONDS 60
+
 struct stream {
 	struct pump *pump;
 	int to;
@@ -29,6 +32,7 @@ struct pump {
 	struct event *timer; /* ends it */
 	bool discarding;     /* the server reads no more */
 	bool finishing;
+	bool unanswered; /* the last bytes were the client's */
 };
 
 static size_t all_pending;
@@ -55,6 +59,10 @@ static void end_stream(struct stream *stream)
 
 	stream->ended = true;
 	event_del(stream->readable);
+	if (pump->callbacks.plain && pump->unanswered && !pump->down.ended) {
+		evtimer_add(pump->timer, &(struct timeval){ .tv_sec = PATIENCE_SECONDS });
+		return;
+	}
 	shutdown(stream->to, SHUT_WR);
 	if (pump->up.ended && (pump->down.ended || pump->finishing))
 		pump->callbacks.ended(pump->callbacks.context, false);
@@ -93,8 +101,12 @@ static void on_writable(evutil_socket_t fd, short what, void *context)
 
 static void forward(struct stream *stream, const char *bytes, ssize_t size)
 {
+	struct pump *pump = stream->pump;
 	ssize_t written = write(stream->to, bytes, size);
 
+	pump->unanswered = stream == &pump->up;
+	if (pump->callbacks.plain && pump->up.ended)
+		evtimer_add(pump->timer, &(struct timeval){ .tv_sec = PATIENCE_SECONDS });
 	if (written < 0 && errno != EAGAIN) {
 		fail_to_write(stream);
 	} else if (written < size) {
@@ -150,6 +162,7 @@ struct pump *pump_start(struct event_base *loop, int client, int server,
 	struct pump *pump = xalloc(sizeof(*pump));
 
 	pump->callbacks = *callbacks;
+	pump->unanswered = true;
 	pump->timer = evtimer_new(loop, on_timer, pump);
 	start_stream(pump, &pump->up, loop, client, server, for_server);
 	start_stream(pump, &pump->down, loop, server, client, for_client);

@@ -19,6 +19,10 @@ struct pump_callbacks {
 
 	/* The server is HAProxy. It closes without reading all, and its close is final. */
 	bool local;
+
+	/* HAProxy takes a client's close for giving up. But over plain HTTP, one that closes before
+	 * it is answered may still be waiting, so that close is kept back. */
+	bool plain;
 };
 
 /* Takes over the buffers, which hold the first bytes for each side, but not the sockets. */

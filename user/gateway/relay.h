@@ -63,8 +63,9 @@ struct connection {
 	struct pump *pump;
 
 	struct permit permit;
-	bool asking; /* for a permit */
-	__u32 attempts;
+	bool asking;    /* for a permit */
+	__u32 attempts; /* to connect to the proxy, that have failed */
+	int last_error;
 	struct held_request *held;
 	size_t held_count;
 };

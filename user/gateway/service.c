@@ -381,6 +381,12 @@ static bool hand_over(struct gateway_service *service, const struct gateway_sour
 
 static void answer(struct gateway *gateway, const struct gateway_call *call, json_t *job, int fd)
 {
+	/* A permit without its rules refuses. A longer message would close the channel. */
+	if (json_dumpb(job, NULL, 0, JSON_COMPACT) > GATEWAY_MAX_JOB / 2) {
+		complain("the request rules and secrets of one host are too large for the gateway");
+		json_object_del(job, "rules");
+		json_object_del(job, "secrets");
+	}
 	json_object_set_new(job, "connection", json_integer(call->connection));
 	send_job(gateway, job, fd);
 }

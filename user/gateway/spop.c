@@ -149,6 +149,13 @@ static void add_text_item(struct evbuffer *out, const char *name, const char *va
 	add_string(out, value);
 }
 
+static void add_number_item(struct evbuffer *out, const char *name, __u32 value)
+{
+	add_string(out, name);
+	add_varint(out, TYPE_UINT32);
+	add_varint(out, value);
+}
+
 static void write_frame(struct evbuffer *out, enum spop_frame_type type, __u64 stream, __u64 id,
                         struct evbuffer *payload)
 {
@@ -170,19 +177,23 @@ void spop_write_hello(struct evbuffer *out)
 
 	add_text_item(items, "version", "2.0");
 	add_text_item(items, "capabilities", "pipelining");
-	add_string(items, "max-frame-size");
-	add_varint(items, TYPE_UINT32);
-	add_varint(items, SPOP_MAX_FRAME);
+	add_number_item(items, "max-frame-size", SPOP_MAX_FRAME);
 	write_frame(out, SPOP_AGENT_HELLO, 0, 0, items);
 	evbuffer_free(items);
 }
 
+static const __u8 set_action[] = { ACTION_SET_VARIABLE, 3 /* arguments */, SCOPE_TRANSACTION };
+
 void spop_set(struct evbuffer *actions, const char *name, const char *value)
 {
-	static const __u8 action[] = { ACTION_SET_VARIABLE, 3 /* arguments */, SCOPE_TRANSACTION };
-
-	evbuffer_add(actions, action, sizeof(action));
+	evbuffer_add(actions, set_action, sizeof(set_action));
 	add_text_item(actions, name, value);
+}
+
+void spop_set_number(struct evbuffer *actions, const char *name, __u32 value)
+{
+	evbuffer_add(actions, set_action, sizeof(set_action));
+	add_number_item(actions, name, value);
 }
 
 void spop_write_ack(struct evbuffer *out, const struct spop_frame *frame, struct evbuffer *actions)

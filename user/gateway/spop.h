@@ -41,6 +41,7 @@ void spop_write_hello(struct evbuffer *out);
 
 /* Adds to an answer's actions the setting of a variable of the request. */
 void spop_set(struct evbuffer *actions, const char *name, const char *value);
+void spop_set_number(struct evbuffer *actions, const char *name, __u32 value);
 
 /* Answers the frame, and empties `actions`. */
 void spop_write_ack(struct evbuffer *out, const struct spop_frame *frame, struct evbuffer *actions);

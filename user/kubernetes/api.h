@@ -26,8 +26,8 @@ struct kube_request {
 	const char *content_type, *accept; /* NULL for JSON */
 	unsigned timeout;                  /* in seconds, for all of it; 0 for 30 */
 
-	/* If set, this takes the body of a 200 as it comes, after one call with no bytes. It returns
-	 * false to end the call, and must not use this module. */
+	/* If set, this takes the body of a 200 as it comes, after one call with no bytes. It
+	 * returns false to end the call, and must not use this module. */
 	bool (*stream)(void *context, const char *bytes, size_t size);
 
 	/* Called once, from the loop, and then the call is gone. May be NULL. */
@@ -36,7 +36,8 @@ struct kube_request {
 };
 
 /* Takes the server from KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT, and `token` and
- * `ca.crt` from the pod's service account, or from the folder that POSTERN_SERVICE_ACCOUNT names. */
+ * `ca.crt` from the pod's service account, or from the folder that POSTERN_SERVICE_ACCOUNT names.
+ */
 int kube_open(struct event_base *base, struct kube **kube, struct error *error);
 
 /* Cancels the calls that remain. */

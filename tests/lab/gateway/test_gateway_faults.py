@@ -91,8 +91,8 @@ def test_a_denial_while_no_daemon_runs_is_logged_by_the_next(own_postern, daemon
     box = web_probe(own_postern, target, READ_ONLY)
     box.eval("sock = dial('api.test')")
     daemon.kill()
-    assert box.eval("[ask(sock, method, '/alone', 'api.test')[0] for method in ('GET', 'POST')]") == [
-        200, 403]
+    assert [box.eval(f"ask(sock, {method!r}, '/alone', 'api.test')[0]")
+            for method in ("GET", "POST")] == [200, 403]
     box.eval("sock.close()")
     daemon.start()
     target.wait_for_event(method="POST", path="/alone")
@@ -173,6 +173,25 @@ def test_one_sandbox_cannot_take_all_connections(own_postern, workload, api):
                 "None")
     hog.wait_for_event(notice="table-full")
     assert status_of(web_probe(own_postern, neighbour, READ_ONLY).fetch("GET", "api.test")) == 200
+
+
+def test_one_sandbox_cannot_take_all_of_haproxys_requests(postern, workload, api):
+    hog = workload()
+    greedy = web_probe(postern, hog, READ_ONLY)
+    greedy.eval(r'''
+        def frame(kind, flags, stream, payload=b''):
+            return (len(payload).to_bytes(3) + bytes([kind, flags]) + stream.to_bytes(4) + payload)
+        # :method GET, :scheme https, :path and :authority, in HPACK
+        head = b'\x82\x87\x04\x07/events\x01\x08api.test'
+        CONTEXT.set_alpn_protocols(['h2'])
+        socks = [dial('api.test') for _ in range(22)]
+        for sock in socks:
+            sock.sendall(b'PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n' + frame(4, 0, 0) + b''.join(
+                frame(1, 5, 2 * number + 1, head) for number in range(100)))
+        None''')
+    hog.wait_for_event(notice="table-full")
+    assert status_of(web_probe(postern, workload(), READ_ONLY).fetch("GET", "api.test")) == 200
+    assert seen(api).count("GET /events") <= 2048
 
 
 def test_the_last_bytes_of_a_run_are_delivered(postern, api):

@@ -47,7 +47,8 @@ def test_a_foreign_credential_is_denied(postern, workload, api):
     for headers in ([f"Authorization: Bearer {stranger}"], [f"X_Api_Key: {stranger}"],
                     [f"Authorization: Bearer {box.key}", f"Api-Key: {stranger}"],
                     [f"X-Api-Key: {box.key}", f"X-Api-Key: {stranger}"],
-                    [f"X-Api-Key: {stranger}, {box.key}"], [basic(f"{box.key}:{stranger}")]):
+                    [f"X-Api-Key: {stranger}, {box.key}"], [basic(f"{box.key}:{stranger}")],
+                    [basic(f"{stranger}:{box.key}")]):
         for port in 443, 80:
             status, text = box.eval(f"fetch('POST', 'api.test', '/up', *{headers}, port={port})")
             assert status == 403 and "foreign-credential" in text and stranger not in text
@@ -70,8 +71,8 @@ def test_a_secret_goes_only_to_its_host_over_verified_tls(postern, workload, api
     """Row 59, and a server that is not what its name says."""
     target = workload()
     box = web_probe(postern, target, {
-        "allow": ["api.test", "other.test", {"to": "elsewhere.test", "http": ["*"]}, "untrusted.test",
-                  "misnamed.test"],
+        "allow": ["api.test", "other.test", {"to": "elsewhere.test", "http": ["*"]},
+                  "untrusted.test", "misnamed.test"],
         "secrets": {"KEY": {"to": ["api.test", "untrusted.test", "misnamed.test"]}}}, options=audit)
     key = f"Authorization: Bearer {box.key}"
     box.resolve("api.test")
@@ -115,7 +116,7 @@ def test_an_echo_shows_only_the_placeholder(postern, workload, api):
         str(response.headers) + response.read().decode()""")
     assert echoed.count(box.key) == 3 and TOKEN not in echoed
     assert status_of(box.fetch("TRACE", "api.test", "/", key)) == 403
-    assert status_of(box.fetch("POST", "api.test", "/", key, "X-HTTP-Method-Override: TRACE")) == 403
+    assert status_of(box.fetch("POST", "api.test", "/", key, "X-HTTP-Method: TRACE")) == 403
     assert [(each.method, each.header("Authorization")) for each in api.requests()] == [
         ("POST", f"Bearer {TOKEN}")]
 
@@ -224,6 +225,23 @@ def test_a_large_head_passes(postern, workload, api):
     headers = [f"X-{number}: {'v' * 100}" for number in range(300)]
     assert status_of(box.fetch("GET", "api.test", "/" + "p" * 4000, *headers)) == 200
     assert len(api.requests()[0].headers) == 300
+
+
+def test_a_rule_may_have_a_thousand_items(postern, workload, api):
+    items = [f"GET /repos/organisation/project-{number}/**" for number in range(1000)]
+    box = web_probe(postern, workload(), {
+        "allow": [{"to": "api.test", "http": items}],
+        "deny": [{"to": "api.test", "http": [f"* /**/secret-{n}" for n in range(500)]}]})
+    assert [status_of(box.fetch("GET", "api.test", f"/repos/organisation/{path}"))
+            for path in ("project-999/a", "project-1000/a", "project-1/secret-499")] == [
+        200, 403, 403]
+    assert seen(api) == ["GET /repos/organisation/project-999/a"]
+
+
+def test_a_client_may_close_its_side_before_the_answer(postern, workload, api):
+    box = web_probe(postern, workload(), READ_ONLY)
+    assert box.eval("sock = dial('api.test', 80); send(sock, 'GET', '/', 'api.test')\n"
+                    "sock.shutdown(socket.SHUT_WR); answer(sock)[0]") == 200
 
 
 def test_without_haproxy_nothing_starts_or_changes(own_postern, workload, api, tmp_path):

@@ -1,5 +1,6 @@
 """A decrypted host is reached through the gateway and no other way, under both kinds of hook."""
 
+import json
 import socket
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 from gateways import HAPROXY, READ_ONLY, RELAY, WITH_SECRET, child, seen, status_of, web_probe
 from harness import pick, status_of as proc_field
 from lab.api import TOKEN
-from lab.network import API, NEAR
+from lab.network import API, NEAR, RESOLVER
 from lab.system import sh, wait_for
 
 SHARED = {"allow": [{"to": "api.test", "http": ["read"]}, "other.test"]}
@@ -83,6 +84,50 @@ def test_a_reload_that_starts_decrypting_ends_what_is_open(postern, hooked, api,
     assert box.eval(f"ask(sock, 'POST', '/after', {name!r})") == "closed"
     assert status_of(box.fetch("GET", name, "/again")) == 200
     assert seen(api) == ["POST /before", "GET /again"]
+
+
+@both_hooks
+def test_an_unchecked_connection_does_not_outlast_a_new_rule(postern, hooked, api, tmp_path):
+    workload = hooked()
+    box = web_probe(postern, workload, {"allow": [{"to": "api.test", "check": "none"},
+                                                  "other.test"]})
+    box.eval("neighbour, sock = dial('other.test'), dial('api.test')")
+    assert box.eval("ask(sock, 'POST', '/before', 'api.test')[0]") == 200
+    (tmp_path / "new.yaml").write_text(json.dumps(SHARED))
+    postern.json("reload", workload.name, "-p", tmp_path / "new.yaml")
+    assert box.eval("ask(sock, 'POST', '/after', 'api.test')") == "closed"
+    assert seen(api) == ["POST /before"]
+
+
+def test_each_spelling_of_a_name_is_judged_alike(own_postern, etc, workload, api, tmp_path):
+    etc("resolv.conf", f"nameserver {RESOLVER.v4}\nsearch test\n")
+    etc("hosts", f"127.0.0.1 localhost\n{API.v4} api.test api\n")
+    target = workload()
+    policy = {**READ_ONLY, "secrets": WITH_SECRET["secrets"]}
+    box = web_probe(own_postern, target, {"mode": "audit", **policy})
+    (tmp_path / "new.yaml").write_text(json.dumps(policy))
+    own_postern.json("reload", target.name, "-p", tmp_path / "new.yaml")
+    for name in "api.test", "api":
+        assert box.eval(f"[fetch(*request, port=80)[0] for request in [('POST', {name!r}), "
+                        f"('GET', {name!r}, '/', 'Api-Key: x'), ('GET', {name!r})]]") == [
+            403, 403, 200]
+    assert seen(api) == ["GET /"] * 2
+
+
+def test_a_download_from_before_the_attach_is_reset_not_stalled(postern, workload, guests, api):
+    target = workload(guest=guests.add())
+    box = target.probe()
+    box.eval(f"sock = socket.create_connection(({API.v4!r}, 80), 20); "
+             "sock.sendall(b'GET /events HTTP/1.1\\r\\nHost: api.test\\r\\n\\r\\n'); "
+             "len(sock.recv(999))")
+    target.attach(policy=READ_ONLY)
+    wait_for(lambda: "api.test" in str(target.status()["learned"]), "the name to be looked up")
+
+    def is_reset():
+        api.release("more")
+        return box.eval("attempt(lambda: len(sock.recv(999)))") == "ECONNRESET"
+
+    wait_for(is_reset, "the reset", seconds=20)
 
 
 def test_a_deny_rule_holds_beside_the_whole_internet(postern, workload, api):

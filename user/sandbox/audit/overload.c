@@ -18,7 +18,8 @@ static const char *const sentences[OVERLOADS] = {
 		"the daemon's table of network namespaces is full, so look-ups in the least "
 		"recently used are slower, and new links there are found late; raise the daemon's "
 		"limit of open files",
-	[OVERLOAD_GATEWAY] = "it has its share of the gateway's connections, so new ones are reset",
+	[OVERLOAD_GATEWAY] =
+		"it has its share of the gateway's connections or requests, so new ones fail",
 };
 
 void overload_note(struct sandbox *sandbox, enum overload kind)

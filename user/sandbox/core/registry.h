@@ -211,6 +211,13 @@ static inline __u64 sandbox_now(const struct sandbox *sandbox)
 	return sandbox->manager->now();
 }
 
+/* Gives back what count_unaccepted() in the hooks took. The sandbox may be NULL. */
+static inline void sandbox_count_accepted(const struct sandbox *sandbox)
+{
+	if (sandbox)
+		__atomic_sub_fetch(&sandbox->slot->dns_connections, 1, __ATOMIC_RELAXED);
+}
+
 /* Takes a free slot for a sandbox that enforces nothing yet. `name` may be NULL. */
 int registry_add(struct sandbox_manager *manager, const char *name, struct sandbox **sandbox,
                  struct error *error);

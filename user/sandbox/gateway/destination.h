@@ -4,7 +4,8 @@
 #include "gateway/protocol.h"
 #include "sandbox/core/registry.h"
 
-/* The binding of the name that the connection presented, or NULL. */
+/* The binding of the name that the connection presented, or NULL. A short name may have several,
+ * and then it is the one with the strictest route. */
 const struct binding *presented_binding(const struct sandbox *sandbox,
                                         const struct gateway_call *call);
 

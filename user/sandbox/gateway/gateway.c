@@ -37,6 +37,7 @@ static void on_steered(struct sandbox_manager *manager, const struct steered *st
 
 	struct gateway_source from = { *steered, sandbox->index, in_own_netns, { 0 } };
 
+	sandbox_count_accepted(sandbox);
 	sandbox->used_gateway = true;
 	socket_prepare_for_relay(fd);
 	if (state->backend->hand_over(state->service, &from, permits_sniffing(sandbox, steered),

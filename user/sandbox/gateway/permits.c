@@ -132,17 +132,32 @@ static struct address choose_server(const struct sandbox *sandbox, const struct 
 	return *dialled;
 }
 
-/* A secret goes by the name that HAProxy verifies, which is the one that was presented. */
-static bool add_secrets(struct draft *draft, struct sandbox *sandbox, const char *name,
-                        __u32 service)
+/* In full, or in a short form. */
+static bool secret_covers(const struct secret *secret, const struct destination *to)
+{
+	bool covers = secret_is_for(secret, to->name, to->service);
+
+	for (size_t i = 0; !covers && i < search_count(to->search); i++) {
+		AUTO_FREE char *short_name = search_shorten(to->search, i, to->name);
+
+		covers = short_name && secret_is_for(secret, short_name, to->service);
+	}
+	return covers;
+}
+
+/* A value goes only to the name that HAProxy verifies, which is the one that was presented. Under
+ * another spelling of the host, the placeholder stands for itself. */
+static bool add_secrets(struct draft *draft, struct sandbox *sandbox, const char *presented,
+                        const struct destination *to)
 {
 	const struct policy *policy = sandbox->rules->policy;
 	struct permit *permit = &draft->permit;
 
 	for (size_t i = 0; i < policy->secret_count; i++) {
 		const struct secret *secret = &policy->secrets[i];
+		bool verified = secret_is_for(secret, presented, to->service);
 
-		if (!secret_is_for(secret, name, service))
+		if (!verified && !secret_covers(secret, to))
 			continue;
 
 		struct secret_value held = secrets_get(sandbox, secret);
@@ -152,10 +167,11 @@ static bool add_secrets(struct draft *draft, struct sandbox *sandbox, const char
 			                            secret->name);
 			return false;
 		}
-		*APPEND(permit->secrets, permit->secret_count) =
-			(struct permit_secret){ keep(draft, xstrdup(held.placeholder)),
-			                        keep(draft, xstrdup(held.value)), secret->header,
-			                        secret->exclusive };
+		*APPEND(permit->secrets, permit->secret_count) = (struct permit_secret){
+			keep(draft, xstrdup(held.placeholder)),
+			keep(draft, xstrdup(verified ? held.value : held.placeholder)),
+			secret->header, secret->exclusive
+		};
 		if (secret->file)
 			permit->refresh_at = sandbox_now(sandbox) + SECRET_FILE_INTERVAL;
 	}
@@ -199,8 +215,8 @@ static void draw_up(struct draft *draft, struct sandbox *sandbox, const struct g
 		permit->rules =
 			ruleset_request_rules(sandbox->rules->ruleset, &to, &permit->rule_count);
 	if (decrypts && call->kind != GATEWAY_TUNNEL)
-		permit->way = add_secrets(draft, sandbox, call->name, to.service) ? WAY_DECRYPT
-		                                                                  : WAY_REFUSE;
+		permit->way =
+			add_secrets(draft, sandbox, call->name, &to) ? WAY_DECRYPT : WAY_REFUSE;
 	else if (proxied || call->kind != GATEWAY_TUNNEL)
 		permit->way = proxied ? WAY_TUNNEL : WAY_DIRECT;
 }
@@ -245,8 +261,9 @@ static int open_way(struct sandbox *sandbox, const struct permit *permit,
 		fd = connect_to_proxy(sandbox, call);
 		if (fd < 0)
 			event_builder_gateway_error(
-				sandbox, "%s: cannot connect to the proxy %s:%u", permit->authority,
-				proxy->host.text, proxy->port);
+				sandbox, "%s: cannot connect to the proxy %s:%u: %s",
+				permit->authority, proxy->host.text, proxy->port,
+				*call->detail ? call->detail : strerror(-fd));
 		return fd;
 	case WAY_DIRECT:
 		fd = connect_upstream(&permit->server, call->from.steered.to.port);

@@ -177,14 +177,6 @@ static void on_other_request(const void *record, void *context)
 	serve(manager, request);
 }
 
-static void count_accepted(const struct sandbox_manager *manager, __u32 id)
-{
-	const struct sandbox *sandbox = sandbox_by_id(manager, id);
-
-	if (sandbox)
-		__atomic_sub_fetch(&sandbox->slot->dns_connections, 1, __ATOMIC_RELAXED);
-}
-
 /* Only a connection that the hooks sent here is served. */
 static void on_accepted(const struct netns_handle *netns, int fd)
 {
@@ -200,11 +192,10 @@ static void on_accepted(const struct netns_handle *netns, int fd)
 
 	if (known && !manager->kernel->sockets_first_sequence(stream, &key.sequence) &&
 	    !manager->kernel->map_take(MAP_STEERED, &key, &steered)) {
-		count_accepted(manager, steered.sandbox);
 		manager->on_steered(manager, &steered, netns == netns_host(manager),
 		                    take_fd(&stream));
 	} else if (known && !manager->kernel->map_take(MAP_DNS_CLIENTS, &key.from, &client)) {
-		count_accepted(manager, client.sandbox);
+		sandbox_count_accepted(sandbox_by_id(manager, client.sandbox));
 		lookups_stream(
 			manager,
 			&(struct dns_asker){ .sandbox = client.sandbox, .process = client.process },

@@ -93,6 +93,7 @@ struct connection connection_of(const struct netns_handle *netns, const struct s
 		.check = asked ? entry->flow.admission.check : 0,
 		.open = true,
 		.steered = asked && entry->flow.admission.steered,
+		.settled = !asked || !entry->flow.admission.checks,
 	};
 	return connection;
 }
@@ -195,7 +196,8 @@ static void visit_link_flow(const struct link_key *key, const struct link_flow *
 		              .name = admission->name,
 		              .check = admission->check,
 		              .open = true,
-		              .steered = admission->steered },
+		              .steered = admission->steered,
+		              .settled = !admission->checks },
 	};
 
 	listing->visit(&connection, listing->context);

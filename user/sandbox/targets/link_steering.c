@@ -24,6 +24,7 @@ struct steered_link {
 struct steered_links {
 	struct steered_link *items;
 	size_t count;
+	__u64 next_try; /* after a failure, which may have taken long */
 };
 
 struct link_steering {
@@ -183,7 +184,7 @@ void link_steering_open(struct sandbox *sandbox, __u32 id)
 
 	struct steered_links *links = links_of(sandbox);
 
-	if (has_way(sandbox, links, id))
+	if (has_way(sandbox, links, id) || sandbox_now(sandbox) < links->next_try)
 		return;
 
 	int result = open_entrance(sandbox, link, &way.entrance);
@@ -194,11 +195,13 @@ void link_steering_open(struct sandbox *sandbox, __u32 id)
 		if (result)
 			release(&way);
 	}
-	if (result)
-		event_builder_gateway_error(sandbox, "cannot lead %s to the gateway: %s",
-		                            link->name, strerror(-result));
-	else
+	if (!result) {
 		*APPEND(links->items, links->count) = way;
+		return;
+	}
+	links->next_try = sandbox_now(sandbox) + SECOND;
+	event_builder_gateway_error(sandbox, "cannot lead %s to the gateway: %s", link->name,
+	                            strerror(-result));
 }
 
 void link_steering_forget(const struct sandbox *sandbox)
