@@ -93,10 +93,11 @@ def archive(name: str, tree: Tree, config: Mapping[str, object], compression: in
         return f"blobs/{descriptor['digest']}".replace(":", "/")
 
     files = tree.tar()
+    config = {**config, "Env": ["PATH=/usr/sbin:/usr/bin:/bin"]}
     layer = blob("layer.v1.tar+gzip", gzip.compress(files, compression, mtime=0))
     settings = blob("config.v1+json", _json({
         "architecture": ARCHITECTURES.get(platform.machine(), platform.machine()), "os": "linux",
-        "config": {"Env": ["PATH=/usr/sbin:/usr/bin:/bin"], **config},
+        "config": config,
         "rootfs": {"type": "layers", "diff_ids": [f"sha256:{_digest(files)}"]}}))
     manifest = blob("manifest.v1+json", _json({
         "schemaVersion": 2, "mediaType": f"{MEDIA}.manifest.v1+json", "config": settings,

@@ -181,8 +181,8 @@ class Cluster:
     def create(self, kind: str, name: str, namespace: str = "", version: str = "v1",
                metadata: Mapping[str, object] = {}, **fields: object) -> Resource:
         path = collection(version, kind, namespace)
-        self.call("POST", path, {"apiVersion": version, "kind": kind,
-                                 "metadata": {"name": name, **metadata}, **fields})
+        self.call("POST", path,
+                  dict(fields, apiVersion=version, kind=kind, metadata=dict(metadata, name=name)))
         return Resource(self, f"{path}/{name}")
 
     def wait_for_account(self, namespace: str) -> None:
@@ -197,10 +197,6 @@ class Cluster:
             "nodeName": node.name, "containers": [container("main")],
             "automountServiceAccountToken": False, "terminationGracePeriodSeconds": 1, **spec})
         return Pod(self, namespace, name)
-
-    def pods(self, namespace: str, selector: str = "") -> list[Pod]:
-        found = self.items(f"{collection('v1', 'Pod', namespace)}?labelSelector={selector}")
-        return [Pod(self, namespace, each["metadata"]["name"]) for each in found]
 
     def _start_dns(self) -> None:
         self.wait_for_account("kube-system")

@@ -11,6 +11,7 @@ from . import seal
 from .control_plane import ADDRESS, DNS_SERVICE, PODS, home, kubeconfig, spawn, until, write_json
 
 SWITCH = "nodes"
+GUARDED = "guarded"  # the label by which the DaemonSet selects a node
 PAUSE_IMAGE = "localhost/pause:lab"
 PLUGINS = [Path("/usr/lib/cni"), Path("/opt/cni/bin")]
 
@@ -142,11 +143,11 @@ class Node:
         """As a main CNI does whenever it starts: with no regard for what was there."""
         addresses = {"type": "host-local", "subnet": self.pod_range,
                      "routes": [{"dst": "0.0.0.0/0"}]}
-        bridging = {"isGateway": True, "hairpinMode": True} if self.network == "bridge" else {}
+        plugin: dict[str, object] = {"type": self.network, "ipam": addresses}
+        if self.network == "bridge":
+            plugin.update(isGateway=True, hairpinMode=True)
         write_json(self.plugin_list.with_suffix(".new"), {
-            "cniVersion": "1.0.0", "name": "lab",
-            "plugins": [{"type": self.network, "ipam": addresses, **bridging}],
-        }).rename(self.plugin_list)
+            "cniVersion": "1.0.0", "name": "lab", "plugins": [plugin]}).rename(self.plugin_list)
 
     def _start_containerd(self) -> None:
         runc, config = self.home / "runc", self.home / "containerd.toml"
@@ -187,7 +188,7 @@ class Node:
             "clusterCIDR": PODS, "conntrack": {"maxPerCore": 0}, "oomScoreAdj": 0})
         identity = kubeconfig(self.name, f"/O=system:nodes/CN=system:node:{self.name}")
         self._spawn("kubelet", f"--config={kubelet}", f"--kubeconfig={identity}",
-                    f"--node-ip={self.address}")
+                    f"--node-ip={self.address}", f"--node-labels={GUARDED}=yes")
         self._spawn("kube-proxy", f"--config={proxy}")
 
     def stop(self) -> None:

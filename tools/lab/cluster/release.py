@@ -2,6 +2,9 @@
 
 import json
 import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +13,14 @@ from ..web import TRUST_STORE
 from ..world import CHECKOUT
 from .cluster import Cluster, Pod, Resource, collection
 from .control_plane import home, until, write_json
-from .node import Node
+from .node import GUARDED, Node
 
 CHART = CHECKOUT / "tools/packaging/chart"
 NAMESPACE = "postern"
 VERSION = "postern.internal/v1alpha1"
 METRICS_PORT = 9464
 AGENT = "postern-kubernetes"
+AGENTS = collection("v1", "Pod", NAMESPACE) + "?labelSelector=app.kubernetes.io/component=node"
 
 
 def image_archive() -> Path:
@@ -46,7 +50,8 @@ class Release:
             "tls.crt": self.authority.read_text(), "tls.key": key.read_text()})
         self.cluster.create("ConfigMap", "lab", NAMESPACE, data={"ca.crt": TRUST_STORE.read_text()})
         self.helm("install", "postern", CHART, "--values", write_json(home() / "values.json", {
-            "caSecret": "ca", "trustConfigMap": "lab", "metrics": {"enabled": True}}))
+            "caSecret": "ca", "trustConfigMap": "lab", "metrics": {"enabled": True},
+            "node": {"nodeSelector": {GUARDED: "yes"}}}))
         self.wait()
 
     def is_rolled_out(self) -> bool:
@@ -60,10 +65,42 @@ class Release:
         until(self.is_rolled_out, "the DaemonSet to roll out")
 
     def agents(self) -> list[Pod]:
-        return self.cluster.pods(NAMESPACE, "app.kubernetes.io/component=node")
+        return [Pod(self.cluster, NAMESPACE, pod["metadata"]["name"])
+                for pod in self.cluster.items(AGENTS)]
+
+    def kill(self, node: Node, *programs: str) -> bool:
+        """Returns whether any of them was running."""
+        pids = [pid for program in programs for pid in node.pids(program)]
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        return bool(pids)
+
+    @contextmanager
+    def down(self) -> Iterator[None]:
+        """Kills every agent and daemon, and keeps Kubernetes from starting them again."""
+        def label(value: str) -> None:
+            for node in self.cluster.nodes:
+                self.cluster.call("PATCH", f"/api/v1/nodes/{node.name}",
+                                  {"metadata": {"labels": {GUARDED: value}}})
+
+        def are_gone() -> bool:
+            killed = [self.kill(node, AGENT, "postern") for node in self.cluster.nodes]
+            return not any(killed) and not self.agents()
+
+        label("no")
+        try:
+            until(lambda: all("deletionTimestamp" in pod["metadata"]
+                              for pod in self.cluster.items(AGENTS)), "the agents' deletion")
+            until(are_gone, "the agents to be gone")
+            until(lambda: not self.is_rolled_out(), "the DaemonSet to notice")
+            yield
+        finally:
+            label("yes")
+            self.wait()
 
     def output(self, node: Node) -> list[Any]:
-        """The JSON that the node's agents have printed, from the files that `kubectl logs` reads."""
+        """The JSON that the node's agents have printed, from the files behind `kubectl logs`."""
         lines = [line.split(" ", 3)
                  for log in node.path("/var/log/pods").glob(f"{NAMESPACE}_postern-node-*/*/*.log")
                  for line in log.read_text().split("\n")[:-1]]
