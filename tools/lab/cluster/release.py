@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ..system import sh
+from ..system import LabError, sh
 from ..web import TRUST_STORE
 from ..world import CHECKOUT
 from .cluster import Cluster, Pod, Resource, collection
@@ -39,7 +39,7 @@ class Release:
     def helm(self, *words: object) -> str:
         return sh("helm", f"--namespace={NAMESPACE}", *words)
 
-    def install(self) -> None:
+    def install(self, *settings: str) -> None:
         self.cluster.load(image_archive())
         self.cluster.create("Namespace", NAMESPACE)
         key = self.authority.with_suffix(".key")
@@ -51,7 +51,7 @@ class Release:
         self.cluster.create("ConfigMap", "lab", NAMESPACE, data={"ca.crt": TRUST_STORE.read_text()})
         self.helm("install", "postern", CHART, "--values", write_json(home() / "values.json", {
             "caSecret": "ca", "trustConfigMap": "lab", "metrics": {"enabled": True},
-            "node": {"nodeSelector": {GUARDED: "yes"}}}))
+            "node": {"nodeSelector": {GUARDED: "yes"}}}), *(f"--set={each}" for each in settings))
         self.wait()
 
     def is_rolled_out(self) -> bool:
@@ -75,6 +75,16 @@ class Release:
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
         return bool(pids)
+
+    def kill_agent(self, node: Node) -> None:
+        """Spares its supervisor, and any probe, which run the same program."""
+        pids = node.pids(AGENT)
+        for pid in pids:
+            with suppress(FileNotFoundError):
+                if int(Path(f"/proc/{pid}/stat").read_text().split()[3]) in pids:
+                    os.kill(pid, signal.SIGKILL)
+                    return
+        raise LabError(f"no agent runs on {node.name}")
 
     @contextmanager
     def down(self) -> Iterator[None]:

@@ -11,7 +11,7 @@ exemptNamespaces: [kube-system]
 cluster:
   # The kubelet's clusterDomain.
   domain: cluster.local
-  # The kubelet's clusterDNS.
+  # The addresses of the cluster's resolvers. With none, those that the kubelet gives to pods.
   dns: []
 
 cni:

@@ -17,7 +17,8 @@ spec:
       serviceAccountName: postern-node
       hostNetwork: true
       hostPID: true
-      dnsPolicy: Default
+      # The daemon takes the cluster's resolvers from this pod's resolv.conf.
+      dnsPolicy: ClusterFirstWithHostNet
       terminationGracePeriodSeconds: 30
       containers:
         # It declares no port. That would be a host port, beside which the new pod could not start.
