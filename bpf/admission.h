@@ -11,6 +11,9 @@
  * same place in its retransmission. */
 #define NAMES_PER_SEGMENT 4
 
+/* What the link hook puts into tc_index of a SYN from a pod's node, for the cgroup hook. */
+#define NODE_TAG(slot) (0xc000 | (slot))
+
 enum action {
 	ACTION_ABORT, /* end the connection */
 	ACTION_DROP,  /* drop only this packet */

@@ -174,7 +174,8 @@ OUTLINE int admit_connection(struct egress *egress)
 		/* An inbound event has the local port. */
 		flow->peer.port = egress->packet.from.port;
 		decision_start(decision, egress->hook.owner->slot, PROTO_TCP, &flow->peer);
-		evaluate_inbound(&egress->hook, decision);
+		/* Only the link knows who called a pod, so the daemon cuts those that it must. */
+		evaluate_inbound(&egress->hook, decision, true);
 	} else {
 		evaluate_endpoint(egress, PROTO_TCP, &flow->peer,
 		                  flow->admission.role != ROLE_TENTATIVE);

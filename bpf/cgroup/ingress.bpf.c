@@ -9,13 +9,14 @@ INLINE bool from_inside(struct __sk_buff *skb, const struct packet *packet)
 }
 
 /* Applies the inbound verdict. The event has the remote address and the local port. */
-INLINE int admit_inbound(const struct hook *hook, enum proto proto, const struct packet *packet)
+INLINE int admit_inbound(const struct hook *hook, enum proto proto, const struct packet *packet,
+                         bool from_node)
 {
 	struct endpoint inbound = { .address = packet->from.address, .port = packet->to.port };
 	struct decision decision;
 
 	decision_start(&decision, hook->owner->slot, proto, &inbound);
-	evaluate_inbound(hook, &decision);
+	evaluate_inbound(hook, &decision, from_node);
 	if (decision.verdict.until)
 		return PASS;
 	if (proto == PROTO_TCP && !(packet->segment.flags & TCP_SYN))
@@ -59,11 +60,18 @@ INLINE int receive_datagram(struct __sk_buff *skb, struct bpf_sock *sk, const st
 	     !udp_peers_have(bpf_sk_storage_get(&callers, sk, NULL, 0), &packet->from)) ||
 	    may_be_sent_to(hook, packet))
 		return PASS;
-	if (!admit_inbound(hook, PROTO_UDP, packet))
+	if (!admit_inbound(hook, PROTO_UDP, packet, false))
 		return DROP;
 	udp_peers_add(bpf_sk_storage_get(&callers, sk, NULL, BPF_SK_STORAGE_GET_F_CREATE),
 	              &packet->from);
 	return PASS;
+}
+
+/* The link hook tags only the SYN. Without one, no other segment opens a connection. */
+INLINE bool may_be_from_node(const struct __sk_buff *skb, const struct hook *hook,
+                             const struct packet *packet)
+{
+	return !(packet->segment.flags & TCP_SYN) || skb->tc_index == NODE_TAG(hook->owner->slot);
 }
 
 GLOBAL int ingress_slow_path(struct __sk_buff *skb)
@@ -81,7 +89,8 @@ GLOBAL int ingress_slow_path(struct __sk_buff *skb)
 
 	/* Accepted sockets inherit the role. */
 	flow_restart(hook.flow, ROLE_INBOUND);
-	return from_inside(skb, &packet) || admit_inbound(&hook, PROTO_TCP, &packet);
+	return from_inside(skb, &packet) ||
+	       admit_inbound(&hook, PROTO_TCP, &packet, may_be_from_node(skb, &hook, &packet));
 }
 
 /* Shows a segment to the name check, which ends when the server accepts an HTTP upgrade. */

@@ -25,8 +25,9 @@ INLINE struct bpf_sock *local_socket(const struct __sk_buff *skb)
 	return sk ? bpf_sk_fullsock(sk) : NULL;
 }
 
-INLINE void evaluate_inbound(const struct hook *hook, struct decision *decision)
+INLINE void evaluate_inbound(const struct hook *hook, struct decision *decision, bool from_node)
 {
 	decision->question.word = hook->word;
-	gate_inbound(hook->slot, hook->word, bpf_ktime_get_boot_ns(), &decision->verdict);
+	gate_inbound(hook->slot, word_for_caller(hook->word, from_node), bpf_ktime_get_boot_ns(),
+	             &decision->verdict);
 }

@@ -50,7 +50,8 @@ INLINE void evaluate_flow(struct frame *frame, bool open)
 	if (flow && flow->admission.role == ROLE_INBOUND) {
 		decision->question.service =
 			SERVICE(SERVICE_PROTO(decision->question.service), frame->packet.from.port);
-		gate_inbound(frame->slot, frame->word, bpf_ktime_get_boot_ns(), &decision->verdict);
+		gate_inbound(frame->slot, word_for_caller(frame->word, flow->admission.from_node),
+		             bpf_ktime_get_boot_ns(), &decision->verdict);
 		return;
 	}
 	decision->question.open = decision->question.settled = open;
@@ -305,7 +306,8 @@ INLINE int handle_segment(struct frame *frame)
 	bool opening = (segment->flags & (TCP_SYN | TCP_ACK)) == TCP_SYN;
 	enum action action = ACTION_PASS;
 
-	if (opening && frame->flow && frame->flow->first != segment->sequence)
+	if (opening && frame->flow &&
+	    (frame->flow->first != segment->sequence || frame->flow->admission.from_node))
 		flow_close(frame);
 	if (!frame->flow || !packet_is_bare_reset(&frame->packet)) {
 		if (frame->flow && frame->flow->admission.refused)

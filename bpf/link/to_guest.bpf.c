@@ -1,5 +1,6 @@
 /* The link hook for every frame that goes to a guest. It admits inbound connections and datagrams,
  * and creates the conntrack entries that let the guest reply. */
+#include "cgroup/cgroup.h"
 #include "link/fast_path.h"
 
 /* Whether the sandbox itself sent this packet. Its source may be forged, so it must not create a
@@ -9,7 +10,38 @@ INLINE bool is_reflected(const struct frame *frame)
 	return frame->skb->tc_index == sandbox_tag(frame);
 }
 
-INLINE int admit_inbound(struct frame *frame, enum proto proto)
+/* Whether the host would forward nothing to the address, as is so for its own. */
+GLOBAL int stays_on_host(struct __sk_buff *skb, const struct address *address)
+{
+	struct bpf_fib_lookup route = { .family = AF_INET6, .ifindex = skb->ifindex };
+
+	/* The helper gives that answer for link-local and multicast addresses too. */
+	if (!address || address->bytes[0] >= 0xfe)
+		return false;
+	if (address_is_ipv4(address)) {
+		route.family = AF_INET;
+		route.ipv4_dst = address->words[3];
+	} else {
+		__builtin_memcpy(route.ipv6_dst, address->words, sizeof(route.ipv6_dst));
+	}
+	return bpf_fib_lookup(skb, &route, sizeof(route), 0) == BPF_FIB_LKUP_RET_NOT_FWDED;
+}
+
+/* Whether a SYN for a pod is from root on its node, as the kubelet's probes are, or is the pod's
+ * own and was masqueraded on the way through a Service. The source address alone cannot tell, since
+ * other callers are masqueraded too. The gateway calls for other pods, and is not root. */
+INLINE bool is_from_node(struct frame *frame)
+{
+	struct __sk_buff *skb = frame->skb;
+
+	if (!(frame->word & WORD_POD) || skb->cb[LINK_FLAGS] & LINK_INNER)
+		return false;
+	if (is_reflected(frame))
+		return stays_on_host(skb, &frame->packet.from.address);
+	return !skb->ingress_ifindex && !bpf_get_socket_uid(skb);
+}
+
+INLINE int admit_inbound(struct frame *frame, enum proto proto, bool from_node)
 {
 	const struct packet *packet = &frame->packet;
 	struct endpoint inbound = { .address = packet->from.address, .port = packet->to.port };
@@ -17,7 +49,8 @@ INLINE int admit_inbound(struct frame *frame, enum proto proto)
 
 	decision_start(decision, frame->skb->cb[LINK_SLOT], proto, &inbound);
 	decision->question.word = frame->word;
-	gate_inbound(frame->slot, frame->word, bpf_ktime_get_boot_ns(), &decision->verdict);
+	gate_inbound(frame->slot, word_for_caller(frame->word, from_node), bpf_ktime_get_boot_ns(),
+	             &decision->verdict);
 	if (!decision->verdict.until && report(decision, NULL, NULL))
 		return DISCARD;
 	if (is_reflected(frame))
@@ -28,10 +61,27 @@ INLINE int admit_inbound(struct frame *frame, enum proto proto)
 
 	if (!flow)
 		return CONTINUE;
+	flow->admission.from_node = from_node;
 	bpf_skb_load_bytes(frame->skb, 0, flow->ethernet.guest, ETH_ALEN);
 	bpf_skb_load_bytes(frame->skb, ETH_ALEN, flow->ethernet.gateway, ETH_ALEN);
 	flow_touch(flow, TO_GUEST);
 	return CONTINUE;
+}
+
+INLINE int handle_syn(struct frame *frame)
+{
+	const struct link_flow *flow = frame->flow;
+	bool from_node = is_from_node(frame);
+
+	/* From here on, the pod's own SYN does not count as reflected. */
+	if (from_node)
+		frame->skb->tc_index = NODE_TAG(frame->skb->cb[LINK_SLOT]);
+	if (flow && flow->admission.role == ROLE_INBOUND &&
+	    flow->first == frame->packet.segment.sequence)
+		return CONTINUE;
+	if (flow)
+		flow_close(frame);
+	return admit_inbound(frame, PROTO_TCP, from_node);
 }
 
 INLINE int handle_segment(struct frame *frame)
@@ -39,14 +89,8 @@ INLINE int handle_segment(struct frame *frame)
 	const struct segment *segment = &frame->packet.segment;
 	const struct link_flow *flow = frame->flow;
 
-	if ((segment->flags & (TCP_SYN | TCP_ACK)) == TCP_SYN) {
-		if (flow && flow->admission.role == ROLE_INBOUND &&
-		    flow->first == segment->sequence)
-			return CONTINUE;
-		if (flow)
-			flow_close(frame);
-		return admit_inbound(frame, PROTO_TCP);
-	}
+	if ((segment->flags & (TCP_SYN | TCP_ACK)) == TCP_SYN)
+		return handle_syn(frame);
 	if (flow && flow->inspected && segment->size) {
 		struct link_inspection *held = bpf_map_lookup_elem(&link_inspections, &frame->key);
 
@@ -69,8 +113,9 @@ INLINE int handle_datagram(struct frame *frame, enum proto proto)
 	decision_start(&frame->decision, frame->skb->cb[LINK_SLOT], proto, &frame->packet.from);
 	frame->decision.question.open = true;
 	evaluate(&frame->decision);
-	return frame->decision.verdict.until && proto == PROTO_UDP ? CONTINUE
-	                                                           : admit_inbound(frame, proto);
+	return frame->decision.verdict.until && proto == PROTO_UDP
+	               ? CONTINUE
+	               : admit_inbound(frame, proto, false);
 }
 
 /* Records the sender of NDP or DHCP as an on-link neighbour. A DHCP reply could come from anywhere,

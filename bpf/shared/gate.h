@@ -32,6 +32,12 @@ INLINE void gate_inbound(const struct slot *slot, __u64 word, __u64 now, struct 
 			                     .reason = REASON_INBOUND };
 }
 
+/* The word for gate_inbound(). `inbound: deny` does not apply to a pod's node. */
+INLINE __u64 word_for_caller(__u64 word, bool from_node)
+{
+	return from_node && word & WORD_POD ? word & ~(__u64)WORD_NO_INBOUND : word;
+}
+
 /* Whether a verdict is enforced. Audit mode lets every denial pass except lockdown and deadline. */
 INLINE bool verdict_blocks(const struct verdict *verdict, __u64 word)
 {

@@ -231,6 +231,7 @@ enum word_flag {
 	 * has its packets dropped, but is not aborted yet. */
 	WORD_PREFETCHING = 1 << 4,
 	WORD_BYPASS = 1 << 5, /* hooks are being attached or detached, and all act as if absent */
+	WORD_POD = 1 << 6,    /* WORD_NO_INBOUND spares TCP from its node, and from itself */
 };
 
 /* The process that created a socket or used it last. The ids are those of the daemon's PID
@@ -355,7 +356,7 @@ struct admission {
 	__u8 audit_passed;       /* audit mode let it through */
 	__u8 over_budget_logged; /* audit mode has logged that it is over the budget */
 	__u8 steered;            /* its other end is the gateway */
-	__u8 pad;
+	__u8 from_node;          /* on a pod's link: the caller is its node, or the pod itself */
 };
 ASSERT_SIZE(struct admission, 40);
 

@@ -10,9 +10,9 @@
 #undef fail /* util/error.h has its own */
 
 #include "events/redact.h"
-#include "events/timestamp.h"
 #include "util/clock.h"
 #include "util/text.h"
+#include "util/timestamp.h"
 
 static void names_are_masked_in_any_text(void **unused)
 {

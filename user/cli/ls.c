@@ -6,9 +6,9 @@
 #include "cli/output/grid.h"
 #include "cli/output/print.h"
 #include "client/sandboxes.h"
-#include "events/timestamp.h"
 #include "util/clock.h"
 #include "util/text.h"
+#include "util/timestamp.h"
 
 #define MAX_COMMAND_SHOWN 60
 

@@ -6,12 +6,12 @@
 #include <unistd.h>
 
 #include "events/labels.h"
-#include "events/timestamp.h"
 #include "policy/policy.h"
 #include "util/clock.h"
 #include "util/file.h"
 #include "util/paths.h"
 #include "util/text.h"
+#include "util/timestamp.h"
 #include "util/units.h"
 
 static int append(struct options *options, const char *key, json_t *value)

@@ -14,11 +14,11 @@
 #include "events/fields.h"
 #include "events/redact.h"
 #include "events/seq.h"
-#include "events/timestamp.h"
 #include "policy/words.h"
 #include "util/clock.h"
 #include "util/paths.h"
 #include "util/text.h"
+#include "util/timestamp.h"
 
 /* How often to look for a daemon while none runs. */
 #define PAUSE_MS 200

@@ -160,16 +160,18 @@ void dns_decide(struct dns_decider *decider, const struct dns_asker *asker, cons
 	if (may_resolve(terms.access)) {
 		struct dns_servers servers = { .list = terms.upstreams,
 			                       .count = terms.upstream_count };
+		bool pod = gate->pod_search && gate->pod_search(gate->context, asker->sandbox);
 
 		if (!servers.count)
 			servers = (struct dns_servers){ .list = decider->config.servers,
 				                        .count = decider->config.server_count };
 		/* An engine forwards the names that it does not know over the link. Those queries
 		 * must not go back to it. */
-		if (gate->engine_servers && !asker->on_link)
+		if (gate->engine_servers && (pod || !asker->on_link))
 			gate->engine_servers(gate->context, asker->sandbox, subject, &servers);
 		offer_servers(decider, &servers, decision);
-		add_hosts(decider, name, decision);
+		if (!pod)
+			add_hosts(decider, name, decision);
 		if (!servers.engine)
 			decision->stand_in = terms.stand_in;
 		dns_denials_note_attempt(&decider->denials, asker, name);

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "dns/name.h"
+#include "policy/cluster.h"
 #include "util/clock.h"
 #include "util/text.h"
 
@@ -131,12 +132,22 @@ static bool was_just(const struct history *history, enum memory kind, const char
 	return false;
 }
 
-/* The host's search list, then a container's, then NULL. */
+static const struct search_list *pod_search(const struct dns_denials *denials, __u32 sandbox)
+{
+	const struct dns_gate *gate = denials->gate;
+
+	return gate->pod_search ? gate->pod_search(gate->context, sandbox) : NULL;
+}
+
+/* The host's search list and then a container's, or a pod's; then NULL. */
 static const char *search_domain(const struct dns_denials *denials, __u32 sandbox, size_t index)
 {
 	const struct dns_config *config = denials->config;
 	const struct dns_gate *gate = denials->gate;
+	const struct search_list *pod = pod_search(denials, sandbox);
 
+	if (pod)
+		return index < pod->count ? pod->domains[index] : NULL;
 	if (index < config->search_count)
 		return config->search[index];
 	return gate->engine_search
@@ -161,14 +172,34 @@ static bool expands(const struct history *history, const char *name, const char 
 	return false;
 }
 
+/* A search for that stem may be meant to end at the name. A Service's stem need not be short. */
+static bool stands_for(const struct dns_denials *denials, __u32 sandbox, const char *stem,
+                       const char *name)
+{
+	return name_is_short(stem) ||
+	       (*stem && cluster_has_service(pod_search(denials, sandbox), name));
+}
+
+/* Before SERVICE.NAMESPACE.svc.DOMAIN, a pod's search tries the same in its own namespace. */
+static char *step_before(const struct search_list *pod, const char *name)
+{
+	AUTO_FREE char *stem =
+		cluster_has_service(pod, name) ? search_stem(pod, CLUSTER_SERVICES, name) : NULL;
+
+	return stem ? xasprintf("%s.%s", stem, pod->domains[CLUSTER_NAMESPACE]) : NULL;
+}
+
 /* Releases as noise the look-ups that were only steps towards this one. */
 static void release_steps(struct history *history, const char *name, bool for_service)
 {
+	AUTO_FREE char *before = step_before(pod_search(history->denials, history->sandbox), name);
+
 	for (size_t i = 0; i < history->held_count;) {
 		const struct held *held = &history->held[i];
 
 		if (!held->target &&
 		    (expands(history, held->name, name) ||
+		     (before && !strcmp(held->name, before)) ||
 		     (held->for_service && !for_service && !strcmp(held->name, name))))
 			release(history, i, true);
 		else
@@ -211,15 +242,33 @@ static bool has_full_name(const struct history *history, const char *name)
 	return false;
 }
 
+/* The pod's search began with the Service's full name or with NAME.svc, so the client did not mean
+ * a name on the internet. */
+static bool was_spelled_out(const struct history *history, const struct search_list *pod,
+                            const char *name, __u64 now)
+{
+	if (!cluster_has_service(pod, name))
+		return false;
+
+	AUTO_FREE char *stem = search_stem(pod, CLUSTER_DOMAIN, name);
+	AUTO_FREE char *from_stem = xasprintf("%s.%s", stem, pod->domains[CLUSTER_NAMESPACE]);
+	AUTO_FREE char *from_name = xasprintf("%s.%s", name, pod->domains[CLUSTER_NAMESPACE]);
+
+	return was_just(history, ASKED, from_stem, now) || was_just(history, ASKED, from_name, now);
+}
+
 static enum intent judge(const struct history *history, const char *name, __u64 now)
 {
 	const struct dns_denials *denials = history->denials;
 	enum intent intent = has_full_name(history, name) ? UNCLEAR : MEANT;
+	const struct search_list *pod = pod_search(denials, history->sandbox);
 	bool answered = was_just(history, ANSWERED, name, now);
 
 	if (dns_name_stem(name, "in-addr.arpa") || dns_name_stem(name, "ip6.arpa") ||
-	    (!answered && was_just(history, FOUND, name, now)))
+	    cluster_cannot_have(pod, name) || (!answered && was_just(history, FOUND, name, now)))
 		return NOISE;
+	if (was_spelled_out(history, pod, name, now))
+		return UNCLEAR;
 	for (size_t i = 0; domain_at(history, i); i++) {
 		size_t length = dns_name_stem(name, domain_at(history, i));
 
@@ -298,7 +347,8 @@ static bool leads_to(const struct history *history, const struct held *held, con
 	for (size_t i = 0; domain_at(history, i); i++) {
 		AUTO_FREE char *stem = xstrndup(name, dns_name_stem(name, domain_at(history, i)));
 
-		if (name_is_short(stem) && is_form_of(history, held->name, stem))
+		if (stands_for(history->denials, history->sandbox, stem, name) &&
+		    is_form_of(history, held->name, stem))
 			return true;
 	}
 	return false;
@@ -324,7 +374,7 @@ void dns_denials_note_attempt(struct dns_denials *denials, const struct dns_aske
 static void note_found(struct dns_denials *denials, __u32 sandbox, const char *short_name,
                        const char *name)
 {
-	if (!name_is_short(short_name))
+	if (!stands_for(denials, sandbox, short_name, name))
 		return;
 
 	struct history *history = history_of(denials, sandbox);

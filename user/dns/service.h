@@ -95,6 +95,9 @@ struct dns_gate {
 	                       struct dns_servers *servers);
 	const char *(*engine_search)(void *context, __u32 sandbox, size_t index);
 
+	/* A pod's whole search list, or NULL for any other sandbox. It may be NULL. */
+	const struct search_list *(*pod_search)(void *context, __u32 sandbox);
+
 	void *context; /* the first argument of each */
 };
 

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #include "events/archive.h"
@@ -15,7 +16,7 @@
 
 struct history {
 	char *path;
-	bool single_file, started;
+	bool single_file, of_container, started;
 	time_t since;
 	__u64 after;
 	__u64 number; /* of the file last opened; the live one has the number that it will get */
@@ -37,6 +38,14 @@ struct history *history_of_file(const char *path)
 {
 	return xmemdup(&(struct history){ .path = xstrdup(path), .single_file = true },
 	               sizeof(struct history));
+}
+
+struct history *history_of_container(const char *path)
+{
+	struct history *history = history_of_file(path);
+
+	history->of_container = true;
+	return history;
 }
 
 /* Whether the file's first event has at most this `seq`. Closes `fd`, which may be a negative
@@ -161,8 +170,26 @@ static void warn(struct history *history, const char *problem)
 		                                                   : "");
 }
 
+/* The length of what comes before the event: "[pod/NAME/CONTAINER] ", a time, or both. It is the
+ * whole line if no event follows, so that none is taken from inside a message. */
+static size_t prefix_length(const char *line, size_t size)
+{
+	const char *at = line, *end = line + size;
+
+	for (int words = 0; words < 2 && at < end && *at && strchr("[0123456789", *at); words++) {
+		const char *space = memchr(at, ' ', end - at);
+
+		at = space ? space + 1 : end;
+	}
+	return at < end && *at == '{' ? (size_t)(at - line) : size;
+}
+
 static bool parse(struct history *history, const char *line, size_t size)
 {
+	size_t skipped = history->of_container ? prefix_length(line, size) : 0;
+
+	line += skipped;
+	size -= skipped;
 	if (!size || (history->after && seq_of_line(line, size) <= history->after))
 		return false;
 	json_decref(history->event);

@@ -34,6 +34,10 @@ struct history *history_of_log(const char *path, time_t since, __u64 after);
 /* Reads a single file or pipe. */
 struct history *history_of_file(const char *path);
 
+/* The same for a container's output, as `kubectl logs` prints it: a line may start with the pod's
+ * name or a time, and lines with no JSON object are the program's messages. */
+struct history *history_of_container(const char *path);
+
 /* Returns 1 with an event that lasts until the next call, or 0 at the end. After the end of a log,
  * another call returns what was added since. */
 int history_next(struct history *history, json_t **event, struct error *error);

@@ -32,6 +32,7 @@ const struct kernel_ops linux_kernel = {
 	.own_addresses_start = own_addresses_start,
 	.own_addresses_stop = own_addresses_stop,
 	.own_addresses_have = own_addresses_have,
+	.node_addresses_have = node_addresses_have,
 	.devices_list = devices_list,
 	.device_find = device_find,
 	.devices_nsid = devices_nsid,

@@ -50,6 +50,7 @@ struct kernel_ops {
 	typeof(own_addresses_start) *own_addresses_start;
 	typeof(own_addresses_stop) *own_addresses_stop;
 	typeof(own_addresses_have) *own_addresses_have;
+	typeof(node_addresses_have) *node_addresses_have;
 
 	typeof(devices_list) *devices_list;
 	typeof(device_find) *device_find;

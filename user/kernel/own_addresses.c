@@ -1,7 +1,9 @@
 #include "kernel/own_addresses.h"
 
 #include <errno.h>
+#include <ifaddrs.h>
 #include <linux/rtnetlink.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "kernel/kernel.h"
@@ -12,9 +14,39 @@
 static struct table known;
 static struct event *changed;
 
+/* All the addresses, private ones too. Only pods need them, so they are listed on demand. */
+static struct table all;
+static bool all_are_listed;
+
 bool own_addresses_have(const struct address *address)
 {
 	return table_get(&known, address, sizeof(*address));
+}
+
+static bool list_all(void)
+{
+	struct ifaddrs *list;
+	struct address address;
+
+	if (getifaddrs(&list) < 0)
+		return false;
+	table_clear(&all, NULL);
+	for (const struct ifaddrs *each = list; each; each = each->ifa_next) {
+		/* In IPVS mode, kube-proxy gives that device the address of every Service. */
+		if (!each->ifa_addr || !strcmp(each->ifa_name, "kube-ipvs0") ||
+		    !address_from_socket(each->ifa_addr, &address, NULL))
+			continue;
+		address = address_canonical(&address);
+		table_put(&all, &address, sizeof(address), &all);
+	}
+	freeifaddrs(list);
+	return true;
+}
+
+bool node_addresses_have(const struct address *address)
+{
+	all_are_listed = all_are_listed || list_all();
+	return !all_are_listed || table_get(&all, address, sizeof(*address));
 }
 
 static void drop_if_gone(const void *address, void *context)
@@ -67,6 +99,7 @@ static void on_change(int fd, short what, void *context)
 	ssize_t size = recv(fd, messages, sizeof(messages), 0);
 
 	(void)what, (void)context;
+	all_are_listed = false;
 	if (size >= 0 && mnl_cb_run(messages, size, 0, 0, skip_guarded, NULL) == MNL_CB_OK)
 		return;
 	if ((errno = -refresh()))
@@ -93,5 +126,7 @@ void own_addresses_stop(void)
 
 	if (changed)
 		event_free(TAKE(changed));
+	all_are_listed = false;
+	table_clear(&all, NULL);
 	table_clear(&known, NULL);
 }

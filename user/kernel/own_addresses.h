@@ -12,3 +12,6 @@ void own_addresses_stop(void);
 
 /* Whether a canonical address is one of the host's public addresses. */
 bool own_addresses_have(const struct address *address);
+
+/* The same for any address of the host, private ones too. True if they cannot be listed. */
+bool node_addresses_have(const struct address *address);

@@ -32,7 +32,8 @@ struct ruleset {
 
 /* Visits the groups that match the name, and those that match a short form of it. A short
  * name also gets the deny rules that spell out a full form, since a hosts file may list both. A
- * pattern over a search domain is not meant for a container engine's names, and does not count. */
+ * pattern over a search domain is not meant for a container engine's names, and does not count.
+ * The pods of a headless Service also get the Service's groups. */
 void ruleset_match(const struct ruleset *ruleset, const char *name,
                    const struct search_list *search, index_visitor *visit, void *context);
 

@@ -44,7 +44,8 @@ static char *line_text(const struct lines *lines, size_t number)
 
 	const struct rule *rule = &lines->policy->rules[number - lines->setting_count];
 
-	return xasprintf("%s %s", rule_effect(rule), rule->text);
+	return xasprintf("%s %s%s", rule_effect(rule), rule->text,
+	                 rule->expires ? " (expires)" : "");
 }
 
 static int by_hash(const void *one, const void *other)

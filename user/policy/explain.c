@@ -122,8 +122,8 @@ static const struct rule *find_rule(const struct tables *tables, const struct qu
 	__u32 guard = guard_length(&address) ?: destination->own_address ? ADDRESS_BITS : 0;
 	struct rule_search search = { .verdict = verdict,
 		                      .service = question->service,
-		                      .guarded =
-		                              guard && !ruleset_trusts(tables->ruleset, &address),
+		                      .guarded = guard && !ruleset_needs_no_private(tables->ruleset,
+		                                                                    destination),
 		                      .now = question->now };
 
 	for (const struct group *group = find_prefix(tables, &address, ADDRESS_BITS); group;

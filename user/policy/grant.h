@@ -6,7 +6,7 @@
 
 static inline bool rule_is_grant(const struct rule *rule)
 {
-	return rule->until != FOREVER;
+	return rule->until != FOREVER && !rule->expires;
 }
 
 int grant_parse(const char *entry, bool private, __u64 until, struct rule *grant,

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "policy/cluster.h"
 #include "policy/compiled.h"
 #include "policy/name.h"
 #include "policy/ports.h"
@@ -147,7 +148,7 @@ static bool needs_private(const struct ruleset *ruleset, const struct denied_use
 
 	by_address.to.name = NULL;
 	return to->address && (to->own_address || guard_length(to->address)) &&
-	       !ruleset_trusts(ruleset, to->address) && !is_allowed(ruleset, &by_address, now);
+	       !ruleset_needs_no_private(ruleset, to) && !is_allowed(ruleset, &by_address, now);
 }
 
 /* A rule for the name would allow the use, but for a stand-in address. */
@@ -296,16 +297,17 @@ char *hint_for(const struct ruleset *ruleset, const struct denied_use *denied, _
 	struct denied_use use = *denied;
 	struct destination *to = &use.to;
 	struct address address = { 0 };
+	bool nameless = false; /* no name opens the address */
 
 	if (!a_rule_would_help(use.reason) || SERVICE_PROTO(to->service) >= PROTO_OTHER)
 		return NULL;
 	if (to->address) {
 		address = address_canonical(to->address);
 		to->address = &address;
+		nameless = address_is_metadata(&address) || cluster_reserves(to->search, &address);
 
-		/* No name opens a metadata address. A resolver answers 0.0.0.0 to block a name. */
-		if (use.lookup &&
-		    (address_is_metadata(&address) || address_is_unspecified(&address)))
+		/* A resolver answers 0.0.0.0 to block a name. */
+		if (use.lookup && (nameless || address_is_unspecified(&address)))
 			return NULL;
 	}
 	if (is_forbidden(ruleset, &use, now))
@@ -315,7 +317,7 @@ char *hint_for(const struct ruleset *ruleset, const struct denied_use *denied, _
 
 	/* No name rule outlasts a binding, so only an address rule serves a client that keeps one.
 	 */
-	if (address_is_metadata(&address) || (use.stale && is_allowed(ruleset, &use, now)))
+	if (nameless || (use.stale && is_allowed(ruleset, &use, now)))
 		to->name = NULL;
 	if ((!to->name && !to->address) || is_allowed(ruleset, &use, now))
 		return NULL;

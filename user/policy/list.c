@@ -160,9 +160,12 @@ static int count_pattern(struct loader *loader, const struct host *host,
 /* Takes ownership of the rule, unless the policy has it already. */
 static int add_rule(struct loader *loader, struct rule *rule, const struct location *location)
 {
-	AUTO_FREE char *key = xasprintf("%c%s", rule->deny ? '-' : '+', rule->text);
+	__u64 until = rule->deny ? 0 : loader->until;
+	AUTO_FREE char *key = xasprintf("%llx%c%s", until, rule->deny ? '-' : '+', rule->text);
 	struct policy *policy = loader->policy;
 
+	rule->expires = until;
+	rule->until = until ?: rule->until;
 	if (count_pattern(loader, &rule->host, location))
 		return -EINVAL;
 	loader->item_bytes += rule_item_bytes(rule);

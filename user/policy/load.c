@@ -2,16 +2,21 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 
 #include "policy/loader.h"
 #include "policy/presets.h"
+#include "util/clock.h"
 #include "util/file.h"
 #include "util/paths.h"
 #include "util/text.h"
+#include "util/timestamp.h"
 
-/* A file is read once, however many others use it. Its directory is part of its identity, as the
- * paths in it start from there. */
+#define LONGEST_LIFE (100ULL * 365 * 24 * 3600 * SECOND)
+
+/* A file is read once for each time of expiry, however many others use it. Its directory is part of
+ * its identity, as the paths in it start from there. */
 struct file_id {
 	__u64 device, inode, directory_device, directory_inode;
 };
@@ -105,7 +110,9 @@ static int add_file(struct loader *loader, const char *path, unsigned depth,
 		return error_code(location_prefix_error(location, loader->error));
 
 	bool new_path = !table_put(&loader->paths, path, strlen(path), loader);
-	struct visit *visit = table_get(&loader->visits, &id, sizeof(id));
+	const __u64 key[] = { id.device, id.inode, id.directory_device, id.directory_inode,
+		              loader->until };
+	struct visit *visit = table_get(&loader->visits, key, sizeof(key));
 
 	if (new_path)
 		*APPEND(policy->files, policy->file_count) = xstrdup(path);
@@ -117,7 +124,7 @@ static int add_file(struct loader *loader, const char *path, unsigned depth,
 	if (visit)
 		return 0;
 	visit = xalloc(sizeof(*visit));
-	table_put(&loader->visits, &id, sizeof(id), visit);
+	table_put(&loader->visits, key, sizeof(key), visit);
 
 	int result = read_file(&(struct document){ loader, path, path, depth }, fd, &id, visit);
 
@@ -136,7 +143,10 @@ static int add_preset(struct loader *loader, const char *name, unsigned depth,
 			"there is no such preset as '%1$.100s'; 'postern presets' lists them; "
 			"for a file, write ./%1$.100s",
 			name);
-	if (table_put(&loader->presets, preset->name, strlen(preset->name), loader))
+
+	AUTO_FREE char *key = xasprintf("%llx %s", loader->until, preset->name);
+
+	if (table_put(&loader->presets, key, strlen(key), loader))
 		return 0;
 
 	AUTO_FREE char *label = xasprintf(PRESET_ORIGIN "%s>", preset->name);
@@ -193,10 +203,25 @@ int document_use(const struct document *document, const char *what, const struct
 	return add_file(loader, path, document->depth + 1, location);
 }
 
+/* Converts a time of day to the kernel's clock, which no later setting of the date moves. */
+static int read_expiry(struct loader *loader, const char *name, const json_t *expires)
+{
+	const char *text = json_string_value(expires) ?: "", *time = strchr(text, 'T');
+	__u64 now = clock_read(CLOCK_REALTIME), end;
+
+	if (!time || !strpbrk(time, "Z+-") || !timestamp_parse(text, &end))
+		return fail(loader->error, EINVAL,
+		            "%s: 'expires' is a time with its zone, such as 2027-01-05T10:10:00Z",
+		            name);
+	loader->until = end > now ? clock_now() + MIN(end - now, LONGEST_LIFE) : LONG_AGO;
+	return 0;
+}
+
 static int add_document(struct loader *loader, const json_t *json)
 {
 	struct document document = { loader, json_text(json, "name") ?: "<policy>", NULL, 0 };
-	const json_t *text = json_object_get(json, "text");
+	const json_t *text = json_object_get(json, "text"),
+		     *expires = json_object_get(json, "expires");
 	size_t size = json_string_length(text);
 
 	if (!json_is_string(text))
@@ -204,10 +229,14 @@ static int add_document(struct loader *loader, const json_t *json)
 	if (size > loader->max_bytes - loader->bytes)
 		return refuse_size(loader, document.name);
 	loader->bytes += size;
+	if (expires && read_expiry(loader, document.name, expires))
+		return -EINVAL;
 
 	AUTO_FREE char *copy = xmemdup(json_string_value(text), size + 1);
+	int result = document_read(&document, copy, size);
 
-	return document_read(&document, copy, size);
+	loader->until = 0;
+	return result;
 }
 
 static int add_item(struct loader *loader, const char *key, const json_t *item)

@@ -15,6 +15,7 @@ struct loader {
 	struct error *error;
 	size_t max_bytes;
 	bool too_large;
+	__u64 until; /* when the allowances of the document at hand end, or zero */
 	size_t bytes, entries, item_bytes; /* so far, for the limits */
 	struct table rules;                /* the texts of those that the policy has */
 	struct table paths;                /* those in policy->files */

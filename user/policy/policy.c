@@ -69,9 +69,9 @@ static json_t *limit_to_json(__u64 limit)
 
 static json_t *rule_to_json(const struct rule *rule)
 {
-	return json_pack("{s:s, s:o*, s:o*, s:s*}", rule->deny ? "deny" : "allow", rule->text,
+	return json_pack("{s:s, s:o*, s:o*, s:o*, s:s*}", rule->deny ? "deny" : "allow", rule->text,
 	                 "origin", text_json(rule->origin), "until", limit_to_json(rule->until),
-	                 "reason", rule->reason);
+	                 "expires", rule->expires ? json_true() : NULL, "reason", rule->reason);
 }
 
 /* Converts everything but the rules, whose empty list comes last. */
@@ -135,10 +135,12 @@ static int add_rule(struct policy *policy, json_t *json, struct error *error)
 {
 	const char *allow = NULL, *deny = NULL, *origin = "", *reason = NULL;
 	json_int_t until = (json_int_t)FOREVER;
+	int expires = false;
 	struct rule rule;
 
-	if (json_unpack(json, "{s?s, s?s, s?s, s?I, s?s !}", "allow", &allow, "deny", &deny,
-	                "origin", &origin, "until", &until, "reason", &reason) ||
+	if (json_unpack(json, "{s?s, s?s, s?s, s?I, s?b, s?s !}", "allow", &allow, "deny", &deny,
+	                "origin", &origin, "until", &until, "expires", &expires, "reason",
+	                &reason) ||
 	    !allow == !deny)
 		return fail(error, EINVAL, "a rule is malformed");
 	if (rule_parse(allow ?: deny, deny != NULL, &rule, error))
@@ -146,6 +148,7 @@ static int add_rule(struct policy *policy, json_t *json, struct error *error)
 	rule.origin = xstrdup(origin);
 	rule.reason = reason ? xstrdup(reason) : NULL;
 	rule.until = until;
+	rule.expires = expires;
 	*APPEND(policy->rules, policy->rule_count) = rule;
 	return 0;
 }

@@ -54,7 +54,7 @@ struct policy {
 
 /* Loads a source, which is what the POLICY flags say, in the form that the API takes:
  *
- *   { "files": [PATH], "documents": [{ "name": NAME, "text": TEXT }],
+ *   { "files": [PATH], "documents": [{ "name": NAME, "text": TEXT, "expires": TIME }],
  *     "use": [PRESET or PATH], "allow": [ENTRY], "deny": [ENTRY], "audit": BOOLEAN,
  *     "secrets": ["NAME=HOST"], "default_proxy": { "url": URL, "auth_file": PATH } }
  *

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "policy/cluster.h"
 #include "policy/compiled.h"
 #include "policy/name.h"
 #include "policy/ports.h"
@@ -126,7 +127,7 @@ static void add_web_ports(struct overlay *overlay, const struct class *all)
 static bool is_remote(const struct ruleset *ruleset, const struct destination *to)
 {
 	if (name_is_localhost(to->name) || name_is_this_host(to->name, to->search) ||
-	    name_extends_local(to->name, to->search))
+	    name_extends_local(to->name, to->search) || cluster_has_name(to->search, to->name))
 		return false;
 	if (!to->address)
 		return true;
@@ -260,7 +261,7 @@ const struct rule **ruleset_judging_rules(const struct ruleset *ruleset,
 	                                     : address_from_ipv4(BE32(SOME_PUBLIC_ADDRESS));
 	__u32 guard = guard_length(&address) ?: to->own_address ? ADDRESS_BITS : 0;
 	struct rule_list list = { .service = to->service,
-		                  .guarded = guard && !ruleset_trusts(ruleset, &address) };
+		                  .guarded = guard && !ruleset_needs_no_private(ruleset, to) };
 	const struct group *group;
 
 	for (int length = to->address ? ADDRESS_BITS : IPV4_PREFIX;

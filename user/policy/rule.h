@@ -27,11 +27,15 @@ struct range {
 
 #define POLICY_MAX_ITEM_BYTES (64 << 10) /* of all `http` items together */
 
+/* The `until` of a rule whose document had expired when it was loaded. */
+#define LONG_AGO 1
+
 struct rule {
 	char *text;   /* the entry in its one canonical spelling, options included */
 	char *origin; /* "FILE:LINE:COLUMN", or the flag that gave it */
 	char *reason; /* why a grant was given, or NULL */
-	__u64 until;  /* FOREVER, unless it is a grant */
+	__u64 until;  /* FOREVER, unless it is a grant or `expires` */
+	bool expires; /* with the document that it came from */
 	bool deny, quiet, private;
 	bool portless; /* the entry names no service, so the ranges are the default ones */
 	enum check check;

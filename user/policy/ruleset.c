@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "policy/cluster.h"
 #include "policy/compiled.h"
 #include "policy/hint.h"
 #include "policy/host.h"
@@ -226,39 +227,88 @@ static void combine_denials(void *value, void *context)
 	combine_into(&classes->private, group->denied);
 }
 
-/* Visits a group of only the deny rules for exactly that name, if there are any. */
-static void match_denials(const struct ruleset *ruleset, const char *name, index_visitor *visit,
-                          void *context)
+struct matching {
+	const struct ruleset *ruleset;
+	const struct search_list *search;
+	index_visitor *visit;
+	void *context;
+};
+
+/* Visits a group of only the deny rules, or of those and the rules with `private`. */
+static void visit_part(const struct matching *matching, const struct group *group,
+                       enum selection selection)
 {
-	const struct group *group = index_exact(&ruleset->names, name);
+	const struct class *class = selection == DENY_RULES ? group->denied : group->private;
+	struct group part = { .all = class, .private = class, .denied = group->denied };
 
-	if (!group || (!group->denied && !ruleset->routed))
+	if (!class && !matching->ruleset->routed)
 		return;
-
-	struct group denials = { .all = group->denied,
-		                 .private = group->denied,
-		                 .denied = group->denied };
-
 	for (size_t i = 0; i < group->rule_count; i++)
-		if (group->rules[i]->deny)
-			*APPEND(denials.rules, denials.rule_count) = group->rules[i];
-	visit(&denials, context);
-	free(denials.rules);
+		if (group->rules[i]->deny ||
+		    (selection == PRIVATE_RULES && group->rules[i]->private))
+			*APPEND(part.rules, part.rule_count) = group->rules[i];
+	matching->visit(&part, matching->context);
+	free(part.rules);
+}
+
+static void visit_denials(void *group, void *matching)
+{
+	if (group)
+		visit_part(matching, group, DENY_RULES);
+}
+
+/* A pattern such as "*" is meant for the internet, and allows nothing in a cluster unless it says
+ * `private: true`. */
+static void visit_in_cluster(void *value, void *context)
+{
+	const struct group *group = value;
+	const struct matching *matching = context;
+	const char *text = group->rules[0]->host.text;
+
+	if (cluster_has_name(matching->search, text) ||
+	    (strcmp(text, "*") != 0 && name_is_short(text)))
+		matching->visit(value, matching->context);
+	else
+		visit_part(matching, group, PRIVATE_RULES);
+}
+
+static void match_forms(struct matching *matching, const char *name)
+{
+	const struct search_list *search = matching->search;
+	const struct index *names = &matching->ruleset->names;
+	bool in_cluster = cluster_has_name(search, name);
+	index_visitor *visit = in_cluster ? visit_in_cluster : matching->visit;
+	void *context = in_cluster ? matching : matching->context;
+
+	index_match(names, name, visit, context);
+	for (size_t i = 0; i < search_count(search); i++) {
+		AUTO_FREE char *stem = search_stem(search, i, name);
+		AUTO_FREE char *full_name = search_expand(search, i, name);
+
+		if (full_name)
+			visit_denials(index_exact(names, full_name), matching);
+		if (!stem)
+			continue;
+		/* web.dev is the internet's name, but a deny rule may be meant for the Service. And
+		 * with a domain of the pod author's choice, a short rule would allow any server. */
+		if (!name_is_short(stem))
+			visit_denials(in_cluster ? index_exact(names, stem) : NULL, matching);
+		else if (i >= search->count - search->untrusted)
+			index_match(names, stem, visit_denials, matching);
+		else
+			index_match(names, stem, visit, context);
+	}
 }
 
 void ruleset_match(const struct ruleset *ruleset, const char *name,
                    const struct search_list *search, index_visitor *visit, void *context)
 {
-	index_match(&ruleset->names, name, visit, context);
-	for (size_t i = 0; i < search_count(search); i++) {
-		AUTO_FREE char *short_name = search_shorten(search, i, name);
-		AUTO_FREE char *full_name = search_expand(search, i, name);
+	struct matching matching = { ruleset, search, visit, context };
+	const char *service = cluster_service_of(search, name);
 
-		if (short_name)
-			index_match(&ruleset->names, short_name, visit, context);
-		if (full_name)
-			match_denials(ruleset, full_name, visit, context);
-	}
+	match_forms(&matching, name);
+	if (service)
+		match_forms(&matching, service);
 }
 
 bool ruleset_trusts(const struct ruleset *ruleset, const struct address *address)
@@ -269,6 +319,12 @@ bool ruleset_trusts(const struct ruleset *ruleset, const struct address *address
 	       (ruleset->policy->proxy && address_is_stand_in(&canonical));
 }
 
+bool ruleset_needs_no_private(const struct ruleset *ruleset, const struct destination *to)
+{
+	return to->address && (ruleset_trusts(ruleset, to->address) ||
+	                       (to->name && cluster_has_service(to->search, to->name)));
+}
+
 struct name_classes ruleset_classify_at(const struct ruleset *ruleset, const char *name,
                                         const struct search_list *search,
                                         const struct address *address)
@@ -276,11 +332,13 @@ struct name_classes ruleset_classify_at(const struct ruleset *ruleset, const cha
 	struct name_classes classes = { 0 };
 	struct destination to = { .name = name, .address = address, .search = search };
 	bool plain = name_is_plain(name);
+	bool reserved = address && cluster_reserves(search, address) && !name_is_localhost(name);
 
-	ruleset_match(ruleset, name, search, plain ? combine_group : combine_denials, &classes);
+	ruleset_match(ruleset, name, search, plain && !reserved ? combine_group : combine_denials,
+	              &classes);
 	if (ruleset->routed && plain)
 		ruleset_add_routes(ruleset, &to, &classes);
-	if (address && ruleset_trusts(ruleset, address)) {
+	if (ruleset_needs_no_private(ruleset, &to)) {
 		free(classes.private);
 		classes.private = class_copy(classes.all);
 	}

@@ -52,6 +52,10 @@ struct destination {
 	const struct search_list *search; /* or NULL */
 };
 
+/* Any rule for the name opens the address, though it be private: it lies in a trusted range, or the
+ * name is a Service's. */
+bool ruleset_needs_no_private(const struct ruleset *ruleset, const struct destination *to);
+
 struct explanation {
 	struct verdict verdict;
 	const struct rule *rule; /* the one that decided, or NULL if none did */

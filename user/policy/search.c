@@ -55,7 +55,7 @@ bool search_equal(const struct search_list *one, const struct search_list *other
 	for (size_t i = 0; i < one->count && i < other->count; i++)
 		if (strcmp(one->domains[i], other->domains[i]) != 0)
 			return false;
-	return one->count == other->count;
+	return one->count == other->count && one->untrusted == other->untrusted;
 }
 
 static bool is_top_level(const char *label)
@@ -91,9 +91,14 @@ static char *strip_domain(const char *name, const char *domain)
 	return xstrndup(name, length - suffix);
 }
 
+char *search_stem(const struct search_list *search, size_t index, const char *name)
+{
+	return strip_domain(name, search->domains[index]);
+}
+
 char *search_shorten(const struct search_list *search, size_t index, const char *name)
 {
-	AUTO_FREE char *stem = strip_domain(name, search->domains[index]);
+	AUTO_FREE char *stem = search_stem(search, index, name);
 
 	return stem && name_is_short(stem) ? TAKE(stem) : NULL;
 }
@@ -128,7 +133,8 @@ bool name_is_this_host(const char *name, const struct search_list *search)
 	AUTO_FREE char *stem =
 		search && search->host_domain ? strip_domain(name, search->host_domain) : NULL;
 
-	return is_host_name(name) || (stem && is_host_name(stem) && name_is_short(stem));
+	return !search_is_pods(search) &&
+	       (is_host_name(name) || (stem && is_host_name(stem) && name_is_short(stem)));
 }
 
 bool name_extends_local(const char *name, const struct search_list *search)

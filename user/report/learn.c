@@ -6,6 +6,7 @@
 #include "policy/ports.h"
 #include "policy/stand_in.h"
 #include "policy/words.h"
+#include "report/learn_kubernetes.h"
 #include "shared/address.h"
 #include "util/net.h"
 #include "util/text.h"
@@ -194,6 +195,9 @@ static void note_guard(struct use *use, const struct use *seen, const json_t *ev
 	bool by_rule = allowed_by->private && strchr(use->host, '.');
 	AUTO(rule_clear) struct rule hinted = { 0 };
 
+	/* A pod's Services need no `private: true`. */
+	if (event_is_pods(event) && use->by_name && strstr(use->host, ".svc."))
+		return;
 	read_rule(field_hinted_entry(event), &hinted);
 	if (!by_rule && !json_says(event, "reason", "private-address") &&
 	    !(seen->has_address && (guard_length(&seen->address) || hinted.private)))

@@ -7,10 +7,10 @@
 
 #include "events/fields.h"
 #include "events/history.h"
-#include "events/timestamp.h"
 #include "util/clock.h"
 #include "util/paths.h"
 #include "util/text.h"
+#include "util/timestamp.h"
 #include "util/units.h"
 
 #define PROGRESS_INTERVAL (200 * MILLISECOND)
@@ -149,7 +149,8 @@ static int read_log(struct pass *pass, const char *file, struct error *error)
 {
 	const struct replay *replay = pass->replay;
 	AUTO(history_close)
-	struct history *history = file ? history_of_file(path_of(file))
+	struct history *history = file ? (replay->from_kubectl ? history_of_container
+	                                                       : history_of_file)(path_of(file))
 	                               : history_of_log(paths()->log, replay->since / SECOND, 0);
 	bool has_objects = false, has_events = false;
 	json_t *event;

@@ -11,6 +11,7 @@ struct replay {
 	const json_t *selector; /* the labels that its events must have, or NULL */
 	const char **files;     /* "-" is standard input; with none, the daemon's log is read */
 	size_t file_count;
+	bool from_kubectl; /* the files are read by history_of_container() */
 	__u64 since;
 	void (*deliver)(const json_t *event, void *context);
 	void *context;

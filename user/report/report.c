@@ -3,11 +3,11 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "events/timestamp.h"
 #include "policy/name.h"
 #include "report/learn.h"
 #include "report/timeline.h"
 #include "util/text.h"
+#include "util/timestamp.h"
 
 /* Sandboxes and destinations with denials have limits of their own, so the rest cannot crowd them
  * out. Nor can one sandbox crowd out the others. */

@@ -7,39 +7,43 @@
 #include "util/clock.h"
 #include "util/units.h"
 
-/* Grants come last in a policy. */
-static size_t first_grant(const struct policy *policy)
+static bool is_unlogged(const struct sandbox *sandbox, const struct rule *rule)
 {
-	size_t first = policy->rule_count;
-
-	while (first && rule_is_grant(&policy->rules[first - 1]))
-		first--;
-	return first;
+	return rule->until > sandbox->notes->expiry_logged_until && rule->until != LONG_AGO;
 }
 
 static __u64 next_expiry(const struct sandbox *sandbox)
 {
-	const struct policy *policy = sandbox->rules->policy;
+	const struct rules *rules = sandbox->rules;
 	__u64 logged = sandbox->notes->expiry_logged_until;
 	__u64 next = sandbox->slot->deadline > logged ? sandbox->slot->deadline : FOREVER;
 
-	for (size_t i = first_grant(policy); i < policy->rule_count; i++)
-		if (policy->rules[i].until > logged && policy->rules[i].until < next)
-			next = policy->rules[i].until;
+	for (size_t i = 0; i < rules->timed_count; i++)
+		if (is_unlogged(sandbox, rules->timed[i]) && rules->timed[i]->until < next)
+			next = rules->timed[i]->until;
 	return next;
 }
 
 static void log_expiries(struct sandbox *sandbox, __u64 now)
 {
-	const struct policy *policy = sandbox->rules->policy;
+	const struct rules *rules = sandbox->rules;
 	struct notes *notes = sandbox->notes;
 
-	for (size_t i = first_grant(policy); i < policy->rule_count; i++)
-		if (policy->rules[i].until > notes->expiry_logged_until &&
-		    policy->rules[i].until <= now)
+	for (size_t i = 0; i < rules->timed_count; i++) {
+		const struct rule *rule = rules->timed[i];
+
+		if (!is_unlogged(sandbox, rule) || rule->until > now)
+			continue;
+		/* A document's rules follow each other, and get one notice. */
+		if (rule_is_grant(rule))
 			sandbox_notice(sandbox, "grant-expired",
-			               json_pack("{s:s}", "rule", policy->rules[i].text),
+			               json_pack("{s:s}", "rule", rule->text),
 			               "the grant has ended");
+		else if (!i || rules->timed[i - 1]->until != rule->until)
+			sandbox_notice(
+				sandbox, "policy-expired", json_pack("{s:s}", "rule", rule->text),
+				"the allowances of the document with %s have ended", rule->origin);
+	}
 	if (sandbox->slot->deadline > notes->expiry_logged_until && sandbox->slot->deadline <= now)
 		sandbox_notice(sandbox, "timeout", NULL, "its time is up, so it is locked down");
 	notes->cut_pending = true;

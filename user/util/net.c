@@ -5,6 +5,7 @@
 #include <ifaddrs.h>
 #include <netinet/tcp.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "util/alloc.h"
 
@@ -86,11 +87,17 @@ int address_list_own(struct address **addresses, size_t *count)
 
 int socket_connect(const struct address *address, __u16 port, int type)
 {
+	return socket_connect_as(SOCKET_OWN_USER, address, port, type);
+}
+
+int socket_connect_as(uid_t user, const struct address *address, __u16 port, int type)
+{
 	union socket_address to;
 	socklen_t length = address_to_socket(address, port, &to);
 	AUTO_CLOSE int fd = socket(to.any.sa_family, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 
-	if (fd < 0 || (connect(fd, &to.any, length) && errno != EINPROGRESS))
+	if (fd < 0 || (user != SOCKET_OWN_USER && fchown(fd, user, -1)) ||
+	    (connect(fd, &to.any, length) && errno != EINPROGRESS))
 		return -errno;
 	return take_fd(&fd);
 }

@@ -40,5 +40,9 @@ int address_list_own(struct address **addresses, size_t *count);
 /* A non-blocking socket that is connected or connecting, or a negative errno. */
 int socket_connect(const struct address *address, __u16 port, int type);
 
+/* The same, with a socket that packet filters take to be that user's. */
+#define SOCKET_OWN_USER ((uid_t)(-1))
+int socket_connect_as(uid_t user, const struct address *address, __u16 port, int type);
+
 /* Has a TCP socket send at once, since its bytes were held back already, and find a dead peer. */
 void socket_prepare_for_relay(int fd);

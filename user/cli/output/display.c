@@ -5,9 +5,9 @@
 
 #include "cli/output/print.h"
 #include "events/fields.h"
-#include "events/timestamp.h"
 #include "util/clock.h"
 #include "util/text.h"
+#include "util/timestamp.h"
 
 #define BOLD "1"
 #define DIM "2"

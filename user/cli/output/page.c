@@ -5,11 +5,11 @@
 
 #include "cli/output/grid.h"
 #include "cli/output/print.h"
-#include "events/timestamp.h"
 #include "report/learn.h"
 #include "report/timeline.h"
 #include "util/clock.h"
 #include "util/text.h"
+#include "util/timestamp.h"
 
 #define BOLD "1"
 #define DIM "2"

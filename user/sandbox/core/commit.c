@@ -20,6 +20,7 @@ int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source,
 	                                      sandbox_search_list(sandbox));
 	__u64 old = slot->word;
 	__u8 flags = old ? WORD_FLAGS(old) & ~POLICY_FLAGS : first_flags(sandbox);
+	__u8 kind = sandbox_is_pod(sandbox) ? WORD_POD : 0;
 	int result = bindings_copy(sandbox->bindings, fresh) ?: seed(sandbox, rules, fresh);
 
 	if (result)
@@ -33,7 +34,7 @@ int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source,
 
 	sandbox->notes->cut_pending = true;
 	worklist_add(sandbox, WAITING_FLUSH);
-	slot_store_word(slot, WORD(fresh->epoch, rules->id, flags | rules_flags(rules)));
+	slot_store_word(slot, WORD(fresh->epoch, rules->id, flags | kind | rules_flags(rules)));
 	slot->budget = rules->policy->max_sent;
 
 	store_remove(&sandbox->manager->tables, STORE_SANDBOX, sandbox->subject.id,

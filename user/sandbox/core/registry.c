@@ -5,10 +5,11 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#include "events/timestamp.h"
+#include "policy/cluster.h"
 #include "util/cgroup.h"
 #include "util/clock.h"
 #include "util/text.h"
+#include "util/timestamp.h"
 #include "util/walk.h"
 
 #define MAX_NAME 200
@@ -181,15 +182,43 @@ json_t *sandbox_source_to_load(const struct sandbox_manager *manager, json_t *so
 	return copy;
 }
 
-struct search_list sandbox_search_list(const struct sandbox *sandbox)
+static void add_engine_domains(const struct sandbox *sandbox, struct search_list *search)
 {
-	const struct search_list *host = &sandbox->manager->search;
-	struct search_list search = { 0 };
 	const json_t *domain;
 	size_t index;
 
 	json_array_foreach(json_object_get(sandbox->engine, "search"), index, domain)
-		search_add(&search, json_string_value(domain) ?: "");
+		search_add(search, json_string_value(domain) ?: "");
+}
+
+static struct search_list pod_search_list(const struct sandbox *sandbox)
+{
+	const json_t *cluster = json_object_get(sandbox->engine, "cluster");
+	const struct search_list *host = &sandbox->manager->search;
+	struct search_list search = { .node_has = kernel_of(sandbox)->node_addresses_have };
+
+	cluster_start_search(&search, json_text(cluster, "namespace") ?: "",
+	                     json_text(cluster, "domain") ?: "");
+	/* A daemon that runs in a pod has its own namespace in its list. */
+	for (size_t i = 0; i < host->count; i++)
+		if (!cluster_has_name(&search, host->domains[i]))
+			search_add(&search, host->domains[i]);
+
+	size_t trusted = search.count;
+
+	add_engine_domains(sandbox, &search);
+	search.untrusted = search.count - trusted;
+	return search;
+}
+
+struct search_list sandbox_search_list(const struct sandbox *sandbox)
+{
+	const struct search_list *host = &sandbox->manager->search;
+	struct search_list search = { 0 };
+
+	if (sandbox_is_pod(sandbox))
+		return pod_search_list(sandbox);
+	add_engine_domains(sandbox, &search);
 	search_add_host_domains(&search, host->domains, host->count);
 	return search;
 }

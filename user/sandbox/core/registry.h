@@ -112,6 +112,13 @@ struct engine_resolver {
 	__u64 valid_until;
 };
 
+/* The servers of a pod's latest look-up. Resolver libraries take no more than three. */
+#define POD_MAX_SERVERS 3
+struct pod_servers {
+	struct upstream cluster[POD_MAX_SERVERS], chosen[POD_MAX_SERVERS];
+	__u64 reported_at; /* when one of its own was last logged as denied */
+};
+
 /* Searches for the network namespace of a socket: the last result, and the rate limit. */
 struct netns_searches {
 	__u64 socket, netns; /* their cookies */
@@ -183,7 +190,7 @@ struct sandbox {
 	/* Its coverage */
 	struct table covered_netns; /* the inodes of namespaces whose every device is guarded */
 	char *discovery_gap;        /* why some link could not be guarded, or NULL */
-	bool coverage_stale; /* `partial` rests on a failure, so the next rescan checks again */
+	bool coverage_stale; /* `partial` rests on what may pass, so the next rescan checks again */
 	bool partial;        /* the last check found a way around the hooks */
 
 	bool used_gateway, flushed_gateway; /* see gateway/gateway.h */
@@ -191,6 +198,7 @@ struct sandbox {
 	/* Its container engine's names */
 	json_t *engine; /* or NULL */
 	struct engine_resolver resolver;
+	struct pod_servers pod_servers;
 
 	__u64 shortened_at; /* when it was last told of an answer with too many records */
 
@@ -218,6 +226,11 @@ static inline void sandbox_count_accepted(const struct sandbox *sandbox)
 		__atomic_sub_fetch(&sandbox->slot->dns_connections, 1, __ATOMIC_RELAXED);
 }
 
+static inline bool sandbox_is_pod(const struct sandbox *sandbox)
+{
+	return json_object_get(sandbox->engine, "cluster");
+}
+
 /* Takes a free slot for a sandbox that enforces nothing yet. `name` may be NULL. */
 int registry_add(struct sandbox_manager *manager, const char *name, struct sandbox **sandbox,
                  struct error *error);
@@ -233,7 +246,8 @@ void registry_remove(struct sandbox *sandbox);
  * without it, so that a reload under the next daemon gets that daemon's. */
 json_t *sandbox_source_to_load(const struct sandbox_manager *manager, json_t *source);
 
-/* Its container engine's search domains, then the host's. The caller clears the list. */
+/* Its container engine's search domains, then the host's. A pod has its cluster's, the host's and
+ * then its own. The caller clears the list. */
 struct search_list sandbox_search_list(const struct sandbox *sandbox);
 
 /* Visits the threads of all the sandbox's cgroups. See util/walk.h for the results. */

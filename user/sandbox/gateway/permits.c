@@ -13,6 +13,7 @@
 #include "sandbox/gateway/trust.h"
 #include "sandbox/lookup/proxies.h"
 #include "shared/gate.h"
+#include "util/jail.h"
 #include "util/net.h"
 
 #define MAX_NAMES_TRIED 16
@@ -209,7 +210,7 @@ static void draw_up(struct draft *draft, struct sandbox *sandbox, const struct g
 	permit->server =
 		proxied || call->kind != GATEWAY_OPEN ? *to.address : choose_server(sandbox, call);
 	permit->private = !proxied && (to.own_address || guard_length(&address)) &&
-	                  !ruleset_trusts(sandbox->rules->ruleset, &address);
+	                  !ruleset_needs_no_private(sandbox->rules->ruleset, &to);
 	/* A connection that is decrypted stays so, even if a reload has ended the need. */
 	if (named && (decrypts || call->kind == GATEWAY_RENEW))
 		permit->rules =
@@ -221,9 +222,12 @@ static void draw_up(struct draft *draft, struct sandbox *sandbox, const struct g
 		permit->way = proxied ? WAY_TUNNEL : WAY_DIRECT;
 }
 
-static int connect_upstream(const struct address *address, __u16 port)
+/* As root's, a pod's connection would pass another pod's `inbound: deny`. */
+static int connect_upstream(const struct sandbox *sandbox, const struct address *address,
+                            __u16 port)
 {
-	int fd = socket_connect(address, port, SOCK_STREAM);
+	int fd = socket_connect_as(sandbox_is_pod(sandbox) ? JAIL_FIRST_UID : SOCKET_OWN_USER,
+	                           address, port, SOCK_STREAM);
 
 	if (fd >= 0)
 		socket_prepare_for_relay(fd);
@@ -239,7 +243,7 @@ static int connect_to_proxy(struct sandbox *sandbox, const struct gateway_call *
 
 	for (size_t i = 0; i < count; i++)
 		if (is_routable(&addresses[i]) && !skip--)
-			return connect_upstream(&addresses[i], proxy->port);
+			return connect_upstream(sandbox, &addresses[i], proxy->port);
 	return -EHOSTUNREACH;
 }
 
@@ -266,7 +270,7 @@ static int open_way(struct sandbox *sandbox, const struct permit *permit,
 				*call->detail ? call->detail : strerror(-fd));
 		return fd;
 	case WAY_DIRECT:
-		fd = connect_upstream(&permit->server, call->from.steered.to.port);
+		fd = connect_upstream(sandbox, &permit->server, call->from.steered.to.port);
 		if (fd < 0)
 			event_builder_gateway_error(sandbox, "cannot connect to %s: %s",
 			                            address_format(&permit->server).text,

@@ -5,6 +5,8 @@
 #include <netinet/tcp.h>
 #include <string.h>
 
+#include "policy/cluster.h"
+#include "sandbox/lookup/pod_dns.h"
 #include "sandbox/targets/netns_handles.h"
 #include "util/cgroup.h"
 #include "util/net.h"
@@ -30,18 +32,11 @@ static bool is_list_of(const json_t *list, bool (*is_item)(const json_t *item))
 	return json_is_array(list);
 }
 
-static bool is_domain(const char *text)
-{
-	AUTO(search_clear) struct search_list list = { 0 };
-
-	search_add(&list, text);
-	return list.count;
-}
-
 /* A pod's author would choose the addresses in "hosts", so a pod has none. */
 static int check_pod(json_t *engine, struct error *error)
 {
 	json_t *search = NULL, *nameservers = NULL, *dns = NULL;
+	AUTO(search_clear) struct search_list domains = { 0 };
 	const char *domain, *namespace;
 
 	if (json_unpack(engine, "{s?o, s?o, s:{s:s, s:s, s?o !} !}", "search", &search,
@@ -49,8 +44,8 @@ static int check_pod(json_t *engine, struct error *error)
 	                &namespace, "dns", &dns) ||
 	    (search && !is_list_of(search, is_name)) ||
 	    (nameservers && !is_list_of(nameservers, is_address)) ||
-	    (dns && !is_list_of(dns, is_address)) || !is_domain(domain) || !is_domain(namespace) ||
-	    strchr(namespace, '.'))
+	    (dns && !is_list_of(dns, is_address)) ||
+	    !cluster_start_search(&domains, namespace, domain))
 		return fail(error, EINVAL,
 		            "a pod's \"engine\" is {\"cluster\": {\"domain\": DOMAIN, "
 		            "\"namespace\": NAME, \"dns\": [ADDRESS]}, \"search\": [DOMAIN], "
@@ -194,6 +189,10 @@ void container_dns_servers(void *manager, __u32 id, const char *name, struct dns
 {
 	struct sandbox *sandbox = sandbox_by_id(manager, id);
 
+	if (sandbox && sandbox_is_pod(sandbox)) {
+		pod_dns_servers(sandbox, name, servers);
+		return;
+	}
 	if (!sandbox || (!sandbox->link_count && !sandbox->engine) ||
 	    !may_be_private(sandbox, name))
 		return;

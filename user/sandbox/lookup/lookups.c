@@ -5,13 +5,13 @@
 
 #include "dns/files.h"
 #include "events/event_bus.h"
-#include "policy/grant.h"
 #include "policy/stand_in.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/audit/overload.h"
 #include "sandbox/core/commit.h"
 #include "sandbox/core/worklist.h"
 #include "sandbox/lookup/container_dns.h"
+#include "sandbox/lookup/pod_dns.h"
 #include "sandbox/lookup/proxies.h"
 #include "sandbox/lookup/quota.h"
 #include "shared/address.h"
@@ -206,7 +206,7 @@ static int resolved(void *manager, const struct dns_asker *asker, const char *na
 	return 0;
 }
 
-/* A grant, which comes last in a policy, ends with no change of the epoch. */
+/* A grant, or a document that expires, ends with no change of the epoch. */
 static __u64 generation(void *manager, __u32 id)
 {
 	const struct sandbox *sandbox = sandbox_by_id(manager, id);
@@ -216,9 +216,7 @@ static __u64 generation(void *manager, __u32 id)
 	    gate_shut(sandbox->slot, sandbox->slot->word, sandbox_now(sandbox), &verdict))
 		return 0;
 
-	const struct policy *policy = sandbox->rules->policy;
-
-	if (policy->rule_count && rule_is_grant(&policy->rules[policy->rule_count - 1]))
+	if (sandbox->rules->timed_count)
 		return 0;
 	return (__u64)sandbox->bindings->epoch << 32 | sandbox->bindings->changes;
 }
@@ -307,7 +305,8 @@ static int import_hosts(const struct sandbox *sandbox, const struct rules *rules
 	int result = import_proxy(sandbox, &import);
 
 	container_dns_each_host(sandbox, add_host, &import);
-	lookups->backend->each_host(lookups->service, add_host, &import);
+	if (!sandbox_is_pod(sandbox))
+		lookups->backend->each_host(lookups->service, add_host, &import);
 	*digest = import.digest;
 	return result;
 }
@@ -395,6 +394,7 @@ int lookups_start(struct sandbox_manager *manager, const struct dns_backend *bac
 		                 .restarted = restarted,
 		                 .engine_servers = container_dns_servers,
 		                 .engine_search = container_dns_search,
+		                 .pod_search = pod_dns_search,
 		                 .context = manager };
 
 	*lookups = (struct lookups){ .backend = backend, .min_ttl = min_ttl };

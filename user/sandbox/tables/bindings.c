@@ -1,5 +1,6 @@
 #include "sandbox/tables/bindings.h"
 
+#include "policy/cluster.h"
 #include "sandbox/tables/classes.h"
 #include "shared/address.h"
 
@@ -147,7 +148,7 @@ struct bound_address *bindings_at(const struct bindings *bindings, const struct 
 static struct binding *find_full(const struct bindings *bindings, const struct address *address,
                                  const char *name, size_t index)
 {
-	AUTO_FREE char *full = search_expand(&bindings->search, index, name);
+	AUTO_FREE char *full = cluster_expand(&bindings->search, index, name, address);
 
 	return full ? bindings_find(bindings, address, names_hash(bindings->tables, full)) : NULL;
 }
@@ -261,7 +262,7 @@ static int refresh_entries(struct bindings *bindings, const struct address *addr
 	int result = refresh_entry(bindings, address, name, removed);
 
 	for (size_t i = 0; !result && i < bindings->search.count; i++) {
-		AUTO_FREE char *short_name = search_shorten(&bindings->search, i, name);
+		AUTO_FREE char *short_name = cluster_shorten(&bindings->search, i, name, address);
 
 		if (short_name)
 			result = refresh_entry(bindings, address, short_name, removed);

@@ -63,6 +63,7 @@ static void destroy(struct rules *rules)
 	ruleset_free(rules->ruleset);
 	policy_free(rules->policy);
 	json_decref(rules->source);
+	free(rules->timed);
 	free(rules);
 }
 
@@ -134,6 +135,9 @@ int rules_install(struct policy_tables *tables, struct policy *policy, struct ru
 		                 .size = strlen(text),
 		                 .users = 1 };
 	rules->policy = TAKE(owned);
+	for (size_t i = 0; i < policy->rule_count; i++)
+		if (policy->rules[i].until != FOREVER)
+			*APPEND(rules->timed, rules->timed_count) = &policy->rules[i];
 
 	int result = store_write(tables, STORE_POLICY, rules->id, 0, text, error);
 

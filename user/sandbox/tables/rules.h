@@ -10,6 +10,8 @@ struct rules {
 	__u32 id; /* in the word, in the prefixes' keys and in the file's name */
 	struct policy *policy;
 	struct ruleset *ruleset;
+	const struct rule **timed; /* the policy's rules that end, in its order */
+	size_t timed_count;
 	__u64 digest; /* of the policy as it is stored */
 	size_t size;  /* likewise */
 	size_t users;

@@ -109,6 +109,17 @@ static int check_thread(pid_t thread, void *context)
 	return result;
 }
 
+/* A pod's veth exists before its first process, and is found only by way of a process. */
+static bool awaits_link(const struct sandbox *sandbox)
+{
+	bool pod = sandbox_is_pod(sandbox);
+
+	for (size_t i = 0; i < sandbox->cgroup_count; i++)
+		pod |= strstr(sandbox->cgroups[i].path, "kubepods") != NULL;
+	return pod && !sandbox->runner.pid && !sandbox->link_count &&
+	       !sandbox_is_populated(sandbox);
+}
+
 json_t *coverage_gaps(struct sandbox *sandbox, pid_t caller)
 {
 	struct coverage_check check = { .sandbox = sandbox,
@@ -127,6 +138,14 @@ json_t *coverage_gaps(struct sandbox *sandbox, pid_t caller)
 	if (check.sockets.count)
 		result = add_socket_gaps(&check) ?: result;
 	sandbox->coverage_stale = result != 0;
+	if (awaits_link(sandbox)) {
+		sandbox->coverage_stale = true;
+		json_array_append_new(
+			check.gaps,
+			json_string("it is a pod with no process yet, so its veth will be "
+		                    "guarded only some seconds after one starts; name the veth "
+		                    "with --link"));
+	}
 	if (sandbox->discovery_gap)
 		json_array_append_new(check.gaps, text_json(sandbox->discovery_gap));
 	for (size_t i = 0; i < sandbox->link_count; i++)

@@ -31,6 +31,30 @@ static void note_failure(struct cut *cut, int result)
 		cut->failure = result;
 }
 
+/* The link hook has found that the connection came from the pod's node, or from the pod itself. */
+static bool is_from_node(const struct sandbox *sandbox, const struct connection *connection)
+{
+	if (!connection->socket)
+		return connection->flow->admission.from_node;
+
+	const struct endpoint *local = &connection->socket->id.local;
+	const struct endpoint *remote = &connection->socket->id.remote;
+	struct link_flow flow;
+
+	for (size_t i = 0; sandbox_is_pod(sandbox) && i < sandbox->link_count; i++) {
+		struct link_key key = { .guest = local->address,
+			                .remote = remote->address,
+			                .guest_port = local->port,
+			                .remote_port = remote->port,
+			                .link = sandbox->links[i].id,
+			                .protocol = IPPROTO_TCP };
+
+		if (!kernel_of(sandbox)->map_get(MAP_LINK_FLOWS, &key, &flow))
+			return flow.admission.from_node;
+	}
+	return false;
+}
+
 static bool is_blocked(struct cut *cut, const struct connection *connection,
                        struct decision *decision)
 {
@@ -44,7 +68,8 @@ static bool is_blocked(struct cut *cut, const struct connection *connection,
 		return false;
 	if (connection->role == ROLE_INBOUND) {
 		decision->question.word = slot->word;
-		gate_inbound(slot, slot->word, sandbox_now(sandbox), &decision->verdict);
+		gate_inbound(slot, word_for_caller(slot->word, is_from_node(sandbox, connection)),
+		             sandbox_now(sandbox), &decision->verdict);
 	} else {
 		result = kernel_of(sandbox)->evaluate(decision);
 	}

@@ -1,4 +1,4 @@
-#include "events/timestamp.h"
+#include "util/timestamp.h"
 
 #include <ctype.h>
 
