@@ -10,7 +10,7 @@ CFLAGS ?= -O2 -g
 # Each is NAME:MINIMUM. docs/install.md says which interface sets each minimum.
 LIBRARIES := libbpf:1.0 yaml-0.1:0 libevent_core:2.1.8 libevent_extra:2.1.8 libcares:1.15 \
 	jansson:2.13 libmnl:0 libseccomp:2.4.2 libidn2:0.13 libpsl:0 sqlite3:3.5 zlib:1.2.4 libcrypto:3.0 \
-	libcurl:7.66
+	libcurl:7.87
 LIBRARY_NAMES = $(foreach library,$(LIBRARIES),$(firstword $(subst :, ,$(library))))
 
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wno-format-nonliteral -Wstrict-prototypes

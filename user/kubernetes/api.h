@@ -7,7 +7,7 @@
 #include "util/error.h"
 
 #define KUBE_MERGE_PATCH "application/merge-patch+json"
-#define KUBE_MAX_OBJECT (4 << 20) /* etcd stores 1.5 MiB by default, and JSON is larger */
+#define KUBE_MAX_REPLY (16 << 20)
 
 struct kube;
 struct kube_call;

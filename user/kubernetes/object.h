@@ -16,3 +16,6 @@ NOT_NULL char *object_key(const json_t *object);
 
 /* A new object with only those paths. The list ends with NULL. */
 json_t *object_pick(const json_t *object, const char *const *paths);
+
+/* The present, as the API writes times. */
+json_t *object_time_now(void);

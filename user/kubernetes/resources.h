@@ -8,13 +8,12 @@
 struct resources;
 
 struct ruling {
-	bool selected;    /* if not, the pod gets no hook and the rest is empty */
-	bool lockdown;    /* by its annotation */
-	json_t *source;   /* for the daemon; equal for pods that the same policies select */
-	json_t *policies; /* the object_key() of each that selects it */
-	const char
-		*unguardable; /* why it could leave its hooks, or NULL; lives as long as the pod */
-	char *problem;        /* why `source` opens less than the policies do, or NULL */
+	bool selected;           /* if not, the pod gets no hook and the rest is empty */
+	bool lockdown;           /* by its annotation */
+	json_t *source;          /* for the daemon; shared by equal pods, so do not change it */
+	json_t *policies;        /* the object_key() of each that selects it */
+	const char *unguardable; /* why it could leave its hooks, or NULL; part of the pod */
+	char *problem;           /* why `source` opens less than the policies do, or NULL */
 };
 
 NOT_NULL struct resources *resources_new(void);

@@ -10,6 +10,10 @@ struct kube_watch_spec {
 	const char *field_selector; /* or NULL */
 	bool metadata_only;
 
+	/* List the newest state, and again after every failure. Otherwise the first list may come
+	 * from a server that lags. */
+	bool consistent;
+
 	/* Makes what is kept of an object, which must include its name and namespace. */
 	json_t *(*trim)(const json_t *object);
 
@@ -22,7 +26,8 @@ struct kube_watch_spec {
 	void *context;
 };
 
-/* The callbacks come from the loop, and must not stop the watch. */
+/* The strings in `spec` must outlive the watch. The callbacks come from the loop, and must not
+ * stop it. */
 NOT_NULL struct kube_watch *kube_watch_start(struct kube *kube, const struct kube_watch_spec *spec);
 void kube_watch_stop(struct kube_watch *watch);
 
