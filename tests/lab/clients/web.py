@@ -11,7 +11,7 @@ CONTEXT.load_default_certs()
 def dial(name, port=443, address=None, family=socket.AF_INET):
     """Port 80 is plain. `address` is dialled in place of the name's own."""
     address = address or socket.getaddrinfo(name, port, family)[0][4][0]
-    sock = socket.create_connection((address, port), 20)
+    sock = socket.create_connection((address, port), 50)
     return sock if port == 80 else CONTEXT.wrap_socket(sock, server_hostname=name)
 
 

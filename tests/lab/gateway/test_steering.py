@@ -34,6 +34,18 @@ def test_only_the_allowed_request_arrives(postern, hooked, api, port, family):
         ("request-not-allowed", "api.test", address, "POST", "/b")]
 
 
+@pytest.mark.parametrize("hook", ["cgroup", "plain-link"])
+def test_a_download_passes_whole(postern, hooked, web):
+    """It needs only the lab's nginx, so the emulated kernels run it too."""
+    (web.files / "steered").write_text("0123456789" * 10000)
+    box = web_probe(postern, hooked(), {"allow": [{"to": "allowed.test", "http": ["read"]}]})
+    box.eval("sock = dial('allowed.test', family=socket.AF_INET6)")
+    assert box.eval("ask(sock, 'GET', '/files/steered', 'allowed.test')") == [
+        200, "0123456789" * 10000]
+    assert box.eval("fetch('PUT', 'allowed.test', port=80)[0]") == 403
+    assert [request.path for request in web.requests()] == ["/files/steered"]
+
+
 @both_hooks
 def test_a_name_that_shares_the_address_is_not_decrypted(postern, hooked, api):
     box = web_probe(postern, hooked(), SHARED)

@@ -34,6 +34,14 @@ ATTEMPT = f"""
     reach() {{ if : 2>/dev/null >/dev/tcp/$1/7; then echo ok; else echo denied; fi; }}
     echo tried: $(reach {DENIED.v4}) $(reach allowed.test)
 """
+# Two requests on one decrypted connection, with a line of input between them.
+KEPT_ALIVE = r"""
+    exec 3<>/dev/tcp/allowed.test/80
+    printf 'HEAD / HTTP/1.1\r\nHost: allowed.test\r\n\r\n' >&3
+    read -r status <&3; echo "$status"; read -r
+    printf 'PUT / HTTP/1.1\r\nHost: allowed.test\r\nConnection: close\r\n\r\n' >&3
+    cat <&3
+"""
 AGENT = """
 [Service]
 ExecStart=/bin/bash -c '. {home}/attempt; exec sleep 600'
@@ -62,6 +70,10 @@ class Systemd:
     def call(self, line):
         return subprocess.run(["nsenter", "--all", "--target", self._init, *line.split()],
                               stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
+
+    def popen(self, *argv):
+        return subprocess.Popen(["nsenter", "--all", "--target", self._init, *argv], text=True,
+                                stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def __call__(self, line):
         done = self.call(line)
@@ -110,6 +122,12 @@ def test_the_recipe_guards_each_life_of_a_service(system, tmp_path, wire):
     assert attempts(4) == ["denied ok"] * 4 and sandboxes() == ["agent"]
     assert "warning" not in (tmp_path / "errors").read_text()
     assert json.loads(system("postern status --json agent"))["coverage"] == "full"
+
+    with system.popen("postern", "run", "--allow", "{to: allowed.test, http: [read]}", "--",
+                      "bash", "-c", KEPT_ALIVE) as client:
+        assert client.stdout.readline().startswith("HTTP/1.1 200")
+        system("systemctl restart postern")
+        assert "HTTP/1.1 403" in client.communicate("\n", 120)[0]
 
     system("systemctl kill --signal=KILL postern")
     wait_for(lambda: system("systemctl show --value -p NRestarts postern") == "1", "a restart")
