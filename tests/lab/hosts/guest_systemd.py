@@ -72,8 +72,9 @@ class Systemd:
                               stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
 
     def popen(self, *argv):
-        return subprocess.Popen(["nsenter", "--all", "--target", self._init, *argv], text=True,
-                                stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        join = ["sh", "-c", 'echo $$ >/sys/fs/cgroup/init.scope/cgroup.procs && exec "$@"', "-"]
+        return subprocess.Popen(["nsenter", "--all", "--target", self._init, *join, *argv],
+                                text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def __call__(self, line):
         done = self.call(line)

@@ -86,13 +86,13 @@ def test_a_guest_on_a_tap_is_guarded_by_its_cgroup_alone(postern, tap, workload,
     work.wait_for_event(verdict="deny", reason="name-mismatch", name="neighbour.test")
 
     # The gateway, for a guest whose clock is an hour behind.
-    postern.json("reload", work.name, "-p", "-", input="allow: [{to: allowed.test, http: [read]}]")
+    postern.json("grant", work.name, "{to: neighbour.test, http: [read]}", "--for", "1h")
     box.eval("import time; time.clock_settime(time.CLOCK_REALTIME, time.time() - 3600)\n"
              f"open('/tmp/ca.pem', 'w').write({postern.cli('ca').stdout!r})")
     web.reset()
     for family in "-4", "-6":
-        words = [family, "--cacert", "/tmp/ca.pem", "https://allowed.test/"]
-        assert curl(box, *words) == "hello from allowed.test\n"
+        words = [family, "--cacert", "/tmp/ca.pem", "https://neighbour.test/"]
+        assert curl(box, *words) == "hello from neighbour.test\n"
         assert "request-not-allowed" in curl(box, *words, "--data", "x")
     assert [request.address for request in web.requests()] == [*ALLOWED]
 
