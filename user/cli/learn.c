@@ -150,6 +150,6 @@ const struct command command_learn = {
 		"  -p, --policy FILE   print only what this policy lacks; it repeats\n"
 		"  --format FORMAT     policy, the default; or kubernetes, for an EgressPolicy\n"
 		"                      from what 'kubectl logs' prints of the node "
-	        "agents\n" SELECTOR_HELP JSON_HELP,
+		"agents\n" SELECTOR_HELP JSON_HELP,
 	.run = run,
 };

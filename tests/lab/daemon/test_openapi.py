@@ -133,7 +133,8 @@ def objects_in(schema, wrap=lambda value: value):
             yield from objects_in(inner, lambda value, key=key: wrap({**sound, key: value}))
 
 
-SAMPLES = {"entry": "a.test", "for": 1, "text": "", "fd": 0, "uid": 0, "gid": 0,
+SAMPLES = {"domain": "cluster.local", "namespace": "team",
+           "entry": "a.test", "for": 1, "text": "", "fd": 0, "uid": 0, "gid": 0,
            "last_read_only": 0, "last_component": 0}
 
 
