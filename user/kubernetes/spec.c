@@ -3,11 +3,11 @@
 #include <errno.h>
 #include <string.h>
 
-#include "events/timestamp.h"
 #include "kubernetes/object.h"
 #include "kubernetes/selector.h"
 #include "policy/policy.h"
 #include "util/text.h"
+#include "util/timestamp.h"
 
 #define TOO_LARGE "tooLarge"
 
