@@ -23,7 +23,7 @@ $(UNIT_RUNS): test-unit-%: $(BUILD)/tests/unit/%
 # Each tests/fuzz/NAME.c is a libFuzzer target, which starts from tests/fuzz/seeds/NAME/.
 FUZZ_NAMES := $(basename $(notdir $(wildcard tests/fuzz/*.c)))
 FUZZERS := $(FUZZ_NAMES:%=$(BUILD)/fuzz/%)
-FUZZED := $(wildcard user/policy/*.c user/util/*.c) tests/support/conversation.c \
+FUZZED := $(wildcard user/policy/*.c user/util/*.c) tests/support/conversation.c user/kubernetes/splitter.c \
 	$(addprefix user/dns/,answer.c name.c query.c reply.c) \
 	$(addprefix user/gateway/,credentials.c judge.c preamble.c spop.c)
 FUZZ_RUNS := 30000
