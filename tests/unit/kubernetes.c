@@ -12,6 +12,7 @@
 #include "kubernetes/unguarded.h"
 #include "util/text.h"
 
+#define UNUSED __attribute__((unused))
 #define AGENT "'podSelector': {'matchLabels': {'app': 'agent'}}"
 
 /* Single quotes stand for double ones. */
@@ -42,7 +43,7 @@ static void assert_json(const json_t *json, const char *expected)
 		fail_because("%s is not %s", text ?: "null", expected);
 }
 
-static void selectors(void **state)
+static void selectors(void **state UNUSED)
 {
 	static const struct {
 		const char *requirement;
@@ -71,8 +72,9 @@ static void selectors(void **state)
 
 	assert_true(selector_matches(NULL, labels) && selector_matches(empty, NULL));
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
-		AUTO_JSON json_t *selector = parse(
-			"{'matchLabels': {'a': '1'}, 'matchExpressions': [{%s}]}", rows[i].requirement);
+		AUTO_JSON json_t *selector =
+			parse("{'matchLabels': {'a': '1'}, 'matchExpressions': [{%s}]}",
+		              rows[i].requirement);
 
 		if (!selector_check(selector, "s", &error) != rows[i].valid ||
 		    selector_matches(selector, labels) != rows[i].matches)
@@ -81,7 +83,7 @@ static void selectors(void **state)
 	}
 }
 
-static void bad_specs(void **state)
+static void bad_specs(void **state UNUSED)
 {
 	static const char *const rows[][2] = {
 		{ "'denny': []", "spec.denny is not a key" },
@@ -93,6 +95,7 @@ static void bad_specs(void **state)
 		{ "'use': '/etc/passwd'", "spec.use is a list" },
 		{ "'use': [['/etc/passwd']]", "spec.use[0] must name a preset" },
 		{ "'use': ['pithon']", "spec.use[0]: there is no such preset" },
+		{ "'allow': [null]", "spec.allow[0] must be a string" },
 		{ "'mode': 'off'", "spec.mode" },
 		{ "'max_sent': '100M'", "spec.max_sent: " },
 		{ "'expires': '2027-01-05T10:10:00'", "spec.expires" },
@@ -119,14 +122,14 @@ static void bad_specs(void **state)
 static struct resources *resources;
 static json_t *stored;
 
-static int start(void **state)
+static int start(void **state UNUSED)
 {
 	resources = resources_new();
 	stored = json_object();
 	return 0;
 }
 
-static int stop(void **state)
+static int stop(void **state UNUSED)
 {
 	resources_free(resources);
 	json_decref(stored);
@@ -180,7 +183,7 @@ static void assert_source(const char *app, const char *expected)
 	assert_string_equal(text, expected);
 }
 
-static void pooling(void **state)
+static void pooling(void **state UNUSED)
 {
 	put("team", "b", AGENT ", 'mode': 'audit', 'allow': ['b.test'], 'max_sent': 4096");
 	put("team", "a", AGENT ", 'mode': 'audit', 'expires': '2027-01-05T10:10:00Z'");
@@ -191,7 +194,8 @@ static void pooling(void **state)
 
 	put("", "z", "'namespaceSelector': {'matchLabels': {'tier': 'low'}}, 'inbound': 'deny'");
 	assert_source("web", "inbound: \"deny\"\n");
-	assert_source("agent", "inbound: \"deny\"\nallow: []\nallow:\n- \"b.test\"\nmax_sent: 4096\n");
+	assert_source("agent",
+	              "inbound: \"deny\"\nallow: []\nallow:\n- \"b.test\"\nmax_sent: 4096\n");
 
 	AUTO(ruling_clear) struct ruling ruling = judge("agent");
 
@@ -203,16 +207,17 @@ static void pooling(void **state)
 	assert_source("web", "not selected");
 }
 
-static void a_bad_policy_keeps_its_last_good_spec(void **state)
+static void a_bad_policy_keeps_its_last_good_spec(void **state UNUSED)
 {
 	put("team", "p", AGENT ", 'allow': ['a.test']");
-	assert_false(put_with_status("team", "p", AGENT ", 'allow': ['a.test']", "'conditions': []"));
+	assert_false(
+		put_with_status("team", "p", AGENT ", 'allow': ['a.test']", "'conditions': []"));
 	put("team", "p", "'allow': ['b.test', 'b test']");
 	assert_source("agent", "allow:\n- \"a.test\"\n");
 	assert_source("web", "allow: []\n");
 }
 
-static void an_agent_starts_while_a_policy_is_bad(void **state)
+static void an_agent_starts_while_a_policy_is_bad(void **state UNUSED)
 {
 	const char *bad = "'mode': 'audit', 'allow': ['*'], 'deny': ['b test', 'b.test'], "
 			  "'max_sent': 'much', 'inbound': 'deny'";
@@ -235,12 +240,13 @@ static void put_patterns(const char *name, const char *key)
 	put("team", name, spec);
 }
 
-static void a_namespace_cannot_hold_off_a_denial(void **state)
+static void a_namespace_cannot_hold_off_a_denial(void **state UNUSED)
 {
 	put_patterns("a", "allow");
 	put_patterns("b", "allow");
 	put("", "c", "'allow': ['a.test'], 'deny': ['b.test']");
-	assert_source("agent", "allow:\n- \"a.test\"\ndeny:\n- \"b.test\"\nmax_sent: 1\nmax_sent: 1\n");
+	assert_source("agent",
+	              "allow:\n- \"a.test\"\ndeny:\n- \"b.test\"\nmax_sent: 1\nmax_sent: 1\n");
 
 	AUTO(ruling_clear) struct ruling ruling = judge("agent");
 
@@ -250,7 +256,7 @@ static void a_namespace_cannot_hold_off_a_denial(void **state)
 	assert_source("agent", "allow: []\ninbound: deny\n");
 }
 
-static void pods(void **state)
+static void pods(void **state UNUSED)
 {
 	static const char *const rows[][2] = {
 		{ "'hostNetwork': true", "it has hostNetwork" },
@@ -260,9 +266,11 @@ static void pods(void **state)
 		{ "'initContainers': [{'name': 'c', 'securityContext': {'capabilities': "
 		  "{'add': ['cap_sys_admin']}}}]",
 		  "its container c adds the capability SYS_ADMIN" },
-		{ "'containers': [{'securityContext': {'capabilities': {'add': ['NET_RAW']}}}]", "" },
+		{ "'containers': [{'securityContext': {'capabilities': {'add': ['NET_RAW']}}}]",
+		  "" },
 		{ "'volumes': [{'hostPath': {'path': '/'}}]", "it mounts the node's /" },
-		{ "'volumes': [{'hostPath': {'path': '/var//run'}}]", "it mounts the node's /var//run" },
+		{ "'volumes': [{'hostPath': {'path': '/var//run'}}]",
+		  "it mounts the node's /var//run" },
 		{ "'volumes': [{'hostPath': {'path': '/process'}}, {'emptyDir': {}}]", "" },
 	};
 
@@ -279,7 +287,7 @@ static void pods(void **state)
 	}
 }
 
-static void a_node_changes_only_its_own_entries(void **state)
+static void a_node_changes_only_its_own_entries(void **state UNUSED)
 {
 	AUTO_JSON json_t *policy =
 		parse("{'metadata': {'name': 'p'}, 'status': {'unguarded': {"
@@ -292,7 +300,8 @@ static void a_node_changes_only_its_own_entries(void **state)
 	AUTO_JSON json_t *patch = unguarded_patch(policy, "me", mine);
 	json_t *entries = object_at(policy, "status.unguarded");
 
-	assert_json(patch, "{'unguarded': {'t/gone': null, 't/new': {'node': 'me', 'reason': 'r'}}}");
+	assert_json(patch,
+	            "{'unguarded': {'t/gone': null, 't/new': {'node': 'me', 'reason': 'r'}}}");
 	json_object_del(entries, "t/gone");
 	for (char name[] = "A"; json_object_size(entries) < POLICY_MAX_UNGUARDED; name[0]++)
 		json_object_set_new(entries, name, json_object());
@@ -307,7 +316,7 @@ static void assert_event(struct event_queue *queue, __u64 now, const char *messa
 	assert_string_equal(object_text(event, "message"), message);
 }
 
-static void events_are_merged_for_a_pod(void **state)
+static void events_are_merged_for_a_pod(void **state UNUSED)
 {
 	AUTO(event_queue_clear) struct event_queue queue = { 0 };
 	AUTO_JSON json_t *pod = parse("{'metadata': {'uid': '1'}}");
@@ -326,7 +335,7 @@ static void events_are_merged_for_a_pod(void **state)
 	assert_event(&queue, SECOND + EVENTS_POD_PERIOD, "Denied 10 attempts: a, b, c, and others");
 }
 
-static void events_are_bounded_for_a_node(void **state)
+static void events_are_bounded_for_a_node(void **state UNUSED)
 {
 	AUTO(event_queue_clear) struct event_queue queue = { 0 };
 	AUTO_JSON json_t *named = json_object();
@@ -361,12 +370,13 @@ static bool feed(struct splitter *splitter, const char *text, size_t times)
 	return true;
 }
 
-static void no_object_stalls_a_watch(void **state)
+static void no_object_stalls_a_watch(void **state UNUSED)
 {
 	AUTO_JSON json_t *objects = json_array();
 	AUTO(splitter_clear) struct splitter splitter = { .take = collect, .context = objects };
 
-	assert_true(feed(&splitter, "{\"\\u0000\": \"\\\\u0000}\", \"n\": 100000000000000000000}\n", 1));
+	assert_true(feed(&splitter, "{\"\\u0000\": \"\\\\u0000}\", \"n\": 100000000000000000000}\n",
+	                 1));
 	assert_json(objects, "[{'\\ufffd': '\\\\u0000}', 'n': 1e20}]");
 	assert_true(feed(&splitter, "{\"a\":", 5000) && feed(&splitter, "\"}\"", 1) &&
 	            feed(&splitter, "}", 5000));

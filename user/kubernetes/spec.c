@@ -144,6 +144,20 @@ static int check_presets(const json_t *use, struct error *error)
 	return 0;
 }
 
+/* The loader would take null or true for a host's name. */
+static int check_entries(const json_t *json, const char *key, struct error *error)
+{
+	const json_t *entry;
+	size_t index;
+
+	json_array_foreach(json_object_get(json, key), index, entry)
+		if (!json_is_string(entry) && !json_is_object(entry))
+			return fail(error, EINVAL,
+			            "spec.%s[%zu] must be a string, or an object with 'to'", key,
+			            index);
+	return 0;
+}
+
 /* Without a zone, it would depend on the node's. */
 static bool is_time(const char *text)
 {
@@ -164,6 +178,8 @@ static int check_settings(const json_t *json, struct error *error)
 		return fail(error, EINVAL, "spec.mode must be enforce or audit");
 	if (json_object_get(json, "expires") && !is_time(json_text(json, "expires")))
 		return fail(error, EINVAL, "spec.expires is a time such as 2027-01-05T10:10:00Z");
+	if (check_entries(json, "allow", error) || check_entries(json, "deny", error))
+		return -EINVAL;
 	return check_presets(json_object_get(json, "use"), error);
 }
 

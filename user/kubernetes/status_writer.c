@@ -49,7 +49,9 @@ static char *describe_fault(const json_t *policy, const struct error *error)
 	AUTO_FREE char *fault = text_printable(error->text);
 	json_int_t good = number_at(policy, "status.lastGoodGeneration");
 
-	if (good)
+	/* They are equal if an upgrade has made the spec bad. */
+	if (good &&
+	    !json_equal(object_at(policy, "spec"), object_at(policy, "status.lastGoodSpec")))
 		return xasprintf("%s. Generation %lld stays in force.", fault, good);
 	return xasprintf("%s. The policy selects its pods, and allows nothing.", fault);
 }
