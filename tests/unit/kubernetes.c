@@ -5,9 +5,9 @@
 #include "kubernetes/object.h"
 #include "kubernetes/pod_object.h"
 #include "kubernetes/policy_object.h"
+#include "kubernetes/policy_spec.h"
 #include "kubernetes/resources.h"
 #include "kubernetes/selector.h"
-#include "kubernetes/spec.h"
 #include "kubernetes/splitter.h"
 #include "kubernetes/unguarded.h"
 #include "util/text.h"
@@ -98,7 +98,7 @@ static void bad_specs(void **state UNUSED)
 		{ "'allow': [null]", "spec.allow[0] must be a string" },
 		{ "'mode': 'off'", "spec.mode" },
 		{ "'max_sent': '100M'", "spec.max_sent: " },
-		{ "'expires': '2027-01-05T10:10:00'", "spec.expires" },
+		{ "'expires': '2027-01-05T10:10:00'", "'expires' is a time" },
 		{ "'podSelector': {'app': 'agent'}", "spec.podSelector may have only" },
 		{ "'use': ['go'], 'allow': ['a.test', '10.0.0.5/24']", "spec.allow[1]: " },
 		{ "'allow': [{'to': 'a.test', 'privat': true}]", "did you mean 'private'" },
@@ -108,11 +108,11 @@ static void bad_specs(void **state UNUSED)
 
 	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
 		AUTO_JSON json_t *json = parse("{%s}", rows[i][0]);
-		AUTO_JSON json_t *text = spec_to_text(json);
-		AUTO(spec_clear) struct spec spec = { 0 };
+		AUTO_JSON json_t *text = policy_spec_to_text(json);
+		AUTO(policy_spec_clear) struct policy_spec spec = { 0 };
 		struct error error;
 
-		if (spec_read("team/p", json_string_value(text), &spec, &error) != -EINVAL)
+		if (policy_spec_read("team/p", json_string_value(text), &spec, &error) != -EINVAL)
 			fail_because("%s loads", rows[i][0]);
 		assert_contains(error.text, rows[i][1]);
 		assert_string_equal(json_text(spec.document, "text"), "allow: []\n");

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "kubernetes/object.h"
-#include "kubernetes/spec.h"
+#include "kubernetes/policy_spec.h"
 
 #define API "/apis/" KUBE_GROUP "/v1alpha1"
 
@@ -15,7 +15,7 @@ json_t *policy_object_trim(const json_t *policy)
 		"status.lastGoodSpec", "status.lastGoodGeneration", NULL,
 	};
 	json_t *trimmed = object_pick(policy, kept);
-	json_t *spec = spec_to_text(json_object_get(policy, "spec"));
+	json_t *spec = policy_spec_to_text(json_object_get(policy, "spec"));
 
 	if (json_equal(spec, object_at(trimmed, "status.lastGoodSpec")))
 		json_object_set(json_object_get(trimmed, "status"), "lastGoodSpec", spec);

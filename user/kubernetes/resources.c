@@ -4,8 +4,8 @@
 
 #include "kubernetes/object.h"
 #include "kubernetes/pod_object.h"
+#include "kubernetes/policy_spec.h"
 #include "kubernetes/selector.h"
-#include "kubernetes/spec.h"
 #include "policy/policy.h"
 #include "util/table.h"
 #include "util/text.h"
@@ -14,10 +14,10 @@
 #define MAX_POOLS 256
 
 struct resource {
-	char *key, *namespace; /* which is "" for a cluster policy */
-	struct spec good;      /* the last that loaded; it has no document if none has */
+	char *key, *namespace;   /* which is "" for a cluster policy */
+	struct policy_spec good; /* the last that loaded; it has no document if none has */
 	double good_generation;
-	struct spec bad; /* the current one, if that does not load */
+	struct policy_spec bad; /* the current one, if that does not load */
 };
 
 struct resources {
@@ -27,7 +27,7 @@ struct resources {
 
 struct match {
 	const struct resource *resource;
-	const struct spec *spec;
+	const struct policy_spec *spec;
 };
 
 struct resources *resources_new(void)
@@ -44,8 +44,8 @@ static void resource_free(void *context)
 
 	if (!resource)
 		return;
-	spec_clear(&resource->good);
-	spec_clear(&resource->bad);
+	policy_spec_clear(&resource->good);
+	policy_spec_clear(&resource->bad);
 	free(resource->key);
 	free(resource->namespace);
 	free(resource);
@@ -58,9 +58,9 @@ void resources_free(struct resources *resources)
 	free(resources);
 }
 
-static void set_good(struct resource *resource, const struct spec *spec, double generation)
+static void set_good(struct resource *resource, const struct policy_spec *spec, double generation)
 {
-	spec_clear(&resource->good);
+	policy_spec_clear(&resource->good);
 	resource->good = *spec;
 	resource->good_generation = generation;
 }
@@ -70,12 +70,12 @@ static void recall_good(struct resource *resource, const json_t *policy)
 {
 	double generation = json_number_value(object_at(policy, "status.lastGoodGeneration"));
 	const char *text = object_text(policy, "status.lastGoodSpec");
-	struct spec spec;
+	struct policy_spec spec;
 
 	if (!*text || generation <= resource->good_generation)
 		return;
-	if (spec_read(resource->key, text, &spec, &(struct error){ "" }))
-		spec_clear(&spec);
+	if (policy_spec_read(resource->key, text, &spec, &(struct error){ "" }))
+		policy_spec_clear(&spec);
 	else
 		set_good(resource, &spec, generation);
 }
@@ -89,7 +89,7 @@ bool resources_update(struct resources *resources, const json_t *before, const j
 {
 	AUTO_FREE char *key = object_key(after ?: before);
 	struct resource *resource = table_get(&resources->policies, key, strlen(key));
-	struct spec spec;
+	struct policy_spec spec;
 
 	if (after && resource && !differs(before, after, "spec") &&
 	    !(resource->bad.document && differs(before, after, "status.lastGoodSpec")))
@@ -105,8 +105,8 @@ bool resources_update(struct resources *resources, const json_t *before, const j
 		resource->namespace = xstrdup(object_text(after, "metadata.namespace"));
 		table_put(&resources->policies, key, strlen(key), resource);
 	}
-	spec_clear(&resource->bad);
-	if (spec_read(key, object_text(after, "spec"), &spec, &(struct error){ "" })) {
+	policy_spec_clear(&resource->bad);
+	if (policy_spec_read(key, object_text(after, "spec"), &spec, &(struct error){ "" })) {
 		resource->bad = spec;
 		recall_good(resource, after);
 	} else {
@@ -116,7 +116,7 @@ bool resources_update(struct resources *resources, const json_t *before, const j
 	return true;
 }
 
-static bool selects(const struct spec *spec, const json_t *pod, const json_t *namespace)
+static bool selects(const struct policy_spec *spec, const json_t *pod, const json_t *namespace)
 {
 	return spec->document &&
 	       selector_matches(spec->namespace_selector,
@@ -125,8 +125,8 @@ static bool selects(const struct spec *spec, const json_t *pod, const json_t *na
 }
 
 /* A pod that only the bad spec selects was meant to be guarded too. */
-static const struct spec *spec_for(const struct resource *resource, const json_t *pod,
-                                   const json_t *namespace)
+static const struct policy_spec *spec_for(const struct resource *resource, const json_t *pod,
+                                          const json_t *namespace)
 {
 	if (selects(&resource->good, pod, namespace))
 		return &resource->good;
@@ -152,7 +152,7 @@ static json_t *try_source(const struct match *matches, size_t count, bool reduce
 	size_t bytes = 0;
 
 	for (size_t i = 0; i < count; i++) {
-		const struct spec *spec = matches[i].spec;
+		const struct policy_spec *spec = matches[i].spec;
 		bool whole = !reduced || !*matches[i].resource->namespace;
 		json_t *document = whole ? spec->document : spec->restrictions;
 
@@ -219,7 +219,8 @@ void resources_judge(struct resources *resources, const json_t *pod, const json_
 	*ruling = (struct ruling){ 0 };
 	table_foreach(&resources->policies, resource) {
 		bool in_scope = !*resource->namespace || !strcmp(resource->namespace, home);
-		const struct spec *spec = in_scope ? spec_for(resource, pod, namespace) : NULL;
+		const struct policy_spec *spec =
+			in_scope ? spec_for(resource, pod, namespace) : NULL;
 
 		if (spec)
 			*APPEND(matches, count) = (struct match){ resource, spec };

@@ -6,7 +6,7 @@
 
 #include "kubernetes/backoff.h"
 #include "kubernetes/object.h"
-#include "kubernetes/spec.h"
+#include "kubernetes/policy_spec.h"
 #include "kubernetes/status_queue.h"
 #include "util/text.h"
 
@@ -59,9 +59,9 @@ static char *describe_fault(const json_t *policy, const struct error *error)
 static void patch_condition(json_t *patch, const json_t *policy)
 {
 	AUTO_FREE char *key = object_key(policy);
-	AUTO(spec_clear) struct spec spec = { 0 };
+	AUTO(policy_spec_clear) struct policy_spec spec = { 0 };
 	struct error error;
-	bool valid = !spec_read(key, object_text(policy, "spec"), &spec, &error);
+	bool valid = !policy_spec_read(key, object_text(policy, "spec"), &spec, &error);
 	AUTO_FREE char *message =
 		valid ? xstrdup("The spec loads.") : describe_fault(policy, &error);
 	json_int_t generation = number_at(policy, "metadata.generation");

@@ -1,4 +1,4 @@
-#include "kubernetes/spec.h"
+#include "kubernetes/policy_spec.h"
 
 #include <errno.h>
 #include <string.h>
@@ -7,7 +7,6 @@
 #include "kubernetes/selector.h"
 #include "policy/policy.h"
 #include "util/text.h"
-#include "util/timestamp.h"
 
 #define TOO_LARGE "tooLarge"
 
@@ -112,7 +111,7 @@ static int check_keys(json_t *json, bool cluster, struct error *error)
 		return fail(error, EINVAL, "the policy needs a 'spec'");
 	if (json_object_get(json, TOO_LARGE))
 		return fail(error, EINVAL, "the spec is larger than %d KiB; split the policy",
-		            SPEC_MAX_BYTES >> 10);
+		            POLICY_SPEC_MAX_BYTES >> 10);
 	json_object_foreach(json, key, value)
 		if (!is_among(key, known) && (!cluster || strcmp(key, "namespaceSelector")))
 			return fail(error, EINVAL,
@@ -158,15 +157,6 @@ static int check_entries(const json_t *json, const char *key, struct error *erro
 	return 0;
 }
 
-/* Without a zone, it would depend on the node's. */
-static bool is_time(const char *text)
-{
-	const char *time = text ? strchr(text, 'T') : NULL;
-	__u64 timestamp;
-
-	return time && strpbrk(time, "Z+-") && timestamp_parse(text, &timestamp);
-}
-
 static int check_settings(const json_t *json, struct error *error)
 {
 	const json_t *version = json_object_get(json, "version");
@@ -176,14 +166,12 @@ static int check_settings(const json_t *json, struct error *error)
 	if (json_object_get(json, "mode") && !json_says(json, "mode", "enforce") &&
 	    !json_says(json, "mode", "audit"))
 		return fail(error, EINVAL, "spec.mode must be enforce or audit");
-	if (json_object_get(json, "expires") && !is_time(json_text(json, "expires")))
-		return fail(error, EINVAL, "spec.expires is a time such as 2027-01-05T10:10:00Z");
 	if (check_entries(json, "allow", error) || check_entries(json, "deny", error))
 		return -EINVAL;
 	return check_presets(json_object_get(json, "use"), error);
 }
 
-static int read_whole(const char *name, json_t *json, bool cluster, struct spec *spec,
+static int read_whole(const char *name, json_t *json, bool cluster, struct policy_spec *spec,
                       struct error *error)
 {
 	if (check_keys(json, cluster, error) || check_settings(json, error) ||
@@ -229,14 +217,16 @@ static void drop_what_fails(json_t *keys)
 	                                    !loads(key, value)) json_object_del(keys, key);
 }
 
-int spec_read(const char *key, const char *text, struct spec *spec, struct error *error)
+int policy_spec_read(const char *key, const char *text, struct policy_spec *spec,
+                     struct error *error)
 {
 	bool cluster = !strchr(key, '/');
 	AUTO_FREE char *name = xasprintf("%sEgressPolicy/%s", cluster ? "Cluster" : "", key);
 	AUTO_JSON json_t *json = json_loads(text, JSON_DECODE_INT_AS_REAL, NULL);
 	AUTO_JSON json_t *keys = object_pick(json, restricting);
 
-	*spec = (struct spec){ .pod_selector = json_incref(json_object_get(json, "podSelector")) };
+	*spec = (struct policy_spec){ .pod_selector =
+		                              json_incref(json_object_get(json, "podSelector")) };
 	if (cluster)
 		spec->namespace_selector = json_incref(json_object_get(json, "namespaceSelector"));
 
@@ -250,12 +240,12 @@ int spec_read(const char *key, const char *text, struct spec *spec, struct error
 	return result;
 }
 
-json_t *spec_to_text(const json_t *spec)
+json_t *policy_spec_to_text(const json_t *spec)
 {
 	static const char *const selectors[] = { "podSelector", "namespaceSelector", NULL };
 	AUTO_FREE char *text = json_dumps(spec, JSON_COMPACT | JSON_SORT_KEYS);
 
-	if (text && strlen(text) > SPEC_MAX_BYTES) {
+	if (text && strlen(text) > POLICY_SPEC_MAX_BYTES) {
 		AUTO_JSON json_t *stub = object_pick(spec, selectors);
 
 		json_object_set_new(stub, TOO_LARGE, json_true());
@@ -265,11 +255,11 @@ json_t *spec_to_text(const json_t *spec)
 	return json_string(text ?: "");
 }
 
-void spec_clear(struct spec *spec)
+void policy_spec_clear(struct policy_spec *spec)
 {
 	json_decref(spec->pod_selector);
 	json_decref(spec->namespace_selector);
 	json_decref(spec->document);
 	json_decref(spec->restrictions);
-	*spec = (struct spec){ 0 };
+	*spec = (struct policy_spec){ 0 };
 }
