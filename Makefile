@@ -32,7 +32,7 @@ EQUIPPED := $(BUILD)/gen/equipped
 .SECONDARY:
 .PHONY: all clean
 
-all: $(BUILD)/postern
+all: $(BUILD)/postern $(BUILD)/postern-kubernetes $(BUILD)/postern-cni
 
 $(EQUIPPED): Makefile tools/packaging/check-versions
 	@CC='$(CC)' CLANG='$(CLANG)' BPFTOOL='$(BPFTOOL)' PKG_CONFIG='$(PKG_CONFIG)' \
@@ -66,6 +66,12 @@ $(BUILD)/obj/common.a: $(COMMON_SOURCES:%.c=$(BUILD)/obj/%.o)
 $(BUILD)/postern-kubernetes: $(KUBERNETES_SOURCES:%.c=$(BUILD)/obj/%.o) $(BUILD)/obj/common.a
 	$(CC) $(CFLAGS) -pie -Wl,-z,relro,-z,now $(LDFLAGS) $^ $(LIBS) -o $@
 
+# The CNI plugin runs on the node, which may be any distribution, so it is static.
+CNI_SOURCES := user/cni/main.c $(addprefix user/util/,alloc.c error.c file.c text.c)
+CNI_LIBS = $(shell $(PKG_CONFIG) --static --libs jansson) -lunistring
+$(BUILD)/postern-cni: $(CNI_SOURCES:%.c=$(BUILD)/obj/%.o)
+	$(CC) $(CFLAGS) -static-pie -Wl,-z,relro,-z,now $(LDFLAGS) $^ $(CNI_LIBS) -o $@
+
 # The same sources under ASan and UBSan, for the tests.
 $(BUILD)/asan/%.o: %.c | $(EQUIPPED)
 	@mkdir -p $(@D)
@@ -76,6 +82,9 @@ $(BUILD)/asan/postern: $(SOURCES:%.c=$(BUILD)/asan/%.o)
 
 $(BUILD)/asan/postern-kubernetes: $(patsubst %.c,$(BUILD)/asan/%.o,$(KUBERNETES_SOURCES) $(COMMON_SOURCES))
 	$(CC) $(SANITIZERS) $^ $(LIBS) -o $@
+
+$(BUILD)/asan/postern-cni: $(CNI_SOURCES:%.c=$(BUILD)/asan/%.o)
+	$(CC) $(SANITIZERS) $^ $(CNI_LIBS) -o $@
 
 clean:
 	rm -rf $(BUILD)

@@ -128,6 +128,18 @@ paths:
     post:
       operationId: scan
       summary: Guard the sandbox's new taps and veths now
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                links:
+                  type: array
+                  maxItems: 256
+                  items: {type: string}
+                  description: The host's devices to add, which no process need lead to yet
       responses:
         "200": {$ref: "#/components/responses/Guarded"}
         "404": {$ref: "#/components/responses/NotFound"}

@@ -32,7 +32,7 @@ static const struct route {
 	  .handle_orphan = route_orphan_delete },
 	{ EVHTTP_REQ_GET, "/v1/sandboxes/*/explain", .handle = route_explain,
 	  .query = explain_query },
-	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/scan", .handle = route_scan },
+	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/scan", .handle = route_scan, .body = scan_body },
 	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/reload", .handle = route_reload, .body = reload_body },
 	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/grant", .handle = route_grant, .body = grant_body },
 	{ EVHTTP_REQ_POST, "/v1/sandboxes/*/revoke", .handle = route_revoke, .body = revoke_body },

@@ -131,6 +131,11 @@ const struct field reload_body[] = {
 	{ 0 },
 };
 
+const struct field scan_body[] = {
+	{ "links", .type = TYPE_STRING, .list = true, .max_items = MAX_TARGETS },
+	{ 0 },
+};
+
 const struct field grant_body[] = {
 	{ "entry", .type = TYPE_STRING, .required = true },
 	{ "for", .type = TYPE_DURATION, .required = true },

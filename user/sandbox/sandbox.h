@@ -153,9 +153,10 @@ void sandbox_reload_all(struct sandbox_manager *manager);
 /* Returns a report. Lifting a lockdown also clears a deadline that has passed. */
 json_t *sandbox_lockdown(struct sandbox *sandbox, bool on, const struct api_peer *caller);
 
-/* Looks for new taps and veths now, and gives the summary with its gaps as warnings. */
-int sandbox_scan(struct sandbox *sandbox, const struct api_peer *caller, json_t **summary,
-                 struct error *error);
+/* Adds the host's devices that `links` names, which may be NULL, and looks for new taps and veths
+ * now. Gives the summary with its gaps as warnings. */
+int sandbox_scan(struct sandbox *sandbox, const json_t *links, const struct api_peer *caller,
+                 json_t **summary, struct error *error);
 
 /* Takes the hooks off. `done` is called once all the sandbox's events are published, or with
  * -ECANCELED if the manager stops first. */

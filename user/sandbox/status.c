@@ -225,10 +225,10 @@ json_t *sandbox_explain(const struct sandbox *sandbox, struct query *query)
 	return answer;
 }
 
-int sandbox_scan(struct sandbox *sandbox, const struct api_peer *caller, json_t **summary,
-                 struct error *error)
+int sandbox_scan(struct sandbox *sandbox, const json_t *links, const struct api_peer *caller,
+                 json_t **summary, struct error *error)
 {
-	int result = discovery_rescan(sandbox, error);
+	int result = discovery_add_links(sandbox, links, error) ?: discovery_rescan(sandbox, error);
 
 	if (result)
 		return result;

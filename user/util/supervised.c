@@ -25,6 +25,7 @@ struct supervised {
 	struct supervised_callbacks callbacks;
 	struct event *timer; /* for the next start */
 	__u64 started, pause;
+	bool inherits;
 
 	pid_t pid; /* zero while there is no child */
 	int pidfd, errors;
@@ -133,6 +134,7 @@ pid_t supervised_spawn(struct supervised *child, const char *path, char *const a
 	AUTO_FREE char *variable = libraries ? xasprintf("LD_LIBRARY_PATH=%s", libraries) : NULL;
 	posix_spawn_file_actions_t actions;
 	posix_spawnattr_t attributes;
+	bool inherits = child->inherits;
 	int ends[2];
 
 	if (pipe2(ends, O_CLOEXEC | O_NONBLOCK))
@@ -145,9 +147,9 @@ pid_t supervised_spawn(struct supervised *child, const char *path, char *const a
 	posix_spawn_file_actions_init(&actions);
 	signal(SIGCHLD, SIG_DFL); /* or the kernel would reap the child, and reuse its pid */
 
-	int code = add_descriptors(&actions, fds, count, theirs)
+	int code = add_descriptors(&actions, fds, count, inherits ? fds[STDERR_FILENO] : theirs)
 	                   ?: posix_spawn(&child->pid, path, &actions, &attributes, argv,
-	                                  (char *[]){ variable, NULL });
+	                                  inherits ? environ : (char *[]){ variable, NULL });
 
 	posix_spawn_file_actions_destroy(&actions);
 	posix_spawnattr_destroy(&attributes);
@@ -199,6 +201,11 @@ struct supervised *supervised_start(struct event_base *loop, const char *name,
 		                      .errors = -1 };
 	start(child); /* if this fails, the next attempt reports why */
 	return child;
+}
+
+void supervised_inherit(struct supervised *child)
+{
+	child->inherits = true;
 }
 
 void supervised_kill(struct supervised *child, const char *why)

@@ -25,6 +25,9 @@ struct supervised *supervised_start(struct event_base *loop, const char *name,
 pid_t supervised_spawn(struct supervised *child, const char *path, char *const argv[],
                        const int *fds, int count, bool detached);
 
+/* From now on the child gets this process's environment, and its standard error from `fds`. */
+void supervised_inherit(struct supervised *child);
+
 /* Kills the child. `ended` follows with this reason, which is a constant or NULL. */
 void supervised_kill(struct supervised *child, const char *why);
 

@@ -291,12 +291,26 @@ static void record_links(struct sandbox *sandbox, bool any_new)
 		complain("%s", error.text);
 }
 
-static int guard_new_links(struct sandbox *sandbox, struct error *error)
+static int add_named(struct sandbox *sandbox, const json_t *names, struct error *error)
+{
+	int result = 0;
+
+	for (size_t i = 0; !result && i < json_array_size(names); i++) {
+		AUTO_JSON json_t *target = json_pack("{s:O}", "link", json_array_get(names, i));
+
+		result = targets_add_given(sandbox, target, sandbox_is_populated(sandbox), error);
+	}
+	return result;
+}
+
+/* Those with these names, or with NULL those that a scan finds. */
+static int guard_new_links(struct sandbox *sandbox, const json_t *names, struct error *error)
 {
 	links_prune(sandbox);
 
 	size_t known = sandbox->link_count;
-	int result = discovery_scan(sandbox, true, error);
+	int result =
+		names ? add_named(sandbox, names, error) : discovery_scan(sandbox, true, error);
 
 	record_links(sandbox, sandbox->link_count > known);
 	result = links_hook(sandbox, error) ?: result;
@@ -306,6 +320,13 @@ static int guard_new_links(struct sandbox *sandbox, struct error *error)
 			               sandbox->links[i].name);
 	links_prune(sandbox);
 	return result;
+}
+
+int discovery_add_links(struct sandbox *sandbox, const json_t *names, struct error *error)
+{
+	if (names && sandbox->ending)
+		return fail(error, EEXIST, "the sandbox '%s' is ending", sandbox->subject.name);
+	return names ? guard_new_links(sandbox, names, error) : 0;
 }
 
 static void on_retry_timer(int fd, short what, void *sandbox)
@@ -339,7 +360,7 @@ int discovery_rescan(struct sandbox *sandbox, struct error *error)
 		return 0;
 
 	AUTO_FREE char *before = TAKE(sandbox->discovery_gap);
-	int result = guard_new_links(sandbox, error);
+	int result = guard_new_links(sandbox, NULL, error);
 
 	if (result) {
 		sandbox->discovery_gap = xstrdup(error->text);

@@ -12,6 +12,10 @@ int discovery_scan(struct sandbox *sandbox, bool running, struct error *error);
  * as a gap, makes the coverage partial, and is retried until a rescan succeeds. */
 int discovery_rescan(struct sandbox *sandbox, struct error *error);
 
+/* Records and hooks the host's devices of these names, which no process of the sandbox need lead to
+ * yet. `names` may be NULL. */
+int discovery_add_links(struct sandbox *sandbox, const json_t *names, struct error *error);
+
 /* A rescan whose result nobody waits for. It is put off if the sandbox's have been costly. */
 void discovery_revisit(struct sandbox *sandbox);
 
