@@ -14,6 +14,9 @@ $(BUILD)/tests/%: $(BUILD)/asan/tests/%.o $(BUILD)/asan/postern.a
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) $^ $(LIBS) -lcmocka -o $@
 
+$(BUILD)/asan/postern-follow: $(BUILD)/asan/tests/lab/kubernetes/follow.o $(BUILD)/asan/postern.a
+	$(CC) $(SANITIZERS) $^ $(LIBS) -o $@
+
 UNIT_RUNS := $(UNIT_TESTS:$(BUILD)/tests/unit/%=test-unit-%)
 .PHONY: test-unit $(UNIT_RUNS)
 test-unit: $(UNIT_RUNS)
@@ -124,7 +127,7 @@ test-kernel: $(KERNEL_TESTS)
 LABS ?= 3
 RUN_PYTEST = POSTERN=$< PYTHONPATH=tools $(PYTHON) -B -m pytest -q --basetemp=$(BUILD)/pytest \
 	--tx='$(LABS)*popen//python=$(LAB) $(PYTHON)'
-test-lab: $(BUILD)/asan/postern
+test-lab: $(BUILD)/asan/postern $(BUILD)/asan/postern-kubernetes $(BUILD)/asan/postern-follow
 	@$(RUN_PYTEST) --dist=loadfile --ignore=tests/lab/links/test_vms.py --ignore=tests/lab/cluster \
 		$(PYTEST)
 

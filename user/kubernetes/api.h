@@ -38,7 +38,7 @@ struct kube_request {
 /* Takes the server from KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT, and `token` and
  * `ca.crt` from the pod's service account, or from the folder that POSTERN_SERVICE_ACCOUNT names.
  */
-int kube_open(struct event_base *base, struct kube **kube, struct error *error);
+int kube_open(struct event_base *base, struct kube **opened, struct error *error);
 
 /* Cancels the calls that remain. */
 void kube_close(struct kube *kube);

@@ -87,7 +87,7 @@ static char *normalize(const char *path)
 	char *normal = xalloc(strlen(path) + 2), *end = normal, *rest = copy, *part;
 
 	while ((part = strsep(&rest, "/")))
-		if (*part && strcmp(part, "."))
+		if (*part && strcmp(part, ".") != 0)
 			end = stpcpy(stpcpy(end, part), "/");
 	if (text_starts_with(normal, "var/run/"))
 		memmove(normal, normal + strlen("var/"), strlen(normal) - strlen("var/") + 1);
@@ -158,7 +158,7 @@ bool pod_object_is_locked_down(const json_t *pod)
 	const char *value =
 		json_text(object_at(pod, "metadata.annotations"), KUBE_GROUP "/lockdown");
 
-	return value && *value && strcasecmp(value, "false");
+	return value && *value && strcasecmp(value, "false") != 0;
 }
 
 bool pod_object_has_ended(const json_t *pod)

@@ -94,7 +94,7 @@ static int name_place(const char *name, const json_t *places, struct error *erro
 
 static bool is_among(const char *key, const char *const *keys)
 {
-	while (*keys && strcmp(key, *keys))
+	while (*keys && strcmp(key, *keys) != 0)
 		keys++;
 	return *keys;
 }
@@ -113,7 +113,7 @@ static int check_keys(json_t *json, bool cluster, struct error *error)
 		return fail(error, EINVAL, "the spec is larger than %d KiB; split the policy",
 		            POLICY_SPEC_MAX_BYTES >> 10);
 	json_object_foreach(json, key, value)
-		if (!is_among(key, known) && (!cluster || strcmp(key, "namespaceSelector")))
+		if (!is_among(key, known) && (!cluster || strcmp(key, "namespaceSelector") != 0))
 			return fail(error, EINVAL,
 			            "spec.%.100s is not a key of this kind; remove it", key);
 	if (dns && (!json_is_object(dns) ||

@@ -66,7 +66,7 @@ static void store(struct kube_watch *watch, const char *key, json_t *after)
 	AUTO_JSON json_t *before = json_incref(json_object_get(watch->objects, key));
 
 	if (before && (!after || strcmp(object_text(before, "metadata.uid"),
-	                                object_text(after, "metadata.uid")))) {
+	                                object_text(after, "metadata.uid")) != 0)) {
 		json_object_del(watch->objects, key);
 		watch->spec.changed(watch->spec.context, before, NULL);
 		json_decref(TAKE(before));
