@@ -289,7 +289,7 @@ def test_a_container_and_its_execs_get_placeholders(postern, tmp_path):
     runc("run", "--detach", "--bundle", bundle.path, bundle.id)
     try:
         key = postern.json("status", bundle.id)["placeholders"]["API_KEY"]
-        show = ["sh", "-c", "env; busybox cat /proc/1/environ | busybox tr '\\0' '\\n'"]
+        show = ["sh", "-c", "busybox env; busybox cat /proc/1/environ | busybox tr '\\0' '\\n'"]
         stored = write(tmp_path / "process.json", {**process, "args": show})
         for words in [bundle.id, *show], ["--process", stored, bundle.id]:
             output = runc("exec", *words)
