@@ -11,8 +11,8 @@
 #include "shared/gate.h"
 #include "util/clock.h"
 
-/* HAProxy opens more connections in a burst, and does without those that are closed. */
-#define MAX_AGENTS 128
+/* Far more than HAProxy needs, and fewer than the relay's spare descriptors. */
+#define MAX_AGENTS 200
 
 /* More than HTTP/2 lets a connection have open. The rest are refused. */
 #define MAX_HELD 128

@@ -125,6 +125,7 @@ static const struct {
 	                "  option var-prefix postern\n"
 	                "  register-var-names headers\n"
 	                "  max-waiting-frames 10000\n"
+	                "  maxconnrate 2\n" /* or a burst opens a connection for each request */
 	                "  timeout hello 30s\n"
 	                "  timeout idle 1m\n"
 	                "  timeout processing 30s\n"

@@ -3,12 +3,14 @@
 import os
 import resource
 import signal
+import socket
 from pathlib import Path
 
 import pytest
 
 from gateways import HAPROXY, READ_ONLY, RELAY, WITH_SECRET, child, seen, status_of, web_probe
 from lab.api import TOKEN
+from lab.network import API
 from lab.system import wait_for
 from service import Daemon
 
@@ -44,6 +46,15 @@ LOAD = """
 def daemon(own_postern):
     with Daemon(own_postern) as running:
         yield running
+
+
+@pytest.fixture
+def silent_port(far):
+    """A server at api.test that accepts nothing, so requests to it stay open."""
+    with far.entered():
+        server = socket.create_server((API.v4, 0), backlog=1)
+    with server:
+        yield server.getsockname()[1]
 
 
 def wait_for_progress(box):
@@ -175,23 +186,23 @@ def test_one_sandbox_cannot_take_all_connections(own_postern, workload, api):
     assert status_of(web_probe(own_postern, neighbour, READ_ONLY).fetch("GET", "api.test")) == 200
 
 
-def test_one_sandbox_cannot_take_all_of_haproxys_requests(postern, workload, api):
+def test_one_sandbox_cannot_take_all_of_haproxys_requests(postern, workload, api, silent_port):
     hog = workload()
-    greedy = web_probe(postern, hog, READ_ONLY)
+    greedy = web_probe(postern, hog, {"allow": [{"to": f"api.test:{silent_port}", "http": ["*"]}]})
+    greedy.eval(f"PORT = {silent_port}")
     greedy.eval(r'''
         def frame(kind, flags, stream, payload=b''):
             return (len(payload).to_bytes(3) + bytes([kind, flags]) + stream.to_bytes(4) + payload)
         # :method GET, :scheme https, :path and :authority, in HPACK
         head = b'\x82\x87\x04\x07/events\x01\x08api.test'
         CONTEXT.set_alpn_protocols(['h2'])
-        socks = [dial('api.test') for _ in range(22)]
+        socks = [dial('api.test', PORT) for _ in range(22)]
         for sock in socks:
             sock.sendall(b'PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n' + frame(4, 0, 0) + b''.join(
                 frame(1, 5, 2 * number + 1, head) for number in range(100)))
         None''')
     hog.wait_for_event(notice="table-full")
     assert status_of(web_probe(postern, workload(), READ_ONLY).fetch("GET", "api.test")) == 200
-    assert seen(api).count("GET /events") <= 2048
 
 
 def test_the_last_bytes_of_a_run_are_delivered(postern, api):

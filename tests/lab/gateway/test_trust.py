@@ -92,7 +92,6 @@ def test_roots_of_its_own_stay_and_keys_beside_them_do_not(postern, tmp_path):
     assert result.stdout == own + ca + extra + ca + extra + own + ca
 
 
-@pytest.mark.skipif(not shutil.which("keytool"), reason="Java is not installed")
 def test_java_reads_its_store(postern):
     script = 'keytool -list -rfc -storepass changeit -keystore "${JAVA_TOOL_OPTIONS##*=}"'
     result = postern.run("sh", "-c", script, policy=READ_ONLY, env={"JAVA_TOOL_OPTIONS": "-Da=b"})
@@ -115,9 +114,11 @@ def test_a_value_is_nowhere_that_the_command_can_read(postern, caller):
         key, f"https://me:{key}@api.test/", f"Bearer {key}")
     listing = postern.json("ls")["sandboxes"]
     assert "Bearer <secret:API_KEY>" in json.dumps(listing)
-    for path in [*postern.state.rglob("*"), *postern.logs.rglob("*"),
-                 *Path("/proc").glob("[0-9]*/cmdline")]:
+    for path in [*postern.state.rglob("*"), *postern.logs.rglob("*")]:
         assert not path.is_file() or TOKEN.encode() not in path.read_bytes(), path
+    # The far side's origin has the real value on its command line.
+    assert not [line for line in sh("ps", "-eww", "-o", "args").splitlines()
+                if TOKEN in line and "apiserver" not in line]
 
 
 def test_a_daemon_on_demand_inherits_no_value(own_postern):

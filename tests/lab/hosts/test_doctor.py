@@ -39,8 +39,8 @@ def test_the_lab_is_healthy_and_stays_untouched(call, own_postern):
     done = call([], "doctor", "--json")
     assert (done.returncode, json.loads(done.stdout)["ok"]) == (0, True), done.stdout
     assert set(findings(done, "ok")) == {"root", "kernel", "cgroup2", "bpffs", "btf", "bpf",
-                                         "confinement", "jail", "resolver", "directories",
-                                         "sandboxes", *FEATURES}
+                                         "confinement", "jail", "haproxy", "resolver",
+                                         "directories", "sandboxes", *FEATURES}
     assert not own_postern.state.exists()
 
 
@@ -95,8 +95,8 @@ def test_no_resolver_is_only_a_warning(call, etc):
 def test_an_ordinary_user_learns_what_only_root_can_try(call):
     done = call([], "doctor", "--json", user=UID)
     assert done.returncode == 0
-    assert set(findings(done, "unknown")) == {"bpf", "confinement", "jail", "directories",
-                                              "sandboxes", *FEATURES}
+    assert set(findings(done, "unknown")) == {"bpf", "confinement", "jail", "haproxy",
+                                              "directories", "sandboxes", *FEATURES}
     done = call([], "doctor", "--json", user=UID, env={"PATH": "/nowhere"})
     assert (done.returncode, set(findings(done, "missing"))) == (1, {"root"})
 

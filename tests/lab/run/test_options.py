@@ -10,6 +10,7 @@ from logs import allowed, event, lines, lookup
 
 # Two good values for each option that takes one.
 SINGLE = {
+    "--format": ("policy", "kubernetes"),
     "--timeout": ("1m", "2m"), "--for": ("1m", "2m"), "--since": ("1m", "2m"),
     "--min-ttl": ("1m", "2m"), "--name": ("a", "b"), "--like": ("a", "b"),
     "--user": ("root", "tester"), "--log": ("a", "b"), "--from": ("e2b", "cilium"),
