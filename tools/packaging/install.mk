@@ -9,6 +9,7 @@ BASHDIR ?= $(DATADIR)/bash-completion/completions
 ZSHDIR ?= $(DATADIR)/zsh/site-functions
 
 PACKAGING := tools/packaging
+PROGRAMS := postern postern-kubernetes postern-cni
 EXAMPLES := $(wildcard policies/examples/*.yaml)
 MANUALS := $(BUILD)/man/postern.1 $(BUILD)/man/postern-policy.5
 
@@ -36,8 +37,8 @@ $(MANUALS): $(PACKAGING)/manual
 	@mkdir -p $(@D)
 	$(PACKAGING)/manual $(@F) $(VERSION) $(BUILD)/postern > $@
 
-install: $(BUILD)/postern $(MANUALS)
-	install -D -m 755 $< "$(DESTDIR)$(BINDIR)/postern"
+install: $(PROGRAMS:%=$(BUILD)/%) $(MANUALS)
+	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(PROGRAMS:%=$(BUILD)/%)
 	@set -e; for pair in $(DATA_FILES); do \
 		install -v -D -m 644 "$${pair%%:*}" "$(DESTDIR)$${pair#*:}"; done
 	sed -i 's|=/usr/local/bin/|=$(BINDIR)/|' "$(DESTDIR)$(UNITDIR)/postern.service"
@@ -46,25 +47,24 @@ install: $(BUILD)/postern $(MANUALS)
 
 # Policies and logs stay.
 uninstall:
-	rm -f "$(DESTDIR)$(BINDIR)/postern"
+	rm -f $(PROGRAMS:%="$(DESTDIR)$(BINDIR)/%")
 	@set -e; for pair in $(DATA_FILES); do rm -f -v "$(DESTDIR)$${pair#*:}"; done
 	@rmdir "$(DESTDIR)$(DATADIR)/postern/examples" "$(DESTDIR)$(DATADIR)/postern" \
 		"$(DESTDIR)$(DATADIR)/doc/postern" \
 		"$(DESTDIR)$(POLICYDIR)" "$(DESTDIR)$(dir $(POLICYDIR))" 2>/dev/null || true
 
-deb: $(BUILD)/postern $(MANUALS)
+deb: $(PROGRAMS:%=$(BUILD)/%) $(MANUALS)
 	rm -rf $(BUILD)/deb
 	$(MAKE) --no-print-directory --silent install DESTDIR=$(BUILD)/deb/debian/postern PREFIX=/usr \
 		ZSHDIR=/usr/share/zsh/vendor-completions >/dev/null
 	$(PACKAGING)/deb/build $(VERSION) $(BUILD)/deb $(BUILD)
 
 IMAGE := $(BUILD)/postern-$(VERSION).oci.tar
-IMAGE_PROGRAMS := postern postern-kubernetes postern-cni
 image: $(IMAGE)
 
 $(BUILD)/image/%: $(BUILD)/%
 	@mkdir -p $(@D)
 	strip --remove-section=.comment --remove-section=.note.gnu.build-id -o $@ $<
 
-$(IMAGE): tools/image.py $(IMAGE_PROGRAMS:%=$(BUILD)/image/%)
+$(IMAGE): tools/image.py $(PROGRAMS:%=$(BUILD)/image/%)
 	/usr/bin/python3 $< $(VERSION) $@ $(filter-out $<,$^)

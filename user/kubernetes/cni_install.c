@@ -240,6 +240,27 @@ static int add_to_list(const char *path, const struct config *config, const json
 	return put_json(config->path, list, config->mode, error);
 }
 
+/* The runtime watches only its own folder, and ignores a mere change of times there. */
+static int make_runtime_reload(const struct cni_setup *setup, struct error *error)
+{
+	AUTO_FREE char *path = xasprintf("%s/postern-reload", setup->conf_dir);
+
+	return put_file(path, "\n", 1, 0600, error) ?: remove_file(path, error);
+}
+
+static int remove_drop_in(const char *folder, struct error *error)
+{
+	AUTO_FREE char *file = xasprintf("%s/" DROP_IN, folder);
+
+	if (access(file, F_OK))
+		return 0;
+
+	int result = remove_file(file, error);
+
+	rmdir(folder); /* only if it is empty */
+	return result;
+}
+
 static int add_drop_in(const struct cni_setup *setup, const char *path, const struct config *config,
                        const json_t *entry, struct error *error)
 {
@@ -252,14 +273,7 @@ static int add_drop_in(const struct cni_setup *setup, const char *path, const st
 	if (result)
 		return fail(error, -result, "cannot make %s: %m", folder);
 	result = put_json(file, entry, 0644, error) ?: restore_list(path, error);
-
-	/* The runtime watches only the folder above, and ignores a mere change of times. */
-	if (!result && writes != before) {
-		AUTO_FREE char *nudge = xasprintf("%s/postern-nudge", setup->conf_dir);
-
-		result = put_file(nudge, "\n", 1, 0600, error) ?: remove_file(nudge, error);
-	}
-	return result;
+	return result || writes == before ? result : make_runtime_reload(setup, error);
 }
 
 /* libcni 1.3 brought the drop-in folder and `loadOnlyInlinedPlugins`. A list with no plugins of its
@@ -278,6 +292,27 @@ static char *list_name_for(const char *path)
 	return xasprintf("%.*s.conflist", (int)(strrchr(path, '.') - path), path);
 }
 
+/* The path of the lone plugin's file that this list was made from, or NULL. A list that somebody
+ * has replaced or added to since counts as theirs. */
+static char *converted_from(const char *path)
+{
+	static const char *const endings[] = { "conf", "json" };
+	AUTO_JSON json_t *list = is_list(path) ? json_load_file(path, 0, NULL) : NULL;
+	AUTO_JSON json_t *plain = without_entry(list);
+	const json_t *plugins = json_object_get(plain, "plugins");
+
+	for (size_t i = 0; json_array_size(plugins) == 1 && i < ARRAY_SIZE(endings); i++) {
+		AUTO_FREE char *lone =
+			xasprintf("%.*s.%s", (int)(strrchr(path, '.') - path), path, endings[i]);
+		AUTO_FREE char *saved = xasprintf("%s" ORIGINAL, lone);
+		AUTO_JSON json_t *original = json_load_file(saved, 0, NULL);
+
+		if (json_equal(original, json_array_get(plugins, 0)))
+			return TAKE(lone);
+	}
+	return NULL;
+}
+
 /* A lone plugin cannot be chained. It becomes a list of the same name, and its file is set aside,
  * since NAME.conf sorts before NAME.conflist. */
 static int convert(const char *path, const struct config *config, const json_t *entry,
@@ -287,9 +322,10 @@ static int convert(const char *path, const struct config *config, const json_t *
 	AUTO_JSON json_t *list = json_pack(
 		"{s:O, s:O*, s:[O, O]}", "cniVersion", json_object_get(config->json, "cniVersion"),
 		"name", json_object_get(config->json, "name"), "plugins", config->json, entry);
-	AUTO(config_release) struct config present = { 0 };
+	AUTO_JSON json_t *present = json_load_file(target, 0, NULL);
+	AUTO_FREE char *earlier = converted_from(target);
 
-	if (!config_read(target, &present, error) && !strstr(present.text, CNI_PLUGIN))
+	if (present && !earlier && !json_equal(present, list))
 		return fail(error, EEXIST, "%s hides %s; remove the one that is not meant", path,
 		            target);
 
@@ -300,20 +336,15 @@ static int convert(const char *path, const struct config *config, const json_t *
 	return result;
 }
 
-/* The path of the lone plugin's file that this list was made from, or NULL. */
-static char *converted_from(const char *path)
+static int join_list(const struct cni_setup *setup, const char *path, const struct config *config,
+const json_t *entry, bool converted, struct error *error)
 {
-	static const char *const endings[] = { "conf", "json" };
+	if (!converted && takes_drop_in(setup, config->json))
+		return add_drop_in(setup, path, config, entry, error);
 
-	for (size_t i = 0; is_list(path) && i < ARRAY_SIZE(endings); i++) {
-		AUTO_FREE char *lone =
-			xasprintf("%.*s.%s", (int)(strrchr(path, '.') - path), path, endings[i]);
-		AUTO_FREE char *saved = xasprintf("%s" ORIGINAL, lone);
+	AUTO_FREE char *folder = xasprintf("%s/%s", setup->conf_dir, json_text(config->json, "name") ?: "");
 
-		if (!faccessat(AT_FDCWD, saved, F_OK, AT_SYMLINK_NOFOLLOW))
-			return TAKE(lone);
-	}
-	return NULL;
+	return add_to_list(path, config, entry, error) ?: remove_drop_in(folder, error);
 }
 
 static int install_program(const struct cni_setup *setup, struct error *error)
@@ -356,9 +387,7 @@ static int install_entry(const struct cni_setup *setup, struct error *error)
 		/* NAME.json sorts after NAME.conflist, so a new one is not met first. */
 		if (lone && !access(lone, F_OK) && strcmp(lone, path) > 0)
 			continue;
-		if (!lone && takes_drop_in(setup, config.json))
-			return add_drop_in(setup, path, &config, entry, error);
-		return add_to_list(path, &config, entry, error);
+		return join_list(setup, path, &config, entry, lone, error);
 	}
 	return result
 	               ?: fail(error, EAGAIN,
@@ -375,7 +404,7 @@ int cni_install(const struct cni_setup *setup, struct error *error)
 
 static int restore(const char *path, struct error *error)
 {
-	AUTO_FREE char *lone = converted_from(path), *drop_in = xasprintf("%s/" DROP_IN, path);
+	AUTO_FREE char *lone = converted_from(path);
 
 	if (lone) {
 		AUTO_FREE char *saved = xasprintf("%s" ORIGINAL, lone);
@@ -385,18 +414,11 @@ static int restore(const char *path, struct error *error)
 			return fail(error, errno, "cannot restore %s: %m", lone);
 		return remove_file(path, error);
 	}
-	if (access(drop_in, F_OK))
-		return is_list(path) ? restore_list(path, error) : 0;
-
-	int result = remove_file(drop_in, error);
-
-	rmdir(path); /* only if it is empty */
-	return result;
+	return is_list(path) ? restore_list(path, error) : remove_drop_in(path, error);
 }
 
 int cni_remove_entries(const struct cni_setup *setup, struct error *error)
 {
-	AUTO_FREE char *nudge = xasprintf("%s/postern-nudge", setup->conf_dir);
 	AUTO_JSON json_t *files = NULL;
 	unsigned before = writes;
 	int result = list_folder(setup->conf_dir, &files, error);
@@ -410,7 +432,7 @@ int cni_remove_entries(const struct cni_setup *setup, struct error *error)
 			result = remove_file(path, error);
 	}
 	if (!result && writes != before)
-		result = put_file(nudge, "\n", 1, 0600, error) ?: remove_file(nudge, error);
+		result = make_runtime_reload(setup, error);
 	return result ?: (int)(writes - before);
 }
 
