@@ -127,7 +127,8 @@ test-kernel: $(KERNEL_TESTS)
 LABS ?= 3
 RUN_PYTEST = POSTERN=$< PYTHONPATH=tools $(PYTHON) -B -m pytest -q --basetemp=$(BUILD)/pytest \
 	--tx='$(LABS)*popen//python=$(LAB) $(PYTHON)'
-test-lab: $(BUILD)/asan/postern $(BUILD)/asan/postern-kubernetes $(BUILD)/asan/postern-follow
+test-lab: $(BUILD)/asan/postern $(BUILD)/asan/postern-kubernetes $(BUILD)/asan/postern-follow \
+	$(BUILD)/asan/postern-cni $(BUILD)/postern-cni
 	@$(RUN_PYTEST) --dist=loadfile --ignore=tests/lab/links/test_vms.py --ignore=tests/lab/cluster \
 		$(PYTEST)
 

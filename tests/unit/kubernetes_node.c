@@ -29,7 +29,8 @@ static int enter_scratch(void **state)
 {
 	char *folder = *state = xstrdup("/tmp/postern-test-XXXXXX");
 
-	assert_true(mkdtemp(folder) && !chdir(folder) && !mkdir("bin", 0755) && !mkdir("net", 0755));
+	assert_true(mkdtemp(folder) && !chdir(folder) && !mkdir("bin", 0755) &&
+	            !mkdir("net", 0755));
 	put("program", "plugin");
 	setup = (struct cni_setup){ .program = "program", .bin_dir = "bin", .conf_dir = "net" };
 	return 0;
@@ -200,8 +201,9 @@ static void the_drop_in_leaves_the_list_alone(void **state)
 	install("net/lab/99-postern.conf");
 	remove_leaving(1);
 
-	put("net/10-a.conflist", "{\"cniVersion\":\"1.1.0\",\"name\":\"lab\","
-	                         "\"loadOnlyInlinedPlugins\":true,\"plugins\":[{\"type\":\"ptp\"}]}");
+	put("net/10-a.conflist",
+	    "{\"cniVersion\":\"1.1.0\",\"name\":\"lab\","
+	    "\"loadOnlyInlinedPlugins\":true,\"plugins\":[{\"type\":\"ptp\"}]}");
 	install("net/10-a.conflist");
 	assert_chain("net/10-a.conflist", "ptp");
 }
@@ -231,10 +233,11 @@ static void cgroups_are_found_under_both_drivers(void **state)
 		{ "kubepods/besteffort/pod" UID, "/kubepods", true },
 		{ "kubelet/kubepods/burstable/pod" UID, NULL, true },
 		{ "kubepods.slice/kubepods-pod" SLICE_UID ".slice", NULL, true },
-		{ "kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod" SLICE_UID ".slice",
+		{ "kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod" SLICE_UID
+		  ".slice",
 		  NULL, true },
-		{ "kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-pod" SLICE_UID ".slice", NULL,
-		  true },
+		{ "kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-pod" SLICE_UID ".slice",
+		  NULL, true },
 		{ "a/b/c/kubepods/pod" UID, "/a/b/c/kubepods/pod" UID, true },
 		{ "kubepods/pod" UID "0", NULL, false },
 		{ "kubepods/pod1/kubepods/pod" UID, "/kubepods/pod1/kubepods/pod" UID, false },

@@ -337,12 +337,13 @@ static int convert(const char *path, const struct config *config, const json_t *
 }
 
 static int join_list(const struct cni_setup *setup, const char *path, const struct config *config,
-const json_t *entry, bool converted, struct error *error)
+                     const json_t *entry, bool converted, struct error *error)
 {
 	if (!converted && takes_drop_in(setup, config->json))
 		return add_drop_in(setup, path, config, entry, error);
 
-	AUTO_FREE char *folder = xasprintf("%s/%s", setup->conf_dir, json_text(config->json, "name") ?: "");
+	AUTO_FREE char *folder =
+		xasprintf("%s/%s", setup->conf_dir, json_text(config->json, "name") ?: "");
 
 	return add_to_list(path, config, entry, error) ?: remove_drop_in(folder, error);
 }

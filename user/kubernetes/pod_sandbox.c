@@ -169,6 +169,13 @@ static int reload(struct pod_record *record, const json_t *source, struct error 
 	return 0;
 }
 
+bool pod_sandbox_is_current(const struct pod_record *record, const json_t *source, bool lockdown)
+{
+	AUTO_FREE char *digest = digest_of(source);
+
+	return record->applied && !strcmp(record->applied, digest) && record->lockdown == lockdown;
+}
+
 /* A lockdown comes before a new policy, and is lifted after it. One that somebody made with the
  * `lockdown` command is not the agent's to lift. */
 int pod_sandbox_update(struct pod_record *record, const json_t *source, bool lockdown,

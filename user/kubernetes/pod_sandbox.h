@@ -26,6 +26,9 @@ int pod_sandbox_create(struct pod_record *record, const json_t *pod, const struc
 int pod_sandbox_add_links(const struct pod_record *record, const json_t *links,
                           struct error *error);
 
+/* By the record alone. */
+bool pod_sandbox_is_current(const struct pod_record *record, const json_t *source, bool lockdown);
+
 /* Calls the daemon only for what differs. */
 int pod_sandbox_update(struct pod_record *record, const json_t *source, bool lockdown,
                        struct error *error);

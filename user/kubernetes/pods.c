@@ -30,6 +30,9 @@
 /* How long a pod that was fetched counts as newer than what the watch says of it. */
 #define HEAD_START (2 * SECOND)
 
+/* A running pod that cannot be found on the node for this long is reported. */
+#define MISSING_TIME (30 * SECOND)
+
 /* A result of guard(): the pod does not run, so there is nothing to attach. */
 #define NOT_RUNNING 1
 
@@ -39,7 +42,8 @@ struct pod {
 	json_t *object; /* NULL until the cluster is listed */
 	bool deleted;
 	bool verified; /* its sandbox is known to exist, and the record to be true */
-	__u64 ahead_until;
+	bool behind;   /* the last visit left it otherwise than its policies say */
+	__u64 ahead_until, missing_since;
 
 	bool queued;
 	TAILQ_ENTRY(pod) queue;
@@ -203,22 +207,32 @@ static bool is_attachable(const struct pod *pod)
 	        strcmp(object_text(pod->object, "metadata.name"), setup->own_name) != 0);
 }
 
-/* Finds the cgroup and veths of a pod that the plugin is not asking about now. */
+/* After a reboot, the API server calls a pod running until the kubelet gets round to it. */
+static int not_found(struct pod *pod, struct error *error)
+{
+	if (strcmp(object_text(pod->object, "status.phase"), "Running") != 0 ||
+	    object_at(pod->object, "metadata.deletionTimestamp"))
+		return NOT_RUNNING;
+	pod->missing_since = pod->missing_since ?: clock_now();
+	if (clock_now() - pod->missing_since < MISSING_TIME)
+		return NOT_RUNNING;
+	if (static_uid(pod->object))
+		return fail(error, ESRCH,
+		            "this static pod started without Postern's CNI plugin; restart it");
+	return fail(error, ESRCH, "the pod's processes are in no pod cgroup below %s",
+	            pod->pods->cgroup_root);
+}
+
+/* Finds the cgroup and veths of a pod that the plugin is not asking about now. This goes by the
+ * API's uid alone: anybody may write a mirror's annotation, so the runtime must vouch for one. */
 static int locate(struct pod *pod, json_t **names, struct error *error)
 {
 	struct pod_record *record = &pod->record;
 
-	/* Anybody may write a mirror's annotation, so only the runtime can vouch for one. */
-	if (!record->cgroup && static_uid(pod->object) && has_address(pod->object) &&
-	    !pod_object_has_ended(pod->object))
-		return fail(error, EPERM,
-		            "this static pod started without Postern's CNI plugin; restart it");
 	record->cgroup =
 		record->cgroup ?: pod_find_cgroup(pod->pods->cgroup_root, record->uid, NULL);
-	if (!record->cgroup && !strcmp(object_text(pod->object, "status.phase"), "Running"))
-		return fail(error, ESRCH, "the pod has no cgroup below %s", pod->pods->cgroup_root);
 	if (!record->cgroup || access(record->cgroup, F_OK))
-		return NOT_RUNNING;
+		return not_found(pod, error);
 
 	AUTO_JSON json_t *links =
 		json_copy(json_object_get(record->attachment, "links")) ?: json_array();
@@ -227,7 +241,9 @@ static int locate(struct pod *pod, json_t **names, struct error *error)
 
 	if (result || record->attachment || json_array_size(*names))
 		return result;
-	return has_address(pod->object) && pod_has_processes(record->cgroup) ? 0 : NOT_RUNNING;
+	return has_address(pod->object) && pod_has_processes(record->cgroup)
+	               ? 0
+	               : not_found(pod, error);
 }
 
 static int attach_running(struct pod *pod, const struct ruling *ruling, struct error *error)
@@ -274,6 +290,8 @@ static int guard(struct pod *pod, const struct ruling *ruling, const json_t *lin
 		result = attach_running(pod, ruling, error);
 	result = result ?: pod_sandbox_update(record, ruling->source, ruling->lockdown, error);
 	pod->verified = !result;
+	if (!result)
+		pod->missing_since = 0;
 	if (result || record->seen)
 		return result;
 	report(pod, "pod-slipped", "GuardedLate",
@@ -293,8 +311,10 @@ static int release(struct pod *pod, struct error *error)
 		return 0;
 
 	/* A sandbox may be left from an agent that could not write its record. */
-	record->seen = true;
-	return pod_sandbox_end(record, error);
+	int result = pod_sandbox_end(record, error);
+
+	record->seen = !result;
+	return result ?: pod_record_write(record, error);
 }
 
 static int reconcile(struct pod *pod, const json_t *links, struct error *error)
@@ -304,8 +324,15 @@ static int reconcile(struct pod *pod, const json_t *links, struct error *error)
 
 	if (result)
 		return result;
-	result = ruling.selected && is_attachable(pod) ? guard(pod, &ruling, links, error)
-	                                               : release(pod, error);
+
+	bool wanted = ruling.selected && is_attachable(pod);
+
+	result = wanted ? guard(pod, &ruling, links, error) : release(pod, error);
+	if (wanted && pod->record.guarded)
+		pod->behind = result < 0 &&
+		              !pod_sandbox_is_current(&pod->record, ruling.source, ruling.lockdown);
+	else
+		pod->behind = wanted ? has_address(pod->object) : pod->record.guarded;
 	if (result < 0)
 		return result;
 	pod->failures = 0;
@@ -357,7 +384,7 @@ static void visit(struct pod *pod)
 	if (result < 0 && result != -EAGAIN) {
 		/* A daemon that comes back has every pod verified at once. */
 		revisit(pod, MIN(FIRST_RETRY << MIN(pod->failures, 10), LONGEST_RETRY));
-		if (++pod->failures > QUIET_FAILURES || result == -EINVAL || result == -EPERM)
+		if ((++pod->failures > QUIET_FAILURES || result == -EINVAL) && pod->behind)
 			report_failure(pod, error.text);
 	} else if (pod->ahead_until ||
 	           (result == NOT_RUNNING && !pod_object_has_ended(pod->object))) {

@@ -65,6 +65,17 @@ def test_an_upgrade_opens_nothing_and_fails_no_look_up(team, release):
     team.assert_guarded(*traffic.pods, *team.pods())
 
 
+def test_a_deleted_agent_pod_serves_until_the_next_one_does(team, release):
+    traffic = Traffic(team)
+    old = release.agents()
+    for pod in old:
+        team.cluster.call("DELETE", f"/api/v1/namespaces/postern/pods/{pod.name}")
+    until(lambda: not any(pod.exists() for pod in old), "the old agents to go")
+    release.wait()
+    assert traffic.failures() == []
+    team.assert_guarded(*traffic.pods, *team.pods())
+
+
 def test_a_killed_agent_opens_nothing_and_fails_no_look_up(team, release, web, wire):
     traffic = Traffic(team)
     for node in team.cluster.nodes:

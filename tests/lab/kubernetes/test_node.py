@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 
 from cni import RESULT, code_of, run_plugin
+from harness import CRASH
 from kube_server import PATIENCE, KubeServer
 from workload import CGROUPS
 
@@ -104,7 +105,7 @@ class NodePod:
     def stop(self):
         self.process.send_signal(signal.SIGINT)
         assert self.process.wait(PATIENCE) == 0
-        assert "Sanitizer" not in self.log.read_text() and "runtime error" not in self.log.read_text()
+        assert not CRASH.search(self.log.read_text())
 
 
 class Pod:
@@ -292,6 +293,19 @@ def test_pods_take_turns_and_tell_each_denial_once(node):
     deny(new)
     told = [line["port"] for each in node.started for line in each.lines(verdict="deny")]
     assert sorted(told) == [*range(1000, next(ports))]
+
+
+def test_a_failed_change_is_reported_and_retried(node):
+    serving = node.start().wait()
+    pod = node.pod().publish().start()
+    sh("mount", "--bind", "--read-only", node.postern.state, node.postern.state)
+    try:
+        node.cluster.policy(allow=[DENIED.v4])
+        wait_for(lambda: serving.lines(notice="pod-change-failed", pod="a"), "the report", PATIENCE)
+        assert pod.reach() == [ALLOWED]
+    finally:
+        sh("umount", "--lazy", node.postern.state)
+    pod.wait_to_reach(DENIED)
 
 
 def test_a_blocked_output_stalls_no_pod_and_loses_no_line(node):
