@@ -212,7 +212,8 @@ static int restore_list(const char *path, struct error *error)
 
 	if (json_equal(plain, config.json))
 		return 0;
-	if (!config_read(saved, &original, error) && json_equal(original.json, plain))
+	if (!config_read(saved, &original, error) && original.text &&
+	    json_equal(original.json, plain))
 		return put_file(config.path, original.text, strlen(original.text), config.mode,
 		                error);
 	return put_json(config.path, plain, config.mode, error);

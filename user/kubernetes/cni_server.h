@@ -11,5 +11,5 @@ struct cni_server;
 typedef int cni_handler(void *context, const json_t *request, int netns, struct error *error);
 
 int cni_server_start(struct event_base *loop, cni_handler *handle, void *context,
-                     struct cni_server **server, struct error *error);
+                     struct cni_server **out, struct error *error);
 void cni_server_stop(struct cni_server *server); /* NULL is fine */

@@ -190,7 +190,7 @@ static int run_on_node(enum pod_role role, const json_t *given, int argc, char *
 static int run_uninstall(const json_t *given, struct error *error)
 {
 	const char *namespace, *name = value_of(given, "daemonset", NULL);
-	__u64 wait;
+	__u64 wait = 0;
 
 	if (!name)
 		return fail(error, EINVAL, "uninstall needs --daemonset");

@@ -18,7 +18,7 @@ struct output_hooks {
 	void *context;
 };
 
-int output_open(struct event_base *loop, const struct output_hooks *hooks, struct output **output,
+int output_open(struct event_base *loop, const struct output_hooks *hooks, struct output **out,
                 struct error *error);
 void output_close(struct output *output); /* NULL is fine */
 

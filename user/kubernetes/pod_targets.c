@@ -159,7 +159,7 @@ int pod_links_of_result(const json_t *interfaces, json_t *links, struct error *e
 	for (size_t i = 0; i < json_array_size(interfaces); i++) {
 		const json_t *interface = json_array_get(interfaces, i);
 		const char *name = json_text(interface, "name");
-		struct device device;
+		struct device device = { 0 };
 		int found = name && !*(json_text(interface, "sandbox") ?: "")
 		                    ? find_veth(name, 0, &device, error)
 		                    : 0;
@@ -176,7 +176,7 @@ int pod_link_names(const json_t *links, json_t **names, struct error *error)
 {
 	*names = json_array();
 	for (size_t i = 0; i < json_array_size(links); i++) {
-		struct device device;
+		struct device device = { 0 };
 		int index = (int)json_integer_value(json_array_get(links, i));
 		int found = find_veth(NULL, index, &device, error);
 

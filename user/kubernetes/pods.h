@@ -16,7 +16,7 @@ struct pods_setup {
 };
 
 /* Reads the last agent's records, and starts to watch the cluster. */
-int pods_start(const struct pods_setup *setup, struct pods **pods, struct error *error);
+int pods_start(const struct pods_setup *setup, struct pods **out, struct error *error);
 void pods_stop(struct pods *pods); /* NULL is fine; the sandboxes stay */
 
 /* Why a new pod would have to wait, or NULL. */
