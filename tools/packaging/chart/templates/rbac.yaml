@@ -17,8 +17,7 @@ rules:
     resources: [egresspolicies/status, clusteregresspolicies/status]
     verbs: [patch]
   {{- if eq $role "node" }}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
-  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods, namespaces], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- else }}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
