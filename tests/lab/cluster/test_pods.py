@@ -11,6 +11,8 @@ from lab.network import ALLOWED, DENIED
 from lab.system import sh
 from teams import AGENT, at_once, condition, fetch, mounting, wait_for_event
 
+ETHERNET_HEADER = 14
+
 
 def test_a_selected_pod_is_guarded_and_another_is_untouched(team, release):
     team.policy(allow=["allowed.test"])
@@ -54,7 +56,7 @@ def test_a_packet_socket_does_not_get_past_the_policy(team, client):
         [mac] = re.findall(r"\.1 .* ((?:..:){5}..) ", pod.sh("cat", "/proc/net/arp"))
         for address in DENIED.v4, ALLOWED.v4:
             sent = pod.run("/inject", "eth0", mac.replace(":", ""),
-                           frames.udp(pod.address, address, b"injected").hex())
+                           frames.udp(pod.address, address, b"injected")[ETHERNET_HEADER:].hex())
             assert sent.returncode in (0, 1), sent.stderr
         until(lambda: any(packet.payload == b"injected"
                           for packet in team.arrived(pod, ALLOWED.v4)), "the allowed packet")
@@ -76,7 +78,9 @@ def test_a_pod_on_the_node_s_network_is_named(team):
     until(lambda: not unguarded(), "the entry to go with the pod")
 
 
-def test_denials_are_reported(team):
+def test_denials_are_reported(team, release):
+    for node in team.cluster.nodes:
+        release.kill_agent(node)  # other tests may have used up its Events
     team.policy(allow=["allowed.test"])
     for pod in team.pods():
         team.assert_guarded(pod)
