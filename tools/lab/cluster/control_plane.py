@@ -14,7 +14,7 @@ from ..system import LabError, directory, sh
 ADDRESS, PORT = "10.0.9.254", 6443
 SERVICES, API_SERVICE, DNS_SERVICE = "10.96.0.0/24", "10.96.0.1", "10.96.0.10"
 PODS = "10.244.0.0/16"
-PATIENCE = 30
+PATIENCE = 120
 
 T = TypeVar("T")
 

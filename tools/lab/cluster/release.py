@@ -45,7 +45,7 @@ class Release:
         key = self.authority.with_suffix(".key")
         sh("openssl", "req", "-x509", "-days", "30", "-nodes", "-subj", "/CN=Lab gateway",
            "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-keyout", key,
-           "-out", self.authority)
+           "-out", self.authority, "-addext", "keyUsage=critical,keyCertSign")
         self.cluster.create("Secret", "ca", NAMESPACE, type="kubernetes.io/tls", stringData={
             "tls.crt": self.authority.read_text(), "tls.key": key.read_text()})
         self.cluster.create("ConfigMap", "lab", NAMESPACE, data={"ca.crt": TRUST_STORE.read_text()})

@@ -52,7 +52,7 @@ spec:
             failureThreshold: 3600
           readinessProbe:
             exec: {command: [postern-kubernetes, ready]}
-            periodSeconds: 10
+            periodSeconds: 5
             timeoutSeconds: 5
           livenessProbe:
             exec: {command: [postern-kubernetes, ready, --alive]}
