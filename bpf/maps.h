@@ -173,7 +173,7 @@ struct {
 /* Likewise. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
-	__uint(max_entries, 8192);
+	__uint(max_entries, 4096);
 	__type(key, struct steered_key);
 	__type(value, struct steered);
 } MAP(steered);
@@ -182,7 +182,7 @@ struct {
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__uint(max_entries, 2 * MAX_SANDBOXES);
+	__uint(max_entries, MAX_SANDBOXES);
 	__type(key, __u32);
 	__type(value, __u32);
 } MAP(link_gateways);
