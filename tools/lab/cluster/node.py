@@ -181,6 +181,7 @@ class Node:
             "clusterDNS": [DNS_SERVICE], "clusterDomain": "cluster.local",
             "enforceNodeAllocatable": [], "oomScoreAdj": 0, "failSwapOn": False, "maxPods": 200,
             "evictionHard": {"memory.available": "1Mi"}, "imageGCHighThresholdPercent": 100,
+            "containerLogMaxSize": "1Gi",
             "kubeAPIQPS": 500, "kubeAPIBurst": 500, "volumePluginDir": f"{self.home}/flex"})
         proxy = write_json(self.home / "proxy.json", {
             "apiVersion": "kubeproxy.config.k8s.io/v1alpha1", "kind": "KubeProxyConfiguration",
