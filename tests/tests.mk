@@ -68,6 +68,8 @@ $(FUZZ_NAMES:%=test-fuzz-%): test-fuzz-%: $(BUILD)/fuzz/%
 LAB := tools/lab/enter
 PYTHON := /usr/bin/python3
 JOBS ?= $(shell nproc)
+LAB_PROGRAMS := $(addprefix $(BUILD)/asan/,postern postern-kubernetes postern-follow postern-cni) \
+	$(BUILD)/postern-cni
 
 # A second make, so that it finds the tools that were installed a moment ago.
 SUBMAKE_FLAGS = --no-print-directory --output-sync=line $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
@@ -76,7 +78,7 @@ include tests/matrix.mk
 include tests/upgrade.mk
 include tests/cluster.mk
 
-.PHONY: setup demo test test-full test-extra test-kernel test-lab test-vms test-debian13
+.PHONY: setup demo test test-full test-extra test-kernel test-lab test-vms test-debian13 test-debian13-ci
 .PHONY: format lint lint-format lint-scripts lint-modules
 
 setup:
@@ -88,15 +90,14 @@ demo:
 	@POSTERN=$(BUILD)/postern $(LAB) $(PYTHON) -m lab.demo
 
 test: setup
-	@$(MAKE) $(SUBMAKE_FLAGS) --silent all lint $(UNIT_TESTS) $(KERNEL_TESTS) $(BUILD)/asan/postern \
-		$(FUZZERS)
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent all lint $(UNIT_TESTS) $(KERNEL_TESTS) $(LAB_PROGRAMS) $(FUZZERS)
 	@$(MAKE) $(SUBMAKE_FLAGS) --output-sync=target test-unit test-fuzz test-kernel
 	@$(MAKE) --no-print-directory test-lab
 	@echo "make test passed. It leaves to make test-full, on Debian 12 for x86-64: $(EXTRA_TESTS)"
 
 # What needs Debian 12 on x86-64, or more than the host's own packages.
 EXTRA_TESTS := test-imports test-vms test-kernels test-matrix-ci test-upgrade test-cluster \
-	test-debian13
+	test-debian13-ci
 
 test-full:
 	@$(MAKE) --no-print-directory test
@@ -112,12 +113,22 @@ test-extra:
 
 # Only set-up has a network there, and the demo runs before the tests' packages are installed.
 DEBIAN13 := trixie $(BUILD)/debian13
-test-debian13:
+test-debian13: THERE = test
+test-debian13-ci: THERE = test-userland
+test-debian13 test-debian13-ci:
 	@tools/setup packages debootstrap debian-archive-keyring iproute2
 	@tools/userland --online $(DEBIAN13) tools/setup demo
 	@tools/userland $(DEBIAN13) make demo
 	@tools/userland --online $(DEBIAN13) tools/setup test
-	@tools/userland $(DEBIAN13) make test
+	@tools/userland $(DEBIAN13) make $(THERE)
+
+# The tests that rest most on a release's libraries and programs.
+.PHONY: test-userland
+test-userland:
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent $(UNIT_TESTS) $(KERNEL_TESTS) $(LAB_PROGRAMS)
+	@$(MAKE) $(SUBMAKE_FLAGS) --output-sync=target test-unit test-kernel
+	@$(MAKE) --no-print-directory test-lab \
+		PYTEST='$(addprefix tests/lab/,containers dns gateway hosts kubernetes run)'
 
 test-kernel: $(KERNEL_TESTS)
 	@set -e; for test in $^; do $(LAB) $$test; done
@@ -127,8 +138,7 @@ test-kernel: $(KERNEL_TESTS)
 LABS ?= 3
 RUN_PYTEST = POSTERN=$< PYTHONPATH=tools $(PYTHON) -B -m pytest -q --basetemp=$(BUILD)/pytest \
 	--tx='$(LABS)*popen//python=$(LAB) $(PYTHON)'
-test-lab: $(BUILD)/asan/postern $(BUILD)/asan/postern-kubernetes $(BUILD)/asan/postern-follow \
-	$(BUILD)/asan/postern-cni $(BUILD)/postern-cni
+test-lab: $(LAB_PROGRAMS)
 	@$(RUN_PYTEST) --dist=loadfile --ignore=tests/lab/links/test_vms.py --ignore=tests/lab/cluster \
 		$(PYTEST)
 

@@ -10,6 +10,7 @@
 #include "policy/routes.h"
 #include "sandbox/gateway/secrets.h"
 #include "sandbox/gateway/trust.h"
+#include "sandbox/targets/coverage.h"
 #include "util/mounts.h"
 #include "util/process.h"
 #include "util/text.h"
@@ -127,29 +128,7 @@ static bool can_read(const struct credentials *who, const char *path)
 	return true;
 }
 
-struct file_check {
-	const char *path;
-	pid_t caller;
-};
-
-static int thread_can_read(pid_t thread, void *context)
-{
-	const struct file_check *check = context;
-	AUTO_FREE char *inside = xasprintf("/proc/%d/root%s", thread, check->path);
-	struct credentials credentials;
-
-	/* A service's own `postern attach` is no part of the workload. */
-	if (thread == check->caller && process_runs_this_program(thread))
-		return 0;
-
-	int result = path_is_same_file(check->path, inside);
-
-	if (result <= 0)
-		return process_unless_gone(thread, result);
-	return process_credentials(thread, &credentials)
-	               ?: credentials.pid && can_read(&credentials, check->path);
-}
-
+/* A service's own `postern attach` is no part of the workload. */
 static int is_workload(pid_t thread, void *caller)
 {
 	return thread != *(pid_t *)caller || !process_runs_this_program(thread);
@@ -164,9 +143,9 @@ void overview_warn_of_files(const struct sandbox *sandbox, const struct policy *
 	size_t i;
 
 	json_array_foreach(paths, i, path) {
-		struct file_check check = { json_string_value(path), caller };
+		const char *file = json_string_value(path);
 
-		if (!sandbox->cgroup_count || has_text(known, check.path))
+		if (!sandbox->cgroup_count || has_text(known, file))
 			continue;
 		if (!sandbox_each_thread(sandbox, is_workload, &caller))
 			json_array_append_new(
@@ -174,13 +153,13 @@ void overview_warn_of_files(const struct sandbox *sandbox, const struct policy *
 				json_sprintf(
 					"%s holds a secret, and cannot be hidden from a cgroup; "
 					"run the workload as a user who cannot read it",
-					check.path));
-		else if (sandbox_each_thread(sandbox, thread_can_read, &check))
+					file));
+		else if (coverage_has_access(sandbox, caller, file, can_read))
 			json_array_append_new(
 				warnings,
 				json_sprintf("the sandbox could read %s, which holds a secret; let "
 			                     "only a user outside it read that file",
-			                     check.path));
+			                     file));
 	}
 }
 

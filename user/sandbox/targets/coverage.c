@@ -194,9 +194,10 @@ static bool can_change(const struct credentials *who, const char *path)
 struct file_check {
 	const char *path;
 	pid_t caller;
+	file_access *may;
 };
 
-static int thread_can_change(pid_t thread, void *context)
+static int thread_has_access(pid_t thread, void *context)
 {
 	const struct file_check *check = context;
 	AUTO_FREE char *inside = xasprintf("/proc/%d/root%s", thread, check->path);
@@ -208,7 +209,14 @@ static int thread_can_change(pid_t thread, void *context)
 	if (result <= 0)
 		return process_unless_gone(thread, result);
 	return process_credentials(thread, &credentials)
-	               ?: credentials.pid && can_change(&credentials, check->path);
+	               ?: credentials.pid && check->may(&credentials, check->path);
+}
+
+bool coverage_has_access(const struct sandbox *sandbox, pid_t caller, const char *path,
+                         file_access *may)
+{
+	return sandbox_each_thread(sandbox, thread_has_access,
+	                           &(struct file_check){ path, caller, may });
 }
 
 void coverage_check_files(const struct sandbox *sandbox, pid_t caller, json_t *warnings)
@@ -221,10 +229,9 @@ void coverage_check_files(const struct sandbox *sandbox, pid_t caller, json_t *w
 		                                    "and so change its own policy; put the "
 		                                    "file where only root outside it can write",
 		                                    policy->files[i]);
-		struct file_check check = { policy->files[i], caller };
 
-		if (can_change(&anyone, check.path) ||
-		    sandbox_each_thread(sandbox, thread_can_change, &check))
+		if (can_change(&anyone, policy->files[i]) ||
+		    coverage_has_access(sandbox, caller, policy->files[i], can_change))
 			json_array_append_new(warnings, text_json(warning));
 	}
 }

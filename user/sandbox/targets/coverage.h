@@ -11,3 +11,9 @@ json_t *coverage_gaps(struct sandbox *sandbox, pid_t caller);
 
 /* Adds a sentence for each policy file that the workload could change. */
 void coverage_check_files(const struct sandbox *sandbox, pid_t caller, json_t *warnings);
+
+typedef bool file_access(const struct credentials *who, const char *path);
+
+/* Some thread of the workload sees that very file, and `may` holds for it. True if unknown. */
+bool coverage_has_access(const struct sandbox *sandbox, pid_t caller, const char *path,
+                         file_access *may);

@@ -10,7 +10,7 @@ void link_steering_stop(struct sandbox_manager *manager);
 
 /* Gives the link a way, if the sandbox's policy has ever needed one. After a failure, the link's
  * steered connections wait, and each retransmitted SYN tries again. */
-void link_steering_open(struct sandbox *sandbox, __u32 link);
+void link_steering_open(struct sandbox *sandbox, __u32 id);
 
 void link_steering_forget(const struct sandbox *sandbox);
 
