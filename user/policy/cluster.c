@@ -50,14 +50,19 @@ const char *cluster_service_of(const struct search_list *search, const char *nam
 	return labels_before(search, CLUSTER_SERVICES, name) == 3 ? strchr(name, '.') + 1 : NULL;
 }
 
+/* As 10-0-5-8.NAMESPACE.pod.DOMAIN. */
+static bool spells_address(const struct search_list *search, const char *name)
+{
+	AUTO_FREE char *stem =
+		search_is_pods(search) ? search_stem(search, CLUSTER_DOMAIN, name) : NULL;
+
+	return stem && text_ends_with(stem, ".pod");
+}
+
 bool cluster_cannot_have(const struct search_list *search, const char *name)
 {
-	if (!cluster_has_name(search, name) || cluster_has_service(search, name))
-		return false;
-
-	AUTO_FREE char *pods = xasprintf(".pod.%s", search->domains[CLUSTER_DOMAIN]);
-
-	return !text_ends_with(name, pods);
+	return cluster_has_name(search, name) && !cluster_has_service(search, name) &&
+	       !spells_address(search, name);
 }
 
 static bool is_for_one_link(const struct address *address)
@@ -77,6 +82,15 @@ bool cluster_reserves(const struct search_list *search, const struct address *ad
 	       (address_is_loopback(&canonical) || address_is_unspecified(&canonical) ||
 	        address_is_metadata(&canonical) || is_for_one_link(&canonical) ||
 	        (search->node_has && search->node_has(&canonical)));
+}
+
+bool cluster_withholds(const struct search_list *search, const char *name,
+                       const struct address *address)
+{
+	struct address canonical = address_canonical(address);
+
+	return cluster_reserves(search, address) ||
+	       (name && spells_address(search, name) && !guard_length(&canonical));
 }
 
 static bool takes_any_stem(const struct search_list *search, size_t index, const char *full,

@@ -32,6 +32,11 @@ bool cluster_cannot_have(const struct search_list *search, const char *name);
  * chooses what it resolves to, so no name opens such an address for a pod. */
 bool cluster_reserves(const struct search_list *search, const struct address *address);
 
+/* No rule for the name, which may be NULL, opens the address. Either that is reserved, or it is
+ * public and the name is under pod.DOMAIN, where a resolver gives whatever address is spelled. */
+bool cluster_withholds(const struct search_list *search, const char *name,
+                       const struct address *address);
+
 /* As search_shorten() and search_expand(), for the name that a connection to the address presents.
  * A Service in a namespace such as dev may be presented as web.dev too, but only at a private
  * address: at a public one, that could reach the internet's site of that name. */

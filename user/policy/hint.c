@@ -304,7 +304,8 @@ char *hint_for(const struct ruleset *ruleset, const struct denied_use *denied, _
 	if (to->address) {
 		address = address_canonical(to->address);
 		to->address = &address;
-		nameless = address_is_metadata(&address) || cluster_reserves(to->search, &address);
+		nameless = address_is_metadata(&address) ||
+		           cluster_withholds(to->search, to->name, &address);
 
 		/* A resolver answers 0.0.0.0 to block a name. */
 		if (use.lookup && (nameless || address_is_unspecified(&address)))

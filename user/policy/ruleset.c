@@ -287,13 +287,11 @@ static void match_forms(struct matching *matching, const char *name)
 
 		if (full_name)
 			visit_denials(index_exact(names, full_name), matching);
-		if (!stem)
+		if (!stem || (!in_cluster && !name_is_short(stem)))
 			continue;
 		/* web.dev is the internet's name, but a deny rule may be meant for the Service. And
 		 * with a domain of the pod author's choice, a short rule would allow any server. */
-		if (!name_is_short(stem))
-			visit_denials(in_cluster ? index_exact(names, stem) : NULL, matching);
-		else if (i >= search->count - search->untrusted)
+		if (!name_is_short(stem) || i >= search->count - search->untrusted)
 			index_match(names, stem, visit_denials, matching);
 		else
 			index_match(names, stem, visit, context);
@@ -332,7 +330,8 @@ struct name_classes ruleset_classify_at(const struct ruleset *ruleset, const cha
 	struct name_classes classes = { 0 };
 	struct destination to = { .name = name, .address = address, .search = search };
 	bool plain = name_is_plain(name);
-	bool reserved = address && cluster_reserves(search, address) && !name_is_localhost(name);
+	bool reserved =
+		address && cluster_withholds(search, name, address) && !name_is_localhost(name);
 
 	ruleset_match(ruleset, name, search, plain && !reserved ? combine_group : combine_denials,
 	              &classes);

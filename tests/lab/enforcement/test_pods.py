@@ -20,10 +20,12 @@ from lab.system import sh, wait_for
 
 SVC = "svc.cluster.local"
 CLUSTER_IP, CLUSTER_IP6, NODE = "10.0.5.200", "fd00:5::200", "10.0.6.1"
+SPELLED = f"{DENIED.v4.replace('.', '-')}.team.pod.cluster.local"
 ZONE = {f"web.team.{SVC}": PRIVATE.v4, f"api.billing.{SVC}": "10.0.5.8",
         f"web.dev.{SVC}": "10.0.5.9",
         f"db.team.{SVC}": "10.0.5.10", f"db-0.db.team.{SVC}": "10.0.5.10",
         f"cdn.dev.{SVC}": ALLOWED.v4, "allowed.test": ALLOWED.v4, "denied.test": DENIED.v4,
+        SPELLED: DENIED.v4,
         "web.dev": "203.0.113.50", "web.mine.test": DENIED.v4}
 EXTERNAL = {f"loop.team.{SVC}": "127.0.0.1", f"node.team.{SVC}": NODE,
             f"public.team.{SVC}": NEAR.v4}
@@ -133,6 +135,19 @@ def test_a_service_and_an_internet_name_do_not_open_each_other(pods, upstream):
     assert not {f"web.dev.{SVC}", "cdn.dev"} & {query.name for query in upstream.queries}
     assert pod.box.resolve("api.staging") == "EAI_NONAME"
     assert f"api.staging.{SVC}" in {query.name for query in upstream.queries}
+
+
+def test_a_denied_pattern_holds_in_a_namespace_called_like_a_tld(pods):
+    pod = pods(document(deny=["*.dev"]), document(allow=["web.dev.svc", "web"]))
+    assert pod.box.get("web") == "200"
+    assert pod.box.resolve(f"web.dev.{SVC}.") == "EAI_NONAME"
+
+
+def test_a_name_that_spells_a_public_address_does_not_open_it(pods):
+    pod = pods(allow=["**.cluster.local"])
+    assert pod.box.get("web") == "200"
+    assert pod.box.get(f"{SPELLED}.") == "EPERM"
+    assert distinct(pod.finish(), "hint") == {(f"allow {DENIED.v4}:80",)}
 
 
 def test_a_headless_service_covers_its_pods(pods):
