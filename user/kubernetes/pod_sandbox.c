@@ -8,12 +8,24 @@
 #include "client/sandboxes.h"
 #include "kubernetes/object.h"
 #include "kubernetes/pod_targets.h"
+#include "util/net.h"
 #include "util/text.h"
+
+/* Of a pod's own labels, as JSON. The daemon refuses a sandbox with more than 4 KiB in all. */
+#define MAX_LABELS_SIZE 3500
 
 json_t *pod_labels(const json_t *pod)
 {
-	json_t *labels = json_copy(object_at(pod, "metadata.labels")) ?: json_object();
+	json_t *own = object_at(pod, "metadata.labels"), *labels = json_object(), *value;
+	const char *key;
+	size_t size = 0;
 
+	json_object_foreach(own, key, value) {
+		size += strlen(key) + json_string_length(value) + strlen("\"\":\"\",");
+		if (size > MAX_LABELS_SIZE)
+			break;
+		json_object_set(labels, key, value);
+	}
 	json_object_update_new(labels, json_pack("{s:s, s:s, s:s}", LABEL_NAMESPACE,
 	                                         object_text(pod, "metadata.namespace"), LABEL_POD,
 	                                         object_text(pod, "metadata.name"), LABEL_UID,
@@ -84,6 +96,29 @@ int pod_sandbox_exists(struct pod_record *record, struct error *error)
 	return 1;
 }
 
+static bool is_domain(const char *text)
+{
+	return *text && strlen(text) <= NAME_MAX_LENGTH;
+}
+
+static bool is_address(const char *text)
+{
+	return address_parse(text, &(struct address){ 0 });
+}
+
+/* Kubernetes takes more than the daemon does, such as 192.0.2.053. A pod's author must not be able
+ * to make the daemon refuse a pod that is already running. */
+static json_t *usable(const json_t *list, bool (*fits)(const char *text))
+{
+	json_t *kept = json_is_array(list) ? json_array() : NULL, *item;
+	size_t i;
+
+	json_array_foreach(list, i, item)
+		if (fits(json_string_value(item) ?: ""))
+			json_array_append(kept, item);
+	return kept;
+}
+
 /* The capability's keys are in lower case by convention, but containerd capitalises them. Only
  * under dnsPolicy None does a pod not begin with a resolver of the cluster's choosing. */
 static json_t *engine_of(const struct pod_record *record, const json_t *pod,
@@ -99,9 +134,10 @@ static json_t *engine_of(const struct pod_record *record, const json_t *pod,
 		servers = object_at(pod, "spec.dnsConfig.nameservers");
 	if (strcmp(object_text(pod, "spec.dnsPolicy"), "None") != 0)
 		servers = NULL;
-	return json_pack("{s:{s:s, s:s, s:O*}, s:O*, s:O*}", "cluster", "domain", dns->domain,
+	return json_pack("{s:{s:s, s:s, s:O*}, s:o*, s:o*}", "cluster", "domain", dns->domain,
 	                 "namespace", object_text(pod, "metadata.namespace"), "dns", dns->servers,
-	                 "search", search, "nameservers", servers);
+	                 "search", usable(search, is_domain), "nameservers",
+	                 usable(servers, is_address));
 }
 
 static void tell_warnings(const struct pod_record *record, const json_t *reply)

@@ -300,11 +300,21 @@ static int guard(struct pod *pod, const struct ruling *ruling, const json_t *lin
 	return pod_record_write(record, error);
 }
 
+/* A pod that is deleted together with its policy runs on for its grace period. And while a watch
+ * is behind, a policy that selects the pod may be missing; every pod is visited afterwards. */
+static bool must_stay_guarded(const struct pod *pod)
+{
+	return pod->record.guarded && (object_at(pod->object, "metadata.deletionTimestamp") ||
+	                               cluster_problem(pod->pods->cluster));
+}
+
 static int release(struct pod *pod, struct error *error)
 {
 	struct pod_record *record = &pod->record;
 
 	pod->verified = false;
+	if (must_stay_guarded(pod))
+		return 0;
 	if (record->guarded)
 		return pod_sandbox_end(record, error);
 	if (record->seen || !has_address(pod->object) || !is_attachable(pod))
@@ -420,6 +430,7 @@ static void on_pod_changed(void *context, const json_t *object)
 static void mark_deleted(struct pod *pod)
 {
 	pod->deleted = true;
+	pod->ahead_until = 0; /* or the watch could never bring it back */
 	revisit(pod, FAREWELL);
 }
 

@@ -213,6 +213,39 @@ def test_add_guards_only_selected_pods_and_changes_follow(node):
     wait_for(lambda: "postern-cni" in node.list.read_text(), "the entry to be back", PATIENCE)
 
 
+def test_a_running_pod_s_author_cannot_keep_it_from_being_guarded(node):
+    node.start().wait()
+    pod = node.pod(app="warm")
+    pod.object["spec"] = {"dnsPolicy": "None", "dnsConfig": {
+        "nameservers": ["192.0.2.053"], "searches": ["a." * 127]}}
+    pod.publish().start()
+    pod.publish(labels={**{f"l{i}": "x" * 63 for i in range(100)}, "app": "agent"})
+    pod.wait_to_reach(ALLOWED)
+    assert "l0" in pod.sandbox()["labels"]
+
+
+def test_a_terminating_pod_keeps_its_last_policy(node):
+    node.start().wait()
+    ending, other = node.pod().publish().start(), node.pod("b").publish().start()
+    ending.publish(labels={}, deletionTimestamp="2027-01-01T00:00:00Z")
+    other.publish(labels={}).wait_to_reach(ALLOWED, DENIED)
+    assert ending.reach() == [ALLOWED]
+
+
+def test_no_pod_is_opened_while_a_watch_is_behind(node):
+    serving = node.start().wait()
+    pod, other = node.pod().publish().start(), node.pod("b").publish().start()
+    answer = node.cluster.answer
+    node.cluster.answer = lambda request, path: request.answer({}, 503)
+    node.cluster.watches[POLICIES].pop().event("ERROR", {"code": 500, "message": "broken"})
+    wait_for(lambda: "broken" in serving.log.read_text(), "the watch to fail", PATIENCE)
+    pod.publish(labels={})
+    other.publish(annotations={LOCKDOWN: "true"}).wait_to_reach()
+    assert pod.reach() == [ALLOWED]
+    node.cluster.answer = answer
+    pod.wait_to_reach(ALLOWED, DENIED)
+
+
 def test_a_pod_s_network_is_made_anew_in_the_same_sandbox(node):
     node.start().wait()
     pod = node.pod(annotations={LOCKDOWN: "true"}).publish()
