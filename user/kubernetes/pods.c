@@ -43,6 +43,7 @@ struct pod {
 	bool deleted;
 	bool verified; /* its sandbox is known to exist, and the record to be true */
 	bool behind;   /* the last visit left it otherwise than its policies say */
+	bool reduced;  /* it has the ruling's reduced source, since the daemon refuses the whole */
 	__u64 ahead_until, missing_since;
 
 	bool queued;
@@ -175,7 +176,13 @@ static void report_failure(struct pod *pod, const char *why)
 {
 	if (!is_news(pod, why))
 		return;
-	if (pod->record.guarded) {
+	if (pod->reduced) {
+		AUTO_FREE char *message = xasprintf(
+			"its policies cannot be applied, so only the cluster's allow anything: %s",
+			why);
+
+		report(pod, "pod-change-failed", "PolicyReduced", message);
+	} else if (pod->record.guarded) {
 		AUTO_FREE char *message = xasprintf("the pod keeps its last policy: %s", why);
 
 		report(pod, "pod-change-failed", "PolicyNotApplied", message);
@@ -257,10 +264,24 @@ static int attach_running(struct pod *pod, const struct ruling *ruling, struct e
 	result = pod_sandbox_create(&pod->record, pod->object, dns, links, ruling->source, error);
 
 	/* It has no last policy to keep, and must not stay open. */
-	if (result == -EINVAL)
+	if (result == -EINVAL || result == -EREMOTEIO)
 		result = pod_sandbox_create(&pod->record, pod->object, dns, links, nothing, error);
 	if (result == -EINVAL || result == -ENOENT || result == -EREMOTEIO)
 		pod->record.guarded = false;
+	return result;
+}
+
+/* The daemon may refuse a source that loads, such as an `http` rule on a node without a CA. The pod
+ * cannot then stay as it is: a namespace could hold off a cluster policy's new denial that way. */
+static int apply(struct pod *pod, const struct ruling *ruling, struct error *error)
+{
+	int result = pod_sandbox_update(&pod->record, ruling->source, ruling->lockdown, error);
+	bool refused =
+		result == -EINVAL || (result == -EREMOTEIO && pod->failures >= QUIET_FAILURES);
+
+	pod->reduced = refused && ruling->reduced &&
+	               !pod_sandbox_update(&pod->record, ruling->reduced, ruling->lockdown,
+	                                   &(struct error){ "" });
 	return result;
 }
 
@@ -271,7 +292,7 @@ static int guard(struct pod *pod, const struct ruling *ruling, const json_t *lin
 	struct pod_record *record = &pod->record;
 	int result = pod->verified && !links ? 1 : pod_sandbox_exists(record, error);
 
-	pod->verified = false;
+	pod->verified = pod->reduced = false;
 	if (result < 0)
 		return result;
 	record->guarded = result;
@@ -288,7 +309,7 @@ static int guard(struct pod *pod, const struct ruling *ruling, const json_t *lin
 		                            ruling->source, error);
 	else
 		result = attach_running(pod, ruling, error);
-	result = result ?: pod_sandbox_update(record, ruling->source, ruling->lockdown, error);
+	result = result ?: apply(pod, ruling, error);
 	pod->verified = !result;
 	if (!result)
 		pod->missing_since = 0;

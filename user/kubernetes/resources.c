@@ -142,11 +142,10 @@ static int compare_matches(const void *one, const void *other)
 	return strcmp(a->namespace, b->namespace) ?: strcmp(a->key, b->key);
 }
 
-/* NULL if it does not load. With `reduced`, a namespace's policies only restrict. */
-static json_t *try_source(const struct match *matches, size_t count, bool reduced,
-                          struct error *error)
+/* NULL if it is too large. With `reduced`, a namespace's policies only restrict. */
+static json_t *make_source(const struct match *matches, size_t count, bool reduced,
+                           struct error *error)
 {
-	AUTO(policy_release) struct policy *policy = NULL;
 	AUTO_JSON json_t *documents = json_array();
 	bool audit = true;
 	size_t bytes = 0;
@@ -164,10 +163,17 @@ static json_t *try_source(const struct match *matches, size_t count, bool reduce
 		error_format(error, 0, "they are larger than %d KiB", MAX_POOL_BYTES >> 10);
 		return NULL;
 	}
+	return json_pack("{sO sb}", "documents", documents, "audit", audit);
+}
 
-	AUTO_JSON json_t *source = json_pack("{sO sb}", "documents", documents, "audit", audit);
+/* NULL if it does not load. */
+static json_t *try_source(const struct match *matches, size_t count, bool reduced,
+                          struct error *error)
+{
+	AUTO(policy_release) struct policy *policy = NULL;
+	AUTO_JSON json_t *source = make_source(matches, count, reduced, error);
 
-	return policy_load(source, &policy, error) ? NULL : TAKE(source);
+	return !source || policy_load(source, &policy, error) ? NULL : TAKE(source);
 }
 
 /* Specs that load alone may pass a limit together. The pod cannot then stay as it is: a namespace
@@ -178,7 +184,8 @@ static json_t *pool(const struct match *matches, size_t count)
 	json_t *source = try_source(matches, count, false, &error);
 
 	if (source)
-		return json_pack("{so}", "source", source);
+		return json_pack("{so so*}", "source", source, "reduced",
+		                 make_source(matches, count, true, &error));
 	source = try_source(matches, count, true, &(struct error){ "" });
 
 	AUTO_FREE char *problem = xasprintf(
@@ -235,6 +242,7 @@ void resources_judge(struct resources *resources, const json_t *pod, const json_
 	*ruling = (struct ruling){ .selected = true,
 		                   .lockdown = pod_object_is_locked_down(pod),
 		                   .source = json_incref(json_object_get(pooled, "source")),
+		                   .reduced = json_incref(json_object_get(pooled, "reduced")),
 		                   .policies = json_array(),
 		                   .unguardable = pod_object_escape(pod),
 		                   .problem = problem ? xstrdup(problem) : NULL };
@@ -245,6 +253,7 @@ void resources_judge(struct resources *resources, const json_t *pod, const json_
 void ruling_clear(struct ruling *ruling)
 {
 	json_decref(ruling->source);
+	json_decref(ruling->reduced);
 	json_decref(ruling->policies);
 	free(ruling->problem);
 	*ruling = (struct ruling){ 0 };

@@ -11,6 +11,7 @@ struct ruling {
 	bool selected;           /* if not, the pod gets no hook and the rest is empty */
 	bool lockdown;           /* by its annotation */
 	json_t *source;          /* for the daemon; shared by equal pods, so do not change it */
+	json_t *reduced;         /* the same without what a namespace's policies allow, or NULL */
 	json_t *policies;        /* the object_key() of each that selects it */
 	const char *unguardable; /* why it could leave its hooks, or NULL; part of the pod */
 	char *problem;           /* why `source` opens less than the policies do, or NULL */

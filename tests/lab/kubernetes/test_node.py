@@ -341,6 +341,21 @@ def test_a_failed_change_is_reported_and_retried(node):
     pod.wait_to_reach(DENIED)
 
 
+def test_a_rule_that_the_daemon_refuses_holds_off_no_cluster_policy(node):
+    serving = node.start().wait()
+    pod, warm = node.pod().publish().start(), node.pod("b", "warm").publish().start()
+    (node.postern.state / "ca").write_text("in the way of the CA's folder")
+    node.cluster.policy(allow=[ALLOWED.v4, {"to": "api.example.test", "http": ["GET /"]}])
+    node.cluster.put(f"{GROUP}/clusteregresspolicies", {
+        "metadata": {"name": "c", "uid": "c", "generation": 1},
+        "spec": {"namespaceSelector": {}, "allow": [DENIED.v4], "deny": [ALLOWED.v4]}})
+    warm.publish(labels={"app": "agent"})
+    for each in pod, warm:
+        each.wait_to_reach(DENIED)
+    line = wait_for(lambda: serving.lines(notice="pod-change-failed"), "the report", PATIENCE)[0]
+    assert "only the cluster's allow anything" in line["message"]
+
+
 def test_a_blocked_output_stalls_no_pod_and_loses_no_line(node):
     serving = node.start().wait()
     fcntl.fcntl(serving.process.stdout, fcntl.F_SETPIPE_SZ, 4096)
