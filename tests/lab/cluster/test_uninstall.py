@@ -14,13 +14,17 @@ from teams import fetch
 KINDS = ("daemonsets,deployments,jobs,pods,services,serviceaccounts,roles,rolebindings,"
          "clusterroles,clusterrolebindings,customresourcedefinitions")
 
+# The kubelet removes a deleted pod's logs by itself, once a minute.
+KUBELET_LOGS = r"/var/log/\(pods\|containers\)/.*"
+
 
 def traces(cluster):
     found = sh("kubectl", "get", "-A", "-o", "name", KINDS).split()
     found = [name for name in found if "postern" in name]
     for node in cluster.nodes:
         found += node.sh("find", "/run", "/var/log", "/var/lib", "/opt/cni", "/etc/cni",
-                         "/sys/fs/bpf", "-maxdepth", "2", "-name", "*postern*").split()
+                         "/sys/fs/bpf", "-maxdepth", "2", "-name", "*postern*",
+                         "!", "-regex", KUBELET_LOGS).split()
         found += [plugin for plugin in json.loads(node.plugin_list.read_text())["plugins"]
                   if plugin["type"] != node.network]
         found += [name for name in (AGENT, "postern", "haproxy") if node.pids(name)]
