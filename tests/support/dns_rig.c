@@ -165,8 +165,8 @@ const char *rig_resolv_conf(const struct fake_upstream *upstream)
 int rig_setup(void **state)
 {
 	static const struct dns_daemon_ops daemon = {
-		decide, open_addresses, connect_to,      count_forwarded,
-		NULL,   note_withheld,  count_shortened, count_shed
+		decide,          open_addresses, connect_to, count_forwarded, NULL, note_withheld,
+		count_shortened, count_shed,     NULL
 	};
 	struct error error;
 

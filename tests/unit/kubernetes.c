@@ -99,6 +99,8 @@ static void bad_specs(void **state UNUSED)
 		{ "'mode': 'off'", "spec.mode" },
 		{ "'max_sent': '100M'", "spec.max_sent: " },
 		{ "'expires': '2027-01-05T10:10:00'", "'expires' is a time" },
+		{ "'expires': '2027-01-05T10:10:00Z', 'dns': {'trusted_ranges': ['10.0.0.0/8']}",
+		  "would outlast 'expires'" },
 		{ "'podSelector': {'app': 'agent'}", "spec.podSelector may have only" },
 		{ "'use': ['go'], 'allow': ['a.test', '10.0.0.5/24']", "spec.allow[1]: " },
 		{ "'allow': [{'to': 'a.test', 'privat': true}]", "did you mean 'private'" },

@@ -111,6 +111,7 @@ static int follow_link(ns_msg *parsed, struct dns_chain *chain)
 		int used = dns_name_read(ns_msg_base(*parsed), ns_msg_end(*parsed), record.rdata,
 		                         &chain->name);
 
+		chain->targets[chain->links - 1] = chain->name;
 		return used == record.rdlength ? true : -EBADMSG;
 	}
 	return false;
@@ -219,6 +220,9 @@ int dns_answer_read(const __u8 *message, size_t size, struct dns_chain *chain,
 		lower_ttl(chain, DNS_NEGATIVE_TTL);
 	}
 	answer->ttl = chain->ttl;
+	answer->target_count = chain->links;
+	if (chain->links)
+		answer->targets = xmemdup(chain->targets, chain->links * sizeof(*chain->targets));
 	return 0;
 }
 
@@ -227,5 +231,6 @@ void dns_answer_clear(struct dns_answer *answer)
 	for (size_t i = 0; i < answer->count; i++)
 		free(answer->records[i].data);
 	free(TAKE(answer->records));
-	answer->count = 0;
+	free(TAKE(answer->targets));
+	answer->count = answer->target_count = 0;
 }

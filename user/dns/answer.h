@@ -18,7 +18,9 @@ struct dns_answer {
 	__u32 ttl; /* the least along the chain */
 	struct dns_record *records;
 	size_t count;
-	bool shortened; /* the response had more records than are kept */
+	bool shortened;           /* the response had more records than are kept */
+	struct dns_name *targets; /* of the chain's links */
+	size_t target_count;
 };
 
 /* How far a CNAME chain has been followed, perhaps through several responses. */
@@ -27,6 +29,7 @@ struct dns_chain {
 	__u16 type;
 	__u32 ttl;
 	unsigned links;
+	struct dns_name targets[DNS_MAX_LINKS];
 };
 
 struct dns_chain dns_chain_start(const struct dns_name *name, __u16 type);

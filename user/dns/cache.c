@@ -53,6 +53,8 @@ static size_t entry_size(const struct dns_cache_entry *entry)
 {
 	size_t size = sizeof(*entry) + dns_key_size(&entry->key) + 3 * OVERHEAD;
 
+	if (entry->answer.targets)
+		size += entry->answer.target_count * sizeof(struct dns_name) + OVERHEAD;
 	for (size_t i = 0; i < entry->answer.count; i++)
 		size += sizeof(struct dns_record) + entry->answer.records[i].size + OVERHEAD;
 	return size;

@@ -170,6 +170,7 @@ void dns_decide(struct dns_decider *decider, const struct dns_asker *asker, cons
 		if (gate->engine_servers && (pod || !asker->on_link))
 			gate->engine_servers(gate->context, asker->sandbox, subject, &servers);
 		offer_servers(decider, &servers, decision);
+		decision->checks_aliases = pod;
 		if (!pod)
 			add_hosts(decider, name, decision);
 		if (!servers.engine)

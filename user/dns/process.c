@@ -93,15 +93,31 @@ static void stream_closed(const struct dns_asker *asker)
 	tell(DNS_CALL_DONE, asker->ticket, 0, NULL, 0);
 }
 
+/* Returns the size of the call. */
+static size_t set_target(struct dns_call *call, const char *target)
+{
+	memset(call->data.target, 0, sizeof(call->data.target));
+	memcpy(call->data.target, target, strlen(target) + 1);
+	return DNS_CALL_HEADER + sizeof(call->data.target);
+}
+
 static void withheld(const struct dns_asker *asker, const char *name, const char *target,
                      __u16 port)
 {
 	struct dns_call call;
 
 	start_call(&call, DNS_CALL_WITHHELD, asker->ticket, port, name);
-	memset(call.data.target, 0, sizeof(call.data.target));
-	memcpy(call.data.target, target, strlen(target) + 1);
-	jail_tell(&call, DNS_CALL_HEADER + sizeof(call.data.target));
+	jail_tell(&call, set_target(&call, target));
+}
+
+static bool may_follow(const struct dns_asker *asker, const char *name, const char *target)
+{
+	struct dns_call call;
+	bool may = false;
+
+	start_call(&call, DNS_CALL_FOLLOW, asker->ticket, 0, name);
+	jail_ask(&call, set_target(&call, target), &may, sizeof(may), NULL);
+	return may;
 }
 
 static void shortened(const struct dns_asker *asker, const char *name)
@@ -158,10 +174,9 @@ void dns_process_confine(void)
 
 void dns_process_main(void)
 {
-	static const struct dns_daemon_ops daemon = { decide,        open_addresses,
-		                                      connect_to,    forwarded,
-		                                      stream_closed, withheld,
-		                                      shortened,     shed };
+	static const struct dns_daemon_ops daemon = { decide,    open_addresses, connect_to,
+		                                      forwarded, stream_closed,  withheld,
+		                                      shortened, shed,           may_follow };
 	struct error error = { "cannot make an event loop" };
 	struct event_base *loop = event_base_new();
 	struct dns_responder responder;

@@ -15,6 +15,7 @@ struct dns_decision {
 	enum dns_access access;
 	bool unfiltered;         /* audit mode: no record is withheld */
 	bool local;              /* `hosts` is all that the name has, and no server is asked */
+	bool checks_aliases;     /* each target of a CNAME chain needs the daemon's consent */
 	__u64 engine;            /* as in struct dns_servers */
 	struct address stand_in; /* as in struct dns_name_policy */
 	size_t server_count, host_count;
@@ -57,6 +58,9 @@ struct dns_daemon_ops {
 
 	/* A query or a connection fails because its sandbox has too many. */
 	void (*shed)(const struct dns_asker *asker);
+
+	/* As the gate's. */
+	bool (*may_follow)(const struct dns_asker *asker, const char *name, const char *target);
 };
 
 /* From the daemon */
@@ -84,6 +88,7 @@ enum dns_call_kind {
 	DNS_CALL_CONNECT, /* server; number is the type. Answered with an int, and the socket */
 	DNS_CALL_FORWARDED, /* sandbox; number is the size */
 	DNS_CALL_WITHHELD,  /* name, target; number is the port */
+	DNS_CALL_FOLLOW,    /* name, target. Answered with a bool */
 	DNS_CALL_SHORTENED, /* name */
 	DNS_CALL_SHED,
 	DNS_CALL_DONE, /* reply, which may be empty. It ends the ticket */

@@ -128,11 +128,29 @@ static void send_records(const struct dns_request *request, const struct dns_ans
 	send_reply(request, &writer, answer->rcode);
 }
 
-static void send_answer(const struct dns_request *request, const struct dns_answer *answer)
+static bool may_follow_chain(const struct dns_request *request, const struct dns_answer *answer)
+{
+	char target[DNS_TEXT_SIZE];
+
+	for (size_t i = 0; i < answer->target_count; i++) {
+		dns_name_format(&answer->targets[i], target);
+		if (!request->requests->daemon->may_follow(&request->caller.asker, request->name,
+		                                           target))
+			return false;
+	}
+	return true;
+}
+
+static void send_answer(const struct dns_request *request, const struct dns_answer *answer,
+                        const struct dns_decision *decision)
 {
 	int family = request->query.type == ns_t_a ? AF_INET : AF_INET6;
 	struct address addresses[DNS_MAX_RECORDS];
 
+	if (decision->checks_aliases && !may_follow_chain(request, answer)) {
+		send_code(request, ns_r_nxdomain);
+		return;
+	}
 	if (answer->shortened)
 		request->requests->daemon->shortened(&request->caller.asker, request->name);
 	if (!wants_addresses(request) || answer->rcode != ns_r_noerror) {
@@ -254,7 +272,7 @@ static bool try_to_reply(struct dns_request *request, const struct dns_answer *a
 		return true;
 	}
 	if (answer)
-		send_answer(request, answer);
+		send_answer(request, answer, decision);
 	return answer;
 }
 

@@ -259,6 +259,7 @@ static bool is_valid(const struct dns_call *call, size_t size)
 	case DNS_CALL_FORWARDED:
 		return size == sizeof(call->data.sandbox) && call->number <= DNS_QUERY_MAX;
 	case DNS_CALL_WITHHELD:
+	case DNS_CALL_FOLLOW:
 		return size == sizeof(call->data.target) && is_name(call->name) &&
 		       is_name(call->data.target) && call->number <= UINT16_MAX;
 	case DNS_CALL_DONE:
@@ -330,6 +331,17 @@ static void on_open(struct dns_service *service, struct ticket *ticket, struct d
 		            -1);
 }
 
+static void on_follow(struct dns_service *service, const struct ticket *ticket,
+                      const struct dns_call *call)
+{
+	const struct dns_gate *gate = &service->decider.gate;
+	bool may = ticket && gate->may_follow &&
+	           gate->may_follow(gate->context, &ticket->asker, dns_name_subject(call->name),
+	                            call->data.target);
+
+	jail_answer(service->jail, &may, sizeof(may), -1);
+}
+
 static void on_connect(struct dns_service *service, const struct dns_call *call)
 {
 	AUTO_CLOSE int fd =
@@ -375,6 +387,8 @@ static bool on_call(void *context, void *message, size_t size)
 		on_decide(service, ticket, call);
 	else if (call->kind == DNS_CALL_OPEN)
 		on_open(service, ticket, call, size);
+	else if (call->kind == DNS_CALL_FOLLOW)
+		on_follow(service, ticket, call);
 	else if (call->kind == DNS_CALL_CONNECT)
 		on_connect(service, call);
 	else if (call->kind == DNS_CALL_FORWARDED && backlog_of(service, call->data.sandbox))

@@ -60,6 +60,11 @@ struct dns_gate {
 	void (*withheld)(void *context, const struct dns_asker *asker, const char *asked,
 	                 const char *target, __u32 service, bool noise);
 
+	/* May a pod be answered for `name`, whose CNAME chain passes through `target`? It logs a
+	 * denial. It may be NULL if `pod_search` is. */
+	bool (*may_follow)(void *context, const struct dns_asker *asker, const char *name,
+	                   const char *target);
+
 	/* An answer had too many records, and the client has no way to get the rest. */
 	void (*shortened)(void *context, const struct dns_asker *asker, const char *name);
 

@@ -133,6 +133,11 @@ static int read_trusted_ranges(struct loader *loader, const struct node *list)
 		if (!item->text || !*item->text)
 			return fail_at(loader->error, &item->location,
 			               "'trusted_ranges' lists prefixes, as in [198.18.0.0/15]");
+		if (loader->until)
+			return fail_at(
+				loader->error, &item->location,
+				"'trusted_ranges' would outlast 'expires'; move it to a policy "
+			        "that does not expire, or give the entries 'private: true'");
 		if (trusted_add(loader->policy, item->text, loader->error))
 			return error_code(location_prefix_error(&item->location, loader->error));
 	}

@@ -234,6 +234,47 @@ struct explanation ruleset_explain_lookup(const struct ruleset *ruleset, const c
 	return ruleset_explain_searched(ruleset, name, NULL, now);
 }
 
+struct escape_search {
+	struct table held; /* the deny rules that match the alias */
+	const struct rule *escaped;
+};
+
+static void note_held(void *value, void *context)
+{
+	const struct group *group = value;
+	struct escape_search *search = context;
+
+	for (size_t i = 0; i < group->rule_count; i++)
+		if (group->rules[i]->deny)
+			table_put(&search->held, group->rules[i]->text,
+			          strlen(group->rules[i]->text), search);
+}
+
+static void note_escaped(void *value, void *context)
+{
+	const struct group *group = value;
+	struct escape_search *search = context;
+
+	for (size_t i = 0; i < group->rule_count; i++) {
+		const struct rule *rule = group->rules[i];
+
+		if (rule->deny && (!search->escaped || rule < search->escaped) &&
+		    !table_get(&search->held, rule->text, strlen(rule->text)))
+			search->escaped = rule;
+	}
+}
+
+const struct rule *ruleset_escaped_denial(const struct ruleset *ruleset, const char *alias,
+                                          const char *target, const struct search_list *search)
+{
+	struct escape_search found = { 0 };
+
+	ruleset_match(ruleset, alias, search, note_held, &found);
+	ruleset_match(ruleset, target, search, note_escaped, &found);
+	table_clear(&found.held, NULL);
+	return found.escaped;
+}
+
 bool ruleset_keeps_address(const struct ruleset *ruleset, struct destination to, __u64 now,
                            struct explanation *why)
 {

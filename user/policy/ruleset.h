@@ -73,6 +73,11 @@ struct explanation ruleset_explain_lookup(const struct ruleset *ruleset, const c
 struct explanation ruleset_explain_searched(const struct ruleset *ruleset, const char *name,
                                             const struct search_list *search, __u64 now);
 
+/* The first deny rule, for any service or request, that matches `target` but not `alias`: one that
+ * a connection under the alias would escape. NULL if there is none. */
+const struct rule *ruleset_escaped_denial(const struct ruleset *ruleset, const char *alias,
+                                          const char *target, const struct search_list *search);
+
 /* May the address stay in the answer for the name? A guarded one may if a rule opens the guard for
  * it, on whichever port. If not, `why` says what keeps it closed. The service is ignored. */
 bool ruleset_keeps_address(const struct ruleset *ruleset, struct destination to, __u64 now,

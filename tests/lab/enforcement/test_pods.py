@@ -172,6 +172,38 @@ def test_no_name_opens_the_node_or_loopback(pods, daemon, guests):
     assert not any("hint" in denial for denial in denials)
 
 
+def aliased(query):
+    """The Service `out` leads to allowed.test by way of hop.test, in two responses."""
+    name, reply = str(query.q.qname).rstrip("."), query.reply()
+    if name != f"out.team.{SVC}":
+        return cluster_dns(query)
+    reply.add_answer(RR(name, QTYPE.CNAME, ttl=60, rdata=CNAME("hop.test")),
+                     RR("hop.test", QTYPE.CNAME, ttl=60, rdata=CNAME("allowed.test")))
+    return reply
+
+
+@pytest.mark.parametrize("rule, target", [
+    ("allowed.test", "allowed.test"), ("hop.test:443", "hop.test"),
+    ({"to": "allowed.test", "http": ["POST /**"]}, "allowed.test")])
+def test_an_alias_does_not_lift_a_denial(pods, upstream, rule, target):
+    upstream.script = aliased
+    # A denial that covers the alias too is not escaped.
+    assert pods(allow=["out"], deny=["*:25"]).box.get("out") == "200"
+    pod = pods(document(deny=[rule]), document(allow=["out"]))
+    assert pod.box.resolve(f"out.team.{SVC}.") == "EAI_NONAME"
+    assert pod.box.tcp(ALLOWED.v4, 80) == "EPERM"
+    denial = pod.work.wait_for_event(name=target, via=f"out.team.{SVC}")
+    assert (denial["verdict"], denial["reason"]) == ("deny", "deny-rule")
+    assert target in denial["rule"] and "hint" not in denial
+
+
+def test_an_alias_of_a_denied_name_is_audited(pods, upstream):
+    upstream.script = aliased
+    pod = pods(allow=["out"], deny=["hop.test"], audit=True)
+    assert pod.box.get("out") == "200"
+    assert distinct(pod.finish("would-deny"), "name", "rule") == {("hop.test", "hop.test")}
+
+
 @pytest.mark.parametrize("rule", ["allowed.test", "*"])
 def test_a_search_makes_no_noise(pods, upstream, client, etc, rule):
     pod = pods(allow=[rule], deny=["denied.test"] if rule == "*" else [])
@@ -319,6 +351,10 @@ def test_expiring_documents_are_pooled_and_replaced(pods, daemon):
     status, text = daemon.request("POST", f"/v1/sandboxes/{pod.work.name}/reload", {
         "documents": [{"text": "allow: []", "expires": "2027-01-05"}]})
     assert status == 400 and "with its zone" in text
+    for end in in_seconds(-1), in_seconds(60):
+        status, text = daemon.request("POST", f"/v1/sandboxes/{pod.work.name}/reload", {
+            "documents": [document(end, dns={"trusted_ranges": ["10.0.0.0/8"]})]})
+        assert status == 400 and "would outlast 'expires'" in text
 
 
 def test_learn_prints_an_egress_policy(pods, own_postern, tmp_path):

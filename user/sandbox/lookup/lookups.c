@@ -384,6 +384,7 @@ int lookups_start(struct sandbox_manager *manager, const struct dns_backend *bac
 	struct dns_gate gate = { .terms = terms,
 		                 .denied = denied,
 		                 .withheld = withheld,
+		                 .may_follow = pod_dns_may_follow,
 		                 .shortened = shortened,
 		                 .resolved = resolved,
 		                 .generation = generation,

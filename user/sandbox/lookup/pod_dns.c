@@ -81,6 +81,29 @@ void pod_dns_servers(struct sandbox *sandbox, const char *name, struct dns_serve
 		*servers = chosen;
 }
 
+/* Whoever may allow a Service may also point it, by ExternalName, at a name that another policy
+ * denies. */
+bool pod_dns_may_follow(void *manager, const struct dns_asker *asker, const char *name,
+                        const char *target)
+{
+	struct sandbox *sandbox = sandbox_by_id(manager, asker->sandbox);
+
+	if (!sandbox)
+		return false;
+
+	const struct rule *rule = ruleset_escaped_denial(sandbox->rules->ruleset, name, target,
+	                                                 &sandbox->bindings->search);
+
+	if (!rule)
+		return true;
+
+	struct explanation why = { { .reason = REASON_DENY_RULE, .quiet = rule->quiet }, rule };
+
+	if (!asker->background)
+		event_builder_target(sandbox, name, target, 0, &why, &asker->process);
+	return sandbox->rules->policy->audit;
+}
+
 const struct search_list *pod_dns_search(void *manager, __u32 id)
 {
 	const struct sandbox *sandbox = sandbox_by_id(manager, id);

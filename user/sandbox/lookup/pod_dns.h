@@ -9,3 +9,7 @@ void pod_dns_servers(struct sandbox *sandbox, const char *name, struct dns_serve
 
 /* For the DNS service's gate. */
 const struct search_list *pod_dns_search(void *manager, __u32 id);
+
+/* The gate's `may_follow`. */
+bool pod_dns_may_follow(void *manager, const struct dns_asker *asker, const char *name,
+                        const char *target);

@@ -139,6 +139,9 @@ spec:
                 - rule: '!has(self.dns) || !has(self.dns.upstream)'
                   fieldPath: .dns.upstream
                   message: a pod keeps its own resolver; set its dnsConfig
+                - rule: '!has(self.expires) || !has(self.dns) || !has(self.dns.trusted_ranges)'
+                  fieldPath: .dns.trusted_ranges
+                  message: would outlast expires; move it to a policy that does not expire
               properties:
                 {{- if $cluster }}
                 namespaceSelector:
