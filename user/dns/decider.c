@@ -96,6 +96,7 @@ static void offer_servers(struct dns_decider *decider, const struct dns_servers 
 	__u64 now = clock_now();
 
 	decision->engine = servers->engine;
+	decision->max_ttl = servers->max_ttl;
 	decision->server_count = MIN(servers->count, DNS_MAX_SERVERS);
 	for (size_t i = 0; i < decision->server_count; i++) {
 		struct dns_endpoint server = { servers->list[i].address, servers->engine,

@@ -16,6 +16,7 @@ struct dns_decision {
 	bool unfiltered;         /* audit mode: no record is withheld */
 	bool local;              /* `hosts` is all that the name has, and no server is asked */
 	bool checks_aliases;     /* each target of a CNAME chain needs the daemon's consent */
+	__u32 max_ttl;           /* as in struct dns_servers */
 	__u64 engine;            /* as in struct dns_servers */
 	struct address stand_in; /* as in struct dns_name_policy */
 	size_t server_count, host_count;

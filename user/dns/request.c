@@ -1,5 +1,7 @@
 #include "dns/request.h"
 
+#include <sys/param.h>
+
 #include "dns/reply.h"
 #include "util/clock.h"
 #include "util/net.h"
@@ -159,7 +161,8 @@ static void send_answer(const struct dns_request *request, const struct dns_answ
 	}
 	for (size_t i = 0; i < answer->count; i++)
 		addresses[i] = address_from_bytes(family, answer->records[i].data);
-	send_addresses(request, addresses, answer->count, answer->ttl);
+	send_addresses(request, addresses, answer->count,
+	               MIN(answer->ttl, decision->max_ttl ?: DNS_MAX_TTL));
 }
 
 static bool answer_from_hosts(const struct dns_request *request,

@@ -44,6 +44,8 @@ struct dns_servers {
 	__u64 engine; /* not zero, and unique to that container */
 	int (*open_socket)(void *context, __u64 engine, int type); /* NULL: any socket will do */
 	void *context;
+
+	__u32 max_ttl; /* of their addresses, or zero for no bound */
 };
 
 /* Names are in lower case with no final dot, and any odd byte in a label is spelled \DDD. */

@@ -137,7 +137,7 @@ static int read_trusted_ranges(struct loader *loader, const struct node *list)
 			return fail_at(
 				loader->error, &item->location,
 				"'trusted_ranges' would outlast 'expires'; move it to a policy "
-			        "that does not expire, or give the entries 'private: true'");
+				"that does not expire, or give the entries 'private: true'");
 		if (trusted_add(loader->policy, item->text, loader->error))
 			return error_code(location_prefix_error(&item->location, loader->error));
 	}

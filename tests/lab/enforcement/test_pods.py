@@ -237,6 +237,15 @@ def test_a_pods_own_dns_settings_open_nothing(pods, upstream, resolver):
     assert pods(allow=rules).box.resolve("mine.test.") == "EAI_NONAME"
 
 
+def test_a_pods_own_server_cannot_give_a_long_life(pods, upstream):
+    upstream.script = lambda query: answer(query, ALLOWED.v4, ttl=86400)
+    own = {"cluster": {"domain": "cluster.local", "namespace": "team", "dns": [RESOLVER.v4]},
+           "nameservers": [upstream.address]}
+    for engine, ttl in (own, "3600"), (None, "86400"):
+        pod = pods(allow=["allowed.test", f"{upstream.address}:53/udp"], engine=engine)
+        assert pod.box.run("dig", "+noall", "+answer", "allowed.test").split()[1] == ttl
+
+
 def test_http_rules_hold_for_a_service(pods, web):
     pod = pods(allow=[{"to": "web", "http": ["GET /"]}, {"to": "web.dev.svc", "http": ["GET /"]}])
     for name in "web", f"web.team.{SVC}", "web.dev":

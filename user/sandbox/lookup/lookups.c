@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <string.h>
+#include <sys/param.h>
 
+#include "dns/answer.h"
 #include "dns/files.h"
 #include "events/event_bus.h"
 #include "policy/stand_in.h"
@@ -89,6 +91,17 @@ static struct dns_name_policy terms(void *manager, __u32 id, const char *name)
 		                         .stand_in = choose_stand_in(sandbox, name),
 		                         .upstreams = policy->upstreams,
 		                         .upstream_count = policy->upstream_count };
+}
+
+static void engine_servers(void *context, __u32 id, const char *name, struct dns_servers *servers)
+{
+	struct sandbox_manager *manager = context;
+	const struct sandbox *sandbox = sandbox_by_id(manager, id);
+
+	container_dns_servers(manager, id, name, servers);
+	/* What a pod's own server said must not long outlive the rule that allowed the server. */
+	if (sandbox && sandbox_is_pod(sandbox) && servers->engine)
+		servers->max_ttl = MIN(manager->lookups->min_ttl / SECOND, DNS_MAX_TTL) ?: 1;
 }
 
 static void denied(void *manager, const struct dns_asker *asker, const char *name, bool noise)
@@ -393,7 +406,7 @@ int lookups_start(struct sandbox_manager *manager, const struct dns_backend *bac
 		                 .hosts_changed = hosts_changed,
 		                 .search_read = search_read,
 		                 .restarted = restarted,
-		                 .engine_servers = container_dns_servers,
+		                 .engine_servers = engine_servers,
 		                 .engine_search = container_dns_search,
 		                 .pod_search = pod_dns_search,
 		                 .context = manager };
