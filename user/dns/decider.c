@@ -131,11 +131,11 @@ static void add_hosts(const struct dns_decider *decider, const char *name,
 
 /* A rule may be meant for the address that the hosts file gives to a name under localhost. */
 static void decide_locally(const struct dns_decider *decider, const char *name,
-                           enum locality locality, struct dns_decision *decision)
+                           enum locality locality, bool pod, struct dns_decision *decision)
 {
 	decision->access = locality == LOCAL_NO_SUCH_NAME ? DNS_DENIED : DNS_ALLOWED;
 	decision->local = true;
-	if (locality == LOCAL_BY_RULE)
+	if (locality == LOCAL_BY_RULE && !pod)
 		add_hosts(decider, name, decision);
 	if (decision->host_count)
 		return;
@@ -149,19 +149,19 @@ void dns_decide(struct dns_decider *decider, const struct dns_asker *asker, cons
 	const struct dns_gate *gate = &decider->gate;
 	const char *subject = dns_name_subject(name);
 	struct dns_name_policy terms = gate->terms(gate->context, asker->sandbox, subject);
+	bool pod = gate->pod_search && gate->pod_search(gate->context, asker->sandbox);
 
 	/* The padding is zeroed too, since the bytes go to the resolver process. */
 	memset(decision, 0, offsetof(struct dns_decision, hosts));
 	decision->access = terms.access;
 	decision->unfiltered = terms.unfiltered;
 	if (terms.locality != LOCAL_NONE) {
-		decide_locally(decider, name, terms.locality, decision);
+		decide_locally(decider, name, terms.locality, pod, decision);
 		return;
 	}
 	if (may_resolve(terms.access)) {
 		struct dns_servers servers = { .list = terms.upstreams,
 			                       .count = terms.upstream_count };
-		bool pod = gate->pod_search && gate->pod_search(gate->context, asker->sandbox);
 
 		if (!servers.count)
 			servers = (struct dns_servers){ .list = decider->config.servers,

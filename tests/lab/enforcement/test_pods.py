@@ -246,6 +246,15 @@ def test_a_pods_own_server_cannot_give_a_long_life(pods, upstream):
         assert pod.box.run("dig", "+noall", "+answer", "allowed.test").split()[1] == ttl
 
 
+def test_the_nodes_hosts_file_does_not_answer(pods, etc, daemon):
+    etc("hosts", f"127.0.0.1 localhost\n{PRIVATE.v4} app.localhost\n")
+    daemon.kill()
+    daemon.start()
+    pod = pods(allow=[{"to": "app.localhost", "private": True}])
+    assert pod.box.run("dig", "+short", "app.localhost") == "127.0.0.1\n"
+    assert pod.box.tcp(PRIVATE.v4, 80) == "EPERM"
+
+
 def test_http_rules_hold_for_a_service(pods, web):
     pod = pods(allow=[{"to": "web", "http": ["GET /"]}, {"to": "web.dev.svc", "http": ["GET /"]}])
     for name in "web", f"web.team.{SVC}", "web.dev":
