@@ -151,8 +151,12 @@ static void whatever_could_alter_a_cached_reply_changes_the_generation(void **st
 	assert_int_not_equal(host_generation(id), before);
 
 	assert_int_equal(host_grant(id, "c.test", SECOND), 0);
+	before = host_generation(id);
+	assert_true(before && host_generation(id) == before);
+	host_advance(SECOND, 0);
+	assert_true(host_generation(id) && host_generation(id) != before);
+
 	json_decref(sandbox_lockdown(host_sandbox(neighbour), true, NULL));
-	assert_int_equal(host_generation(id), 0);
 	assert_int_equal(host_generation(neighbour), 0);
 }
 

@@ -219,7 +219,8 @@ static int resolved(void *manager, const struct dns_asker *asker, const char *na
 	return 0;
 }
 
-/* A grant, or a document that expires, ends with no change of the epoch. */
+/* A grant, or a document that expires, ends with no change of the epoch. So each rule that has
+ * ended counts as a change. */
 static __u64 generation(void *manager, __u32 id)
 {
 	const struct sandbox *sandbox = sandbox_by_id(manager, id);
@@ -229,9 +230,12 @@ static __u64 generation(void *manager, __u32 id)
 	    gate_shut(sandbox->slot, sandbox->slot->word, sandbox_now(sandbox), &verdict))
 		return 0;
 
-	if (sandbox->rules->timed_count)
-		return 0;
-	return (__u64)sandbox->bindings->epoch << 32 | sandbox->bindings->changes;
+	__u64 now = sandbox_now(sandbox);
+	__u32 changes = sandbox->bindings->changes;
+
+	for (size_t i = 0; i < sandbox->rules->timed_count; i++)
+		changes += sandbox->rules->timed[i]->until <= now;
+	return (__u64)sandbox->bindings->epoch << 32 | changes;
 }
 
 static void forwarded(void *manager, __u32 id, size_t size)
