@@ -65,11 +65,23 @@ struct pod_events *cluster_events(const struct cluster *cluster)
 	return cluster->events;
 }
 
+static const json_t *namespace_of(const struct cluster *cluster, const json_t *pod)
+{
+	return json_object_get(kube_watch_objects(cluster->namespaces),
+	                       object_text(pod, "metadata.namespace"));
+}
+
+bool cluster_is_terminating(const struct cluster *cluster, const json_t *pod)
+{
+	return object_at(pod, "metadata.deletionTimestamp") ||
+	       object_at(namespace_of(cluster, pod), "metadata.deletionTimestamp");
+}
+
 int cluster_judge(struct cluster *cluster, const json_t *pod, struct ruling *ruling,
                   struct error *error)
 {
 	const char *name = object_text(pod, "metadata.namespace");
-	const json_t *namespace = json_object_get(kube_watch_objects(cluster->namespaces), name);
+	const json_t *namespace = namespace_of(cluster, pod);
 
 	*ruling = (struct ruling){ 0 };
 	if (!cluster->listed)
@@ -268,7 +280,8 @@ static void on_state(void *context)
 
 static json_t *trim_namespace(const json_t *namespace)
 {
-	static const char *const kept[] = { "metadata.name", "metadata.labels", NULL };
+	static const char *const kept[] = { "metadata.name", "metadata.labels",
+		                            "metadata.deletionTimestamp", NULL };
 
 	return object_pick(namespace, kept);
 }

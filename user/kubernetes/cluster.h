@@ -37,6 +37,9 @@ json_t *cluster_pods(const struct cluster *cluster);
 /* NULL if it is not known yet; pod_changed() tells when it is. */
 const json_t *cluster_pod(const struct cluster *cluster, const char *namespace, const char *name);
 
+/* Whether the pod, or its namespace, is being deleted. */
+bool cluster_is_terminating(const struct cluster *cluster, const json_t *pod);
+
 /* Rules by what was last heard. Returns -EAGAIN if that is not enough: before the first lists, or
  * while the pod's namespace is unknown. pod_changed() follows when it is. */
 int cluster_judge(struct cluster *cluster, const json_t *pod, struct ruling *ruling,

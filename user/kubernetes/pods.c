@@ -23,6 +23,9 @@
 /* A deleted pod is remembered for its last events, and for as long as its cgroup exists. */
 #define FAREWELL (5 * SECOND)
 
+/* When a pod is deleted along with its policy, the news of the policy may come first. */
+#define RELEASE_DELAY (500 * MILLISECOND)
+
 #define FIRST_RETRY (50 * MILLISECOND)
 #define LONGEST_RETRY (10 * SECOND)
 #define QUIET_FAILURES 6 /* about 3 s, in which a daemon restarts */
@@ -44,7 +47,7 @@ struct pod {
 	bool verified; /* its sandbox is known to exist, and the record to be true */
 	bool behind;   /* the last visit left it otherwise than its policies say */
 	bool reduced;  /* it has the ruling's reduced source, since the daemon refuses the whole */
-	__u64 ahead_until, missing_since;
+	__u64 ahead_until, missing_since, release_at;
 
 	bool queued;
 	TAILQ_ENTRY(pod) queue;
@@ -325,8 +328,19 @@ static int guard(struct pod *pod, const struct ruling *ruling, const json_t *lin
  * is behind, a policy that selects the pod may be missing; every pod is visited afterwards. */
 static bool must_stay_guarded(const struct pod *pod)
 {
-	return pod->record.guarded && (object_at(pod->object, "metadata.deletionTimestamp") ||
+	return pod->record.guarded && (cluster_is_terminating(pod->pods->cluster, pod->object) ||
 	                               cluster_problem(pod->pods->cluster));
+}
+
+static int release_after_delay(struct pod *pod, struct error *error)
+{
+	__u64 now = clock_now();
+
+	pod->release_at = pod->release_at ?: now + RELEASE_DELAY;
+	if (now >= pod->release_at)
+		return pod_sandbox_end(&pod->record, error);
+	revisit(pod, pod->release_at - now);
+	return 0;
 }
 
 static int release(struct pod *pod, struct error *error)
@@ -337,7 +351,7 @@ static int release(struct pod *pod, struct error *error)
 	if (must_stay_guarded(pod))
 		return 0;
 	if (record->guarded)
-		return pod_sandbox_end(record, error);
+		return release_after_delay(pod, error);
 	if (record->seen || !has_address(pod->object) || !is_attachable(pod))
 		return 0;
 
@@ -358,6 +372,8 @@ static int reconcile(struct pod *pod, const json_t *links, struct error *error)
 
 	bool wanted = ruling.selected && is_attachable(pod);
 
+	if (wanted || must_stay_guarded(pod))
+		pod->release_at = 0;
 	result = wanted ? guard(pod, &ruling, links, error) : release(pod, error);
 	if (wanted && pod->record.guarded)
 		pod->behind = result < 0 &&

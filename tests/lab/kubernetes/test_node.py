@@ -7,6 +7,7 @@ import os
 import signal
 import subprocess
 import threading
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -26,6 +27,7 @@ GROUP = "/apis/postern.internal/v1alpha1"
 PODS, NAMESPACES, POLICIES = "/api/v1/pods", "/api/v1/namespaces", f"{GROUP}/egresspolicies"
 LIST = '{"cniVersion":"1.0.0",   "name":"lab","plugins":[{"type":"ptp"}]}'
 LOCKDOWN = "postern.internal/lockdown"
+RELEASE_DELAY = 0.5
 
 
 class Cluster(KubeServer):
@@ -230,6 +232,22 @@ def test_a_terminating_pod_keeps_its_last_policy(node):
     ending.publish(labels={}, deletionTimestamp="2027-01-01T00:00:00Z")
     other.publish(labels={}).wait_to_reach(ALLOWED, DENIED)
     assert ending.reach() == [ALLOWED]
+
+
+def test_a_pod_in_a_terminating_namespace_keeps_its_last_policy(node):
+    node.start().wait()
+    pod = node.pod().publish().start()
+    team = {"name": "team", "uid": "n"}
+    ending = {**team, "deletionTimestamp": "2027-01-01T00:00:00Z"}
+    node.cluster.put(NAMESPACES, {"metadata": ending})
+    node.cluster.policy(podSelector={"matchLabels": {"app": "other"}})
+    time.sleep(2 * RELEASE_DELAY)
+    assert pod.reach() == [ALLOWED]
+
+    began = time.monotonic()
+    node.cluster.put(NAMESPACES, {"metadata": team})
+    pod.wait_to_reach(ALLOWED, DENIED)
+    assert time.monotonic() - began >= RELEASE_DELAY
 
 
 def test_no_pod_is_opened_while_a_watch_is_behind(node):
