@@ -279,8 +279,9 @@ static void on_page(void *context, const struct kube_reply *reply)
 	start_watch(watch);
 }
 
-/* Version 0 is whatever the server's watch cache has. A later version keeps the list from going
- * back in time, and comes from the cache only if there is no limit. */
+/* The first list is of the newest state: a server that lags could undo what an earlier agent has
+ * applied. After it, a version keeps the list from going back in time, and comes from the server's
+ * cache only if there is no limit. */
 static void start_list(struct kube_watch *watch)
 {
 	AUTO_FREE char *version = kube_escape(watch->version);
@@ -288,8 +289,6 @@ static void start_list(struct kube_watch *watch)
 
 	if (watch->spec.consistent || !*version)
 		query = xstrdup(PAGE_SIZE_QUERY);
-	else if (!strcmp(version, "0"))
-		query = xstrdup(PAGE_SIZE_QUERY "&resourceVersion=0");
 	else
 		query = xasprintf("resourceVersion=%s&resourceVersionMatch=NotOlderThan", version);
 	send_request(watch, query, LIST_SECONDS, on_page);
@@ -344,7 +343,7 @@ struct kube_watch *kube_watch_start(struct kube *kube, const struct kube_watch_s
 		.objects = json_object(),
 		.listed = json_object(),
 		.pending = json_array(),
-		.version = xstrdup("0"),
+		.version = xstrdup(""),
 		.must_list = true,
 		.problem = xasprintf("%s has not been listed yet", spec->path),
 		.splitter = { .take = take, .context = watch },

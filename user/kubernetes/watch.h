@@ -10,8 +10,7 @@ struct kube_watch_spec {
 	const char *field_selector; /* or NULL */
 	bool metadata_only;
 
-	/* List the newest state, and again after every failure. Otherwise the first list may come
-	 * from a server that lags. */
+	/* List the newest state after every failure, and not only at first. */
 	bool consistent;
 
 	/* Makes what is kept of an object, which must include its name and namespace. */

@@ -69,8 +69,8 @@ def follower(tmp_path):
 
 def test_it_asks_for_little_and_follows_labels(follower):
     follower.begin(pod("a", "a1"))
-    assert follower.lists[PODS].query == {"limit": "500", "resourceVersion": "0",
-                                          "fieldSelector": "spec.nodeName=n1"}
+    assert follower.lists[PODS].query == {"limit": "500", "fieldSelector": "spec.nodeName=n1"}
+    assert follower.lists[NAMESPACES].query == {"limit": "500"}
     assert follower.watches[PODS].query["fieldSelector"] == "spec.nodeName=n1"
     assert "as=PartialObjectMetadataList;" in follower.lists[NAMESPACES].headers["Accept"]
     assert "as=PartialObjectMetadata;" in follower.watches[NAMESPACES].headers["Accept"]
