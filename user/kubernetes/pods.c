@@ -36,6 +36,9 @@
 /* A running pod that cannot be found on the node for this long is reported. */
 #define MISSING_TIME (30 * SECOND)
 
+/* How often the guarded pods' veths are checked. A new one may come with no news of the pod. */
+#define LINK_CHECK_PAUSE (5 * SECOND)
+
 /* A result of guard(): the pod does not run, so there is nothing to attach. */
 #define NOT_RUNNING 1
 
@@ -43,6 +46,7 @@ struct pod {
 	struct pods *pods;
 	struct pod_record record;
 	json_t *object; /* NULL until the cluster is listed */
+	json_t *links;  /* the indexes of the veths that are known to be attached, or NULL */
 	bool deleted;
 	bool verified; /* its sandbox is known to exist, and the record to be true */
 	bool behind;   /* the last visit left it otherwise than its policies say */
@@ -72,6 +76,7 @@ struct pods {
 	struct table by_uid, fetches;
 	TAILQ_HEAD(, pod) due;
 	struct task *task;
+	struct event *link_check;
 };
 
 /* The table, and the queue of pods to look at. */
@@ -120,6 +125,7 @@ static void free_pod(void *context)
 	event_free(pod->timer);
 	pod_record_clear(&pod->record);
 	json_decref(pod->object);
+	json_decref(pod->links);
 	free(pod->reported);
 	free(pod);
 }
@@ -288,6 +294,55 @@ static int apply(struct pod *pod, const struct ruling *ruling, struct error *err
 	return result;
 }
 
+static void set_links(struct pod *pod, json_t *links)
+{
+	AUTO_JSON json_t *old = pod->links;
+
+	pod->links = json_incref(links);
+}
+
+static bool has_lost_a_link(const struct pod *pod)
+{
+	AUTO_JSON json_t *names = NULL;
+
+	return pod_link_names(pod->links, &names, &(struct error){ "" }) ||
+	       json_array_size(names) < json_array_size(pod->links);
+}
+
+/* The runtime may make a pod's network anew while the plugin is not in its list. The cgroup is the
+ * same, so only the veth is left to attach. */
+static int follow_links(struct pod *pod, bool was_guarded, struct error *error)
+{
+	struct pod_record *record = &pod->record;
+	const json_t *known = pod->links ?: json_object_get(record->attachment, "links");
+
+	if ((json_array_size(pod->links) && !has_lost_a_link(pod)) ||
+	    !pod_has_processes(record->cgroup))
+		return 0;
+
+	AUTO_JSON json_t *found = json_array(), *names = NULL;
+	int result = pod_links_of_cgroup(record->cgroup, found, error)
+	                     ?: pod_link_names(found, &names, error);
+
+	if (result || !json_array_size(names))
+		return result;
+	result = pod_sandbox_add_links(record, names, error);
+	if (result)
+		return result;
+
+	bool changed = known && !json_equal(known, found);
+
+	set_links(pod, found);
+	if (changed && was_guarded)
+		report(pod, "pod-slipped", "GuardedLate",
+		       "the pod's network was made anew without Postern's CNI plugin, and its veth "
+		       "was unguarded until now");
+	if (!changed || !record->attachment)
+		return 0;
+	json_object_set(record->attachment, "links", found);
+	return pod_record_write(record, error);
+}
+
 /* `links` are the veths of a pod that is waiting for the plugin, and otherwise NULL. */
 static int guard(struct pod *pod, const struct ruling *ruling, const json_t *links,
                  struct error *error)
@@ -298,7 +353,11 @@ static int guard(struct pod *pod, const struct ruling *ruling, const json_t *lin
 	pod->verified = pod->reduced = false;
 	if (result < 0)
 		return result;
-	record->guarded = result;
+
+	bool was_guarded = record->guarded = result;
+
+	if (!was_guarded)
+		set_links(pod, NULL);
 	if (!result && links && !record->cgroup)
 		return fail(
 			error, ESRCH,
@@ -312,7 +371,18 @@ static int guard(struct pod *pod, const struct ruling *ruling, const json_t *lin
 		                            ruling->source, error);
 	else
 		result = attach_running(pod, ruling, error);
-	result = result ?: apply(pod, ruling, error);
+	if (!result && links)
+		set_links(pod, json_object_get(record->attachment, "links"));
+	if (!result) {
+		/* Neither step may hold off the other. */
+		struct error link_error;
+		int applied = apply(pod, ruling, error);
+		int followed = links ? 0 : follow_links(pod, was_guarded, &link_error);
+
+		result = applied ?: followed;
+		if (!applied && followed)
+			*error = link_error;
+	}
 	pod->verified = !result;
 	if (!result)
 		pod->missing_since = 0;
@@ -377,7 +447,7 @@ static int reconcile(struct pod *pod, const json_t *links, struct error *error)
 	result = wanted ? guard(pod, &ruling, links, error) : release(pod, error);
 	if (wanted && pod->record.guarded)
 		pod->behind = result < 0 &&
-		              !pod_sandbox_is_current(&pod->record, ruling.source, ruling.lockdown);
+		              (!pod_sandbox_is_current(&pod->record, ruling.source, ruling.lockdown) || has_lost_a_link(pod));
 	else
 		pod->behind = wanted ? has_address(pod->object) : pod->record.guarded;
 	if (result < 0)
@@ -451,6 +521,18 @@ static bool step(void *context)
 	pod->queued = false;
 	visit(pod);
 	return true;
+}
+
+static void on_link_check(evutil_socket_t fd, short what, void *context)
+{
+	struct pods *pods = context;
+	struct pod *pod;
+
+	(void)fd, (void)what;
+	table_foreach(&pods->by_uid, pod)
+		if (pod->record.guarded && !pod->deleted && !pod->failures &&
+		    has_lost_a_link(pod) && pod_has_processes(pod->record.cgroup))
+			enqueue(pod);
 }
 
 /* The cluster's news. */
@@ -745,6 +827,8 @@ int pods_start(const struct pods_setup *setup, struct pods **out, struct error *
 	pods->setup = *setup;
 	TAILQ_INIT(&pods->due);
 	pods->task = task_new(kube_base(setup->kube), clock_now, step, pods);
+	pods->link_check = event_new(kube_base(setup->kube), -1, EV_PERSIST, on_link_check, pods);
+	event_add(pods->link_check, &(struct timeval){ .tv_sec = LINK_CHECK_PAUSE / SECOND });
 
 	int result =
 		cgroup_root(&pods->cgroup_root, error) ?: pod_records_read(add_pod, pods, error);
@@ -766,6 +850,7 @@ void pods_stop(struct pods *pods)
 	if (pods->cluster)
 		cluster_close(pods->cluster);
 	task_free(pods->task);
+	event_free(pods->link_check);
 	free(pods->cgroup_root);
 	free(pods);
 }

@@ -280,6 +280,23 @@ def test_a_pod_s_network_is_made_anew_in_the_same_sandbox(node):
     assert pod.sandbox()["id"] == first["id"] and pod.run().reach() == []
 
 
+@pytest.mark.parametrize("news", ["an address", "a new agent", "none"])
+def test_a_network_that_is_made_anew_without_the_plugin_is_caught(node, news):
+    serving = node.start().wait()
+    pod = node.pod().publish().start()
+    node.guests.remove_device(pod.guest.device)
+    pod.guest = node.guests.add()
+    pod.run()
+    if news == "an address":
+        pod.object["status"] = {"podIP": "192.0.2.9"}
+        pod.publish()
+    elif news == "a new agent":
+        os.kill(serving.child("agent"), signal.SIGKILL)
+    line = wait_for(lambda: serving.lines(notice="pod-slipped"), "the report", PATIENCE)[0]
+    assert "made anew" in line["message"]
+    assert pod.links() == [pod.guest.device] and pod.reach() == [ALLOWED]
+
+
 def test_add_asks_once_about_a_pod_that_the_watch_has_not_brought(node):
     node.start().wait()
     node.pod(app="earlier").publish()
