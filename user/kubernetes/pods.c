@@ -17,8 +17,10 @@
 #include "util/task.h"
 #include "util/text.h"
 
-/* How often a selected pod that the plugin has not asked about is looked for on the node. */
-#define SWEEP_PAUSE (250 * MILLISECOND)
+/* How often a selected pod that the plugin has not asked about is looked for on the node. The pause
+ * is a quarter of the time since the last news of it, within these bounds. */
+#define SHORTEST_SWEEP (250 * MILLISECOND)
+#define LONGEST_SWEEP (5 * SECOND)
 
 /* A deleted pod is remembered for its last events, and for as long as its cgroup exists. */
 #define FAREWELL (5 * SECOND)
@@ -51,7 +53,7 @@ struct pod {
 	bool verified; /* its sandbox is known to exist, and the record to be true */
 	bool behind;   /* the last visit left it otherwise than its policies say */
 	bool reduced;  /* it has the ruling's reduced source, since the daemon refuses the whole */
-	__u64 ahead_until, missing_since, release_at;
+	__u64 ahead_until, missing_since, release_at, changed_at;
 
 	bool queued;
 	TAILQ_ENTRY(pod) queue;
@@ -112,6 +114,7 @@ static void add_pod(void *context, const struct pod_record *record)
 
 	*pod = (struct pod){ .pods = pods,
 		             .record = *record,
+		             .changed_at = clock_now(),
 		             .timer = evtimer_new(kube_base(pods->setup.kube), on_timer, pod) };
 	table_put(&pods->by_uid, record->uid, strlen(record->uid), pod);
 }
@@ -505,7 +508,9 @@ static void visit(struct pod *pod)
 			report_failure(pod, error.text);
 	} else if (pod->ahead_until ||
 	           (result == NOT_RUNNING && !pod_object_has_ended(pod->object))) {
-		revisit(pod, SWEEP_PAUSE);
+		__u64 pause = pod->ahead_until ? 0 : (clock_now() - pod->changed_at) / 4;
+
+		revisit(pod, MIN(MAX(pause, SHORTEST_SWEEP), LONGEST_SWEEP));
 	}
 }
 
@@ -543,6 +548,7 @@ static void on_pod_changed(void *context, const json_t *object)
 
 	if (!pod->ahead_until)
 		set_object(pod, object);
+	pod->changed_at = clock_now();
 	enqueue(pod);
 }
 

@@ -330,6 +330,14 @@ def test_a_pod_from_before_the_install_is_caught_and_removal_leaves_nothing(node
     assert not node.postern.state.exists()
 
 
+def test_a_pod_that_starts_late_and_unannounced_is_still_caught(node):
+    serving = node.start().wait()
+    pod = node.pod().publish()
+    time.sleep(1.5)  # until the search has begun to slow down
+    pod.run().wait_to_reach(ALLOWED)
+    wait_for(lambda: serving.lines(notice="pod-slipped"), "the report", PATIENCE)
+
+
 def test_pods_take_turns_and_tell_each_denial_once(node):
     old = node.start().wait()
     pod = node.pod().publish().start()
