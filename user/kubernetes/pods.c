@@ -449,8 +449,9 @@ static int reconcile(struct pod *pod, const json_t *links, struct error *error)
 		pod->release_at = 0;
 	result = wanted ? guard(pod, &ruling, links, error) : release(pod, error);
 	if (wanted && pod->record.guarded)
-		pod->behind = result < 0 &&
-		              (!pod_sandbox_is_current(&pod->record, ruling.source, ruling.lockdown) || has_lost_a_link(pod));
+		pod->behind = result < 0 && (!pod_sandbox_is_current(&pod->record, ruling.source,
+		                                                     ruling.lockdown) ||
+		                             has_lost_a_link(pod));
 	else
 		pod->behind = wanted ? has_address(pod->object) : pod->record.guarded;
 	if (result < 0)

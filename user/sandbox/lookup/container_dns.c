@@ -204,6 +204,10 @@ void container_dns_servers(void *manager, __u32 id, const char *name, struct dns
 	if (resolver->unknown)
 		*servers = (struct dns_servers){ .engine = id };
 	if (resolver->upstream.port)
-		*servers = (struct dns_servers){ &resolver->upstream, 1, resolver->netns ?: id,
-			                         resolver->netns ? open_socket : NULL, manager };
+		*servers =
+			(struct dns_servers){ .list = &resolver->upstream,
+			                      .count = 1,
+			                      .engine = resolver->netns ?: id,
+			                      .open_socket = resolver->netns ? open_socket : NULL,
+			                      .context = manager };
 }
