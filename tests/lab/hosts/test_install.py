@@ -187,7 +187,7 @@ def test_bash_completes_commands_and_options(binary):
         options = {*re.findall(r"^  (?:-\w, )?(--[\w-]+)", text, re.M),
                    *re.findall(r"--\w[\w-]*", text.splitlines()[0]), "--help"}
         assert bash_offers(f"postern {name} --") == options
-    assert bash_offers("postern run --use g") == {"ghcr", "github", "go"}
+    assert bash_offers("postern run --use g") == {"ghcr", "github", "github-actions", "go"}
     assert bash_offers("postern presets py") == {"python"}
     assert bash_offers("postern run -p ") == bash_offers("postern run -- ls --") == set()
 
