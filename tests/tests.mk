@@ -182,6 +182,7 @@ format:
 lint-scripts:
 	shellcheck $(SCRIPTS)
 	NODE_PATH=/usr/share/nodejs eslint --format unix $(JS_FILES)
+	tsc --project tsconfig.json
 	$(PYTHON) -m flake8
 	$(PYTHON) -m mypy --no-error-summary
 

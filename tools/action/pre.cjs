@@ -1,0 +1,3 @@
+"use strict";
+
+require("./runner.cjs").step(require("./job.cjs").pre);
