@@ -25,7 +25,7 @@ static void learn(__u32 id, size_t first, size_t count)
 
 static size_t count_learned(__u32 id)
 {
-	AUTO_JSON json_t *status = sandbox_status(host_sandbox(id));
+	AUTO_JSON json_t *status = sandbox_status(host_sandbox(id), 0);
 
 	return json_array_size(json_object_get(status, "learned"));
 }

@@ -60,7 +60,7 @@ static const char *later_value(__u32 id)
 
 static size_t count_problems(__u32 id)
 {
-	AUTO_JSON json_t *status = sandbox_status(host_sandbox(id));
+	AUTO_JSON json_t *status = sandbox_status(host_sandbox(id), 0);
 
 	return json_array_size(json_object_get(status, "problems"));
 }

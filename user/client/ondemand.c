@@ -9,7 +9,10 @@
 #include <unistd.h>
 
 #include "util/alloc.h"
+#include "util/cgroup.h"
+#include "util/file.h"
 #include "util/paths.h"
+#include "util/text.h"
 
 #define READY_FD 3
 #define READY_FD_TEXT "3"
@@ -27,8 +30,40 @@ static void reset_signals(void)
 	sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
+/* Where the daemon goes, so that its starter's cgroup can be attached, or end, without it. With
+ * neither set, it stays. */
+struct placement {
+	bool in_scope;      /* a transient one, which systemd removes once it is empty */
+	const char *cgroup; /* one that exists already */
+};
+
+/* A daemon that cannot move still serves every cgroup but the one that it is in. */
+static void join_cgroup(const char *cgroup)
+{
+	AUTO_FREE char *procs = xasprintf("%s/cgroup.procs", cgroup);
+	int result = file_write_control(procs, "0");
+
+	if (result)
+		complain("warning: cannot move the daemon to the cgroup %s: %s. It stays in its "
+		         "starter's, and ends with that",
+		         cgroup, strerror(-result));
+}
+
+/* With --scope, systemd-run executes the program in its own process, with its descriptors. */
+static void exec_in_scope(const char *program)
+{
+	AUTO_FREE char *unit = xasprintf("--unit=postern-daemon-%d", getpid());
+
+	execlp("systemd-run", "systemd-run", "--scope", "--quiet", "--collect", "--no-ask-password",
+	       unit, "--description=Postern egress enforcer, started on demand", "--", program,
+	       "daemon", "--on-demand", "--ready-fd", READY_FD_TEXT, NULL);
+	complain("warning: cannot run systemd-run: %s. The daemon stays in its starter's cgroup, "
+	         "and ends with that",
+	         strerror(errno));
+}
+
 /* Returns only on failure, after writing the reason to `ready`. */
-static void exec_daemon(int ready)
+static void exec_daemon(int ready, struct placement placement)
 {
 	/* The program is run by its real path, so that the daemon's comm is its name and not
 	 * "exe". */
@@ -49,11 +84,16 @@ static void exec_daemon(int ready)
 		dprintf(READY_FD, "cannot open %s: %m", paths()->daemon_log);
 		return;
 	}
+	if (placement.cgroup)
+		join_cgroup(placement.cgroup);
+	if (placement.in_scope && program)
+		exec_in_scope(program);
 	execl(program ?: "/proc/self/exe", "postern", "daemon", "--on-demand", "--ready-fd",
 	      READY_FD_TEXT, NULL);
 	dprintf(READY_FD, "cannot start the daemon: %m");
 }
 
+/* -ECHILD means that the process ended without a word. */
 static int await_ready(int fd, struct error *error)
 {
 	char text[sizeof(error->text)] = "";
@@ -68,12 +108,12 @@ static int await_ready(int fd, struct error *error)
 	if (!strcmp(text, "ready"))
 		return 0;
 	if (!*text)
-		return fail(error, EIO, "the daemon ended as it started; see %s",
+		return fail(error, ECHILD, "the daemon ended as it started; see %s",
 		            paths()->daemon_log);
 	return fail(error, EIO, "%s", text);
 }
 
-int ondemand_start(struct error *error)
+static int start(struct placement placement, struct error *error)
 {
 	int ends[2];
 
@@ -88,10 +128,32 @@ int ondemand_start(struct error *error)
 		return fail(error, errno, "cannot start the daemon: %m");
 	if (!child) {
 		if (setsid() >= 0 && !fork())
-			exec_daemon(theirs);
+			exec_daemon(theirs, placement);
 		_exit(0);
 	}
 	close(take_fd(&theirs));
 	TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
 	return await_ready(ours, error);
+}
+
+/* systemd, which keeps itself in init.scope, must be the tree's only writer. Under any other init
+ * the daemon joins the cgroup of process 1: that outlasts every service and session, and even a
+ * daemon that is killed leaves no cgroup to remove. */
+int ondemand_start(struct error *error)
+{
+	AUTO_FREE char *inits = NULL, *ours = NULL;
+	struct error ignored;
+
+	if (cgroup_of_process(1, &inits, &ignored))
+		return start((struct placement){ 0 }, error);
+	if (text_ends_with(inits, "/init.scope")) {
+		int result = start((struct placement){ .in_scope = true }, error);
+
+		/* If systemd-run has failed, its reason is in the daemon's log. */
+		return result == -ECHILD ? start((struct placement){ 0 }, error) : result;
+	}
+
+	bool is_there = !cgroup_of_process(getpid(), &ours, &ignored) && !strcmp(ours, inits);
+
+	return start((struct placement){ .cgroup = is_there ? NULL : inits }, error);
 }

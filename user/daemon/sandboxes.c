@@ -30,7 +30,7 @@ void route_delete(struct call *call)
 
 void route_status(struct call *call)
 {
-	call_reply(call, HTTP_OK, sandbox_status(call->sandbox));
+	call_reply(call, HTTP_OK, sandbox_status(call->sandbox, call->caller.pid));
 }
 
 void route_orphan_status(struct call *call, struct orphan *orphan)

@@ -78,7 +78,7 @@ __u64 sandbox_last_position(struct sandbox_manager *manager);
 
 /* As the API shows them. The status adds the rules, learned addresses and gaps to the summary. */
 json_t *sandbox_summary(const struct sandbox *sandbox);
-json_t *sandbox_status(struct sandbox *sandbox);
+json_t *sandbox_status(struct sandbox *sandbox, pid_t caller);
 json_t *sandbox_explain(const struct sandbox *sandbox, struct query *query);
 
 /* Making, changing and ending them */

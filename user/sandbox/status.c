@@ -148,11 +148,11 @@ static json_t *learned_of(const struct sandbox *sandbox)
 	return learned;
 }
 
-json_t *sandbox_status(struct sandbox *sandbox)
+json_t *sandbox_status(struct sandbox *sandbox, pid_t caller)
 {
 	secrets_refresh(sandbox);
 
-	json_t *gaps = coverage_gaps(sandbox, 0), *status = sandbox_summary(sandbox);
+	json_t *gaps = coverage_gaps(sandbox, caller), *status = sandbox_summary(sandbox);
 	AUTO_JSON json_t *more =
 		json_pack("{s:o, s:s, s:o, s:o, s:i, s:I}", "gaps", gaps, "inbound",
 	                  sandbox->rules->policy->no_inbound ? "deny" : "allow", "rules",

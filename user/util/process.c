@@ -13,6 +13,7 @@
 #include "util/alloc.h"
 #include "util/clock.h"
 #include "util/file.h"
+#include "util/text.h"
 #include "util/walk.h"
 
 #define FIELDS_FROM_COMM_TO_START 20
@@ -81,6 +82,16 @@ bool process_runs_this_program(pid_t pid)
 	return file_is_same("/proc/self/exe", path);
 }
 
+bool process_runs_sudo(pid_t pid)
+{
+	AUTO_FREE char *link = xasprintf("/proc/%d/exe", pid), *path = realpath(link, NULL);
+	struct stat info;
+
+	/* Where both implementations are installed, they are named sudo.ws and sudo-rs. */
+	return path && text_starts_with(basename(path), "sudo") && !stat(link, &info) &&
+	       !info.st_uid && info.st_mode & S_ISUID;
+}
+
 static int shares_user_namespace(pid_t pid)
 {
 	AUTO_FREE char *path = xasprintf("/proc/%d/ns/user", pid);
@@ -125,6 +136,7 @@ int process_credentials(pid_t thread, struct credentials *credentials)
 		return shared;
 	*credentials = (struct credentials){
 		.pid = status_field(status, "\nTgid:", 10),
+		.parent = status_field(status, "\nPPid:", 10),
 		.uid = status_field(status, "\nUid:", 10),
 		.gid = status_field(status, "\nGid:", 10),
 		.capabilities = shared ? status_field(status, "\nCapPrm:", 16) : 0,

@@ -28,8 +28,13 @@ bool process_is_capable(pid_t pid, int capability);
 /* The process's executable is the same file as the caller's. False if that is unknown. */
 bool process_runs_this_program(pid_t pid);
 
+/* The process runs sudo: a set-user-ID program of root's, by that name. False if that is unknown.
+ */
+bool process_runs_sudo(pid_t pid);
+
 struct credentials {
 	pid_t pid; /* the thread group id, or zero if the thread has exited */
+	pid_t parent;
 	uid_t uid;
 	gid_t gid;
 	__u64 capabilities; /* permitted, in this process's user namespace */

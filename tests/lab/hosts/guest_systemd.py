@@ -145,3 +145,23 @@ def test_the_recipe_guards_each_life_of_a_service(system, tmp_path, wire):
     assert "agent.yaml:" in (tmp_path / "errors").read_text()
     wait_for(lambda: sandboxes() == [], "the last sandbox to end")
     assert len(attempts(6)) == 6 and wire.packets(*DENIED) == []
+
+
+def test_a_daemon_on_demand_gets_a_scope_that_outlasts_its_starter(system, tmp_path):
+    def scopes():
+        return system("find /sys/fs/cgroup -name postern-daemon-*").split()
+
+    write(tmp_path / "job", "postern attach --pid $$ --name job --allow allowed.test:7 || exit\n"
+                            f"{ATTEMPT}\nexec sleep 600")
+    for unit, command in ("job", f"bash {tmp_path}/job"), ("other", "sleep 600"):
+        system(f"systemd-run --unit={unit} -p StandardOutput=append:{tmp_path}/attempts "
+               f"-p StandardError=append:{tmp_path}/errors {command}")
+    wait_for(lambda: "tried: " in (tmp_path / "attempts").read_text(), "the attempt")
+    assert "tried: denied ok" in (tmp_path / "attempts").read_text()
+    [scope] = scopes()
+    system("postern attach --unit other --name other")
+    members = system(f"cat {scope}/cgroup.procs")
+    system("systemctl stop job")
+    assert system(f"cat {scope}/cgroup.procs") == members != ""
+    system("systemctl stop other")
+    wait_for(lambda: scopes() == [], "the scope to go with the idle daemon")

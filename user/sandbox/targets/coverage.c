@@ -24,18 +24,44 @@ static const struct capability_gap {
 	{ BIT(CAP_NET_RAW), "has CAP_NET_RAW, and cgroup hooks do not see packet sockets" },
 };
 
+/* The `postern` that called the API, and the sudo that waits for it. To run a command on a
+ * pseudo-terminal, sudo forks a second process. Unused places hold zero. */
+struct own_command {
+	pid_t pids[3];
+};
+
 struct coverage_check {
 	const struct sandbox *sandbox;
-	pid_t caller;
+	struct own_command command;
 	json_t *gaps;
 	bool found[ARRAY_SIZE(capability_gaps)];
 	struct table sockets;  /* the inodes of the sockets that the sandbox's processes hold */
 	size_t unknown_origin; /* how many of them may have been made outside its cgroup */
 };
 
-static bool is_attach_command(pid_t thread, pid_t caller)
+static struct own_command find_own_command(pid_t caller)
 {
-	return thread == caller && process_runs_this_program(thread);
+	struct own_command command = { { 0 } };
+	struct credentials last;
+
+	if (!caller || !process_runs_this_program(caller))
+		return command;
+	command.pids[0] = caller;
+	for (size_t i = 1; i < ARRAY_SIZE(command.pids); i++) {
+		if (process_credentials(command.pids[i - 1], &last) ||
+		    !process_runs_sudo(last.parent))
+			break;
+		command.pids[i] = last.parent;
+	}
+	return command;
+}
+
+static bool is_own_command(const struct own_command *command, pid_t thread)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(command->pids); i++)
+		if (command->pids[i] == thread)
+			return true;
+	return false;
 }
 
 static int note_socket(const struct process_file *file, void *context)
@@ -87,7 +113,7 @@ static int check_thread(pid_t thread, void *context)
 	struct credentials credentials;
 	ino_t netns;
 
-	if (is_attach_command(thread, check->caller))
+	if (is_own_command(&check->command, thread))
 		return 0;
 
 	int result = process_credentials(thread, &credentials);
@@ -123,7 +149,8 @@ static bool awaits_link(const struct sandbox *sandbox)
 json_t *coverage_gaps(struct sandbox *sandbox, pid_t caller)
 {
 	struct coverage_check check = { .sandbox = sandbox,
-		                        .caller = caller,
+		                        .command =
+		                                find_own_command(sandbox->runner.pid ? 0 : caller),
 		                        .gaps = json_array() };
 
 	/* The command of a `run` has no capabilities, and no sockets from outside. */
@@ -193,7 +220,7 @@ static bool can_change(const struct credentials *who, const char *path)
 
 struct file_check {
 	const char *path;
-	pid_t caller;
+	struct own_command command;
 	file_access *may;
 };
 
@@ -202,7 +229,7 @@ static int thread_has_access(pid_t thread, void *context)
 	const struct file_check *check = context;
 	AUTO_FREE char *inside = xasprintf("/proc/%d/root%s", thread, check->path);
 	struct credentials credentials;
-	int result = is_attach_command(thread, check->caller)
+	int result = is_own_command(&check->command, thread)
 	                     ? 0
 	                     : path_is_same_file(check->path, inside);
 
@@ -216,7 +243,7 @@ bool coverage_has_access(const struct sandbox *sandbox, pid_t caller, const char
                          file_access *may)
 {
 	return sandbox_each_thread(sandbox, thread_has_access,
-	                           &(struct file_check){ path, caller, may });
+	                           &(struct file_check){ path, find_own_command(caller), may });
 }
 
 void coverage_check_files(const struct sandbox *sandbox, pid_t caller, json_t *warnings)

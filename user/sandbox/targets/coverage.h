@@ -1,7 +1,8 @@
 /* The ways around the hooks that an attached workload holds.
  *
  * A service's own `postern attach` runs in the service's cgroup, as root, and is no part of the
- * workload. `caller` is the process that called the API, or zero. */
+ * workload. Nor is the sudo that waits for it. `caller` is the process that called the API, or
+ * zero. */
 #pragma once
 
 #include "sandbox/core/registry.h"
