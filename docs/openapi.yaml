@@ -459,6 +459,11 @@ components:
             uid: {type: integer}
             last_read_only: {type: integer}
             last_component: {type: integer}
+        keep:
+          type: array
+          description: Its containers' folders, which keep a lockdown and a replaced policy.
+          maxItems: 256
+          items: {type: string}
         timeout: {$ref: "#/components/schemas/Duration"}
         secrets: {$ref: "#/components/schemas/SecretValues"}
         placeholders:
@@ -584,6 +589,13 @@ components:
           description: Files that the workload must not be able to read. Not in a list.
         gaps: {$ref: "#/components/schemas/Strings", description: Why coverage is partial.}
         inbound: {enum: [allow, deny]}
+        kept:
+          type: object
+          description: What its container's next start gets.
+          required: [lockdown, policy]
+          properties:
+            lockdown: {type: boolean}
+            policy: {$ref: "#/components/schemas/Strings", description: A replaced policy's files.}
         decrypted: {$ref: "#/components/schemas/Strings", description: Hosts that are decrypted.}
         secrets:
           type: array
@@ -641,7 +653,7 @@ components:
         added_count: {$ref: "#/components/schemas/Count"}
         removed: {$ref: "#/components/schemas/Strings", description: The first 100 lines.}
         removed_count: {$ref: "#/components/schemas/Count"}
-        warnings: {$ref: "#/components/schemas/Strings", description: Of a reload that has any.}
+        warnings: {$ref: "#/components/schemas/Strings", description: Of a change that has any.}
 
     Changes:
       type: object

@@ -8,6 +8,7 @@
 #include "client/client.h"
 #include "client/sandboxes.h"
 #include "client/secrets.h"
+#include "container/container.h"
 #include "util/text.h"
 
 enum {
@@ -22,6 +23,7 @@ static const struct option known[] = {
 	JSON_OPTION,
 	{ "name", required_argument, NULL, OPTION_NAME },
 	LABEL_OPTION,
+	COPY_LABEL_OPTION,
 	{ "watch", no_argument, NULL, OPTION_WATCH },
 	{ "like", required_argument, NULL, OPTION_LIKE },
 	{ 0 },
@@ -108,6 +110,28 @@ static int attach(json_t *body, bool json)
 	return EXIT_DONE;
 }
 
+/* Other flags, such as --audit and --deny, apply to a container's own policy too. */
+static bool gives_policy(const json_t *request)
+{
+	static const char *const keys[] = { "files", "documents", "allow", "use" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(keys); i++)
+		if (json_object_get(json_object_get(request, "policy"), keys[i]))
+			return true;
+	return json_object_get(request, "like");
+}
+
+static bool names_container(const json_t *request)
+{
+	const json_t *target;
+	size_t index;
+
+	json_array_foreach(json_object_get(request, "targets"), index, target)
+		if (json_object_get(target, "container"))
+			return true;
+	return false;
+}
+
 static int run(int argc, char **argv)
 {
 	AUTO(options_release) struct options options = { &command_attach, .known = known };
@@ -129,12 +153,20 @@ static int run(int argc, char **argv)
 		return command_misused(&command_attach, "name a target, such as --cgroup PATH");
 	if (json_object_get(request, "like") && options.source)
 		return command_misused(&command_attach, "give --like or a policy, not both");
+	if (options.copy_labels && !names_container(request))
+		return command_misused(&command_attach, "--copy-label goes with --container");
+	options_put_policy(&options, request);
+	json_object_set(request, COPY_LABELS, options.copy_labels);
+
+	int result = container_resolve_targets(request, !gives_policy(request), &error);
+
+	if (result)
+		return command_failed(result, &error);
 
 	/* The labels of --label come last, to override a container's own. */
 	if (options.labels && !json_object_get(request, "labels"))
 		json_object_set_new(request, "labels", json_object());
 	json_object_update(json_object_get(request, "labels"), options.labels);
-	options_put_policy(&options, request);
 	if (json_object_get(request, "like"))
 		json_object_del(request, "policy");
 	return attach(request, options.json);
@@ -146,10 +178,13 @@ const struct command command_attach = {
 	.help = "Usage: postern attach TARGET... [POLICY] [OPTION...]\n\n"
 		"Guards a workload, and returns once the kernel enforces. Open connections that\n"
 		"the policy does not allow are cut. The sandbox ends with its last target, so\n"
-		"a workload that restarts needs a new attach.\n\n" TARGET_HELP "\n" POLICY_HELP "\n"
+		"a workload that restarts needs a new attach. With no -p, --allow or --use, a\n"
+		"container gets the policy that its label postern.policy names.\n\n" TARGET_HELP
+		"\n" POLICY_HELP "\n"
 		"Options:\n"
 		"  --name NAME         the sandbox's name, in commands and events\n"
-		"  --label KEY=VALUE   a label for its events, and to select it by; repeats\n"
+		"  --label KEY=VALUE   a label for its events, and to select it by; "
+		"repeats\n" COPY_LABEL_HELP
 		"  --like OTHER        for a fork or restored snapshot, in place of POLICY: "
 		"that\n"
 		"                      sandbox's policy and learned addresses, not its grants\n"

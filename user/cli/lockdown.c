@@ -14,11 +14,13 @@ static void print_locked(const json_t *change)
 
 	print_line("%s: locked down, %lld connection%s cut", json_text(change, "name") ?: "", cut,
 	           cut == 1 ? "" : "s");
+	print_change_warnings(change);
 }
 
 static void print_lifted(const json_t *change)
 {
 	print_line("%s: lockdown lifted", json_text(change, "name") ?: "");
+	print_change_warnings(change);
 }
 
 static int run(int argc, char **argv)
@@ -63,7 +65,8 @@ const struct command command_lockdown = {
 	.help = "Usage: postern lockdown [--lift] [--json] SANDBOX\n"
 		"       postern lockdown [--lift] [--json] --label KEY=VALUE\n\n"
 		"Denies everything, in audit mode too, and cuts the open connections. The\n"
-		"workload keeps running.\n\n"
+		"workload keeps running. A container stays locked down across its restarts;\n"
+		"'postern kept' also reaches one that is not running.\n\n"
 		"  --lift              go back to the policy, also after a timeout\n" SELECTOR_HELP
 		"  --json              print one JSON object for each sandbox\n",
 	.run = run,

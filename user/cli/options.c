@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "container/container.h"
 #include "events/labels.h"
 #include "policy/policy.h"
 #include "util/clock.h"
@@ -94,6 +95,21 @@ static int add_label(struct options *options)
 	return result ? command_failed(result, &error) : 0;
 }
 
+static int add_copy_label(struct options *options)
+{
+	if (!strcmp(optarg, CONTAINER_LABEL) || !strcmp(optarg, "image") ||
+	    !strcmp(optarg, "policy"))
+		return command_misused(options->command,
+		                       "Postern sets the label '%s' itself; copy another", optarg);
+	options->copy_labels = options->copy_labels ?: json_array();
+	if (!*optarg || strchr(optarg, '=') ||
+	    json_array_append_new(options->copy_labels, json_string(optarg)))
+		return command_misused(options->command,
+		                       "'%s' is not a label's key; write KEY alone, in UTF-8",
+		                       optarg);
+	return 0;
+}
+
 static int read_option(const struct options *options, int argc, char **argv)
 {
 	struct option all[MAX_OPTIONS] = { { "help", no_argument, NULL, 'h' } };
@@ -150,6 +166,8 @@ int options_next(struct options *options, int argc, char **argv)
 			options->json = true;
 		else if (option == OPTION_LABEL)
 			options->status = add_label(options);
+		else if (option == OPTION_COPY_LABEL)
+			options->status = add_copy_label(options);
 		else if (option == 'p' || (option >= OPTION_ALLOW && option < OPTION_OWN))
 			options->status = add_policy_flag(options, option);
 		else
@@ -169,6 +187,7 @@ json_t *options_read_oci(struct options *options, int argc, char **argv)
 {
 	static const struct option known[] = {
 		POLICY_OPTIONS,
+		COPY_LABEL_OPTION,
 		{ "watch", no_argument, NULL, OPTION_OWN },
 		{ 0 },
 	};
@@ -181,6 +200,7 @@ json_t *options_read_oci(struct options *options, int argc, char **argv)
 		json_object_set_new(request, "watch", json_true());
 	}
 	options_put_policy(options, request);
+	json_object_set(request, COPY_LABELS, options->copy_labels);
 	return TAKE(request);
 }
 
@@ -207,4 +227,5 @@ void options_release(struct options *options)
 {
 	json_decref(options->source);
 	json_decref(options->labels);
+	json_decref(options->copy_labels);
 }

@@ -19,6 +19,7 @@ enum {
 	OPTION_TIMEOUT,
 	OPTION_AS_JSON,
 	OPTION_LABEL,
+	OPTION_COPY_LABEL,
 	OPTION_OWN, /* the first number that a command may give an option of its own */
 };
 
@@ -41,6 +42,7 @@ enum {
 	{ "timeout", required_argument, NULL, OPTION_TIMEOUT }
 #define JSON_OPTION { "json", no_argument, NULL, OPTION_AS_JSON }
 #define LABEL_OPTION { "label", repeatable_argument, NULL, OPTION_LABEL }
+#define COPY_LABEL_OPTION { "copy-label", repeatable_argument, NULL, OPTION_COPY_LABEL }
 /* clang-format on */
 
 #define POLICY_HELP                                                                                \
@@ -55,11 +57,14 @@ enum {
 	"  --audit             block nothing, and log what would be denied\n"                      \
 	"  --timeout DURATION  lock the sandbox down after that long: 90s, 10m, 1h30m\n"
 
+#define COPY_LABEL_HELP                                                                            \
+	"  --copy-label KEY    give the sandbox that label of the container's; repeats\n"
+
 #define OCI_HELP                                                                                   \
 	POLICY_HELP                                                                                \
-	"  --watch             reload when a policy file changes\n\n"                              \
-	"The annotation postern.policy=NAME puts /etc/postern/policies/NAME.yaml in the\n"         \
-	"place of the -p files.\n"
+	"  --watch             reload when a policy file changes\n" COPY_LABEL_HELP "\n"           \
+	"A container's label or annotation postern.policy=NAME puts\n"                             \
+	"/etc/postern/policies/NAME.yaml in the place of the -p files.\n"
 
 #define SELECTOR_HELP                                                                              \
 	"  --label KEY=VALUE   only sandboxes with this label; repeats, all must match\n"
@@ -72,13 +77,14 @@ struct options {
 	json_t *source;             /* what the POLICY flags said, for policy_load(); or NULL */
 	const char *timeout;        /* or NULL */
 	json_t *labels;             /* of LABEL_OPTION, or NULL */
+	json_t *copy_labels;        /* the keys of COPY_LABEL_OPTION, or NULL */
 	bool json;
 	int status;                      /* the exit status, after OPTION_EXIT */
 	const char *values[MAX_OPTIONS]; /* so far, of each of `known` that does not repeat */
 };
 
 /* The next option, as from getopt_long(). It deals with --help, the POLICY flags,
- * JSON_OPTION, LABEL_OPTION, and unknown and repeated options by itself. */
+ * JSON_OPTION, the label options, and unknown and repeated options by itself. */
 int options_next(struct options *options, int argc, char **argv);
 
 /* Adds the POLICY flags to a request for a new sandbox, as "policy" and "timeout". */

@@ -18,14 +18,8 @@ static int add_secrets(json_t *body, struct error *error)
 
 static void print_reload(const json_t *change)
 {
-	const json_t *warning;
-	size_t index;
-
 	print_change(change);
-	fflush(stdout);
-	json_array_foreach(json_object_get(change, "warnings"), index, warning)
-		complain("warning: %s: %s", json_text(change, "name") ?: "",
-		         json_string_value(warning) ?: "");
+	print_change_warnings(change);
 }
 
 static int run(int argc, char **argv)
@@ -66,7 +60,8 @@ const struct command command_reload = {
 		"changes nothing in its sandbox, and does not stop the others.\n\n"
 		"Rules from the command line, grants, a lockdown, deadlines and the count of\n"
 		"bytes sent all stay. So do the values of secrets, but with -p, a variable that\n"
-		"is set here gives its secret a new value.\n\n"
+		"is set here gives its secret a new value. A container keeps the files of -p\n"
+		"across its restarts: see 'postern kept'.\n\n"
 		"  -p, --policy FILE   use this file from now on, in place of theirs; "
 		"repeats\n" SELECTOR_HELP
 		"  --json              print one JSON object for each sandbox\n",

@@ -37,12 +37,17 @@ static void print_identity(const json_t *sandbox)
 
 static void print_settings(const json_t *sandbox)
 {
+	const json_t *kept = json_object_get(sandbox, "kept");
+
 	print_field("mode", json_text(sandbox, "mode"));
 	print_field("inbound", json_text(sandbox, "inbound"));
 	print_fields(json_is_true(json_object_get(sandbox, "watch")) ? "watching" : "file",
 	             json_object_get(sandbox, "files"));
 	if (json_object_get(sandbox, "time_left"))
 		print_field("timeout", time_left_format(sandbox).text);
+	if (json_is_true(json_object_get(kept, "lockdown")))
+		print_field("keeps", "its lockdown");
+	print_fields("keeps", json_object_get(kept, "policy"));
 }
 
 static void print_secret(const json_t *secret)

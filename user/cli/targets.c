@@ -5,7 +5,6 @@
 #include <limits.h>
 #include <string.h>
 
-#include "container/container.h"
 #include "util/paths.h"
 #include "util/systemd_unit.h"
 #include "util/text.h"
@@ -40,6 +39,13 @@ static int add_unit(json_t *targets, const char *unit, struct error *error)
 	return unit_find_cgroup(unit, &path, error) ?: add_cgroup(targets, path, error);
 }
 
+static int add_container(json_t *targets, const char *name, struct error *error)
+{
+	if (json_array_append_new(targets, json_pack("{s:s}", "container", name)))
+		return fail(error, EINVAL, "'%s' is not the name of a container, in UTF-8", name);
+	return 0;
+}
+
 static int add_link(json_t *targets, const char *name, struct error *error)
 {
 	if (!*name || json_array_append_new(targets, json_pack("{s:s}", "link", name)))
@@ -65,7 +71,7 @@ int targets_add(json_t *request, int option, const char *value, struct error *er
 
 	switch (option) {
 	case OPTION_CONTAINER:
-		return container_add_target(request, value, error);
+		return add_container(targets, value, error);
 	case OPTION_CGROUP:
 		return add_cgroup(targets, value, error);
 	case OPTION_PID:

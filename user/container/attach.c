@@ -6,35 +6,14 @@
 
 #include "client/client.h"
 #include "client/sandboxes.h"
+#include "container/choice.h"
 #include "container/container.h"
 #include "util/cgroup.h"
+#include "util/file.h"
+#include "util/paths.h"
 #include "util/text.h"
 
-#define POLICIES "/etc/postern/policies"
-
-static bool is_plain_name(const char *name)
-{
-	static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
-				      "0123456789-_.";
-
-	return *name && *name != '.' && !name[strspn(name, letters)];
-}
-
-int container_choose_policy(json_t *source, const char *name, struct error *error)
-{
-	if (!is_plain_name(name))
-		return fail(error, EINVAL,
-		            "the annotation postern.policy is '%s'; it must be the plain name of a "
-		            "file in " POLICIES,
-		            name);
-
-	AUTO_FREE char *exact = xasprintf(POLICIES "/%s", name);
-	AUTO_FREE char *yaml = xasprintf("%s.yaml", exact);
-	bool as_given = strchr(name, '.') && !access(exact, F_OK);
-
-	json_object_del(source, "documents");
-	return json_object_set_new(source, "files", json_pack("[s]", as_given ? exact : yaml));
-}
+#define MAX_UID_MAP (64 << 10)
 
 static int list_sandboxes_of(const char *id, json_t **list, struct error *error)
 {
@@ -113,18 +92,18 @@ int container_attach(const json_t *request, const json_t *state, struct error *e
 {
 	AUTO(container_release) struct container container = { 0 };
 	AUTO_JSON json_t *body = json_deep_copy(request);
-	json_t *source = json_object_get(body, "policy");
 	int result = container_from_state(state, &container, error);
 
-	if (!result && container.policy)
-		result = container_choose_policy(source, container.policy, error);
+	/* Once put_name() has ended the last start's sandbox, no reload changes the kept policy. */
 	result = result ?: check_own_cgroup(container.pid, error) ?: put_name(body, &container, error);
+	result = result ?: container_choose_policy(&container, body, error);
 	if (result)
 		return result;
-	if (!json_object_get(source, "files"))
+	if (!json_object_get(json_object_get(body, "policy"), "files"))
 		json_object_del(body, "watch");
 	json_object_set_new(body, "targets", json_pack("[{s:i}]", "pid", container.pid));
-	json_object_set_new(body, "labels", container_labels(&container));
+	container_add_to_request(&container, body);
+	json_object_del(body, COPY_LABELS);
 	if (container.engine)
 		json_object_set(body, "engine", container.engine);
 	result = client_call(&(struct client_request){ "POST", "/v1/sandboxes", body, true }, NULL,
@@ -161,6 +140,35 @@ int container_scan_links(const json_t *state, struct error *error)
 		id);
 }
 
+/* A rootless engine runs its hooks as root of a user namespace, which cannot reach the daemon. */
+static bool is_rootless(void)
+{
+	AUTO_FREE char *map = NULL;
+	char *rest;
+
+	if (geteuid() || !access(paths()->socket, W_OK) ||
+	    file_read("/proc/self/uid_map", MAX_UID_MAP, &map, NULL))
+		return false;
+	return !strtoul(map, &rest, 10) && strtoul(rest, NULL, 10);
+}
+
+/* A hook in the system's containers.conf also runs for every user's own Podman. Those users could
+ * turn it off, so refusing their containers would guard nothing. */
+static int pass_rootless(const json_t *state, struct error *error)
+{
+	AUTO(container_release) struct container container = { 0 };
+	int result = json_says(state, "status", "stopped")
+	                     ? 0
+	                     : container_from_state(state, &container, error);
+
+	if (!result && container.id && (container_names_policy(&container) || !container.is_podman))
+		return fail(
+			error, EPERM,
+			"a rootless container cannot be guarded; run the engine as root, or start "
+			"the container without " POLICY_KEY);
+	return result;
+}
+
 /* A hook is not told its stage, and runtimes differ in the status that they give at each. */
 int container_run_hook(const json_t *request, const json_t *state, struct error *error)
 {
@@ -168,6 +176,8 @@ int container_run_hook(const json_t *request, const json_t *state, struct error 
 
 	if (!id || !status)
 		return fail(error, EINVAL, "standard input does not hold a container's state");
+	if (is_rootless())
+		return pass_rootless(state, error);
 	if (!strcmp(status, "stopped"))
 		return container_detach(id, error);
 

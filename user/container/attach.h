@@ -6,9 +6,6 @@
 
 #include "util/error.h"
 
-/* Puts the file that the annotation postern.policy names in the place of a source's files. */
-int container_choose_policy(json_t *source, const char *name, struct error *error);
-
 /* Guards a container that has not started yet. */
 int container_attach(const json_t *request, const json_t *state, struct error *error);
 

@@ -3,12 +3,12 @@
 #include <errno.h>
 #include <ifaddrs.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "util/cgroup.h"
 #include "util/net.h"
 #include "util/text.h"
 
-#define FULL_ID 64
 #define SHORT_ID 12
 
 static json_t *member(json_t *object, const char *key, json_t *(*make)(void))
@@ -84,9 +84,12 @@ void container_note_settings(struct container *container, const json_t *settings
 {
 	const char *name = json_text(settings, "Name");
 	const char *image = json_text(json_object_get(settings, "Config"), "Image");
+	json_t *labels = json_object_get(json_object_get(settings, "Config"), "Labels");
 	const json_t *entry;
 	size_t index;
 
+	if (json_is_object(labels) && !container->labels)
+		container->labels = json_incref(labels);
 	if (name && !container->name)
 		container->name = xstrdup(name + (*name == '/'));
 	if (image && !container->image)
@@ -95,6 +98,35 @@ void container_note_settings(struct container *container, const json_t *settings
 		note_extra_host(container, json_string_value(entry) ?: "");
 	json_array_foreach(json_object_get(host_config, "DnsSearch"), index, entry)
 		container_note_search(container, json_string_value(entry) ?: "");
+}
+
+static int load_docker_file(const char *folder, const char *name, json_t **json,
+                            struct error *error)
+{
+	AUTO_FREE char *path = xasprintf("%s/%s", folder, name);
+	json_error_t problem;
+
+	*json = json_load_file(path, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &problem);
+	return *json ? 0 : fail(error, EIO, "cannot read Docker's %s: %s", path, problem.text);
+}
+
+int container_read_docker(struct container *container, const char *folder, struct error *error)
+{
+	AUTO_JSON json_t *settings = NULL, *host_config = NULL;
+	int result = load_docker_file(folder, "config.v2.json", &settings, error)
+	                     ?: load_docker_file(folder, "hostconfig.json", &host_config, error);
+
+	if (result)
+		return result;
+
+	const char *image = json_text(settings, "Image");
+	const char *manifest = json_text(json_object_get(settings, "ImageManifest"), "digest");
+
+	container_note_settings(container, settings, host_config);
+	container->folder = xstrdup(folder);
+	container->stored_image = (struct image){ image && *image ? xstrdup(image) : NULL,
+		                                  manifest ? xstrdup(manifest) : NULL };
+	return 0;
 }
 
 int container_cgroup(const struct container *container, char **path, struct error *error)
@@ -125,10 +157,22 @@ char *container_display_name(const struct container *container)
 	return strspn(id, "0123456789abcdef") == FULL_ID ? xstrndup(id, SHORT_ID) : xstrdup(id);
 }
 
-json_t *container_labels(const struct container *container)
+void container_add_to_request(const struct container *container, json_t *request)
 {
-	return json_pack("{s:o, s:o*, s:o*}", CONTAINER_LABEL, text_json(container->id), "image",
-	                 text_json(container->image), "policy", text_json(container->policy));
+	AUTO_JSON json_t *labels =
+		json_pack("{s:o, s:o*}", CONTAINER_LABEL, text_json(container->id), "image",
+	                  text_json(container->image));
+	const json_t *key;
+	size_t i;
+
+	json_array_foreach(json_object_get(request, COPY_LABELS), i, key)
+		json_object_set_new(
+			labels, json_string_value(key),
+			text_json(json_text(container->labels, json_string_value(key))));
+	json_object_update_missing(member(request, "labels", json_object), labels);
+	if (container->folder && !geteuid())
+		json_array_append_new(member(request, "keep", json_array),
+		                      text_json(container->folder));
 }
 
 void container_release(struct container *container)
@@ -136,7 +180,12 @@ void container_release(struct container *container)
 	free(container->id);
 	free(container->name);
 	free(container->image);
-	free(container->policy);
+	free(container->annotation);
+	free(container->bundle);
+	free(container->folder);
+	free(container->stored_image.id);
+	free(container->stored_image.manifest);
+	json_decref(container->labels);
 	json_decref(container->engine);
 	*container = (struct container){ 0 };
 }

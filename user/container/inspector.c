@@ -36,10 +36,13 @@ int inspector_main(char **names)
 {
 	AUTO_JSON json_t *answer = json_pack("{s:[]}", "targets");
 	struct error error;
-	int result = 0;
 
-	for (; !result && *names; names++)
-		result = container_add_target(answer, *names, &error);
+	for (; *names; names++)
+		json_array_append_new(json_object_get(answer, "targets"),
+		                      json_pack("{s:o}", "container", text_json(*names)));
+
+	int result = container_resolve_targets(answer, false, &error);
+
 	if (result) {
 		json_object_set_new(answer, "error", text_json(error.text));
 		json_object_set_new(answer, "errno", json_integer(-result));

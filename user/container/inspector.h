@@ -1,5 +1,5 @@
-/* container_add_target() for the daemon. An engine may hang, or may itself wait for the daemon, so
- * a child process asks it. Only a few run at once, and the rest wait their turn. */
+/* container_resolve_targets() for the daemon. An engine may hang, or may itself wait for the
+ * daemon, so a child process asks it. Only a few run at once, and the rest wait their turn. */
 #pragma once
 
 #include <event2/event.h>
@@ -11,7 +11,8 @@
 #define INSPECTOR_NAME "postern-inspect"
 int inspector_main(char **names);
 
-/* `request` is what container_add_target() made of the containers, and lasts until this returns. */
+/* `request` is what container_resolve_targets() made of the containers, and lasts until this
+ * returns. */
 typedef void inspector_done(int result, json_t *request, const struct error *error, void *context);
 
 /* `names` is a list of strings. */

@@ -10,7 +10,7 @@
 
 #include "client/gateway.h"
 #include "client/secrets.h"
-#include "container/attach.h"
+#include "container/choice.h"
 #include "container/container.h"
 #include "container/spec.h"
 #include "launch/trust_files.h"
@@ -255,19 +255,21 @@ static int lock_bundle(struct outfit *outfit, struct error *error)
 }
 
 /* Only a container with proxy variables is worth asking the daemon for its default. */
-static int load_policy(const json_t *config, const json_t *request, struct policy **policy,
-                       struct error *error)
+static int load_policy(const char *id, const struct bundle *bundle, const json_t *request,
+                       struct policy **policy, struct error *error)
 {
-	const char *name = json_text(json_object_get(config, "annotations"), POLICY_ANNOTATION);
+	AUTO(container_release) struct container container = { 0 };
 	AUTO(words_release)
-	char **environment = spec_get_words(json_object_get(config, "process"), "env");
+	char **environment = spec_get_words(json_object_get(bundle->config, "process"), "env");
 	AUTO_JSON json_t *proxies = environment_proxies(environment);
-	AUTO_JSON json_t *source = json_copy(json_object_get(request, "policy"));
+	AUTO_JSON json_t *chosen = json_deep_copy(request);
+	json_t *source = json_object_get(chosen, "policy");
+	int result = container_from_bundle(id, bundle->path, bundle->config, &container, error)
+	                     ?: container_choose_policy(&container, chosen, error);
 
-	if (json_object_size(proxies))
+	if (!result && json_object_size(proxies))
 		json_object_set_new(source, "default_proxy", client_default_proxy());
-	return (name ? container_choose_policy(source, name, error) : 0)
-	               ?: policy_load(source, policy, error);
+	return result ?: policy_load(source, policy, error);
 }
 
 int outfit_bundle(struct outfit *outfit, const struct runtime *runtime, json_t *request,
@@ -284,15 +286,14 @@ int outfit_bundle(struct outfit *outfit, const struct runtime *runtime, json_t *
 		return 0;
 
 	int result = lock_bundle(outfit, error) ?: spec_load(path, &config, error);
+	const struct bundle bundle = { outfit->bundle, config };
 
-	result = result ?: load_policy(config, request, &policy, error);
+	result = result ?: load_policy(runtime->id, &bundle, request, &policy, error);
 	if (!result && runtime->config && policy_decrypts(policy))
 		return fail(error, EINVAL,
 		            "a policy with secrets or request rules needs the bundle's own " CONFIG
 		            "; leave out --config");
-	return result
-	               ?: change_config(&(struct bundle){ outfit->bundle, config }, policy, request,
-	                                error);
+	return result ?: change_config(&bundle, policy, request, error);
 }
 
 /* `exec` */

@@ -1,9 +1,10 @@
-/* Podman's stored settings for a container, from its SQLite database. `podman inspect` cannot be
- * used during a start, since Podman holds the container's lock. */
+/* Podman's stored settings for a container, from its SQLite or BoltDB database. `podman inspect`
+ * cannot be used during a start, since Podman holds the container's lock. */
 #pragma once
 
-#include "container/container.h"
+#include "util/error.h"
 
-/* Notes the container's --add-host entries, search list and resolver. A Podman with no such
- * database, or without this container in it, gives none. */
-int podman_db_read(struct container *container, const char *bundle, struct error *error);
+/* Gives libpod's ContainerConfig and ContainerState. Returns -ENOENT if no database beside the
+ * bundle has the container. */
+int podman_db_read(const char *id, const char *bundle, json_t **config, json_t **state,
+                   struct error *error);

@@ -255,16 +255,28 @@ static void write_log(int log, bool json, const char *text)
 	        when, quoted);
 }
 
+/* crun's --log is PATH, file:PATH, syslog:NAME or journald:NAME. Returns NULL for the last two. */
+static const char *log_file(const struct runtime *runtime)
+{
+	const char *log = runtime->log;
+
+	if (!log || text_starts_with(log, "syslog:") || text_starts_with(log, "journald:"))
+		return NULL;
+	return text_starts_with(log, "file:") ? log + strlen("file:") : log;
+}
+
 void runtime_report_error(const struct runtime *runtime, const struct error *error)
 {
+	const char *path = log_file(runtime);
+
 	complain("%s", error->text);
-	if (!runtime->log)
+	if (!path)
 		return;
 
-	AUTO_CLOSE int log = open(runtime->log, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
+	AUTO_CLOSE int log = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
 
 	if (log < 0)
-		complain("cannot write to %s: %m", runtime->log);
+		complain("cannot write to %s: %m", path);
 	else
 		write_log(log, text_starts_with(runtime->log_format ?: "", "json"), error->text);
 }

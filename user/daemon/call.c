@@ -14,7 +14,6 @@
 #include "util/text.h"
 #include "util/worker.h"
 
-#define HTTP_FORBIDDEN 403
 #define HTTP_CONFLICT 409
 
 /* The loop parses a body of this size in about a millisecond. */

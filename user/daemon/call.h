@@ -7,6 +7,8 @@
 #include "daemon/schema.h"
 #include "sandbox/sandbox.h"
 
+#define HTTP_FORBIDDEN 403
+
 struct call {
 	struct evhttp_request *request;
 	struct api_peer caller;

@@ -19,6 +19,7 @@ static struct sandbox_spec spec_of(const struct call *call)
 		.name = json_text(call->body, "name"),
 		.labels = json_object_get(call->body, "labels"),
 		.engine = json_object_get(call->body, "engine"),
+		.keep = json_object_get(call->body, "keep"),
 		.command = json_object_get(call->body, "command"),
 		.user = json_object_get(call->body, "user"),
 		.guard = json_object_get(call->body, "guard"),
@@ -182,6 +183,8 @@ void route_create(struct call *call)
 	if (call_is_true(call, "run") ? targets != NULL : !json_array_size(targets))
 		call_refuse(call, HTTP_BADREQUEST,
 		            "give either a list of \"targets\" or \"run\": true");
+	else if (json_object_get(call->body, "keep") && call->caller.uid)
+		call_refuse(call, HTTP_FORBIDDEN, "only uid 0 may give \"keep\"; leave it out");
 	else if (call_choose_rights(call, json_object_get(call->body, "like")))
 		inspect_and_create(call);
 }

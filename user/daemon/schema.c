@@ -107,6 +107,7 @@ const struct field create_body[] = {
 	{ "run", .type = TYPE_BOOLEAN },
 	{ "policy", .type = TYPE_OBJECT, .large = true, .members = policy },
 	{ "like", .type = TYPE_STRING },
+	{ "keep", .type = TYPE_STRING, .list = true, .max_items = MAX_TARGETS },
 	{ "fresh", .type = TYPE_BOOLEAN },
 	{ "engine", .type = TYPE_OBJECT, .members = engine },
 	{ "name", .type = TYPE_STRING },

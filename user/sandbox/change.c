@@ -10,6 +10,7 @@
 #include "sandbox/gateway/gateway.h"
 #include "sandbox/gateway/overview.h"
 #include "sandbox/gateway/secrets.h"
+#include "sandbox/keep.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/lookup/prefetch.h"
 #include "sandbox/lookup/proxies.h"
@@ -210,6 +211,8 @@ static json_t *apply(struct sandbox *sandbox, struct change *change)
 		add_warnings(sandbox, change);
 		watch_note_files(sandbox, change->read_at);
 	}
+	if (change->request.files)
+		keep_policy(sandbox, change->request.whole, change->report);
 	gateway_follow(sandbox);
 	prefetch_start(sandbox, change->old->ruleset);
 	expiry_arm(sandbox);
@@ -340,6 +343,7 @@ json_t *sandbox_lockdown(struct sandbox *sandbox, bool on, const struct api_peer
 		sandbox_notice(sandbox, "lockdown", details, "locked down; %zu cut", cut);
 	else
 		sandbox_notice(sandbox, "lockdown-lifted", details, "its policy applies again");
+	keep_lockdown(sandbox, on, nothing);
 	return report_of(sandbox, nothing, cut);
 }
 

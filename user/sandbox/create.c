@@ -13,6 +13,7 @@
 #include "sandbox/gateway/gateway.h"
 #include "sandbox/gateway/overview.h"
 #include "sandbox/gateway/secrets.h"
+#include "sandbox/keep.h"
 #include "sandbox/lookup/container_dns.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/lookup/prefetch.h"
@@ -161,12 +162,23 @@ static int add_secrets(struct sandbox *sandbox, const struct creation *creation,
 	return result;
 }
 
+/* This comes before the hooks, so a container that was locked down has no open moment. */
+static int resume_lockdown(struct sandbox *sandbox, struct error *error)
+{
+	int result = keep_has_lockdown(sandbox, error);
+
+	if (result > 0)
+		sandbox_flag(sandbox, WORD_LOCKDOWN, true);
+	return result < 0 ? result : 0;
+}
+
 static void fill_in(struct sandbox *sandbox, const struct creation *creation)
 {
 	sandbox->events = event_builder_new();
 	sandbox->subject.labels = json_incref(creation->spec.labels);
 	sandbox->digests = json_incref(creation->spec.digests);
 	sandbox->engine = json_incref(creation->spec.engine);
+	sandbox->keep = json_incref(creation->spec.keep);
 	sandbox->command = json_incref(creation->spec.command);
 	sandbox->user = json_incref(creation->spec.user);
 	sandbox->guard = json_incref(creation->spec.guard);
@@ -195,6 +207,9 @@ static void start_enforcing(struct sandbox *sandbox, const struct creation *crea
 	orphans_hand_over(sandbox);
 
 	event_bus_publish(sandbox->subject.id, json_incref(sandbox->attach_event));
+	if (sandbox->slot->word & WORD_LOCKDOWN)
+		sandbox_notice(sandbox, "lockdown", json_pack("{s:i}", "cut", 0),
+		               "locked down, as its container was before");
 	upkeep_add(sandbox);
 	gateway_follow(sandbox);
 	watch_note_files(sandbox, creation->read_at);
@@ -227,6 +242,7 @@ static int try_to_create(const struct creation *creation, struct sandbox **out, 
 	result = result
 	                 ?: sandbox_commit(sandbox, creation->rules, creation->source,
 	                                   lookups_bind_hosts, error);
+	result = result ?: resume_lockdown(sandbox, error);
 	result = result ?: make_own_cgroup(sandbox, error);
 	result = result ?: targets_hook(sandbox, error);
 	if (result && sandbox->mending && sandbox->rules) {
@@ -327,6 +343,17 @@ static bool are_labels(json_t *labels)
 	       json_dumpb(labels, NULL, 0, JSON_COMPACT) <= MAX_LABELS_SIZE;
 }
 
+static bool are_absolute(const json_t *paths)
+{
+	const json_t *path;
+	size_t i;
+
+	json_array_foreach(paths, i, path)
+		if (*(json_string_value(path) ?: "") != '/')
+			return false;
+	return true;
+}
+
 static int check_spec(const struct sandbox_spec *spec, struct error *error)
 {
 	if (json_dumpb(spec->command, NULL, 0, JSON_COMPACT) + json_string_length(spec->user) >
@@ -335,6 +362,8 @@ static int check_spec(const struct sandbox_spec *spec, struct error *error)
 		            MAX_COMMAND_SIZE);
 	if (spec->guard && spec->targets)
 		return fail(error, EINVAL, "a \"guard\" goes with \"run\": true");
+	if (!are_absolute(spec->keep))
+		return fail(error, EINVAL, "\"keep\" takes absolute paths");
 	if (spec->labels && !are_labels(spec->labels))
 		return fail(error, EINVAL, "labels are an object of strings, of %d bytes at most",
 		            MAX_LABELS_SIZE);

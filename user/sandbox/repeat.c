@@ -26,7 +26,7 @@ json_t *sandbox_digest_request(json_t *request)
 	const char *key;
 
 	json_object_foreach(request, key, value)
-		if (!says_nothing(value) && strcmp(key, "secrets") != 0)
+		if (!says_nothing(value) && strcmp(key, "secrets") != 0 && strcmp(key, "keep") != 0)
 			json_object_set_new(digests, key, digest_of(value));
 	return digests;
 }

@@ -100,6 +100,7 @@ struct sandbox_spec {
 	const char *name; /* or NULL */
 	json_t *labels;   /* or NULL */
 	json_t *engine;   /* what a container engine says of names, or NULL */
+	json_t *keep;     /* its containers' folders, for util/kept.h; or NULL */
 	json_t *command;  /* of a `run`, for people: a list of words, or NULL */
 	json_t *user;     /* likewise: a string, or NULL */
 	json_t *guard;    /* of a `run`, from file_guard_to_json(); or NULL */
@@ -118,7 +119,7 @@ struct sandbox_spec {
 void sandbox_create(struct sandbox_manager *manager, const struct sandbox_spec *spec,
                     sandbox_done *done, void *context);
 
-/* A digest of each key of a request but "secrets". Any thread may call this. */
+/* A digest of each key of a request but "secrets" and "keep". Any thread may call this. */
 json_t *sandbox_digest_request(json_t *request);
 
 /* Returns 0 if a request with these digests made the sandbox, and it still guards those targets.

@@ -9,6 +9,7 @@
 #include "sandbox/gateway/gateway.h"
 #include "sandbox/gateway/overview.h"
 #include "sandbox/gateway/secrets.h"
+#include "sandbox/keep.h"
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/targets/coverage.h"
 #include "sandbox/targets/discovery.h"
@@ -162,6 +163,7 @@ json_t *sandbox_status(struct sandbox *sandbox, pid_t caller)
 	json_object_update(status, more);
 	overview_add_setup(sandbox, status);
 	overview_add_status(sandbox, status);
+	keep_add_status(sandbox, status);
 	return status;
 }
 

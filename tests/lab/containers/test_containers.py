@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 import yaml
 
-from engines import IMAGE, SHARED, Docker, Podman, from_outside, write
+from engines import IMAGE, SHARED, from_outside, write
 from harness import PROBE, PYTHON, Sandbox, distinct, pick, total
 from lab.api import TOKEN
 from lab.network import ALLOWED, CDN, DENIED, PRIVATE
-from lab.system import sh, wait_for
+from lab.system import wait_for
 from service import Daemon
 
 STREAM = int(socket.SOCK_STREAM)
@@ -48,62 +48,6 @@ ASK = """
         return [int(line.split()[1][9:], 16) for line in open(f"/proc/net/{proto}")
                 if line.split()[1].startswith("0B00007F")]
     """
-
-
-@pytest.fixture(scope="module")
-def router(keeper):
-    """Had Docker to turn forwarding on, it would drop what is not its own, and so Podman's."""
-    forwarding = Path("/proc/sys/net/ipv4/ip_forward")
-    before = forwarding.read_text()
-    forwarding.write_text("1")
-    yield
-    forwarding.write_text(before)
-    sh("nft", "flush", "ruleset")
-
-
-@pytest.fixture(scope="module")
-def dockerd(router, binary):
-    engine = Docker(binary)
-    yield engine
-    engine.stop()
-
-
-@pytest.fixture(scope="module")
-def libpod(router, binary):
-    engine = Podman(binary)
-    yield engine
-    engine.stop()
-
-
-def use(engine, postern):
-    yield engine
-    engine.clear()
-    for sandbox in postern.json("ls")["sandboxes"]:
-        if "container" in sandbox.get("labels", {}):
-            postern.cli("detach", sandbox["id"])
-
-
-@pytest.fixture
-def docker(dockerd, postern):
-    yield from use(dockerd, postern)
-
-
-@pytest.fixture
-def podman(libpod, postern):
-    libpod.wrapped = False
-    yield from use(libpod, postern)
-
-
-@pytest.fixture(params=["docker", "podman-hook", "podman-runtime"])
-def engine(request, dockerd, libpod, postern):
-    libpod.wrapped = request.param == "podman-runtime"
-    yield from use(dockerd if request.param == "docker" else libpod, postern)
-
-
-@pytest.fixture(params=["docker", "podman"])
-def either(request, dockerd, libpod, postern):
-    libpod.wrapped = False
-    yield from use(dockerd if request.param == "docker" else libpod, postern)
 
 
 def veths(postern, box):
@@ -468,13 +412,18 @@ def test_the_docker_recipe(examples, docker, podman, postern, wire):
                            volumes=[f"{path}:{path}:ro" for path in SHARED],
                            container_name=f"recipe-{name}")
         page.write("compose.json", json.dumps(compose))
-        page.write("/etc/postern/agent.yaml", page.block("allow:"))
-        docker.compose("--file", page.home / "compose.json", "up", "--detach")
+        page.write("/etc/postern/policies/worker.yaml", page.block("allow:"))
+        docker.compose("--file", page.home / "compose.json", "-p", "shop", "up", "--detach")
         server, box = (docker.follow("exec", "-i", f"recipe-{name}", *PROBE)
                        for name in ("db", "agent"))
         for port in 5432, 5433:
             server.listen("0.0.0.0", STREAM, port)
         assert (box.tcp("db", 5432), box.tcp("db", 5433)) == ("ok", "EPERM")
+        page.run("sudo postern lockdown")
+        assert box.tcp(docker.address("recipe-db", "shop_default"), 5432) == "EPERM"
+        assert "recipe-agent" in page.run("sudo postern kept").stdout
+        page.run("sudo postern kept --lift")
+        assert box.tcp("db", 5432) == "ok"
 
 
 def test_the_podman_recipe(examples, docker, podman, postern, wire):
@@ -496,13 +445,6 @@ def test_the_podman_recipe(examples, docker, podman, postern, wire):
         remove_agent(podman, postern, box)
 
         attach_to_running_agent(page, podman, wire)
-
-
-@pytest.fixture(params=["docker", "podman"])
-def wrapped(request, dockerd, libpod, postern):
-    """An engine whose guarded containers have `oci-runtime`."""
-    libpod.wrapped = True
-    yield from use(dockerd if request.param == "docker" else libpod, postern)
 
 
 def test_a_container_and_an_exec_hold_only_the_placeholder(wrapped, postern):

@@ -132,6 +132,16 @@ def test_an_error_reaches_the_log_and_deletes_the_container(form, runc, first, t
     assert runc.containers() == [] and not bundle.cgroup.exists()
 
 
+def test_cruns_log_has_a_scheme(postern, first, tmp_path):
+    bundle, logs = first(), tmp_path / "logs"
+    logs.mkdir()
+    for log in f"file:{logs}/log", "journald:crun", "syslog:crun":
+        result = postern.cli("oci-runtime", "-p", "missing.yaml", "--", "crun", "--log", log,
+                             "create", "-b", bundle.path, bundle.id, cwd=logs)
+        assert result.status == 2 and "cannot write" not in result.stderr
+    assert os.listdir(logs) == ["log"] and "missing.yaml" in (logs / "log").read_text()
+
+
 def test_the_annotation_is_a_plain_name(runc, first):
     write(f"{POLICIES}/other.yaml", {"allow": [f"{DENIED.v4}:7"]})
     write("/etc/postern/outside.yaml", {"allow": [f"{DENIED.v4}:7"]})

@@ -23,7 +23,7 @@ REPEATABLE = {
     "--policy": ("a.yaml", "b.yaml"), "--allow": ("a.test", "b.test"),
     "--deny": ("a.test", "b.test"), "--use": ("github", "python"), "--label": ("a=1", "b=2"),
     "--cgroup": ("a", "b"), "--pid": ("1", "2"), "--link": ("a", "b"),
-    "--secret": ("A=a.test", "B=b.test"),
+    "--secret": ("A=a.test", "B=b.test"), "--copy-label": ("a", "b"),
     "--verdict": ("deny", "allow"), "--reason": ("lockdown", "expired"),
 }
 SINGLE_IN = {("run", "--log"), ("grant", "--reason")}  # and repeatable elsewhere

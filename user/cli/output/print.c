@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "util/clock.h"
+#include "util/error.h"
 #include "util/text.h"
 
 bool print_uses_colour(void)
@@ -59,6 +60,17 @@ static void print_difference(char sign, const json_t *texts, json_int_t count)
 		print_line("  %c %s", sign, json_string_value(text) ?: "");
 	if (unlisted > 0)
 		print_line("  %c and %lld more", sign, unlisted);
+}
+
+void print_change_warnings(const json_t *change)
+{
+	const json_t *warning;
+	size_t index;
+
+	fflush(stdout);
+	json_array_foreach(json_object_get(change, "warnings"), index, warning)
+		complain("warning: %s: %s", json_text(change, "name") ?: "",
+		         json_string_value(warning) ?: "");
 }
 
 void print_change(const json_t *change)

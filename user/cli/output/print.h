@@ -22,6 +22,7 @@ void print_fields(const char *label, const json_t *texts);
 
 /* Prints what a reload, a grant or a lockdown did to a sandbox. */
 void print_change(const json_t *change);
+void print_change_warnings(const json_t *change); /* on standard error */
 
 /* The number under `key`, or zero. */
 json_int_t json_count(const json_t *object, const char *key);

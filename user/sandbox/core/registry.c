@@ -160,6 +160,7 @@ void registry_remove(struct sandbox *sandbox)
 	table_clear(&sandbox->covered_netns, NULL);
 	free(sandbox->discovery_gap);
 	json_decref(sandbox->engine);
+	json_decref(sandbox->keep);
 	json_decref(sandbox->command);
 	json_decref(sandbox->user);
 	json_decref(sandbox->guard);

@@ -165,6 +165,8 @@ struct sandbox {
 	__u64 next_cleaning;    /* of its expired bindings */
 	struct change *changes; /* a queue, whose first is being compiled */
 
+	json_t *keep; /* its containers' folders, or NULL: see keep.h */
+
 	/* Its secrets: see gateway/secrets.h */
 	struct secret_set *secrets; /* or NULL */
 	json_t *read_as;            /* the rights with which their files are read */
