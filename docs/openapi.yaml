@@ -705,6 +705,7 @@ components:
         sandbox: {type: string}
         sandbox_id: {$ref: "#/components/schemas/Id"}
         labels: {$ref: "#/components/schemas/Labels"}
+        coverage: {enum: [partial], description: A gap has been logged for the sandbox.}
         verdict: {enum: [deny, would-deny, quiet, allow, notice]}
         reason: {type: string, description: "A denial's word, or the text that a grant was given."}
         proto: {type: string}
@@ -720,6 +721,7 @@ components:
         rule: {type: string}
         hint: {type: string}
         notice: {type: string}
+        gap: {type: string, description: The kind of a gap in coverage.}
         message: {type: string}
         secret: {type: string, description: A secret's name.}
         file: {type: string}

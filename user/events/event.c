@@ -62,6 +62,7 @@ static json_t *event_start(const struct subject *subject, __u64 time, const char
 		put_text(event, "sandbox_id", subject_id_text(subject->id).text);
 		if (json_object_size(subject->labels))
 			json_object_set(event, "labels", subject->labels);
+		put_text(event, "coverage", subject->had_gap ? "partial" : NULL);
 	}
 	put_text(event, "verdict", verdict);
 	return event;

@@ -10,6 +10,7 @@ struct subject {
 	__u32 id;
 	char *name;
 	json_t *labels; /* or NULL */
+	bool had_gap; /* in its coverage. Its events say so, since the notice may be rotated away */
 };
 
 /* Something was allowed or denied. Pointers may be NULL. */

@@ -45,6 +45,7 @@ const struct kernel_ops linux_kernel = {
 	.sockets_first_sequence = sockets_first_sequence,
 	.sockets_can_list = sockets_can_list,
 	.sockets_list = sockets_list,
+	.sockets_each_unix_listener = sockets_each_unix_listener,
 	.sockets_abort = sockets_abort,
 	.sockets_read_file = sockets_read_file,
 	.sockets_read_udp_client = sockets_read_udp_client,

@@ -65,6 +65,7 @@ struct kernel_ops {
 	typeof(sockets_first_sequence) *sockets_first_sequence;
 	typeof(sockets_can_list) *sockets_can_list;
 	typeof(sockets_list) *sockets_list;
+	typeof(sockets_each_unix_listener) *sockets_each_unix_listener;
 	typeof(sockets_abort) *sockets_abort;
 	typeof(sockets_read_file) *sockets_read_file;
 	typeof(sockets_read_udp_client) *sockets_read_udp_client;

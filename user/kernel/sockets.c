@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <linux/inet_diag.h>
 #include <linux/sock_diag.h>
+#include <linux/unix_diag.h>
 #include <netinet/ip.h>
 #include <netinet/ip6.h>
 #include <netinet/tcp.h>
@@ -135,6 +136,43 @@ int sockets_probe(int diag, __u8 protocol)
 bool sockets_can_list(__u8 protocol)
 {
 	return !no_handler[protocol];
+}
+
+struct unix_listing {
+	unix_listener_visitor *visit;
+	void *context;
+};
+
+static int visit_unix_listener(const struct nlmsghdr *message, void *context)
+{
+	const struct unix_listing *listing = context;
+	const struct nlattr *name =
+		netlink_find(message, sizeof(struct unix_diag_msg), UNIX_DIAG_NAME);
+	AUTO_FREE char *path =
+		name ? xstrndup(mnl_attr_get_payload(name), mnl_attr_get_payload_len(name)) : NULL;
+
+	if (path)
+		listing->visit(path, listing->context);
+	return MNL_CB_OK;
+}
+
+int sockets_each_unix_listener(int diag, unix_listener_visitor *visit, void *context)
+{
+	static bool no_unix_handler;
+	struct netlink_request request;
+	struct unix_diag_req *body =
+		netlink_start(&request, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, sizeof(*body));
+
+	*body = (struct unix_diag_req){ .sdiag_family = AF_UNIX,
+		                        .udiag_states = 1U << TCP_LISTEN,
+		                        .udiag_show = UDIAG_SHOW_NAME };
+
+	int result = no_unix_handler ? -ENOENT
+	                             : netlink_exchange(diag, &request, visit_unix_listener,
+	                                                &(struct unix_listing){ visit, context });
+
+	no_unix_handler = result == -ENOENT;
+	return no_unix_handler ? 0 : result;
 }
 
 /* In inet_diag's bytecode, a filter accepts a socket by running exactly to its end. Each test

@@ -52,6 +52,11 @@ struct socket_query {
 int sockets_list(int diag, const struct socket_query *query, struct socket_entry **entries,
                  size_t *count);
 
+/* Visits the path that each listening Unix socket was bound to; "" for an abstract one. A kernel
+ * without unix_diag lists none. */
+typedef void unix_listener_visitor(const char *path, void *context);
+int sockets_each_unix_listener(int diag, unix_listener_visitor *visit, void *context);
+
 /* The socket's owner gets ECONNABORTED. -EOPNOTSUPP means that this kernel cannot abort. */
 int sockets_abort(int diag, const struct socket_id *id);
 

@@ -7,6 +7,8 @@
 
 #include "events/fields.h"
 #include "events/history.h"
+#include "report/earlier_gaps.h"
+#include "report/timeline.h"
 #include "util/clock.h"
 #include "util/paths.h"
 #include "util/text.h"
@@ -26,6 +28,7 @@ struct pass {
 	bool running;          /* damage to the log here may hide a selected event */
 	__u64 next_progress;   /* zero if there is no terminal */
 	bool progress_shown;
+	json_t *earlier_gaps;
 };
 
 /* The cursor goes back to the start of the line, where a warning can overwrite it. */
@@ -62,6 +65,34 @@ static void note_skipped(struct pass *pass, __u64 skipped_in_file, bool matters)
 	pass->skipped_in_file = skipped_in_file;
 }
 
+static void deliver_earlier_gap(const struct replay *replay, const json_t *notice)
+{
+	AUTO_JSON json_t *copy = json_deep_copy(notice);
+
+	json_object_set_new(copy, "time", timeline_timestamp_json(replay->since));
+	replay->deliver(copy, replay->context);
+}
+
+/* A gap for which there is no room is delivered, though its sandbox may end before the window. */
+static void note_earlier(const json_t *event, void *context)
+{
+	const struct pass *pass = context;
+
+	if (!is_recent(pass->replay, event) && is_selected(pass->replay, event) &&
+	    !earlier_gaps_note(pass->earlier_gaps, event))
+		deliver_earlier_gap(pass->replay, event);
+}
+
+static void deliver_earlier_gaps(const struct pass *pass)
+{
+	const char *id, *kind;
+	json_t *notices, *notice;
+
+	json_object_foreach(pass->earlier_gaps, id, notices)
+		json_object_foreach(notices, kind, notice)
+			deliver_earlier_gap(pass->replay, notice);
+}
+
 static void handle_event(struct pass *pass, const json_t *event, __u64 skipped_in_file)
 {
 	const struct replay *replay = pass->replay;
@@ -70,6 +101,8 @@ static void handle_event(struct pass *pass, const json_t *event, __u64 skipped_i
 	note_skipped(pass, skipped_in_file, pass->running || selected);
 	pass->unlogged += recent && json_says(event, "notice", "log-gap") &&
 	                  (pass->running || !replay->sandbox);
+	if (!recent && json_text(event, "notice"))
+		note_earlier(event, pass);
 	if (!selected)
 		return;
 	pass->selected++;
@@ -175,10 +208,13 @@ static int read_log(struct pass *pass, const char *file, struct error *error)
 
 int replay_run(const struct replay *replay, json_t *gaps, struct error *error)
 {
-	struct pass pass = { .replay = replay };
+	AUTO_JSON json_t *earlier_gaps = json_object();
+	struct pass pass = { .replay = replay, .earlier_gaps = earlier_gaps };
 
 	if (isatty(STDERR_FILENO) && strcmp(getenv("TERM") ?: "", "dumb") != 0)
 		pass.next_progress = clock_now();
+	if (replay->since && !replay->file_count)
+		earlier_gaps_skim(paths()->log, replay->since, note_earlier, &pass);
 
 	int result = replay->file_count ? 0 : read_log(&pass, NULL, error);
 
@@ -186,6 +222,7 @@ int replay_run(const struct replay *replay, json_t *gaps, struct error *error)
 		result = read_log(&pass, replay->files[i], error);
 	if (pass.progress_shown)
 		fputs("\033[K", stderr);
+	deliver_earlier_gaps(&pass);
 	list_gaps(&pass, gaps);
 	return result ?: check_selection(&pass, error);
 }

@@ -12,7 +12,8 @@ struct replay {
 	const char **files;     /* "-" is standard input; with none, the daemon's log is read */
 	size_t file_count;
 	bool from_kubectl; /* the files are read by history_of_container() */
-	__u64 since;
+	__u64 since; /* an earlier `gap` notice is delivered with this time, if its sandbox lived on
+	              */
 	void (*deliver)(const json_t *event, void *context);
 	void *context;
 };

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "policy/name.h"
+#include "report/earlier_gaps.h"
 #include "report/learn.h"
 #include "report/timeline.h"
 #include "util/text.h"
@@ -22,6 +23,8 @@
 /* A flood of names is more likely a leak than a list of things to allow. */
 #define MAX_SUGGESTED_LOOKUPS 20
 #define LOOKUP_CAUTION "only looked up: check the port, and that the name is no leak of data"
+
+#define UNNAMED_GAP "it had a gap whose notice is not in this log; see 'postern status'"
 
 #define MAX_WORD 64
 #define MAX_RULE 320
@@ -44,6 +47,8 @@ struct section {
 	struct timeline timeline; /* of denials */
 	struct learner learner;   /* sees only events that have a row */
 	json_t *lookup_entries;   /* by name: the entry that would allow a denied look-up */
+	json_t *coverage_gaps;    /* by kind: a sentence */
+	bool partial;
 };
 
 static struct section *find_section(struct report *report, const json_t *event, bool denial)
@@ -64,6 +69,7 @@ static struct section *find_section(struct report *report, const json_t *event, 
 	section->name = TAKE(name);
 	section->id = TAKE(id);
 	section->lookup_entries = json_object();
+	section->coverage_gaps = json_object();
 	table_put(&report->by_id, key, strlen(key), section);
 	report->no_denials_count += !denial;
 	return *APPEND(report->sections, report->section_count) = section;
@@ -121,20 +127,34 @@ static void note_lookup_hint(struct section *section, const json_t *event)
 		json_object_set_new(section->lookup_entries, name, json_string(rule.text));
 }
 
+static void note_coverage_gap(struct section *section, const json_t *notice)
+{
+	AUTO_FREE char *kind = gap_kind(notice), *sentence = gap_sentence(notice);
+
+	if (json_object_size(section->coverage_gaps) < MAX_GAPS_PER_SANDBOX)
+		json_object_set_new(section->coverage_gaps, kind, text_json(sentence));
+}
+
 void report_add(struct report *report, const json_t *event)
 {
 	json_int_t denied = json_says(event, "verdict", "deny") ? field_count(event) : 0;
 	json_int_t audited = json_says(event, "verdict", "would-deny") ? field_count(event) : 0;
 	enum report_side side = denied || audited ? SIDE_DENIED : SIDE_ALLOWED;
+	bool gap = json_says(event, "notice", "gap");
+	bool partial = gap || json_says(event, "coverage", "partial");
 	struct section *section = NULL;
 	__u64 timestamp;
 
+	report->partial |= partial;
 	report->denied += denied;
 	report->would_deny += audited;
 	if (side == SIDE_DENIED || json_text(event, "sandbox"))
 		section = find_section(report, event, side == SIDE_DENIED);
 	if (!section)
 		return;
+	if (gap)
+		note_coverage_gap(section, event);
+	section->partial |= partial;
 	section->denied += denied;
 	section->would_deny += audited;
 	if (!timestamp_parse(json_text(event, "time") ?: "", &timestamp))
@@ -237,31 +257,59 @@ static json_t *rules_to_add(const struct section *section)
 	return proposal;
 }
 
+static json_t *coverage_gaps_json(const struct section *section)
+{
+	json_t *list = json_array(), *sentence;
+	const char *kind;
+
+	json_object_foreach(section->coverage_gaps, kind, sentence)
+		json_array_append_new(
+			list, json_pack("{s:o, s:O}", "gap", text_json(kind), "message", sentence));
+	if (section->partial && !json_array_size(list))
+		json_array_append_new(
+			list, json_pack("{s:s, s:s}", "gap", "unknown", "message", UNNAMED_GAP));
+	return list;
+}
+
 static json_t *section_json(const struct section *section)
 {
-	return json_pack(
-		"{s:o, s:o, s:o*, s:o*, s:I, s:I, s:o, s:o, s:{s:I, s:I}, s:o*, s:o}", "name",
-		text_json(section->name), "id", text_json(section->id), "first",
-		timeline_timestamp_json(section->timeline.first), "last",
-		timeline_timestamp_json(section->timeline.last), "denied", section->denied,
-		"would_deny", section->would_deny, "denials", side_json(section, SIDE_DENIED),
-		"allowed", side_json(section, SIDE_ALLOWED), "unlisted", "denials",
-		section->unlisted[SIDE_DENIED], "allowed", section->unlisted[SIDE_ALLOWED],
-		"timeline", timeline_json(&section->timeline), "to_add", rules_to_add(section));
+	return json_pack("{s:o, s:o, s:o*, s:o*, s:I, s:I, s:o, s:o, s:{s:I, s:I}, s:o*, s:o, s:o}",
+	                 "name", text_json(section->name), "id", text_json(section->id), "first",
+	                 timeline_timestamp_json(section->timeline.first), "last",
+	                 timeline_timestamp_json(section->timeline.last), "denied", section->denied,
+	                 "would_deny", section->would_deny, "denials",
+	                 side_json(section, SIDE_DENIED), "allowed",
+	                 side_json(section, SIDE_ALLOWED), "unlisted", "denials",
+	                 section->unlisted[SIDE_DENIED], "allowed", section->unlisted[SIDE_ALLOWED],
+	                 "timeline", timeline_json(&section->timeline), "to_add",
+	                 rules_to_add(section), "coverage_gaps", coverage_gaps_json(section));
+}
+
+enum rank {
+	RANK_DENIALS,
+	RANK_PARTIAL,
+	RANK_OTHER,
+	RANK_COUNT,
+};
+
+static enum rank rank_of(const struct section *section)
+{
+	if (section->denied || section->would_deny)
+		return RANK_DENIALS;
+	return section->partial ? RANK_PARTIAL : RANK_OTHER;
 }
 
 json_t *report_json(const struct report *report, json_t *gaps)
 {
 	json_t *sections = json_array();
 
-	for (int no_denials = 0; no_denials < 2; no_denials++)
+	for (enum rank rank = 0; rank < RANK_COUNT; rank++)
 		for (size_t i = 0; i < report->section_count; i++)
-			if (no_denials ==
-			    !(report->sections[i]->denied + report->sections[i]->would_deny))
+			if (rank_of(report->sections[i]) == rank)
 				json_array_append_new(sections, section_json(report->sections[i]));
-	return json_pack("{s:I, s:I, s:O, s:b, s:o}", "denied", report->denied, "would_deny",
-	                 report->would_deny, "gaps", gaps, "more_sandboxes", report->overflowed,
-	                 "sandboxes", sections);
+	return json_pack("{s:I, s:I, s:O, s:b, s:b, s:o}", "denied", report->denied, "would_deny",
+	                 report->would_deny, "gaps", gaps, "partial", report->partial,
+	                 "more_sandboxes", report->overflowed, "sandboxes", sections);
 }
 
 static void row_free(void *value)
@@ -284,6 +332,7 @@ static void section_free(void *value)
 		table_clear(&section->rows[side], row_free);
 	learner_release(&section->learner);
 	json_decref(section->lookup_entries);
+	json_decref(section->coverage_gaps);
 	free(section->name);
 	free(section->id);
 	free(section);

@@ -20,10 +20,11 @@ struct report {
 	size_t rows[SIDE_COUNT], request_count;
 	json_int_t denied, would_deny; /* exact, whatever was too much to list */
 	bool overflowed;               /* some sandbox has no section */
+	bool partial;                  /* some sandbox had a gap in its coverage */
 };
 
 void report_add(struct report *report, const json_t *event);
 void report_release(struct report *report); /* for AUTO() */
 
-/* docs/learn.md describes it. Sandboxes with denials come first. */
+/* docs/learn.md describes it. Sandboxes with denials come first, and then those with gaps. */
 json_t *report_json(const struct report *report, json_t *gaps);

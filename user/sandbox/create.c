@@ -210,6 +210,7 @@ static void start_enforcing(struct sandbox *sandbox, const struct creation *crea
 	if (sandbox->slot->word & WORD_LOCKDOWN)
 		sandbox_notice(sandbox, "lockdown", json_pack("{s:i}", "cut", 0),
 		               "locked down, as its container was before");
+	coverage_log_first(sandbox, creation->spec.fresh);
 	upkeep_add(sandbox);
 	gateway_follow(sandbox);
 	watch_note_files(sandbox, creation->read_at);

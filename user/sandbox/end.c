@@ -15,6 +15,7 @@
 #include "sandbox/lookup/requests.h"
 #include "sandbox/tables/store.h"
 #include "sandbox/targets/connections.h"
+#include "sandbox/targets/coverage.h"
 #include "sandbox/targets/link_flows.h"
 #include "sandbox/targets/links.h"
 #include "sandbox/targets/netns_handles.h"
@@ -239,6 +240,9 @@ void sandbox_end(struct sandbox *sandbox, const char *why)
 void sandbox_detach(struct sandbox *sandbox, const struct api_peer *caller, sandbox_done *done,
                     void *context)
 {
+	/* This is the only end that can leave processes to examine. */
+	if (!sandbox->runner.pid && !sandbox->ending && sandbox_is_populated(sandbox))
+		json_decref(coverage_gaps(sandbox, caller->pid));
 	end(sandbox, sandbox->runner.pid == caller->pid ? "its run has ended" : "detached",
 	    &(struct waiter){ done, context, caller->uid });
 }

@@ -57,19 +57,37 @@ static bool parse_line(char *line, struct mount_entry *entry)
 	return true;
 }
 
-int mounts_read(struct mounts *mounts, struct error *error)
+static int read_mountinfo(const char *path, struct mounts *mounts)
 {
 	*mounts = (struct mounts){ 0 };
 
-	int result = file_read(MOUNTINFO, MAX_MOUNTINFO, &mounts->text, NULL);
+	int result = file_read(path, MAX_MOUNTINFO, &mounts->text, NULL);
 
 	if (result)
-		return fail(error, -result, "cannot read " MOUNTINFO ": %m; mount /proc");
+		return result;
 	for (char *rest = mounts->text, *line; (line = strsep(&rest, "\n")) && *line;)
 		if (!parse_line(line, APPEND(mounts->entries, mounts->count)))
-			return fail(error, EPROTO, "cannot understand line %zu of " MOUNTINFO,
-			            mounts->count);
+			return -EPROTO;
 	return 0;
+}
+
+int mounts_read(struct mounts *mounts, struct error *error)
+{
+	int result = read_mountinfo(MOUNTINFO, mounts);
+
+	if (result == -EPROTO)
+		return fail(error, EPROTO, "cannot understand line %zu of " MOUNTINFO,
+		            mounts->count);
+	return result ? fail(error, -result, "cannot read " MOUNTINFO ": %m; mount /proc") : 0;
+}
+
+/* A process that is exiting has no mount namespace, which gives EINVAL. */
+int mounts_read_of(pid_t pid, struct mounts *mounts)
+{
+	AUTO_FREE char *path = xasprintf("/proc/%d/mountinfo", pid);
+	int result = read_mountinfo(path, mounts);
+
+	return result == -EINVAL ? -ESRCH : result;
 }
 
 void mounts_release(struct mounts *mounts)

@@ -21,7 +21,8 @@ struct mounts {
 };
 
 int mounts_read(struct mounts *mounts, struct error *error);
-void mounts_release(struct mounts *mounts); /* for AUTO() */
+int mounts_read_of(pid_t pid, struct mounts *mounts); /* another process's, from its root */
+void mounts_release(struct mounts *mounts);           /* for AUTO() */
 
 /* The mount that `path` lies on, or NULL if there is no such file. */
 int mounts_find(const struct mounts *mounts, const char *path, const struct mount_entry **found);

@@ -13,6 +13,7 @@
 #include "util/alloc.h"
 #include "util/clock.h"
 #include "util/file.h"
+#include "util/table.h"
 #include "util/text.h"
 #include "util/walk.h"
 
@@ -134,11 +135,15 @@ int process_credentials(pid_t thread, struct credentials *credentials)
 
 	if (shared < 0)
 		return shared;
+
+	const char *groups = strstr(status, GROUPS_LABEL);
+
 	*credentials = (struct credentials){
 		.pid = status_field(status, "\nTgid:", 10),
 		.parent = status_field(status, "\nPPid:", 10),
 		.uid = status_field(status, "\nUid:", 10),
 		.gid = status_field(status, "\nGid:", 10),
+		.groups_hash = groups ? hash_bytes(groups, strcspn(groups + 1, "\n")) : 0,
 		.capabilities = shared ? status_field(status, "\nCapPrm:", 16) : 0,
 	};
 	return 0;

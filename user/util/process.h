@@ -37,6 +37,7 @@ struct credentials {
 	pid_t parent;
 	uid_t uid;
 	gid_t gid;
+	__u64 groups_hash;  /* equal for equal supplementary groups */
 	__u64 capabilities; /* permitted, in this process's user namespace */
 };
 

@@ -193,6 +193,17 @@ static void print_table(const struct page *page, const json_t *sandbox, const ch
 		       markdown ? "\n" : INDENT, unlisted);
 }
 
+static bool is_partial(const json_t *report)
+{
+	return json_is_true(json_object_get(report, "partial"));
+}
+
+/* Events may be missing, or traffic may have gone around the hooks. */
+static bool is_in_doubt(const json_t *report)
+{
+	return is_partial(report) || json_array_size(json_object_get(report, "gaps"));
+}
+
 static char *describe_denials(const json_t *object)
 {
 	json_int_t denied = json_count(object, "denied"), would = json_count(object, "would_deny");
@@ -201,14 +212,16 @@ static char *describe_denials(const json_t *object)
 		return xasprintf("%lld denied, and %lld more would have been", denied, would);
 	if (would)
 		return xasprintf("%lld would have been denied", would);
-	return denied ? xasprintf("%lld denied", denied) : xstrdup("nothing denied");
+	if (denied)
+		return xasprintf("%lld denied", denied);
+	return xstrdup(is_in_doubt(object) ? "no denial logged" : "nothing denied");
 }
 
 static const char *denial_colour(const json_t *object)
 {
 	if (json_count(object, "denied"))
 		return RED;
-	return json_count(object, "would_deny") ? YELLOW : GREEN;
+	return json_count(object, "would_deny") || is_in_doubt(object) ? YELLOW : GREEN;
 }
 
 static void print_timeline(const struct page *page, const json_t *sandbox)
@@ -292,11 +305,32 @@ static bool has_any(const json_t *sandbox, const char *side)
 	       json_count(json_object_get(sandbox, "unlisted"), side);
 }
 
+/* A sentence may hold a path that the sandbox chose, so Markdown gets it as code. */
+static void print_coverage_gaps(const struct page *page, const json_t *gaps)
+{
+	const json_t *gap;
+	size_t i;
+
+	put_heading(page, YELLOW, "Coverage gaps: traffic may have left unseen");
+	json_array_foreach(gaps, i, gap) {
+		AUTO_FREE char *safe = text_printable(json_text(gap, "message"));
+
+		fputs(page->style == PAGE_MARKDOWN ? "- " : INDENT "- ", stdout);
+		if (page->style == PAGE_MARKDOWN)
+			put_code(json_text(gap, "message"));
+		else
+			fputs(safe, stdout);
+		putchar('\n');
+	}
+}
+
 static void print_sandbox(struct page *page, const json_t *sandbox)
 {
 	AUTO_FREE char *denials = describe_denials(sandbox);
 
 	print_title(page, sandbox);
+	if (json_array_size(json_object_get(sandbox, "coverage_gaps")))
+		print_coverage_gaps(page, json_object_get(sandbox, "coverage_gaps"));
 	if (has_any(sandbox, "denials")) {
 		put_heading(page, denial_colour(sandbox), denials);
 		print_timeline(page, sandbox);
@@ -321,6 +355,8 @@ void page_print(const json_t *report, enum page_style style, size_t width)
 	fputs(style == PAGE_MARKDOWN ? "# Postern: " : "", stdout);
 	printf("%s%zu sandbox%s, ", more ? "over " : "", count, count == 1 ? "" : "es");
 	put(&page, denial_colour(report), denials);
+	if (is_partial(report))
+		put(&page, YELLOW, "; coverage was partial");
 	putchar('\n');
 	json_array_foreach(json_object_get(report, "gaps"), i, gap) {
 		put(&page, YELLOW, style == PAGE_MARKDOWN ? "" : "Incomplete:");

@@ -50,6 +50,7 @@ int record_write(const struct sandbox *sandbox, const json_t *source, __u32 epoc
 		(json_int_t)sandbox->runner.started, "command", sandbox->command, "user",
 		sandbox->user, "guard", sandbox->guard);
 
+	json_object_set_new(record, "had_gap", json_boolean(sandbox->subject.had_gap));
 	if (sandbox->digests)
 		json_object_set(record, "digests", sandbox->digests);
 	if (sandbox->keep)
@@ -119,6 +120,9 @@ int record_read(struct sandbox_manager *manager, __u32 index, struct sandbox **o
 	sandbox->guard = json_incref(json_object_get(record, "guard"));
 	sandbox->watched = flag(record, "watch");
 	sandbox->partial = flag(record, "partial");
+	/* Release 0.1.0 stored only "partial". */
+	sandbox->subject.had_gap =
+		json_object_get(record, "had_gap") ? flag(record, "had_gap") : sandbox->partial;
 	sandbox->engine = json_incref(json_object_get(record, "engine"));
 	sandbox->keep = json_incref(json_object_get(record, "keep"));
 	sandbox->command = json_incref(json_object_get(record, "command"));

@@ -159,6 +159,8 @@ void registry_remove(struct sandbox *sandbox)
 	free(sandbox->links);
 	table_clear(&sandbox->covered_netns, NULL);
 	free(sandbox->discovery_gap);
+	json_decref(sandbox->gaps);
+	json_decref(sandbox->logged_gaps);
 	json_decref(sandbox->engine);
 	json_decref(sandbox->keep);
 	json_decref(sandbox->command);

@@ -192,6 +192,8 @@ struct sandbox {
 	/* Its coverage */
 	struct table covered_netns; /* the inodes of namespaces whose every device is guarded */
 	char *discovery_gap;        /* why some link could not be guarded, or NULL */
+	json_t *gaps;               /* by kind: the sentences that the last check found, or NULL */
+	json_t *logged_gaps;        /* the same, of those that this daemon has logged */
 	bool coverage_stale; /* `partial` rests on what may pass, so the next rescan checks again */
 	bool partial;        /* the last check found a way around the hooks */
 

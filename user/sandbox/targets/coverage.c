@@ -6,7 +6,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "sandbox/audit/event_builder.h"
+#include "sandbox/core/record.h"
 #include "sandbox/targets/connections.h"
+#include "sandbox/targets/engine_sockets.h"
 #include "util/mounts.h"
 #include "util/process.h"
 #include "util/text.h"
@@ -16,12 +19,14 @@
 
 static const struct capability_gap {
 	__u64 capabilities;
-	const char *sentence;
+	const char *kind, *sentence;
 } capability_gaps[] = {
-	{ BIT(CAP_SYS_ADMIN) | BIT(CAP_SYS_MODULE) | BIT(CAP_BPF),
+	{ BIT(CAP_SYS_ADMIN) | BIT(CAP_SYS_MODULE) | BIT(CAP_BPF), "privileged",
 	  "is privileged, so it can leave its cgroup or take the hooks off" },
-	{ BIT(CAP_NET_ADMIN), "has CAP_NET_ADMIN, so it can redirect or tunnel its traffic" },
-	{ BIT(CAP_NET_RAW), "has CAP_NET_RAW, and cgroup hooks do not see packet sockets" },
+	{ BIT(CAP_NET_ADMIN), "net-admin",
+	  "has CAP_NET_ADMIN, so it can redirect or tunnel its traffic" },
+	{ BIT(CAP_NET_RAW), "net-raw",
+	  "has CAP_NET_RAW, and cgroup hooks do not see packet sockets" },
 };
 
 /* The `postern` that called the API, and the sudo that waits for it. To run a command on a
@@ -33,8 +38,9 @@ struct own_command {
 struct coverage_check {
 	const struct sandbox *sandbox;
 	struct own_command command;
-	json_t *gaps;
-	bool found[ARRAY_SIZE(capability_gaps)];
+	json_t *gaps; /* a sentence for each kind */
+	struct credentials *processes;
+	size_t process_count;
 	struct table sockets;  /* the inodes of the sockets that the sandbox's processes hold */
 	size_t unknown_origin; /* how many of them may have been made outside its cgroup */
 };
@@ -80,31 +86,61 @@ static int note_socket(const struct process_file *file, void *context)
 	return result < 0 ? result : 0;
 }
 
-static int add_socket_gaps(const struct coverage_check *check)
+/* Keeps the first sentence of each kind. docs/operate.md lists the kinds. */
+PRINTF(3, 4)
+static void add_gap(struct coverage_check *check, const char *kind, const char *format, ...)
+{
+	va_list arguments;
+
+	if (json_object_get(check->gaps, kind))
+		return;
+	va_start(arguments, format);
+
+	AUTO_FREE char *sentence = xvasprintf(format, arguments);
+
+	va_end(arguments);
+	json_object_set_new(check->gaps, kind, text_json(sentence));
+}
+
+static int add_socket_gaps(struct coverage_check *check)
 {
 	size_t foreign;
 	int result = connections_count_foreign(check->sandbox, &check->sockets, &foreign);
 
 	if (foreign)
-		json_array_append_new(
-			check->gaps,
-			json_sprintf("it holds %zu network sockets that were made outside its "
-		                     "cgroup, which the hooks do not see; restart it inside",
-		                     foreign));
+		add_gap(check, "foreign-sockets",
+		        "it holds %zu network sockets that were made outside its cgroup, which the "
+		        "hooks do not see; restart it inside",
+		        foreign);
 	if (check->unknown_origin)
-		json_array_append_new(
-			check->gaps,
-			json_sprintf("it holds %zu network sockets that the hooks have not seen, "
-		                     "and this kernel cannot tell whether they were made outside "
-		                     "its cgroup; restart it inside, or see 'postern doctor'",
-		                     check->unknown_origin));
+		add_gap(check, "unseen-sockets",
+		        "it holds %zu network sockets that the hooks have not seen, and this "
+		        "kernel "
+		        "cannot tell whether they were made outside its cgroup; restart it inside, "
+		        "or see 'postern doctor'",
+		        check->unknown_origin);
 	if (result)
-		json_array_append_new(
-			check->gaps,
-			json_sprintf("its sockets could not be listed (%s), and some may have been "
-		                     "made outside its cgroup; run 'postern status' to look again",
-		                     strerror(-result)));
+		add_gap(check, "unchecked",
+		        "its sockets could not be listed (%s), and some may have been made outside "
+		        "its cgroup; run 'postern status' to look again",
+		        strerror(-result));
 	return result;
+}
+
+static int add_engine_gap(struct coverage_check *check)
+{
+	AUTO_FREE char *gap = NULL;
+	int result =
+		engine_sockets_check(check->sandbox, check->processes, check->process_count, &gap);
+
+	if (gap)
+		add_gap(check, "engine", "%s", gap);
+	else if (result)
+		add_gap(check, "unchecked",
+		        "the search for container engines failed (%s), and it may reach one; run "
+		        "'postern status' to look again",
+		        strerror(-result));
+	return gap ? 0 : result;
 }
 
 static int check_thread(pid_t thread, void *context)
@@ -120,18 +156,39 @@ static int check_thread(pid_t thread, void *context)
 
 	if (result || credentials.pid != thread)
 		return result;
+	*APPEND(check->processes, check->process_count) = credentials;
+
+	/* The command of a `run` has no capabilities, and no sockets from outside. */
+	if (check->sandbox->runner.pid)
+		return 0;
 	result = process_each_file(thread, note_socket, check);
 	result = walk_merge(result, netns_inode_of(thread, &netns));
+	/* A process that is exiting has left its namespace already. */
+	if (!result && !netns)
+		return 0;
 	if (table_get(&check->sandbox->covered_netns, &netns, sizeof(netns)))
 		credentials.capabilities &= ~(BIT(CAP_NET_ADMIN) | BIT(CAP_NET_RAW));
-	for (size_t i = 0; i < ARRAY_SIZE(capability_gaps); i++) {
-		if (check->found[i] ||
-		    !(credentials.capabilities & capability_gaps[i].capabilities))
-			continue;
-		check->found[i] = true;
-		json_array_append_new(check->gaps, json_sprintf("process %d %s", thread,
-		                                                capability_gaps[i].sentence));
-	}
+	for (size_t i = 0; i < ARRAY_SIZE(capability_gaps); i++)
+		if (credentials.capabilities & capability_gaps[i].capabilities)
+			add_gap(check, capability_gaps[i].kind, "process %d %s", thread,
+			        capability_gaps[i].sentence);
+	return result;
+}
+
+static int add_process_gaps(struct coverage_check *check)
+{
+	int result = sandbox_each_thread(check->sandbox, check_thread, check);
+
+	if (result)
+		add_gap(check, "unchecked",
+		        "its processes could not be examined (%s), and some may hold a way around "
+		        "the hooks; run 'postern status' to look again",
+		        strerror(-result));
+	if (check->sockets.count)
+		result = add_socket_gaps(check) ?: result;
+	result = add_engine_gap(check) ?: result;
+	table_clear(&check->sockets, NULL);
+	free(TAKE(check->processes));
 	return result;
 }
 
@@ -146,46 +203,76 @@ static bool awaits_link(const struct sandbox *sandbox)
 	       !sandbox_is_populated(sandbox);
 }
 
+static void add_link_gaps(struct coverage_check *check)
+{
+	const struct sandbox *sandbox = check->sandbox;
+
+	if (awaits_link(sandbox))
+		add_gap(check, "late-link",
+		        "it is a pod with no process yet, so its veth will be guarded only some "
+		        "seconds after one starts; name the veth with --link");
+	if (sandbox->discovery_gap)
+		add_gap(check, "link", "%s", sandbox->discovery_gap);
+	for (size_t i = 0; i < sandbox->link_count; i++)
+		if (sandbox->links[i].hooks.one_way)
+			add_gap(check, "one-way-link",
+			        "a link has an `ingress` qdisc and this kernel has no tcx, so "
+			        "frames "
+			        "for the guest are not seen: `inbound` has no effect, and callers "
+			        "and plain WebSockets get no answer");
+}
+
+/* The next daemon's `ls` and events go by the record. `partial` is what the record has. */
+static void log_new_gaps(struct sandbox *sandbox, bool only_of_links, bool partial)
+{
+	bool had_gap = sandbox->subject.had_gap;
+	const char *kind;
+	json_t *sentence;
+	struct error error;
+
+	json_object_foreach(sandbox->gaps, kind, sentence) {
+		if (json_object_get(sandbox->logged_gaps, kind) ||
+		    (only_of_links && !text_ends_with(kind, "link")))
+			continue;
+		sandbox->subject.had_gap = true;
+		sandbox->logged_gaps = sandbox->logged_gaps ?: json_object();
+		json_object_set(sandbox->logged_gaps, kind, sentence);
+		sandbox_notice(sandbox, "gap", json_pack("{s:s}", "gap", kind), "%s",
+		               json_string_value(sentence));
+	}
+	if ((partial != sandbox->partial || had_gap != sandbox->subject.had_gap) &&
+	    record_write(sandbox, sandbox->source, WORD_EPOCH(sandbox->slot->word), &error))
+		complain("%s", error.text);
+}
+
+void coverage_log_first(struct sandbox *sandbox, bool fresh)
+{
+	log_new_gaps(sandbox, fresh, sandbox->partial);
+}
+
 json_t *coverage_gaps(struct sandbox *sandbox, pid_t caller)
 {
 	struct coverage_check check = { .sandbox = sandbox,
 		                        .command =
 		                                find_own_command(sandbox->runner.pid ? 0 : caller),
-		                        .gaps = json_array() };
+		                        .gaps = json_object() };
+	json_t *sentences = json_array(), *sentence;
+	bool was_partial = sandbox->partial;
+	const char *kind;
 
-	/* The command of a `run` has no capabilities, and no sockets from outside. */
-	int result = sandbox->runner.pid ? 0 : sandbox_each_thread(sandbox, check_thread, &check);
+	/* The cgroup of a `run` is made after its first check. */
+	int result = sandbox->runner.pid && !sandbox->rules ? 0 : add_process_gaps(&check);
 
-	if (result)
-		json_array_append_new(
-			check.gaps,
-			json_sprintf("its processes could not be examined (%s), and some may hold "
-		                     "a way around the hooks; run 'postern status' to look again",
-		                     strerror(-result)));
-	if (check.sockets.count)
-		result = add_socket_gaps(&check) ?: result;
-	sandbox->coverage_stale = result != 0;
-	if (awaits_link(sandbox)) {
-		sandbox->coverage_stale = true;
-		json_array_append_new(
-			check.gaps,
-			json_string("it is a pod with no process yet, so its veth will be "
-		                    "guarded only some seconds after one starts; name the veth "
-		                    "with --link"));
-	}
-	if (sandbox->discovery_gap)
-		json_array_append_new(check.gaps, text_json(sandbox->discovery_gap));
-	for (size_t i = 0; i < sandbox->link_count; i++)
-		if (sandbox->links[i].hooks.one_way)
-			json_array_append_new(
-				check.gaps,
-				json_string("a link has an `ingress` qdisc and this kernel has no "
-			                    "tcx, so frames for the guest are "
-			                    "not seen: `inbound` has no effect, and callers and "
-			                    "plain WebSockets get no answer"));
-	table_clear(&check.sockets, NULL);
-	sandbox->partial = json_array_size(check.gaps);
-	return check.gaps;
+	add_link_gaps(&check);
+	json_decref(sandbox->gaps);
+	sandbox->gaps = check.gaps;
+	sandbox->coverage_stale = result || json_object_get(check.gaps, "late-link");
+	sandbox->partial = json_object_size(check.gaps);
+	if (sandbox->rules)
+		log_new_gaps(sandbox, false, was_partial);
+	json_object_foreach(check.gaps, kind, sentence)
+		json_array_append(sentences, sentence);
+	return sentences;
 }
 
 /* From here on, an error counts as a yes, so that the warning is given. */

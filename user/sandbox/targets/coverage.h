@@ -7,8 +7,13 @@
 
 #include "sandbox/core/registry.h"
 
-/* A sentence for each gap. A check that fails is a gap too. This also sets `partial`. */
+/* A sentence for each gap. A check that fails is a gap too. This also sets `partial`, and once
+ * the sandbox has a policy, logs each kind of gap the first time that it is found. */
 json_t *coverage_gaps(struct sandbox *sandbox, pid_t caller);
+
+/* Logs the gaps that were found while the sandbox was made. The processes of a fresh one are still
+ * its runtime's, whose powers the workload will not have, so their gaps wait for the next check. */
+void coverage_log_first(struct sandbox *sandbox, bool fresh);
 
 /* Adds a sentence for each policy file that the workload could change. */
 void coverage_check_files(const struct sandbox *sandbox, pid_t caller, json_t *warnings);
