@@ -12,6 +12,12 @@ int evaluate(struct decision *decision);
 /* Logs a decision, and returns whether it blocks. The process and the name may be NULL. */
 int report(const struct decision *decision, const struct process *process, const union name *name);
 
+/* Returns an `enum local_net`. */
+int local_net_of(__u32 sandbox, const struct address *address);
+
+/* Turns a job's denial into INTERNAL_VERDICT, if the destination is inside the job. */
+int allow_inside_job(struct decision *decision, __u32 sandbox);
+
 /* Fills in the current process. Only hooks that run inside its system call may use this. */
 int process_identify(struct process *process);
 
@@ -108,6 +114,15 @@ INLINE bool gateway_is_up(void)
 INLINE bool decision_steers(const struct decision *decision)
 {
 	return decision->question.steered && decision->verdict.routes & ROUTE_GATEWAY;
+}
+
+/* Whether a job's traffic is denied only because no rule allows it. */
+INLINE bool decision_may_be_internal(const struct decision *decision)
+{
+	const struct verdict *verdict = &decision->verdict;
+
+	return decision->question.word & WORD_JOB && !verdict->until && !decision->question.name &&
+	       (verdict->reason <= REASON_PRIVATE || verdict->reason == REASON_EXPIRED);
 }
 
 /* Whether `time` is still to come. It is nearly always FOREVER, which saves reading the clock. */

@@ -47,6 +47,8 @@ INLINE bool evaluate_once(struct decision *decision, const struct slot *slot)
 	if (gate_shut(slot, question->word, question->now, &decision->verdict))
 		return true;
 	decide_from_maps(NULL, decision);
+	if (question->word & WORD_JOB)
+		allow_inside_job(decision, slot->sandbox);
 	return question->word == READ_ONCE(slot->word);
 }
 

@@ -96,6 +96,14 @@ struct {
 	__type(value, __u8);
 } MAP(own_addresses);
 
+struct {
+	__uint(type, BPF_MAP_TYPE_LPM_TRIE);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 8 * MAX_SANDBOXES);
+	__type(key, struct prefix_key);
+	__type(value, __u8);
+} MAP(local_nets);
+
 /* BPF_F_CLONE gives an accepted socket a copy of its listener's flow. */
 struct {
 	__uint(type, BPF_MAP_TYPE_SK_STORAGE);
@@ -177,6 +185,19 @@ struct {
 	__type(key, struct steered_key);
 	__type(value, struct steered);
 } MAP(steered);
+
+/* The header of a DNS query, with its random id, and the first bytes of its name. */
+struct query_start {
+	__u8 bytes[16];
+};
+
+/* Who sent each recent query to Docker's resolver: see cgroup/docker_dns.h. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 512);
+	__type(key, struct query_start);
+	__type(value, struct process);
+} MAP(docker_askers);
 
 /* For a link's id, the ifindex of the veth that takes its steered connections. */
 struct {

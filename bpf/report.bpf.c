@@ -49,6 +49,8 @@ GLOBAL int report(const struct decision *decision, const struct process *process
 
 	if (!shared || !slot)
 		return true;
+	if (decision->verdict.internal)
+		return false;
 
 	struct tally_key key = tally_key_of(decision, process);
 

@@ -105,7 +105,7 @@ OUTLINE bool hook_find_flow(struct hook *hook, struct bpf_sock *sk)
 INLINE void flow_restart(struct flow *flow, enum role role)
 {
 	flow->admission = (struct admission){ .role = role };
-	flow->inspected = false;
+	flow->inspected = flow->spared = false;
 }
 
 INLINE bool flow_is_current(const struct hook *hook)
@@ -165,10 +165,8 @@ int udp_peers_have(const struct udp_peers *peers, const struct endpoint *peer);
 INLINE bool allow_as_reply(struct bpf_sock *sk, const struct endpoint *to,
                            struct decision *decision)
 {
-	__u8 reason = decision->verdict.reason;
-
 	if (decision->verdict.until || decision->question.word & WORD_NO_INBOUND ||
-	    reason == REASON_LOCKDOWN || reason == REASON_DEADLINE || reason == REASON_BUDGET)
+	    denied_by_gate(&decision->verdict))
 		return false;
 	return udp_peers_have(bpf_sk_storage_get(&callers, sk, NULL, 0), to);
 }

@@ -1,6 +1,7 @@
 /* The cgroup egress hook, which sees every packet that a sandbox's socket sends, after NAT and
  * before segmentation. The fast path, at the end of this file, passes a packet on its socket's
  * cached verdict. Every other packet takes the slow path, which parses and evaluates it. */
+#include "cgroup/docker_dns.h"
 #include "cgroup/local.h"
 
 /* The state of one packet on the slow path. */
@@ -41,6 +42,15 @@ INLINE void evaluate_endpoint(struct egress *egress, enum proto proto, const str
 {
 	decision_start(&egress->decision, egress->hook.owner->slot, proto, to);
 	admission_evaluate(&egress->hook.flow->admission, &egress->decision, open);
+}
+
+/* In a job, NAT may have turned a denied destination into a container's. And if a container sends
+ * to the host, only the link hook can find the receiver. */
+OUTLINE void allow_if_routed_inside(struct egress *egress)
+{
+	if (decision_may_be_internal(&egress->decision) && !on_loopback(egress->skb) &&
+	    local_net_of(egress->hook.owner->sandbox, &egress->packet.to.address))
+		egress->decision.verdict = INTERNAL_VERDICT;
 }
 
 /* Reports the decision, and returns whether it blocks the packet. */
@@ -153,6 +163,19 @@ OUTLINE bool was_accepted(struct egress *egress)
 	return local_receiver(egress->skb, true, &anyone, &egress->packet.from) == RECEIVER_OWN;
 }
 
+/* A connection from before a job is no attempt of the job's, so its denial is quiet. */
+OUTLINE void apply_job_exceptions(struct egress *egress)
+{
+	const struct flow *flow = egress->hook.flow;
+	struct verdict *verdict = &egress->decision.verdict;
+
+	allow_if_routed_inside(egress);
+	if (flow->spared && !denied_by_gate(verdict))
+		*verdict = INTERNAL_VERDICT;
+	if (flow->admission.role == ROLE_UNKNOWN)
+		verdict->quiet = true;
+}
+
 /* Evaluates a connection that has no cached verdict for the current word. */
 OUTLINE int admit_connection(struct egress *egress)
 {
@@ -192,6 +215,8 @@ OUTLINE int admit_connection(struct egress *egress)
 		    flow->admission.role == ROLE_TENTATIVE &&
 		    address_is_loopback(&egress->packet.to.address))
 			decision->verdict.quiet = true;
+		if (egress->hook.word & WORD_JOB)
+			apply_job_exceptions(egress);
 	}
 
 	if (!decision->verdict.until) {
@@ -280,6 +305,8 @@ OUTLINE bool queue_dns_query(struct egress *egress, const struct endpoint *clien
 	}
 	request->local = *client;
 	request->remote = *server;
+	if (egress->hook.word & WORD_JOB)
+		docker_dns_restore_asker(egress->skb, &egress->packet, &request->process);
 	request_copy_query(request, egress->skb, &egress->packet);
 	bpf_ringbuf_submit(request, 0);
 	return true;
@@ -318,11 +345,20 @@ OUTLINE bool admit_datagram(struct egress *egress)
 	if (decision->verdict.until && flow->recheck_each_packet &&
 	    !endpoint_equal(&original, &egress->packet.to))
 		evaluate_endpoint(egress, PROTO_UDP, &egress->packet.to, false);
+	allow_if_routed_inside(egress);
 	if (report_blocks(egress))
 		return false;
 	if (decision->verdict.until && connected && endpoint_equal(&original, &flow->peer))
 		admission_grant(&flow->admission, decision);
 	return true;
+}
+
+OUTLINE void note_docker_query(struct egress *egress)
+{
+	const struct flow *flow = egress->hook.flow;
+
+	if (is_docker_resolver(egress->hook.word, flow->peer.port ? &flow->peer : &flow->sent_to))
+		docker_dns_note_asker(egress->skb, &egress->packet, &flow->process);
 }
 
 INLINE int handle_udp(struct egress *egress)
@@ -344,6 +380,8 @@ INLINE int handle_udp(struct egress *egress)
 		queue_dns_query(egress, &packet->from, &flow->peer);
 		return DROP_AS_CONGESTION;
 	}
+	if (receiver == RECEIVER_OWN && egress->hook.word & WORD_JOB)
+		note_docker_query(egress);
 	if (receiver == RECEIVER_OWN ||
 	    (receiver == RECEIVER_NONE && address_is_loopback(&packet->to.address)))
 		return PASS;

@@ -5,6 +5,7 @@
 #include <asm/errno.h>
 
 #include "cgroup/cgroup.h"
+#include "cgroup/docker_dns.h"
 
 #define EPHEMERAL_FIRST 32768
 #define EPHEMERAL_COUNT 28232
@@ -123,6 +124,10 @@ OUTLINE enum receiver likely_receiver(struct bpf_sock_addr *call, const struct h
 {
 	struct endpoint local = *to;
 
+	/* For a job's container, the receiver is in another network namespace. */
+	if (hook->word & WORD_JOB &&
+	    local_net_of(hook->owner->sandbox, &to->address) == LOCAL_NET_HOST)
+		return RECEIVER_OWN;
 	if (address_is_unspecified(&local.address))
 		local.address = loopback_like(&to->address);
 
@@ -184,7 +189,7 @@ INLINE int on_connect(struct bpf_sock_addr *call, bool ipv6)
 	address_read(call, ipv6, &flow->peer);
 	if (!tcp && call->protocol != IPPROTO_UDP)
 		return PASS;
-	if (flow->peer.port == DNS_PORT)
+	if (flow->peer.port == DNS_PORT && (tcp || !is_docker_resolver(hook.word, &flow->peer)))
 		return connect_to_resolver(call, ipv6, flow);
 
 	decision_start(&decision, hook.owner->slot, tcp ? PROTO_TCP : PROTO_UDP, &flow->peer);
@@ -238,7 +243,7 @@ INLINE int sendmsg_slow_path(struct bpf_sock_addr *call, bool ipv6)
 	if (!to.port)
 		return PASS;
 	record_process(call, flow);
-	if (to.port != DNS_PORT)
+	if (to.port != DNS_PORT || is_docker_resolver(hook.word, &to))
 		return admit_sendmsg(call, &hook, &to);
 	flow->recheck_each_packet = true; /* the socket may be bound to a non-local address */
 	flow->resolving = true;

@@ -485,11 +485,69 @@ OUTLINE bool passed_cgroup_hook(const struct frame *frame)
 	return endpoint_equal(&packet->to, &peer) || endpoint_equal(&packet->to, &flow->sent_to);
 }
 
+/* A job's containers and the host */
+
+/* Returns an `enum receiver`, for the host's socket that would receive the packet. */
+GLOBAL int receiver_on_host(struct __sk_buff *skb, const struct packet *packet, __u32 sandbox)
+{
+	struct bpf_sock *sk = packet ? socket_find(skb, packet->protocol == IPPROTO_TCP,
+	                                           &packet->from, &packet->to)
+	                             : NULL;
+
+	if (!sk)
+		return RECEIVER_NONE;
+
+	enum receiver receiver = receiver_by_mark(sk, sandbox);
+
+	bpf_sk_release(sk);
+	return receiver;
+}
+
+/* Whether the packet would start a flow to the host. The cgroup hook leaves those to this one. */
+OUTLINE bool calls_host(struct frame *frame)
+{
+	const struct packet *packet = &frame->packet;
+
+	if (packet->options || packet->fragment > FRAGMENT_FIRST || packet->to.port == DNS_PORT ||
+	    local_net_of(frame->slot->sandbox, &packet->to.address) != LOCAL_NET_HOST)
+		return false;
+	frame_find_flow(frame, &packet->from, &packet->to);
+	if (packet->protocol == IPPROTO_TCP)
+		return (packet->segment.flags & (TCP_SYN | TCP_ACK)) == TCP_SYN;
+	return packet->protocol == IPPROTO_UDP &&
+	       !(frame->flow && frame->flow->admission.role == ROLE_INBOUND);
+}
+
+OUTLINE bool is_allowed(struct frame *frame)
+{
+	start_decision(frame);
+	evaluate(&frame->decision);
+	return frame->decision.verdict.until;
+}
+
+/* A call that no rule allows passes only to the job's own socket. */
+OUTLINE bool admit_call_to_host(struct frame *frame)
+{
+	struct decision *decision = &frame->decision;
+	enum receiver receiver = receiver_on_host(frame->skb, &frame->packet, frame->slot->sandbox);
+
+	if (receiver == RECEIVER_OWN && decision_may_be_internal(decision))
+		return true;
+	/* As on loopback: a client may be waiting for the job's own server to start. */
+	decision->verdict.quiet |= receiver == RECEIVER_NONE;
+	return !report(decision, NULL, NULL);
+}
+
 INLINE int handle_packet(struct frame *frame)
 {
 	struct packet *packet = &frame->packet;
 	bool tcp = packet->protocol == IPPROTO_TCP;
 
+	if (frame->word & WORD_JOB && calls_host(frame) && !is_allowed(frame)) {
+		if (admit_call_to_host(frame))
+			return CONTINUE;
+		return tcp ? reset_connection(frame) : request_icmp_error(frame);
+	}
 	if (passed_cgroup_hook(frame)) {
 		if (tcp) {
 			frame_find_flow(frame, &packet->from, &packet->to);

@@ -10,6 +10,14 @@ INLINE bool is_reflected(const struct frame *frame)
 	return frame->skb->tc_index == sandbox_tag(frame);
 }
 
+/* Whether a reflected packet may have an entry all the same, because the replies would stay on the
+ * host. No reply can open anything there: a SYN closes such an entry, and UDP gets none. */
+INLINE bool is_from_own_guest(const struct frame *frame, enum proto proto)
+{
+	return proto != PROTO_UDP &&
+	       local_net_of(frame->slot->sandbox, &frame->packet.from.address);
+}
+
 /* Whether the host would forward nothing to the address, as is so for its own. */
 GLOBAL int stays_on_host(struct __sk_buff *skb, const struct address *address)
 {
@@ -53,7 +61,7 @@ INLINE int admit_inbound(struct frame *frame, enum proto proto, bool from_node)
 	             &decision->verdict);
 	if (!decision->verdict.until && report(decision, NULL, NULL))
 		return DISCARD;
-	if (is_reflected(frame))
+	if (is_reflected(frame) && !is_from_own_guest(frame, proto))
 		return CONTINUE;
 	flow_open(frame, ROLE_INBOUND);
 
@@ -61,7 +69,7 @@ INLINE int admit_inbound(struct frame *frame, enum proto proto, bool from_node)
 
 	if (!flow)
 		return CONTINUE;
-	flow->admission.from_node = from_node;
+	flow->admission.from_node = from_node || is_reflected(frame);
 	bpf_skb_load_bytes(frame->skb, 0, flow->ethernet.guest, ETH_ALEN);
 	bpf_skb_load_bytes(frame->skb, ETH_ALEN, flow->ethernet.gateway, ETH_ALEN);
 	flow_touch(flow, TO_GUEST);

@@ -23,6 +23,13 @@ INLINE bool gate_shut(const struct slot *slot, __u64 word, __u64 now, struct ver
 	return true;
 }
 
+INLINE bool denied_by_gate(const struct verdict *verdict)
+{
+	return !verdict->until &&
+	       (verdict->reason == REASON_LOCKDOWN || verdict->reason == REASON_DEADLINE ||
+	        verdict->reason == REASON_BUDGET);
+}
+
 /* Gives the verdict on inbound traffic. Rules do not apply to it: only the gate and the policy's
  * `inbound` setting do. */
 INLINE void gate_inbound(const struct slot *slot, __u64 word, __u64 now, struct verdict *verdict)

@@ -128,11 +128,13 @@ struct verdict {
 	__u64 name;  /* hash of the name that was last resolved to the address, or zero */
 	__u8 checks; /* bits of 1 << CHECK_*, of which one must pass; zero if none is needed */
 	__u8 reason;
-	__u8 quiet;  /* a denial that is expected: its outcome is OUTCOME_QUIET */
-	__u8 routes; /* bits of `enum route_flag` */
-	__u8 pad[4];
+	__u8 quiet;    /* a denial that is expected: its outcome is OUTCOME_QUIET */
+	__u8 routes;   /* bits of `enum route_flag` */
+	__u8 internal; /* allowed with no rule, and not logged: see WORD_JOB */
+	__u8 pad[3];
 };
 ASSERT_SIZE(struct verdict, 24);
+#define INTERNAL_VERDICT ((struct verdict){ .until = FOREVER, .internal = true })
 
 /* Policy tables */
 
@@ -232,6 +234,16 @@ enum word_flag {
 	WORD_PREFETCHING = 1 << 4,
 	WORD_BYPASS = 1 << 5, /* hooks are being attached or detached, and all act as if absent */
 	WORD_POD = 1 << 6,    /* WORD_NO_INBOUND spares TCP from its node, and from itself */
+	WORD_JOB = 1 << 7, /* a CI job, whose steps and containers reach each other with no rule */
+};
+
+/* What an address is to a sandbox that has several guests. The map `local_nets` is keyed by a
+ * `struct prefix_key` whose table is the sandbox's id. */
+enum local_net {
+	LOCAL_NET_NONE,
+	LOCAL_NET_BRIDGE, /* in the subnet of a bridge that its links are on, and that stays on the
+	                     host */
+	LOCAL_NET_HOST,   /* the host's own */
 };
 
 /* The process that created a socket or used it last. The ids are those of the daemon's PID
@@ -263,7 +275,8 @@ struct notes {
 	__u32 lookups_lost_logged;
 	__u8 budget_logged;
 	__u8 cut_pending; /* open connections have yet to be evaluated after a change */
-	__u8 pad[2];
+	__u8 widened;     /* a job has been allowed more than it started with */
+	__u8 pad;
 };
 ASSERT_SIZE(struct notes, 64);
 
@@ -356,7 +369,7 @@ struct admission {
 	__u8 audit_passed;       /* audit mode let it through */
 	__u8 over_budget_logged; /* audit mode has logged that it is over the budget */
 	__u8 steered;            /* its other end is the gateway */
-	__u8 from_node;          /* on a pod's link: the caller is its node, or the pod itself */
+	__u8 from_node;          /* on a link: the caller is a pod's node, or the sandbox itself */
 };
 ASSERT_SIZE(struct admission, 40);
 
@@ -373,7 +386,9 @@ struct flow {
 	__u8 inspected;           /* its entry in `inspections` is for the current connection */
 	__u8 reconnected;
 	__u8 tcp;
-	__u8 pad[2];
+	__u8 spared; /* set by the daemon: an older connection of a job's runner, which needs no
+	                rule */
+	__u8 pad;
 	__u32 slot;
 	/* The word at the first connect(); all ones unless that verdict was a permanent allow. */
 	__u64 first_word;

@@ -306,6 +306,13 @@ static int find_device(int netns, const char *name, int index, struct device *de
 	return 0;
 }
 
+static int list_no_addresses(struct interface_address **addresses, size_t *count)
+{
+	*addresses = NULL;
+	*count = 0;
+	return 0;
+}
+
 static int list_devices(int netns, struct device **devices, size_t *count)
 {
 	struct device device;
@@ -518,6 +525,7 @@ const struct kernel_ops fake_kernel_ops = {
 	.own_addresses_start = start_own_addresses,
 	.own_addresses_stop = stop_own_addresses,
 	.own_addresses_have = is_own_address,
+	.interface_addresses = list_no_addresses,
 	.devices_list = list_devices,
 	.device_find = find_device,
 	.devices_monitor = open_monitor,

@@ -20,6 +20,7 @@ static struct sandbox_spec spec_of(const struct call *call)
 		.labels = json_object_get(call->body, "labels"),
 		.engine = json_object_get(call->body, "engine"),
 		.keep = json_object_get(call->body, "keep"),
+		.job = json_object_get(call->body, "job"),
 		.command = json_object_get(call->body, "command"),
 		.user = json_object_get(call->body, "user"),
 		.guard = json_object_get(call->body, "guard"),

@@ -8,8 +8,9 @@ void route_scan(struct call *call)
 {
 	json_t *summary = NULL;
 	struct error error;
-	int result = sandbox_scan(call->sandbox, json_object_get(call->body, "links"),
-	                          &call->caller, &summary, &error);
+	int result =
+		sandbox_scan(call->sandbox, json_object_get(call->body, "links"),
+	                     json_object_get(call->body, "pids"), &call->caller, &summary, &error);
 
 	call_finish(result, summary, &error, call);
 }

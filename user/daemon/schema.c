@@ -86,6 +86,11 @@ static const struct field engine[] = {
 	{ 0 },
 };
 
+static const struct field job[] = {
+	{ "gaps", .type = TYPE_STRING, .list = true, .max_items = MAX_TARGETS },
+	{ 0 },
+};
+
 static const struct field guard[] = {
 	{ "fd", .type = TYPE_INTEGER, .required = true },
 	{ "uid", .type = TYPE_INTEGER, .required = true },
@@ -110,6 +115,7 @@ const struct field create_body[] = {
 	{ "keep", .type = TYPE_STRING, .list = true, .max_items = MAX_TARGETS },
 	{ "fresh", .type = TYPE_BOOLEAN },
 	{ "engine", .type = TYPE_OBJECT, .members = engine },
+	{ "job", .type = TYPE_OBJECT, .members = job },
 	{ "name", .type = TYPE_STRING },
 	{ "labels", .type = TYPE_OBJECT },
 	{ "command", .type = TYPE_STRING, .list = true },
@@ -134,6 +140,7 @@ const struct field reload_body[] = {
 
 const struct field scan_body[] = {
 	{ "links", .type = TYPE_STRING, .list = true, .max_items = MAX_TARGETS },
+	{ "pids", .type = TYPE_INTEGER, .list = true, .max_items = MAX_TARGETS },
 	{ 0 },
 };
 

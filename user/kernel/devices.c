@@ -33,6 +33,7 @@ static int on_device(const struct nlmsghdr *message, void *context)
 	const struct nlattr *peer = netlink_find(message, sizeof(*info), IFLA_LINK);
 	const struct nlattr *nsid = netlink_find(message, sizeof(*info), IFLA_LINK_NETNSID);
 	const struct nlattr *carrier = netlink_find(message, sizeof(*info), IFLA_CARRIER);
+	const struct nlattr *master = netlink_find(message, sizeof(*info), IFLA_MASTER);
 	struct device device = { .index = info->ifi_index,
 		                 .ethernet = info->ifi_type == ARPHRD_ETHER,
 		                 .loopback = info->ifi_flags & IFF_LOOPBACK,
@@ -40,6 +41,7 @@ static int on_device(const struct nlmsghdr *message, void *context)
 		                 .carrier = info->ifi_flags & IFF_LOWER_UP,
 		                 .unopened = carrier && !mnl_attr_get_u8(carrier),
 		                 .removed = message->nlmsg_type == RTM_DELLINK,
+		                 .master = master ? (int)mnl_attr_get_u32(master) : 0,
 		                 .peer = peer ? (int)mnl_attr_get_u32(peer) : 0,
 		                 .peer_nsid = nsid ? (int)mnl_attr_get_u32(nsid) : NO_NSID };
 

@@ -14,6 +14,7 @@ struct device {
 	bool ethernet, loopback, up, carrier;
 	bool unopened; /* it has no carrier even if it is set up: for a tap, nobody holds it */
 	bool removed;  /* only in a notification */
+	int master;    /* the index of the bridge that it is a port of, or zero */
 	int peer;      /* the index of a veth's other end, or of a device's parent */
 	int peer_nsid; /* the nsid of the namespace that `peer` is in, or NO_NSID */
 };

@@ -15,6 +15,7 @@ static const struct bpf_map *map_of(enum map map)
 		[MAP_NAMES] = skeleton->maps.names,
 		[MAP_SECRETS] = skeleton->maps.secrets,
 		[MAP_OWN_ADDRESSES] = skeleton->maps.own_addresses,
+		[MAP_LOCAL_NETS] = skeleton->maps.local_nets,
 		[MAP_FLOWS] = skeleton->maps.flows,
 		[MAP_CALLERS] = skeleton->maps.callers,
 		[MAP_DNS_CLIENTS] = skeleton->maps.dns_clients,

@@ -33,6 +33,7 @@ const struct kernel_ops linux_kernel = {
 	.own_addresses_stop = own_addresses_stop,
 	.own_addresses_have = own_addresses_have,
 	.node_addresses_have = node_addresses_have,
+	.interface_addresses = interface_addresses,
 	.devices_list = devices_list,
 	.device_find = device_find,
 	.devices_nsid = devices_nsid,
@@ -50,4 +51,5 @@ const struct kernel_ops linux_kernel = {
 	.sockets_read_file = sockets_read_file,
 	.sockets_read_udp_client = sockets_read_udp_client,
 	.sockets_restore_resolver = sockets_restore_resolver,
+	.sockets_claim = sockets_claim,
 };

@@ -12,6 +12,7 @@
 #include "kernel/ring.h"
 #include "kernel/sockets.h"
 #include "kernel/taps.h"
+#include "util/net.h"
 
 struct kernel_ops {
 	typeof(kernel_settings) *settings;
@@ -51,6 +52,7 @@ struct kernel_ops {
 	typeof(own_addresses_stop) *own_addresses_stop;
 	typeof(own_addresses_have) *own_addresses_have;
 	typeof(node_addresses_have) *node_addresses_have;
+	typeof(interface_addresses) *interface_addresses;
 
 	typeof(devices_list) *devices_list;
 	typeof(device_find) *device_find;
@@ -70,6 +72,7 @@ struct kernel_ops {
 	typeof(sockets_read_file) *sockets_read_file;
 	typeof(sockets_read_udp_client) *sockets_read_udp_client;
 	typeof(sockets_restore_resolver) *sockets_restore_resolver;
+	typeof(sockets_claim) *sockets_claim;
 };
 
 /* The real one, for after kernel_open(). */

@@ -15,6 +15,7 @@
 #include "kernel/kernel.h"
 #include "kernel/netlink.h"
 #include "kernel/netns.h"
+#include "kernel/skeleton.h"
 #include "util/net.h"
 #include "util/text.h"
 
@@ -325,4 +326,50 @@ int sockets_restore_resolver(const struct process_file *file, __u32 sandbox)
 	/* If this fails, as it does without a route, the owner's next send reports an error. */
 	(void)connect(copy, &peer.any, length);
 	return 0;
+}
+
+static bool is_listening(int fd)
+{
+	int listening = 0;
+
+	getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){ sizeof(listening) });
+	return listening;
+}
+
+/* A TCP socket that neither listens nor has a peer is left alone, since its connect() may be
+ * starting a name check at this moment. */
+static int claim(int fd, bool tcp, const struct owner *owner, bool spare)
+{
+	union socket_address peer;
+	bool connected = !get_peer(fd, &peer);
+	struct flow flow = { 0 };
+	int missing = map_get(MAP_FLOWS, &fd, &flow);
+
+	spare &= tcp && connected;
+	if (missing && missing != -ENOENT)
+		return missing;
+	if (tcp && !connected && !is_listening(fd))
+		return 0;
+	if (flow.sandbox != owner->sandbox) {
+		flow = (struct flow){ .sandbox = owner->sandbox, .slot = owner->slot, .tcp = tcp };
+		if (connected)
+			address_from_socket(&peer.any, &flow.peer.address, &flow.peer.port);
+	} else if (!spare || flow.created_under_hooks || flow.admission.checks) {
+		return 0;
+	}
+	flow.spared = spare;
+
+	int result = bpf_map_update_elem(map_fd(MAP_FLOWS), &fd, &flow,
+	                                 missing && !spare ? BPF_NOEXIST : BPF_ANY);
+
+	return result == -EEXIST ? 0 : result;
+}
+
+int sockets_claim(const struct process_file *file, const struct owner *owner, bool spare)
+{
+	AUTO_CLOSE int tcp = copy_socket(file, IPPROTO_TCP);
+	AUTO_CLOSE int udp = tcp == -ENOENT ? copy_socket(file, IPPROTO_UDP) : -ENOENT;
+	int copy = tcp == -ENOENT ? udp : tcp;
+
+	return copy < 0 ? unless_absent(copy) : claim(copy, tcp >= 0, owner, spare);
 }

@@ -71,3 +71,7 @@ int sockets_read_udp_client(const struct process_file *file, __u64 *inode, struc
 /* The hooks connect a UDP socket for port 53 to itself. If the file is such a socket of that
  * sandbox, this connects it to the server that it asked for. The slot must have WORD_BYPASS. */
 int sockets_restore_resolver(const struct process_file *file, __u32 sandbox);
+
+/* If the file is a TCP or UDP socket that is older than the owner's hooks, this gives it the flow
+ * that a hook would. With `spare`, an open TCP connection needs no rule from then on. */
+int sockets_claim(const struct process_file *file, const struct owner *owner, bool spare);

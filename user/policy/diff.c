@@ -22,6 +22,7 @@ struct lines {
 	const struct policy *policy;
 	char **settings; /* the first lines; the rest are the rules */
 	size_t setting_count, count;
+	size_t limit_count; /* the first settings: the mode, `inbound` and the budget */
 	struct line *sorted;
 };
 
@@ -63,6 +64,7 @@ static struct lines lines_of(const struct policy *policy)
 	add(&lines, xasprintf("inbound: %s", policy->no_inbound ? "deny" : "allow"));
 	if (policy->max_sent != FOREVER)
 		add(&lines, xasprintf("max_sent: %s", size_format(policy->max_sent).text));
+	lines.limit_count = lines.setting_count;
 	for (size_t i = 0; i < policy->upstream_count; i++)
 		add(&lines, xasprintf("upstream: %s port %u",
 		                      address_format(&policy->upstreams[i].address).text,
@@ -99,11 +101,10 @@ static void lines_clear(struct lines *lines)
 	free(lines->sorted);
 }
 
-/* Lists the lines that `other` lacks, in the order written. */
-static size_t subtract(const struct lines *lines, const struct lines *other, json_t *list)
+/* For each line, whether `other` lacks it. The caller frees the array. */
+static bool *find_lacking(const struct lines *lines, const struct lines *other)
 {
-	AUTO_FREE bool *lacking = xalloc(lines->count);
-	size_t count = 0;
+	bool *lacking = xalloc(lines->count);
 
 	for (size_t i = 0, j = 0; i < lines->count; i++) {
 		while (j < other->count && other->sorted[j].hash < lines->sorted[i].hash)
@@ -111,6 +112,15 @@ static size_t subtract(const struct lines *lines, const struct lines *other, jso
 		lacking[lines->sorted[i].number] =
 			j == other->count || other->sorted[j].hash != lines->sorted[i].hash;
 	}
+	return lacking;
+}
+
+/* Lists the lines that `other` lacks, in the order written. */
+static size_t subtract(const struct lines *lines, const struct lines *other, json_t *list)
+{
+	AUTO_FREE bool *lacking = find_lacking(lines, other);
+	size_t count = 0;
+
 	for (size_t i = 0; i < lines->count; i++) {
 		if (lacking[i] && count++ < MAX_LISTED) {
 			AUTO_FREE char *text = line_text(lines, i);
@@ -130,4 +140,26 @@ json_t *policy_difference(const struct policy *old, const struct policy *new)
 
 	return json_pack("{s:o, s:o, s:I, s:I}", "added", added, "removed", removed, "added_count",
 	                 added_count, "removed_count", removed_count);
+}
+
+/* Whether `other` lacks one of the lines that are deny rules, or with `deny` false, one of those
+ * that may open something. */
+static bool lacks_any(const struct lines *lines, const struct lines *other, bool deny)
+{
+	AUTO_FREE bool *lacking = find_lacking(lines, other);
+
+	for (size_t i = lines->limit_count; i < lines->count; i++)
+		if (lacking[i] && deny == (i >= lines->setting_count &&
+		                           lines->policy->rules[i - lines->setting_count].deny))
+			return true;
+	return false;
+}
+
+bool policy_widens(const struct policy *old, const struct policy *new)
+{
+	AUTO(lines_clear) struct lines before = lines_of(old), after = lines_of(new);
+
+	return new->audit > old->audit || new->no_inbound < old->no_inbound ||
+	       new->max_sent > old->max_sent || lacks_any(&before, &after, true) ||
+	       lacks_any(&after, &before, false);
 }

@@ -167,6 +167,8 @@ static int commit(struct sandbox *sandbox, struct change *change)
 	if (result)
 		return result;
 	result = sandbox_commit(sandbox, change->new, change->source, lookups_bind_hosts, error);
+	if (!result && sandbox->job && policy_widens(change->old->policy, change->new->policy))
+		sandbox->notes->widened = true;
 	if (reload)
 		secrets_settle(sandbox, &undo, !result);
 	return result;
@@ -331,8 +333,10 @@ json_t *sandbox_lockdown(struct sandbox *sandbox, bool on, const struct api_peer
 	                                      "added_count", 0, "removed_count", 0);
 	json_t *details = details_of(caller);
 
-	if (!on && sandbox->slot->deadline <= sandbox_now(sandbox))
+	if (!on && sandbox->slot->deadline <= sandbox_now(sandbox)) {
 		sandbox->slot->deadline = FOREVER;
+		sandbox->notes->widened = true;
+	}
 	sandbox->notes->cut_pending = true;
 	sandbox_flag(sandbox, WORD_LOCKDOWN, on);
 

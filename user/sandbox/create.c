@@ -20,6 +20,7 @@
 #include "sandbox/lookup/proxies.h"
 #include "sandbox/targets/coverage.h"
 #include "sandbox/targets/discovery.h"
+#include "sandbox/targets/older_sockets.h"
 #include "sandbox/targets/orphans.h"
 #include "sandbox/targets/targets.h"
 #include "sandbox/upkeep.h"
@@ -179,6 +180,7 @@ static void fill_in(struct sandbox *sandbox, const struct creation *creation)
 	sandbox->digests = json_incref(creation->spec.digests);
 	sandbox->engine = json_incref(creation->spec.engine);
 	sandbox->keep = json_incref(creation->spec.keep);
+	sandbox->job = json_incref(creation->spec.job);
 	sandbox->command = json_incref(creation->spec.command);
 	sandbox->user = json_incref(creation->spec.user);
 	sandbox->guard = json_incref(creation->spec.guard);
@@ -205,6 +207,10 @@ static void start_enforcing(struct sandbox *sandbox, const struct creation *crea
 	sandbox->notes->cut_pending = false;
 	sandbox_flag(sandbox, WORD_BYPASS | (running ? 0 : WORD_PREFETCHING), false);
 	orphans_hand_over(sandbox);
+	if (running)
+		older_sockets_claim(sandbox);
+	if (sandbox->job)
+		older_sockets_spare_runner(sandbox, creation->spec.caller.pid);
 
 	event_bus_publish(sandbox->subject.id, json_incref(sandbox->attach_event));
 	if (sandbox->slot->word & WORD_LOCKDOWN)
@@ -365,6 +371,8 @@ static int check_spec(const struct sandbox_spec *spec, struct error *error)
 		return fail(error, EINVAL, "a \"guard\" goes with \"run\": true");
 	if (!are_absolute(spec->keep))
 		return fail(error, EINVAL, "\"keep\" takes absolute paths");
+	if (spec->job && (!spec->targets || spec->engine))
+		return fail(error, EINVAL, "a \"job\" has \"targets\", and no \"engine\"");
 	if (spec->labels && !are_labels(spec->labels))
 		return fail(error, EINVAL, "labels are an object of strings, of %d bytes at most",
 		            MAX_LABELS_SIZE);

@@ -18,6 +18,7 @@
 #include "sandbox/targets/coverage.h"
 #include "sandbox/targets/link_flows.h"
 #include "sandbox/targets/links.h"
+#include "sandbox/targets/local_nets.h"
 #include "sandbox/targets/netns_handles.h"
 #include "sandbox/targets/presence.h"
 #include "sandbox/targets/targets.h"
@@ -119,6 +120,7 @@ static void erase(struct sandbox *sandbox)
 	slot_store_word(sandbox->slot, 0);
 	sandbox->slot->sandbox = 0;
 	link_flows_forget(sandbox);
+	local_nets_erase(sandbox);
 	secrets_erase(sandbox);
 	gateway_cut(sandbox);
 	store_remove(&sandbox->manager->tables, STORE_SANDBOX, sandbox->subject.id, epoch);

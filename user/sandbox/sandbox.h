@@ -101,6 +101,7 @@ struct sandbox_spec {
 	json_t *labels;   /* or NULL */
 	json_t *engine;   /* what a container engine says of names, or NULL */
 	json_t *keep;     /* its containers' folders, for util/kept.h; or NULL */
+	json_t *job;      /* for a CI job: {"gaps": [SENTENCE]}; or NULL */
 	json_t *command;  /* of a `run`, for people: a list of words, or NULL */
 	json_t *user;     /* likewise: a string, or NULL */
 	json_t *guard;    /* of a `run`, from file_guard_to_json(); or NULL */
@@ -154,10 +155,10 @@ void sandbox_reload_all(struct sandbox_manager *manager);
 /* Returns a report. Lifting a lockdown also clears a deadline that has passed. */
 json_t *sandbox_lockdown(struct sandbox *sandbox, bool on, const struct api_peer *caller);
 
-/* Adds the host's devices that `links` names, which may be NULL, and looks for new taps and veths
- * now. Gives the summary with its gaps as warnings. */
-int sandbox_scan(struct sandbox *sandbox, const json_t *links, const struct api_peer *caller,
-                 json_t **summary, struct error *error);
+/* Adds the host's devices that `links` names and the cgroups of `pids`, each of which may be NULL,
+ * and looks for new taps and veths now. Gives the summary with its gaps as warnings. */
+int sandbox_scan(struct sandbox *sandbox, const json_t *links, const json_t *pids,
+                 const struct api_peer *caller, json_t **summary, struct error *error);
 
 /* Takes the hooks off. `done` is called once all the sandbox's events are published, or with
  * -ECANCELED if the manager stops first. */

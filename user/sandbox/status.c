@@ -13,6 +13,7 @@
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/targets/coverage.h"
 #include "sandbox/targets/discovery.h"
+#include "sandbox/targets/older_sockets.h"
 #include "sandbox/targets/targets.h"
 #include "shared/address.h"
 #include "shared/gate.h"
@@ -105,7 +106,7 @@ json_t *sandbox_summary(const struct sandbox *sandbox)
 		json_array_append_new(files, text_json(policy->files[i]));
 	return json_pack(
 		"{s:s, s:s, s:O*, s:O*, s:s, s:s, s:s, s:o, s:s*, s:o, s:b, s:I, s:o*, s:o*, s:o, "
-		"s:O*, s:O*, s:o}",
+		"s:O*, s:O*, s:o, s:o*}",
 		"id", subject_id_text(sandbox->subject.id).text, "name", sandbox->subject.name,
 		"labels", sandbox->subject.labels, "started",
 		json_object_get(sandbox->attach_event, "time"), "mode",
@@ -115,7 +116,8 @@ json_t *sandbox_summary(const struct sandbox *sandbox)
 		"watch", sandbox->watched, "sent", (json_int_t)slot->sent, "max_sent",
 		slot->budget == FOREVER ? NULL : json_integer(slot->budget), "time_left",
 		time_left(sandbox, slot->deadline), "counts", counts_of(sandbox), "command",
-		sandbox->command, "user", sandbox->user, "problems", problems_of(sandbox));
+		sandbox->command, "user", sandbox->user, "problems", problems_of(sandbox), "job",
+		sandbox->job ? json_pack("{s:b}", "widened", sandbox->notes->widened) : NULL);
 }
 
 static json_t *rules_of(const struct sandbox *sandbox)
@@ -227,11 +229,18 @@ json_t *sandbox_explain(const struct sandbox *sandbox, struct query *query)
 	return answer;
 }
 
-int sandbox_scan(struct sandbox *sandbox, const json_t *links, const struct api_peer *caller,
-                 json_t **summary, struct error *error)
+int sandbox_scan(struct sandbox *sandbox, const json_t *links, const json_t *pids,
+                 const struct api_peer *caller, json_t **summary, struct error *error)
 {
-	int result = discovery_add_links(sandbox, links, error) ?: discovery_rescan(sandbox, error);
+	int result = 0;
 
+	for (size_t i = 0; !result && i < json_array_size(pids); i++)
+		result = targets_join(sandbox, (pid_t)json_integer_value(json_array_get(pids, i)),
+		                      error);
+	result = result ?: discovery_add_links(sandbox, links, error);
+	if (!result && pids)
+		older_sockets_claim(sandbox);
+	result = result ?: discovery_rescan(sandbox, error);
 	if (result)
 		return result;
 

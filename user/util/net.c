@@ -67,7 +67,18 @@ bool address_from_socket(const struct sockaddr *socket, struct address *address,
 	return true;
 }
 
-int address_list_own(struct address **addresses, size_t *count)
+static __u8 prefix_length(const struct sockaddr *netmask)
+{
+	struct address mask;
+
+	if (!netmask || !address_from_socket(netmask, &mask, NULL))
+		return ADDRESS_BITS;
+	if (netmask->sa_family == AF_INET)
+		return IPV4_PREFIX + __builtin_popcount(mask.words[3]);
+	return __builtin_popcountll(mask.halves[0]) + __builtin_popcountll(mask.halves[1]);
+}
+
+int interface_addresses(struct interface_address **addresses, size_t *count)
 {
 	struct ifaddrs *list;
 
@@ -76,13 +87,25 @@ int address_list_own(struct address **addresses, size_t *count)
 	if (getifaddrs(&list) < 0)
 		return -errno;
 	for (const struct ifaddrs *item = list; item; item = item->ifa_next) {
-		struct address address;
+		struct interface_address one = { .length = prefix_length(item->ifa_netmask) };
 
-		if (item->ifa_addr && address_from_socket(item->ifa_addr, &address, NULL))
-			*APPEND(*addresses, *count) = address;
+		snprintf(one.device, sizeof(one.device), "%s", item->ifa_name);
+		if (item->ifa_addr && address_from_socket(item->ifa_addr, &one.address, NULL))
+			*APPEND(*addresses, *count) = one;
 	}
 	freeifaddrs(list);
 	return 0;
+}
+
+int address_list_own(struct address **addresses, size_t *count)
+{
+	AUTO_FREE struct interface_address *all = NULL;
+	int result = interface_addresses(&all, count);
+
+	*addresses = xalloc(*count * sizeof(**addresses));
+	for (size_t i = 0; i < *count; i++)
+		(*addresses)[i] = all[i].address;
+	return result;
 }
 
 int socket_connect(const struct address *address, __u16 port, int type)

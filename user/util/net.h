@@ -1,6 +1,7 @@
 /* Addresses as text and as socket addresses. */
 #pragma once
 
+#include <net/if.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 #include <sys/sysmacros.h>
@@ -34,7 +35,14 @@ socklen_t address_to_socket(const struct address *address, __u16 port, union soc
 /* False unless the family is AF_INET or AF_INET6. `port` may be NULL. */
 bool address_from_socket(const struct sockaddr *socket, struct address *address, __u16 *port);
 
-/* The addresses of this network namespace's interfaces. The caller frees them. */
+struct interface_address {
+	struct address address;
+	__u8 length; /* of its subnet's prefix, counted from IPV4_PREFIX for IPv4 */
+	char device[IF_NAMESIZE];
+};
+
+/* Both list the addresses of this network namespace's interfaces. The caller frees them. */
+int interface_addresses(struct interface_address **addresses, size_t *count);
 int address_list_own(struct address **addresses, size_t *count);
 
 /* A non-blocking socket that is connected or connecting, or a negative errno. */

@@ -20,7 +20,7 @@ int sandbox_commit(struct sandbox *sandbox, struct rules *rules, json_t *source,
 	                                      sandbox_search_list(sandbox));
 	__u64 old = slot->word;
 	__u8 flags = old ? WORD_FLAGS(old) & ~POLICY_FLAGS : first_flags(sandbox);
-	__u8 kind = sandbox_is_pod(sandbox) ? WORD_POD : 0;
+	__u8 kind = (sandbox_is_pod(sandbox) ? WORD_POD : 0) | (sandbox->job ? WORD_JOB : 0);
 	int result = bindings_copy(sandbox->bindings, fresh) ?: seed(sandbox, rules, fresh);
 
 	if (result)

@@ -55,6 +55,8 @@ int record_write(const struct sandbox *sandbox, const json_t *source, __u32 epoc
 		json_object_set(record, "digests", sandbox->digests);
 	if (sandbox->keep)
 		json_object_set(record, "keep", sandbox->keep);
+	if (sandbox->job)
+		json_object_set(record, "job", sandbox->job);
 	if (sandbox->read_as)
 		json_object_set(record, "read_as", sandbox->read_as);
 	if (sandbox->secrets_version)
@@ -125,6 +127,7 @@ int record_read(struct sandbox_manager *manager, __u32 index, struct sandbox **o
 		json_object_get(record, "had_gap") ? flag(record, "had_gap") : sandbox->partial;
 	sandbox->engine = json_incref(json_object_get(record, "engine"));
 	sandbox->keep = json_incref(json_object_get(record, "keep"));
+	sandbox->job = json_incref(json_object_get(record, "job"));
 	sandbox->command = json_incref(json_object_get(record, "command"));
 	sandbox->user = json_incref(json_object_get(record, "user"));
 	sandbox->digests = json_incref(json_object_get(record, "digests"));

@@ -163,6 +163,7 @@ void registry_remove(struct sandbox *sandbox)
 	json_decref(sandbox->logged_gaps);
 	json_decref(sandbox->engine);
 	json_decref(sandbox->keep);
+	json_decref(sandbox->job);
 	json_decref(sandbox->command);
 	json_decref(sandbox->user);
 	json_decref(sandbox->guard);

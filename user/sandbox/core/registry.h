@@ -177,6 +177,8 @@ struct sandbox {
 	struct link_target *links;
 	size_t link_count;
 	struct run_process runner;
+	json_t *job;         /* of a CI job: { "gaps": [SENTENCE] }; or NULL */
+	bool has_local_nets; /* it may have entries in that map */
 	json_t *command,
 		*user; /* as the runner gave them, or NULL. Never logged: see docs/api.md */
 	struct netns_searches searches;

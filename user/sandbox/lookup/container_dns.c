@@ -193,7 +193,8 @@ void container_dns_servers(void *manager, __u32 id, const char *name, struct dns
 		pod_dns_servers(sandbox, name, servers);
 		return;
 	}
-	if (!sandbox || (!sandbox->link_count && !sandbox->engine) ||
+	/* A job's containers ask Docker's resolver themselves. */
+	if (!sandbox || sandbox->job || (!sandbox->link_count && !sandbox->engine) ||
 	    !may_be_private(sandbox, name))
 		return;
 	find_resolver(sandbox);

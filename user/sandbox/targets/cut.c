@@ -74,6 +74,8 @@ static bool is_blocked(struct cut *cut, const struct connection *connection,
 		result = kernel_of(sandbox)->evaluate(decision);
 	}
 	note_failure(cut, result);
+	/* As in the egress hook: it is older than the job. */
+	decision->verdict.quiet |= sandbox->job && connection->role == ROLE_UNKNOWN;
 	return !result && verdict_blocks(&decision->verdict, slot->word);
 }
 
@@ -84,6 +86,9 @@ static void cut_socket(struct cut *cut, const struct connection *connection)
 	struct decision decision;
 
 	if (!is_blocked(cut, connection, &decision) && !refused)
+		return;
+	if (flow->spared && flow->sandbox == cut->sandbox->subject.id && !refused &&
+	    !denied_by_gate(&decision.verdict))
 		return;
 
 	int result = connection->netns ? kernel_of(cut->sandbox)

@@ -9,6 +9,7 @@
 #include "sandbox/targets/coverage.h"
 #include "sandbox/targets/link_steering.h"
 #include "sandbox/targets/links.h"
+#include "sandbox/targets/local_nets.h"
 #include "sandbox/targets/targets.h"
 #include "util/file.h"
 
@@ -273,6 +274,11 @@ int discovery_scan(struct sandbox *sandbox, bool running, struct error *error)
 	for (size_t i = 0; i < scan.netns_count; i++)
 		scan.namespaces[i]->pinned = false;
 	worklist_remove(sandbox, DUE_RESCAN);
+
+	int result = local_nets_update(sandbox);
+
+	if (result && !scan.result)
+		scan.result = fail(error, -result, "cannot let its guests reach each other: %m");
 	table_clear(&scan.threads, NULL);
 	free(scan.namespaces);
 	return scan.result;

@@ -107,7 +107,7 @@ void presence_watch(struct sandbox *sandbox)
 	worklist_add(sandbox, WAITING_TARGET_CHECK);
 }
 
-static void forget_cgroup(const struct sandbox *sandbox, const struct cgroup_target *cgroup)
+static void forget_cgroup(const struct sandbox *sandbox, struct cgroup_target *cgroup)
 {
 	struct presence *presence = sandbox->manager->presence;
 	AUTO_FREE char *key = key_of(cgroup->watch, name_of(cgroup));
@@ -115,10 +115,11 @@ static void forget_cgroup(const struct sandbox *sandbox, const struct cgroup_tar
 
 	if (table_get(&presence->cgroups, key, strlen(key)) == sandbox)
 		table_remove(&presence->cgroups, key, strlen(key));
-	if (--*count)
-		return;
-	inotify_rm_watch(presence->inotify, cgroup->watch);
-	free(table_remove(&presence->parents, &cgroup->watch, sizeof(cgroup->watch)));
+	if (!--*count) {
+		inotify_rm_watch(presence->inotify, cgroup->watch);
+		free(table_remove(&presence->parents, &cgroup->watch, sizeof(cgroup->watch)));
+	}
+	cgroup->watch = 0;
 }
 
 void presence_forget(struct sandbox *sandbox)

@@ -4,8 +4,10 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "sandbox/core/record.h"
 #include "sandbox/targets/links.h"
 #include "sandbox/targets/orphans.h"
+#include "sandbox/targets/presence.h"
 #include "util/cgroup.h"
 #include "util/text.h"
 #include "util/walk.h"
@@ -73,7 +75,8 @@ static int holds_daemon(const char *path)
 	return cgroup_id(own, &id) ?: cgroup_holds(path, id);
 }
 
-static int check_cgroup(struct sandbox *sandbox, const char *path, struct error *error)
+static int check_cgroup(struct sandbox *sandbox, const char *path, bool may_mend,
+                        struct error *error)
 {
 	struct sandbox_manager *manager = sandbox->manager;
 	AUTO_FREE char *type = xasprintf("%s/cgroup.type", path);
@@ -90,7 +93,8 @@ static int check_cgroup(struct sandbox *sandbox, const char *path, struct error 
 		            "the cgroup %s holds Postern's daemon too; move the workload into a "
 		            "cgroup of its own, or start 'postern daemon' outside it",
 		            path);
-	result = result ?: orphans_have_cgroup(manager, path);
+	if (!result && may_mend)
+		result = orphans_have_cgroup(manager, path);
 	if (result > 0) {
 		sandbox->mending = true;
 		return 0;
@@ -108,6 +112,15 @@ static int check_cgroup(struct sandbox *sandbox, const char *path, struct error 
 		            "inside another; reload or detach that one",
 		            path, overlapping_sandbox(manager, path));
 	return result ? fail(error, -result, "cannot examine the cgroup %s: %m", path) : 0;
+}
+
+static int read_id(const char *path, __u64 *id, struct error *error)
+{
+	int result = cgroup_id(path, id);
+
+	return result || !*id
+	               ? fail(error, -result ?: ESRCH, "cannot look up the cgroup %s: %m", path)
+	               : 0;
 }
 
 /* A cgroup inside another of the same sandbox is covered by that one. */
@@ -180,14 +193,10 @@ int targets_add_given(struct sandbox *sandbox, const json_t *target, bool runnin
 	int result =
 		cgroup ? find_cgroup(cgroup, &path, error) : cgroup_of_process(pid, &path, error);
 
-	result = result ?: check_cgroup(sandbox, path, error);
-	if (result)
-		return result;
-	result = cgroup_id(path, &id);
-	if (result || !id)
-		return fail(error, -result ?: ESRCH, "cannot look up the cgroup %s: %m", path);
-	add_cgroup(sandbox, path, id);
-	return 0;
+	result = result ?: check_cgroup(sandbox, path, true, error) ?: read_id(path, &id, error);
+	if (!result)
+		add_cgroup(sandbox, path, id);
+	return result;
 }
 
 /* Below the caller's own cgroup, the command stays under the same limits and the same service. */
@@ -234,6 +243,68 @@ int targets_hook(struct sandbox *sandbox, struct error *error)
 		result = hook_cgroup(sandbox, &sandbox->cgroups[i], error);
 	links_index(sandbox);
 	return result ?: links_hook(sandbox, error);
+}
+
+bool targets_enclose(const struct sandbox *sandbox, const char *path)
+{
+	for (size_t i = 0; i < sandbox->cgroup_count; i++)
+		if (cgroup_encloses(sandbox->cgroups[i].path, path) &&
+		    exists(&sandbox->cgroups[i]) > 0)
+			return true;
+	return false;
+}
+
+static void forget_removed_cgroups(struct sandbox *sandbox)
+{
+	size_t kept = 0;
+
+	for (size_t i = 0; i < sandbox->cgroup_count; i++) {
+		if (exists(&sandbox->cgroups[i]) == 0)
+			free(sandbox->cgroups[i].path);
+		else
+			sandbox->cgroups[kept++] = sandbox->cgroups[i];
+	}
+	sandbox->cgroup_count = kept;
+}
+
+/* The record comes first, so that the next daemon knows of every hook. */
+static int hook_new_cgroup(struct sandbox *sandbox, const char *path, __u64 id, struct error *error)
+{
+	struct cgroup_target *cgroup = APPEND(sandbox->cgroups, sandbox->cgroup_count);
+
+	*cgroup = (struct cgroup_target){ .path = xstrdup(path), .id = id };
+
+	int result = record_write(sandbox, sandbox->source, WORD_EPOCH(sandbox->slot->word), error)
+	                     ?: hook_cgroup(sandbox, cgroup, error);
+
+	if (result) {
+		kernel_of(sandbox)->cgroup_hooks_detach(path);
+		free(sandbox->cgroups[--sandbox->cgroup_count].path);
+	}
+	return result;
+}
+
+int targets_join(struct sandbox *sandbox, pid_t pid, struct error *error)
+{
+	AUTO_FREE char *path = NULL;
+	__u64 id;
+
+	if (sandbox->runner.pid || sandbox->ending)
+		return fail(error, EEXIST, "the sandbox '%s' is %s, so no cgroup can join it",
+		            sandbox->subject.name, sandbox->ending ? "ending" : "a run");
+
+	int result = cgroup_of_process(pid, &path, error);
+
+	if (result || targets_enclose(sandbox, path))
+		return result;
+	result = check_cgroup(sandbox, path, false, error) ?: read_id(path, &id, error);
+	if (result)
+		return result;
+	presence_forget(sandbox);
+	forget_removed_cgroups(sandbox);
+	result = hook_new_cgroup(sandbox, path, id, error);
+	presence_watch(sandbox);
+	return result;
 }
 
 int targets_unhook(struct sandbox *sandbox)

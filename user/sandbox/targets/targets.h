@@ -10,6 +10,12 @@ int targets_add_given(struct sandbox *sandbox, const json_t *target, bool runnin
 /* Adds a cgroup below the caller's that is yet to be made. */
 int targets_add_own_cgroup(struct sandbox *sandbox, pid_t caller, struct error *error);
 
+/* Guards the process's cgroup as part of a sandbox that enforces, unless that holds it already. */
+int targets_join(struct sandbox *sandbox, pid_t pid, struct error *error);
+
+/* One of the sandbox's cgroups still exists, and is the one at `path` or an ancestor. */
+bool targets_enclose(const struct sandbox *sandbox, const char *path);
+
 /* Attaches this daemon's programs to all the targets. */
 int targets_hook(struct sandbox *sandbox, struct error *error);
 
