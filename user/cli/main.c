@@ -9,12 +9,31 @@
 #include "util/error.h"
 
 static const struct command *const commands[] = {
-	&command_run,      &command_attach,      &command_detach,   &command_ls,
-	&command_status,   &command_reload,      &command_grant,    &command_revoke,
-	&command_lockdown, &command_kept,        &command_tail,     &command_report,
-	&command_learn,    &command_env,         &command_ca,       &command_doctor,
-	&command_check,    &command_explain,     &command_import,   &command_presets,
-	&command_daemon,   &command_oci_runtime, &command_oci_hook, NULL,
+	&command_run,
+	&command_job,
+	&command_attach,
+	&command_detach,
+	&command_ls,
+	&command_status,
+	&command_reload,
+	&command_grant,
+	&command_revoke,
+	&command_lockdown,
+	&command_kept,
+	&command_tail,
+	&command_report,
+	&command_learn,
+	&command_env,
+	&command_ca,
+	&command_doctor,
+	&command_check,
+	&command_explain,
+	&command_import,
+	&command_presets,
+	&command_daemon,
+	&command_oci_runtime,
+	&command_oci_hook,
+	NULL,
 };
 
 static void list_commands(FILE *out)

@@ -2,7 +2,11 @@
 #include <errno.h>
 
 #include "cli/options.h"
+#include "container/attach.h"
 #include "container/wrapper.h"
+
+static const struct container_guard guard = { container_attach, container_scan_links,
+	                                      container_detach };
 
 static int run(int argc, char **argv)
 {
@@ -19,7 +23,7 @@ static int run(int argc, char **argv)
 		                       "name a runtime after --, such as runc");
 
 	int result = runtime_parse((const char *const *)argv + optind, &runtime, &error)
-	                     ?: wrapper_run(&runtime, request, &error);
+	                     ?: wrapper_run(&runtime, &guard, request, &error);
 
 	if (result >= 0)
 		return result;

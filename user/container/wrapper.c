@@ -7,21 +7,21 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include "container/attach.h"
 #include "container/outfit.h"
 #include "util/child.h"
 #include "util/text.h"
 
 /* Deletes a container that must not start, and returns `result`. */
-static int abort_start(const struct runtime *runtime, int result, struct error *error)
+static int abort_start(const struct runtime *runtime, const struct container_guard *guard,
+                       int result, struct error *error)
 {
 	struct error later;
 
 	if (runtime_destroy(runtime, &later))
 		return fail(error, -result, "%s; nor could the container be deleted: %s",
 		            error->text, later.text);
-	container_detach(runtime->id,
-	                 &later); /* failing that, the daemon sees that the cgroup is gone */
+	guard->detach(runtime->id,
+	              &later); /* failing that, the daemon sees that the cgroup is gone */
 	return result;
 }
 
@@ -32,22 +32,23 @@ static int create_outfitted(const struct runtime *runtime, json_t *request, stru
 	return outfit_bundle(&outfit, runtime, request, error) ?: runtime_create(runtime, error);
 }
 
-static int create(const struct runtime *runtime, const json_t *flags, json_t **state,
-                  struct error *error)
+static int create(const struct runtime *runtime, const struct container_guard *guard,
+                  const json_t *flags, json_t **state, struct error *error)
 {
 	AUTO_JSON json_t *request = json_deep_copy(flags);
-	int status = create_outfitted(runtime, request, error);
+	int status = request ? create_outfitted(runtime, request, error)
+	                     : runtime_create(runtime, error);
 
 	if (status)
 		return status;
 
-	int result =
-		runtime_state(runtime, state, error) ?: container_attach(request, *state, error);
+	int result = runtime_state(runtime, state, error) ?: guard->attach(request, *state, error);
 
-	return result ? abort_start(runtime, result, error) : 0;
+	return result ? abort_start(runtime, guard, result, error) : 0;
 }
 
-static int start(const struct runtime *runtime, struct error *error)
+static int start(const struct runtime *runtime, const struct container_guard *guard,
+                 struct error *error)
 {
 	AUTO_JSON json_t *state = NULL;
 	int result = runtime_state(runtime, &state, error);
@@ -59,18 +60,19 @@ static int start(const struct runtime *runtime, struct error *error)
 		            "that was created first, or use 'postern oci-hook'");
 	if (result)
 		return result;
-	result = container_scan_links(state, error);
+	result = guard->check(state, error);
 	if (result && json_says(state, "status", "created"))
-		return abort_start(runtime, result, error);
+		return abort_start(runtime, guard, result, error);
 	return result ?: runtime_exec(runtime, error);
 }
 
-static int delete_container(const struct runtime *runtime, struct error *error)
+static int delete_container(const struct runtime *runtime, const struct container_guard *guard,
+                            struct error *error)
 {
 	int status = runtime_call(runtime, error);
 
 	/* The container is gone, so the engine must get the runtime's success either way. */
-	if (!status && container_detach(runtime->id, error))
+	if (!status && guard->detach(runtime->id, error))
 		complain("warning: %s", error->text);
 	return status;
 }
@@ -107,7 +109,8 @@ static void block_signals(sigset_t *signals)
 
 /* The runtime's own `run` leaves no point at which to attach, so this does create, start and delete
  * separately. */
-static int run_in_steps(const struct runtime *runtime, const json_t *request, struct error *error)
+static int run_in_steps(const struct runtime *runtime, const struct container_guard *guard,
+                        const json_t *request, struct error *error)
 {
 	AUTO_JSON json_t *state = NULL;
 	sigset_t signals;
@@ -115,41 +118,42 @@ static int run_in_steps(const struct runtime *runtime, const json_t *request, st
 	if (!runtime->detach && prctl(PR_SET_CHILD_SUBREAPER, 1))
 		return fail(error, errno, "cannot become the container's parent: %m");
 
-	int result = create(runtime, request, &state, error);
+	int result = create(runtime, guard, request, &state, error);
 
 	if (result)
 		return result;
 	block_signals(&signals);
 	result = runtime_start(runtime, error);
 	if (result)
-		return abort_start(runtime, result, error);
+		return abort_start(runtime, guard, result, error);
 	if (runtime->detach)
 		return 0;
 	result = wait_for_init(runtime, (pid_t)json_number_value(json_object_get(state, "pid")),
 	                       &signals, error);
 	if (result < 0)
-		return abort_start(runtime, result, error);
+		return abort_start(runtime, guard, result, error);
 	if (!runtime->keep &&
-	    (runtime_destroy(runtime, error) || container_detach(runtime->id, error)))
+	    (runtime_destroy(runtime, error) || guard->detach(runtime->id, error)))
 		complain("warning: %s", error->text);
 	return result;
 }
 
-int wrapper_run(const struct runtime *runtime, const json_t *request, struct error *error)
+int wrapper_run(const struct runtime *runtime, const struct container_guard *guard,
+                const json_t *request, struct error *error)
 {
 	AUTO_JSON json_t *state = NULL;
 
 	switch (runtime->verb) {
 	case RUNTIME_CREATE:
-		return create(runtime, request, &state, error);
+		return create(runtime, guard, request, &state, error);
 	case RUNTIME_START:
-		return start(runtime, error);
+		return start(runtime, guard, error);
 	case RUNTIME_RUN:
-		return run_in_steps(runtime, request, error);
+		return run_in_steps(runtime, guard, request, error);
 	case RUNTIME_DELETE:
-		return delete_container(runtime, error);
+		return delete_container(runtime, guard, error);
 	case RUNTIME_EXEC:
-		return outfit_exec(runtime, error);
+		return request ? outfit_exec(runtime, error) : runtime_exec(runtime, error);
 	default:
 		return runtime_exec(runtime, error);
 	}

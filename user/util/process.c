@@ -93,6 +93,20 @@ bool process_runs_sudo(pid_t pid)
 	       !info.st_uid && info.st_mode & S_ISUID;
 }
 
+char *process_variable(pid_t pid, const char *name)
+{
+	AUTO_FREE char *path = xasprintf("/proc/%d/environ", pid), *all = NULL;
+	AUTO_FREE char *prefix = xasprintf("%s=", name);
+	size_t size = 0;
+
+	if (file_read(path, 16 << 20, &all, &size))
+		return NULL;
+	for (const char *entry = all; entry < all + size; entry += strlen(entry) + 1)
+		if (text_starts_with(entry, prefix))
+			return xstrdup(entry + strlen(prefix));
+	return NULL;
+}
+
 static int shares_user_namespace(pid_t pid)
 {
 	AUTO_FREE char *path = xasprintf("/proc/%d/ns/user", pid);

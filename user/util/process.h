@@ -32,6 +32,10 @@ bool process_runs_this_program(pid_t pid);
  */
 bool process_runs_sudo(pid_t pid);
 
+/* From the environment that the process started with. NULL if it is unset or unknown. The caller
+ * frees it. */
+char *process_variable(pid_t pid, const char *name);
+
 struct credentials {
 	pid_t pid; /* the thread group id, or zero if the thread has exited */
 	pid_t parent;
