@@ -19,12 +19,12 @@
 static bool is_daemon(pid_t pid, const char *name)
 {
 	AUTO_FREE char *comm = xasprintf("/proc/%d/comm", pid), *line = xasprintf("%s\n", name);
-	AUTO_FREE char *namespace = xasprintf("/proc/%d/ns/pid", pid), *found = NULL;
+	AUTO_FREE char *found = NULL;
 	struct credentials credentials;
 
 	return !file_read(comm, 64, &found, NULL) && !strcmp(found, line) &&
 	       !process_credentials(pid, &credentials) && credentials.pid && !credentials.uid &&
-	       file_is_same(namespace, "/proc/self/ns/pid");
+	       process_shares_pid_namespace(pid);
 }
 
 bool docker_is_dockerd(pid_t pid)

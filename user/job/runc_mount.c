@@ -131,13 +131,14 @@ int runc_mount(const json_t *paths, const json_t *daemons, json_t *gaps, struct 
 	for (size_t i = 0; !result && i < json_array_size(daemons); i++) {
 		pid_t pid = (pid_t)json_integer_value(json_array_get(daemons, i));
 
-		if (!runs_wrapper(pid, count))
-			json_array_append_new(
-				gaps,
-				json_sprintf("new containers and builds are not guarded: Docker's "
-			                     "process "
-			                     "%d has a runc or mounts of its own, as in a snap",
-			                     pid));
+		if (runs_wrapper(pid, count))
+			continue;
+		json_array_append_new(
+			gaps,
+			json_sprintf("new containers and builds are not guarded: Docker's process "
+		                     "%d has a runc or mounts of its own, as in a snap",
+		                     pid));
+		break;
 	}
 	return result;
 }

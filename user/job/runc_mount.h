@@ -12,7 +12,7 @@
 /* The distinct programs named runc that come first on this process's PATH, and on the daemons'. */
 NOT_NULL json_t *runc_find(const json_t *daemons);
 
-/* Adds a sentence to `gaps` for each daemon that would still run another runc. */
+/* Adds a sentence to `gaps` if a daemon would still run another runc. */
 int runc_mount(const json_t *paths, const json_t *daemons, json_t *gaps, struct error *error);
 
 bool runc_is_mounted(const json_t *paths);

@@ -93,6 +93,13 @@ bool process_runs_sudo(pid_t pid)
 	       !info.st_uid && info.st_mode & S_ISUID;
 }
 
+bool process_shares_pid_namespace(pid_t pid)
+{
+	AUTO_FREE char *path = xasprintf("/proc/%d/ns/pid", pid);
+
+	return file_is_same("/proc/self/ns/pid", path);
+}
+
 char *process_variable(pid_t pid, const char *name)
 {
 	AUTO_FREE char *path = xasprintf("/proc/%d/environ", pid), *all = NULL;

@@ -32,6 +32,9 @@ bool process_runs_this_program(pid_t pid);
  */
 bool process_runs_sudo(pid_t pid);
 
+/* False if that is unknown. */
+bool process_shares_pid_namespace(pid_t pid);
+
 /* From the environment that the process started with. NULL if it is unset or unknown. The caller
  * frees it. */
 char *process_variable(pid_t pid, const char *name);

@@ -118,7 +118,7 @@ def test_steps_and_containers_reach_each_other_and_nothing_else(docker, runner, 
     assert plain.connected_udp(docker.gateway, foreign_udp) == "EHOSTUNREACH"
     assert server.tcp(docker.gateway, foreign) in ("EPERM", "ECONNABORTED")
     for box in service, late, plain, on_host:
-        assert (box.tcp(ALLOWED.v4), box.tcp(DENIED.v4)) == ("ok", "EPERM")
+        assert (box.tcp(ALLOWED.v4), box.tcp(DENIED.v4, 7007)) == ("ok", "EPERM")
     assert client.resolve("denied.test") == "EAI_NONAME"
     assert wire.packets(DENIED.v4) == []
 
@@ -127,7 +127,7 @@ def test_steps_and_containers_reach_each_other_and_nothing_else(docker, runner, 
     assert not [gap for gap in gaps if "privileged" in gap]
     found = denials(postern)
     assert distinct([each for each in found if "addr" in each], "addr", "port") == {
-        (docker.gateway, foreign), (docker.gateway, foreign_udp), (DENIED.v4, 7)}
+        (docker.gateway, foreign), (docker.gateway, foreign_udp), (DENIED.v4, 7007)}
     assert distinct([each for each in found if "addr" not in each], "name", "pid") == {
         ("denied.test", client.pid())}
 

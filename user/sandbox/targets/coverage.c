@@ -6,6 +6,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "events/fields.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/core/record.h"
 #include "sandbox/targets/connections.h"
@@ -149,7 +150,9 @@ static int check_thread(pid_t thread, void *context)
 	struct credentials credentials;
 	ino_t netns;
 
-	if (is_own_command(&check->command, thread))
+	/* Of a job, only the containers are examined. Its steps have sudo, and Docker is root. */
+	if (is_own_command(&check->command, thread) ||
+	    (check->sandbox->job && process_shares_pid_namespace(thread)))
 		return 0;
 
 	int result = process_credentials(thread, &credentials);
@@ -186,7 +189,8 @@ static int add_process_gaps(struct coverage_check *check)
 		        strerror(-result));
 	if (check->sockets.count)
 		result = add_socket_gaps(check) ?: result;
-	result = add_engine_gap(check) ?: result;
+	if (!check->sandbox->job)
+		result = add_engine_gap(check) ?: result;
 	table_clear(&check->sockets, NULL);
 	free(TAKE(check->processes));
 	return result;
@@ -220,6 +224,15 @@ static void add_link_gaps(struct coverage_check *check)
 			        "frames "
 			        "for the guest are not seen: `inbound` has no effect, and callers "
 			        "and plain WebSockets get no answer");
+}
+
+static void add_job_gaps(struct coverage_check *check)
+{
+	AUTO_FREE char *given = texts_join(json_object_get(check->sandbox->job, "gaps"));
+
+	add_gap(check, "job", "steps that keep sudo or Docker's socket can get around any guard");
+	if (*given)
+		add_gap(check, "job-engine", "%s", given);
 }
 
 /* The next daemon's `ls` and events go by the record. `partial` is what the record has. */
@@ -259,6 +272,9 @@ json_t *coverage_gaps(struct sandbox *sandbox, pid_t caller)
 	json_t *sentences = json_array(), *sentence;
 	bool was_partial = sandbox->partial;
 	const char *kind;
+
+	if (sandbox->job)
+		add_job_gaps(&check);
 
 	/* The cgroup of a `run` is made after its first check. */
 	int result = sandbox->runner.pid && !sandbox->rules ? 0 : add_process_gaps(&check);
