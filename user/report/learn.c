@@ -275,6 +275,7 @@ static void note_connection(struct learner *learner, struct use *use, const stru
 
 	unsigned check = 1 << check_passed(event, &rule, use->service);
 
+	use->unowned |= !json_text(event, "comm");
 	use->checks |= check;
 	use->denied_checks |= seen->denied ? check : 0;
 	note_guard(use, seen, event, &rule);

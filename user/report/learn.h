@@ -24,8 +24,9 @@ struct use {
 	bool trusted;  /* the policy of that time trusted its guarded address */
 	bool unlisted; /* a look-up that would be denied again, though connections followed it */
 	char *via;     /* the name whose service record points to this one, or NULL */
-	bool denied;   /* so the policy of that time lacked it */
-	bool invalid;  /* as a rule, the name would be an error or mean something else */
+	bool unowned; /* no process is known for some connection, as for one older than the hooks */
+	bool denied;  /* so the policy of that time lacked it */
+	bool invalid; /* as a rule, the name would be an error or mean something else */
 	const char *excluded; /* why it must not become a rule, or NULL */
 	struct programs programs;
 

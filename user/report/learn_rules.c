@@ -16,6 +16,10 @@
 
 #define BYPASS_CAUTION "this host has request rules on another port, which do not hold on this one"
 
+#define STALE_CAUTION                                                                              \
+	"may go stale: a connection from before the attach shows only its address. Write the "     \
+	"host's name instead, or attach before the workload starts"
+
 #define WEB_QUIC SERVICE(PROTO_UDP, 443)
 #define WEB_TLS SERVICE(PROTO_TCP, 443)
 
@@ -118,6 +122,8 @@ static const char *caution_for(const struct builder *builder, const struct use *
 {
 	if (use->by_name && !has_name(&builder->connected, use->host))
 		return NEEDED_CAUTION;
+	if (!use->by_name && use->unowned)
+		return STALE_CAUTION;
 	if (!items->count && has_name(&builder->decrypted, use->host))
 		return BYPASS_CAUTION;
 	return items->folded ? FOLDED_CAUTION : NULL;

@@ -9,9 +9,10 @@ import pytest
 import yaml
 from harness import PYTHON
 from logs import HOSTILE, allowed, event, lines, lookup, notice
+from streams import Stream
 
 from lab.network import ALLOWED, DENIED, PRIVATE
-from lab.system import sh
+from lab.system import sh, wait_for
 
 JOB = f"""
 set -e
@@ -221,3 +222,18 @@ def test_a_mistake_prints_no_policy(postern, words, status, message):
     result = postern.cli("learn", *words)
     assert (result.status, result.stdout) == (status, "")
     assert message in result.stderr
+
+
+def test_a_connection_from_before_the_attach_is_marked_as_going_stale(postern, workload):
+    work = workload()
+    box = work.probe()
+    older = Stream(box, ALLOWED.v4)
+    work.attach(options=["--audit"])
+    assert box.tcp(DENIED.v4, 7) == "ok"
+    wait_for(lambda: older.works() and work.events(addr=ALLOWED.v4), "its event")
+    work.wait_for_event(addr=DENIED.v4)
+    dialled, stale = postern.json("learn", work.name)["allow"]
+    assert (dialled["entry"], dialled.get("caution")) == (f"{DENIED.v4}:7", None)
+    assert stale["entry"] == f"{ALLOWED.v4}:7" and "go stale" in stale["caution"]
+    for command in "learn", "report":
+        assert f"# {stale['caution']}\n" in postern.cli(command, work.name).stdout
