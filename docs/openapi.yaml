@@ -127,7 +127,7 @@ paths:
       - $ref: "#/components/parameters/Sandbox"
     post:
       operationId: scan
-      summary: Guard the sandbox's new taps and veths now
+      summary: Guard the sandbox's new taps, veths and cgroups now
       requestBody:
         content:
           application/json:
@@ -140,6 +140,11 @@ paths:
                   maxItems: 256
                   items: {type: string}
                   description: The host's devices to add, which no process need lead to yet
+                pids:
+                  type: array
+                  maxItems: 256
+                  items: {type: integer}
+                  description: Processes whose cgroups join the sandbox
       responses:
         "200": {$ref: "#/components/responses/Guarded"}
         "404": {$ref: "#/components/responses/NotFound"}
@@ -459,6 +464,12 @@ components:
             uid: {type: integer}
             last_read_only: {type: integer}
             last_component: {type: integer}
+        job:
+          type: object
+          description: Makes it a CI job, whose steps and containers reach each other with no rule.
+          additionalProperties: false
+          properties:
+            gaps: {type: array, maxItems: 256, items: {type: string}}
         keep:
           type: array
           description: Its containers' folders, which keep a lockdown and a replaced policy.
@@ -578,6 +589,12 @@ components:
         command: {$ref: "#/components/schemas/Strings"}
         user: {type: string}
         problems: {$ref: "#/components/schemas/Strings"}
+        job:
+          type: object
+          additionalProperties: false
+          required: [widened]
+          properties:
+            widened: {type: boolean, description: It has been allowed more than it started with.}
         warnings: {$ref: "#/components/schemas/Strings", description: After a create or a scan.}
         placeholders:
           type: object

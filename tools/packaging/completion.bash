@@ -29,6 +29,7 @@ _postern_candidates() {
 		wanted=${help%%$'\n'*}
 	fi
 	case $wanted in
+	*' job start '*) ((COMP_CWORD > 2)) || printf '%s\n' start finish ;;
 	*PRESET*) _postern_names "$program" presets ;;
 	*SANDBOX* | OTHER) ((EUID)) || _postern_names "$program" ls ;;
 	USER) compgen -u ;;

@@ -130,11 +130,10 @@ static int run(int argc, char **argv)
 
 	if (argc > 2 && !strcmp(verb, "runtime"))
 		return run_runtime(argv + 2);
-	if (asks_for_help(argv))
-		return command_help(&command_job);
 	if (!starts && strcmp(verb, "finish") != 0)
-		return command_misused(&command_job, "say start or finish");
-	if (geteuid() && caller_exec_sudo(argv, &error)) {
+		return asks_for_help(argv) ? command_help(&command_job)
+		                           : command_misused(&command_job, "say start or finish");
+	if (geteuid() && !asks_for_help(argv) && caller_exec_sudo(argv, &error)) {
 		complain("%s", error.text);
 		return EXIT_FAILED;
 	}

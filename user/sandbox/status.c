@@ -201,6 +201,29 @@ static bool is_bound(const struct sandbox *sandbox, const char *name)
 	return false;
 }
 
+/* Only the kernel knows which addresses those are. */
+static bool is_inside_job(const struct sandbox *sandbox, const struct query *query)
+{
+	struct decision decision = { .question = { .address = query->address,
+		                                   .service = query->service },
+		                     .slot = sandbox->index };
+
+	return sandbox->job && query->has_address && !kernel_of(sandbox)->evaluate(&decision) &&
+	       decision.verdict.internal;
+}
+
+/* For a verdict that no rule gave. */
+static void overrule(json_t *answer, enum outcome outcome, const char *key, const char *text)
+{
+	static const char *const irrelevant[] = { "rule", "origin", "held_by", "checks",
+		                                  "hint", "quiet",  "detail",  "reason" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(irrelevant); i++)
+		json_object_del(answer, irrelevant[i]);
+	json_object_set_new(answer, "verdict", json_string(outcome_word(outcome)));
+	json_object_set_new(answer, key, json_string(text));
+}
+
 json_t *sandbox_explain(const struct sandbox *sandbox, struct query *query)
 {
 	struct address address = address_canonical(&query->address);
@@ -215,17 +238,12 @@ json_t *sandbox_explain(const struct sandbox *sandbox, struct query *query)
 	json_t *answer = query_answer(query, sandbox->rules->policy, sandbox->rules->ruleset,
 	                              sandbox_now(sandbox));
 
-	if (gate_shut(sandbox->slot, sandbox->slot->word, sandbox_now(sandbox), &shut)) {
-		static const char *const irrelevant[] = { "rule", "origin", "held_by", "checks",
-			                                  "hint", "quiet",  "detail" };
-
-		for (size_t i = 0; i < ARRAY_SIZE(irrelevant); i++)
-			json_object_del(answer, irrelevant[i]);
-		json_object_set_new(
-			answer, "verdict",
-			json_string(outcome_word(verdict_outcome(&shut, sandbox->slot->word))));
-		json_object_set_new(answer, "reason", json_string(reason_word(shut.reason)));
-	}
+	if (gate_shut(sandbox->slot, sandbox->slot->word, sandbox_now(sandbox), &shut))
+		overrule(answer, verdict_outcome(&shut, sandbox->slot->word), "reason",
+		         reason_word(shut.reason));
+	else if (is_inside_job(sandbox, query))
+		overrule(answer, OUTCOME_ALLOW, "detail",
+		         "it is inside the job, and needs no rule");
 	return answer;
 }
 

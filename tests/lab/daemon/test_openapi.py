@@ -181,7 +181,7 @@ def test_every_described_reply_is_given_and_fits_its_schema(daemon, workload, gu
     api(409, "put", ONE, {**request, "timeout": 5})
     api(404, "put", ONE, nowhere, name="nobody")
     api(201, "post", ALL, {"targets": [{"pid": other.probe().process.pid}], "like": "job",
-                           "labels": {"team": "a"}, "name": "like"})
+                           "labels": {"team": "a"}, "name": "like", "job": {"gaps": ["a gap"]}})
     api(409, "post", ALL, request)
     api(404, "post", ALL, nowhere)
     guest.attach()

@@ -189,6 +189,7 @@ def test_bash_completes_commands_and_options(binary):
         assert bash_offers(f"postern {name} --") == options
     assert bash_offers("postern run --use g") == {"ghcr", "github", "github-actions", "go"}
     assert bash_offers("postern presets py") == {"python"}
+    assert bash_offers("postern job ") == {"start", "finish"}
     assert bash_offers("postern run -p ") == bash_offers("postern run -- ls --") == set()
 
 

@@ -122,14 +122,18 @@ def test_steps_and_containers_reach_each_other_and_nothing_else(docker, runner, 
     assert client.resolve("denied.test") == "EAI_NONAME"
     assert wire.packets(DENIED.v4) == []
 
+    def pid(box):
+        return docker.inspect(box.name)["State"]["Pid"]
+
+    assert "inside the job" in postern.cli("explain", "job", f"{address}:7").stdout
     gaps = postern.json("status", "job")["gaps"]
-    assert [gap for gap in gaps if f"process {on_host.pid()} has CAP_NET_RAW" in gap]
+    assert [gap for gap in gaps if f"process {pid(on_host)} has CAP_NET_RAW" in gap]
     assert not [gap for gap in gaps if "privileged" in gap]
     found = denials(postern)
     assert distinct([each for each in found if "addr" in each], "addr", "port") == {
         (docker.gateway, foreign), (docker.gateway, foreign_udp), (DENIED.v4, 7007)}
     assert distinct([each for each in found if "addr" not in each], "name", "pid") == {
-        ("denied.test", client.pid())}
+        ("denied.test", pid(client))}
 
 
 def test_a_container_from_before_is_guarded_when_it_starts(docker, runner, postern, web):

@@ -18,6 +18,7 @@ SINGLE = {
     "--log-keep": ("1", "2"), "--metrics": ("127.0.0.1:1", "127.0.0.1:2"), "--ready-fd": ("8", "9"),
     "--ca": ("a", "b"), "--proxy": ("http://a.test:1", "http://b.test:1"),
     "--proxy-auth-file": ("a", "b"), "--trust": ("a", "b"), "--write": ("a", "b"),
+    "--policy-out": ("a", "b"),
 }
 REPEATABLE = {
     "--policy": ("a.yaml", "b.yaml"), "--allow": ("a.test", "b.test"),
@@ -35,7 +36,8 @@ def options_with_values(postern):
     for command in re.findall(r"^  ([a-z-]+)  ", postern.cli("--help").stdout, re.M):
         text = postern.cli(command, "--help").stdout
         for option in re.findall(r"^  (?:-\w, )?(--[a-z-]+) [A-Z]", text, re.M):
-            yield command, option
+            verb = "finish" if option == "--policy-out" else "start"
+            yield f"job {verb}" if command == "job" else command, option
 
 
 def test_each_option_repeats_or_refuses_a_second_value(own_postern, tmp_path):
@@ -51,10 +53,11 @@ def test_each_option_repeats_or_refuses_a_second_value(own_postern, tmp_path):
                 accepted += [option, first, option, second]
                 continue
             accepted += [option, first, f"{option}={first}"]
-            result = own_postern.cli(command, option, first, option, second, "--help", cwd=tmp_path)
+            result = own_postern.cli(*command.split(), option, first, option, second, "--help",
+                                     cwd=tmp_path)
             assert (result.status, result.stdout) == (2, ""), (command, option)
             assert f"{option} takes one value, but got '{first}' and '{second}'" in result.stderr
-        result = own_postern.cli(command, *accepted, "--help", cwd=tmp_path)
+        result = own_postern.cli(*command.split(), *accepted, "--help", cwd=tmp_path)
         assert (result.status, result.stderr) == (0, ""), command
 
 
