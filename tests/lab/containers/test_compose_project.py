@@ -136,6 +136,8 @@ def test_thirty_services_keep_their_policies(project, daemon, own_postern, tmp_p
     assert len(list(docker.data.glob("containers/*/postern*"))) == 2
 
     # In the containerd image store too, if this Docker has it.
+    postern.json("detach", "web2")
+    assert postern.attach("--container=docker:web2")["files"] == ["/etc/postern/policies/web.yaml"]
     stranger = docker.load_image("stranger", '"config": {"Labels": {"postern.policy": "web"}}')
     refused = docker.attempt(*docker.run_words("--rm", image=stranger), "true")
     assert refused.returncode >= 125 and "may not choose its policy" in refused.stderr

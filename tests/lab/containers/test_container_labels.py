@@ -218,8 +218,8 @@ def test_a_system_wide_hook_lets_rootless_podman_be(podman, tmp_path):
                               stdin=subprocess.DEVNULL, text=True, timeout=60, **AS_USER)
 
     def run(*options):
-        return rootless("run", "--annotation=guarded=yes", "--network=none", *options, "--rootfs",
-                        tree, "sh", "-c", "echo hello")
+        return rootless("run", "--annotation=guarded=yes", "--network=none", *options,
+                        "--volume=/usr:/usr:ro", "--rootfs", tree, "sh", "-c", "echo hello")
 
     try:
         free, named = run(), run(label("narrow"))
