@@ -10,10 +10,8 @@
 #include "util/process.h"
 #include "util/text.h"
 
-#define SOCKET "/run/docker.sock"
-
 /* A step's DOCKER_HOST or context may name another machine's engine. */
-#define DOCKER "docker", "--host=unix://" SOCKET
+#define DOCKER "docker", "--host=unix:///run/docker.sock"
 
 /* Anyone can give a process that name, so it must be root's too. */
 static bool is_daemon(pid_t pid, const char *name)

@@ -17,8 +17,8 @@ RUNC = Path(shutil.which("runc")).resolve()
 
 
 def machine():
-    return {"mounts": Path("/proc/self/mounts").read_text().count("runc"), "runc": RUNC.stat().st_ino,
-            "state": Path("/run/postern-job").exists(),
+    return {"mounts": Path("/proc/self/mounts").read_text().count("runc"),
+            "runc": RUNC.stat().st_ino, "state": Path("/run/postern-job").exists(),
             "hooks": sh("bpftool", "cgroup", "tree", CGROUPS).count("postern_")}
 
 
@@ -219,7 +219,8 @@ def test_the_job_outlasts_its_daemon(docker, runner, own_postern, sudoers):
 def test_bad_use_changes_nothing(runner, postern, workload):
     for command, status, message in [
             ("job", 2, "say start or finish"), ("job finish", 1, "no job is guarded"),
-            ("job start --allow 10.0.5.7/8", 2, "10.0.0.0/8"), ("job start now", 2, "not expected")]:
+            ("job start --allow 10.0.5.7/8", 2, "10.0.0.0/8"),
+            ("job start now", 2, "not expected")]:
         step = runner.run(f"postern {command}")
         assert (step.status, message in step.stderr) == (status, True), step.stderr
 

@@ -179,7 +179,7 @@ int targets_add_given(struct sandbox *sandbox, const json_t *target, bool runnin
 	AUTO_FREE char *path = NULL;
 	const char *cgroup = NULL, *link = NULL, *netns = NULL;
 	int pid = 0;
-	__u64 id;
+	__u64 id = 0;
 
 	if (json_unpack((json_t *)target, "{s?s, s?i, s?s, s?s !}", "cgroup", &cgroup, "pid", &pid,
 	                "link", &link, "netns", &netns) ||
@@ -287,7 +287,7 @@ static int hook_new_cgroup(struct sandbox *sandbox, const char *path, __u64 id, 
 int targets_join(struct sandbox *sandbox, pid_t pid, struct error *error)
 {
 	AUTO_FREE char *path = NULL;
-	__u64 id;
+	__u64 id = 0;
 
 	if (sandbox->runner.pid || sandbox->ending)
 		return fail(error, EEXIST, "the sandbox '%s' is %s, so no cgroup can join it",
