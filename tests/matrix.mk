@@ -75,6 +75,12 @@ $(foreach guest,$(GUESTS),$(eval $(guest): build/vm/$(call series_of,$(guest))/i
 $(GUESTS): test-guest-%: $(BUILD)/postern
 	@$(call in_guest,$(call series_of,$@)) env POSTERN=$< tests/guest/run tests/guest/$*.txt
 
+# Docker under systemd takes minutes to emulate, so test-kernels leaves it out.
+.PHONY: test-guest-job
+test-guest-job: $(BUILD)/postern $(GUEST_KERNEL)
+	@$(call in_guest,6.1) env POSTERN=$< $(LAB) $(PYTHON) -m pytest -q --color=no -p no:xdist \
+		tests/lab/jobs/guest_job.py $(PYTEST)
+
 test-guest-newest-clang:
 	+@$(call with_clangs,tail -n1,guest-packets-by-clang)
 

@@ -96,8 +96,8 @@ test: setup
 	@echo "make test passed. It leaves to make test-full, on Debian 12 for x86-64: $(EXTRA_TESTS)"
 
 # What needs Debian 12 on x86-64, or more than the host's own packages.
-EXTRA_TESTS := test-imports test-vms test-kernels test-matrix-ci test-upgrade test-cluster \
-	test-debian13-ci
+EXTRA_TESTS := test-imports test-workflows test-vms test-kernels test-matrix-ci test-upgrade \
+	test-cluster test-debian13-ci
 
 test-full:
 	@$(MAKE) --no-print-directory test
@@ -158,6 +158,21 @@ $(SANDBOX_RUNTIME)/package-lock.json:
 test-imports: LABS = 2
 test-imports: $(BUILD)/asan/postern $(SANDBOX_RUNTIME)/package-lock.json
 	@SANDBOX_RUNTIME=$(SANDBOX_RUNTIME) $(RUN_PYTEST) --dist=load tests/lab/policy/oracles.py $(PYTEST)
+
+# Debian has no actionlint, so it comes from the PATH, or else from conda-forge.
+ACTIONLINT_VERSION := 1.7.12
+ACTIONLINT_HOME := $(abspath $(BUILD))/actionlint-$(ACTIONLINT_VERSION)
+ACTIONLINT := $(or $(shell command -v actionlint),$(ACTIONLINT_HOME)/env/bin/actionlint)
+$(ACTIONLINT_HOME)/env/bin/actionlint:
+	@command -v micromamba >/dev/null || { echo "Install actionlint, or install micromamba," \
+		"with which this takes it from conda-forge." >&2; exit 1; }
+	@rm -rf $(ACTIONLINT_HOME)/env
+	@MAMBA_ROOT_PREFIX=$(ACTIONLINT_HOME)/mamba micromamba create --quiet --yes --override-channels \
+		--channel conda-forge --prefix $(ACTIONLINT_HOME)/env actionlint=$(ACTIONLINT_VERSION)
+
+.PHONY: test-workflows
+test-workflows: $(ACTIONLINT)
+	@ACTIONLINT=$< $(LAB) $(PYTHON) -m pytest -q tests/lab/jobs/workflows.py $(PYTEST)
 
 C_FILES := $(shell find bpf user tests tools -name '*.[ch]')
 JS_FILES = $(shell find tests tools -name '*.js' -o -name '*.[cm]js')

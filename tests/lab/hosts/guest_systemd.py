@@ -3,31 +3,17 @@ runs this: a service manager is given no machine but an emulated one."""
 
 import json
 import re
-import subprocess
-from pathlib import Path
 
 import pytest
 from engines import write
+from service_manager import Systemd
 from workload import Workload
 
 from lab.network import DENIED
-from lab.system import ROOT, wait_for
+from lab.system import wait_for
 from lab.world import CHECKOUT
 
 POLICY = "/etc/postern/agent.yaml"
-BOOT = f"""
-    set -eu
-    umount /sys/fs/cgroup
-    mount -t cgroup2 cgroup2 /sys/fs/cgroup
-    mount -t bpf -o mode=700 bpf /sys/fs/bpf
-    mount --bind {ROOT}/bin /usr/local/bin
-    mount --rbind {ROOT} /var/tmp
-    mount -t tmpfs -o mode=755 tmpfs /run
-    mount --mkdir --rbind /var/tmp {ROOT}
-    mount -t tmpfs -o mode=755 tmpfs /var/log
-    exec env container=lab SYSTEMD_UNIT_PATH="$0" SYSTEMD_GENERATOR_PATH="$0/none" \\
-        SYSTEMD_ENVIRONMENT_GENERATOR_PATH="$0/none" /lib/systemd/systemd --unit=basic.target
-"""
 
 # The service tries both hosts as it starts, and again at each `systemctl reload`.
 ATTEMPT = f"""
@@ -50,36 +36,6 @@ StandardOutput=append:{home}/attempts
 StandardError=append:{home}/errors
 Restart=on-abnormal
 """
-
-
-class Systemd:
-    """Process 1 of a system of its own, on the lab's network, with no units but those given."""
-
-    def __init__(self, cgroup, units):
-        assert Path("/host/command").exists(), "this must run in a guest: use `make test-kernels`"
-        for target in "basic", "sysinit":
-            write(units / f"{target}.target", "[Unit]\nDefaultDependencies=no\n")
-        self.process = subprocess.Popen(
-            ["sh", "-c", 'echo $$ >"$0/cgroup.procs" && exec "$@"', cgroup, "unshare", "--pid",
-             "--mount", "--cgroup", "--fork", "--mount-proc", "sh", "-c", BOOT, units],
-            stdin=subprocess.DEVNULL)
-        pid = self.process.pid
-        wait_for(Path(f"/proc/{pid}/root/run/systemd/private").exists, "systemd to listen")
-        [self._init] = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-
-    def call(self, line):
-        return subprocess.run(["nsenter", "--all", "--target", self._init, *line.split()],
-                              stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120)
-
-    def popen(self, *argv):
-        join = ["sh", "-c", 'echo $$ >/sys/fs/cgroup/init.scope/cgroup.procs && exec "$@"', "-"]
-        return subprocess.Popen(["nsenter", "--all", "--target", self._init, *join, *argv],
-                                text=True, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-
-    def __call__(self, line):
-        done = self.call(line)
-        assert done.returncode == 0, done.stderr
-        return done.stdout.strip()
 
 
 @pytest.fixture

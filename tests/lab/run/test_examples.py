@@ -38,8 +38,8 @@ def test_an_example_that_is_left_out_fails_the_test(examples):
             pass
 
 
-def test_a_ci_job(examples, postern, wire):
-    with examples("docs/recipes/ci.md") as page:
+def test_one_step_of_a_ci_job(examples, postern, wire):
+    with examples("docs/recipes/ci.md", whole=False) as page:
         page.write("/etc/postern/ci.yaml", "allow: [allowed.test]")
         page.program("job", f"{JOB}; curl -s http://{DENIED.v4}/")
         page.write("Makefile", "test:\n\t@./job\n")
