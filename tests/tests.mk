@@ -128,7 +128,7 @@ test-userland:
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent $(UNIT_TESTS) $(KERNEL_TESTS) $(LAB_PROGRAMS)
 	@$(MAKE) $(SUBMAKE_FLAGS) --output-sync=target test-unit test-kernel
 	@$(MAKE) --no-print-directory test-lab \
-		PYTEST='$(addprefix tests/lab/,containers dns gateway hosts kubernetes run)'
+		PYTEST='$(addprefix tests/lab/,containers dns gateway hosts jobs/test_action.py kubernetes run)'
 
 test-kernel: $(KERNEL_TESTS)
 	@set -e; for test in $^; do $(LAB) $$test; done
