@@ -184,7 +184,7 @@ def test_no_container_starts_once_the_guard_is_detached(docker, runner):
     runner.must("postern job start; sudo postern detach job")
     assert "run 'postern job finish'" in docker.attempt("run", IMAGE, "true").stderr
     assert runner.run("postern job finish").status == 1
-    docker("run", IMAGE, "true")
+    docker(*docker.run_words(guarded=False), "true")
 
 
 def test_the_report_and_the_policy_to_keep(runner):
