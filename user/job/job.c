@@ -164,7 +164,7 @@ static int join_job(json_t *pids, struct error *error)
 	if (result)
 		return result == -ENOENT ? 0 : result;
 	result = join(json_text(state.record, "id") ?: "job", pids, NULL, error);
-	if (result == -ENOENT && access(JOB_FOLDER "/postern", F_OK))
+	if (result == -ENOENT && access(JOB_POSTERN, F_OK))
 		return 0;
 	return result ? fail(error, -result,
 	                     "the container cannot join this machine's CI job: %s. If the job is "

@@ -12,13 +12,12 @@
 #include "util/process.h"
 #include "util/text.h"
 
-/* A mount of this program, so that a step which cleans up does not take it from the wrapper. */
-#define POSTERN JOB_FOLDER "/postern"
+#define MAX_PROGRAM (256 << 20)
 
 #define WRAPPER                                                                                    \
 	"#!/bin/sh\n"                                                                              \
 	"# 'postern job start' has mounted this over runc, until 'postern job finish'.\n"          \
-	"exec " POSTERN " job runtime %s \"$@\"\n"
+	"exec " JOB_POSTERN " job runtime %s \"$@\"\n"
 
 struct files {
 	char runc[64], wrapper[64];
@@ -28,8 +27,8 @@ static struct files files_of(size_t index)
 {
 	struct files files;
 
-	snprintf(files.runc, sizeof(files.runc), JOB_FOLDER "/runc-%zu", index);
-	snprintf(files.wrapper, sizeof(files.wrapper), JOB_FOLDER "/wrapper-%zu", index);
+	snprintf(files.runc, sizeof(files.runc), JOB_PROGRAMS "/runc-%zu", index);
+	snprintf(files.wrapper, sizeof(files.wrapper), JOB_PROGRAMS "/wrapper-%zu", index);
 	return files;
 }
 
@@ -77,38 +76,44 @@ json_t *runc_find(const json_t *daemons)
 	return paths;
 }
 
-/* A bind mount has its source's flags at first, and /run is often noexec. */
-static int bind_file(const char *source, const char *target, struct error *error)
+/* /run is often noexec, and small. */
+static int mount_programs(struct error *error)
 {
-	if (mount(source, target, NULL, MS_BIND, NULL) ||
-	    mount(NULL, target, NULL, MS_BIND | MS_REMOUNT | MS_RDONLY, NULL))
-		return fail(error, errno, "cannot mount %s on %s: %m", source, target);
+	if (mkdir(JOB_PROGRAMS, 0755) ||
+	    mount("postern-job", JOB_PROGRAMS, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755"))
+		return fail(error, errno, "cannot mount a tmpfs on " JOB_PROGRAMS ": %m");
 	return 0;
 }
 
-static int make_file(const char *path, const char *text, struct error *error)
+static int write_program(const char *path, const char *content, size_t size, struct error *error)
 {
-	int result = file_replace_as(path, text, strlen(text), 0755);
+	int result = file_replace_as(path, content, size, 0755);
 
 	return result ? fail(error, -result, "cannot write %s: %m", path) : 0;
 }
 
-/* As a peer of its source's mount, the copy would get the wrapper too. */
-static int keep_copy(const char *source, const char *copy, struct error *error)
+/* A bind mount would not do. From 1.2 on, runc runs itself again through an overlay of its folder,
+ * which shows no mounts. */
+static int copy_program(const char *source, const char *copy, struct error *error)
 {
-	int result = make_file(copy, "", error) ?: bind_file(source, copy, error);
+	AUTO_FREE char *content = NULL;
+	size_t size;
+	int result = file_read(source, MAX_PROGRAM, &content, &size);
 
-	if (!result && mount(NULL, copy, NULL, MS_PRIVATE, NULL))
-		return fail(error, errno, "cannot make the mount %s private: %m", copy);
-	return result;
+	return result ? fail(error, -result, "cannot read %s: %m", source)
+	              : write_program(copy, content, size, error);
 }
 
 static int mount_one(const char *path, struct files files, struct error *error)
 {
 	AUTO_FREE char *script = xasprintf(WRAPPER, files.runc);
+	int result = copy_program(path, files.runc, error)
+	                     ?: write_program(files.wrapper, script, strlen(script), error);
 
-	return keep_copy(path, files.runc, error)
-	               ?: make_file(files.wrapper, script, error) ?: bind_file(files.wrapper, path, error);
+	if (!result && (mount(files.wrapper, path, NULL, MS_BIND, NULL) ||
+	                mount(NULL, path, NULL, MS_BIND | MS_REMOUNT | MS_RDONLY, NULL)))
+		return fail(error, errno, "cannot mount %s on %s: %m", files.wrapper, path);
+	return result;
 }
 
 static bool runs_wrapper(pid_t daemon, size_t count)
@@ -124,7 +129,7 @@ static bool runs_wrapper(pid_t daemon, size_t count)
 int runc_mount(const json_t *paths, const json_t *daemons, json_t *gaps, struct error *error)
 {
 	size_t count = json_array_size(paths);
-	int result = count ? keep_copy("/proc/self/exe", POSTERN, error) : 0;
+	int result = mount_programs(error) ?: copy_program("/proc/self/exe", JOB_POSTERN, error);
 
 	for (size_t i = 0; !result && i < count; i++)
 		result = mount_one(json_string_value(json_array_get(paths, i)), files_of(i), error);
@@ -159,25 +164,17 @@ static int unmount(const char *path, struct error *error)
 	return 0;
 }
 
-static int remove_file(const char *path, struct error *error)
-{
-	int result = unmount(path, error);
-
-	if (!result && unlink(path) && errno != ENOENT)
-		return fail(error, errno, "cannot remove %s: %m", path);
-	return result;
-}
-
 int runc_unmount(const json_t *paths, struct error *error)
 {
 	int result = 0;
 
 	for (size_t i = 0; !result && i < json_array_size(paths); i++) {
 		const char *path = json_string_value(json_array_get(paths, i));
-		struct files files = files_of(i);
 
-		result = file_is_same(path, files.wrapper) ? unmount(path, error) : 0;
-		result = result ?: remove_file(files.wrapper, error) ?: remove_file(files.runc, error);
+		result = file_is_same(path, files_of(i).wrapper) ? unmount(path, error) : 0;
 	}
-	return result ?: remove_file(POSTERN, error);
+	result = result ?: unmount(JOB_PROGRAMS, error);
+	if (!result && rmdir(JOB_PROGRAMS) && errno != ENOENT)
+		return fail(error, errno, "cannot remove " JOB_PROGRAMS ": %m");
+	return result;
 }

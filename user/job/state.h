@@ -5,6 +5,10 @@
 #include "util/error.h"
 
 #define JOB_FOLDER "/run/postern-job"
+#define JOB_PROGRAMS JOB_FOLDER "/bin"
+
+/* A copy of this program, so that a step which cleans up does not take it from the wrapper. */
+#define JOB_POSTERN JOB_PROGRAMS "/postern"
 
 /* `record` has "id", the sandbox's; "runc", the paths that the wrapper is mounted on; "use", the
  * presets; "audit"; and "postern_dir", if POSTERN_DIR was set. */

@@ -1,6 +1,8 @@
 """`job start` and `job finish`, called by the steps of the stand-in runner."""
 
+import hashlib
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -16,8 +18,12 @@ from runner import JOIN, SERVICE, start_docker, start_runner
 RUNC = Path(shutil.which("runc")).resolve()
 
 
+def digest(path):
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
 def machine():
-    return {"mounts": Path("/proc/self/mounts").read_text().count("runc"),
+    return {"mounts": re.findall("runc|postern-job", Path("/proc/self/mounts").read_text()),
             "runc": RUNC.stat().st_ino, "state": Path("/run/postern-job").exists(),
             "hooks": sh("bpftool", "cgroup", "tree", CGROUPS).count("postern_")}
 
@@ -134,6 +140,20 @@ def test_steps_and_containers_reach_each_other_and_nothing_else(docker, runner, 
         (docker.gateway, foreign), (docker.gateway, foreign_udp), (DENIED.v4, 7007)}
     assert distinct([each for each in found if "addr" not in each], "name", "pid") == {
         ("denied.test", pid(client))}
+
+
+def test_runc_finds_itself_in_its_folder(runner, tmp_path):
+    """From 1.2 on, runc runs itself again through an overlay of that folder, which shows no
+    mounts."""
+    original = digest(RUNC)
+    runner.must("postern job start")
+    moved = Path(RUNC.read_text().split()[-2])
+    (empty := tmp_path / "empty").mkdir()
+    sh("mount", "-t", "overlay", "-o", f"lowerdir={moved.parent}:{empty}", "overlay", empty)
+    try:
+        assert digest(empty / moved.name) == original
+    finally:
+        sh("umount", empty)
 
 
 def test_a_container_from_before_is_guarded_when_it_starts(docker, runner, postern, web):
