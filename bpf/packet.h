@@ -18,6 +18,12 @@
 #define ICMP_ECHO_REPLY 0
 #define ICMP_ECHO_REQUEST 8
 
+#define ND_ROUTER_SOLICITATION 133
+#define ND_SOLICITATION 135
+#define ND_ADVERTISEMENT 136
+#define ND_REDIRECT 137
+#define ND_HOP_LIMIT 255 /* proves that no router has forwarded the packet */
+
 struct tcp_header {
 	__be16 source, destination;
 	__be32 sequence, acknowledged;
@@ -45,6 +51,12 @@ struct packet {
 	__u8 ipv6;
 	__u8 pad[2];
 };
+
+INLINE bool packet_is_ndisc(const struct packet *packet)
+{
+	return packet->protocol == IPPROTO_ICMPV6 && packet->hop_limit == ND_HOP_LIMIT &&
+	       packet->icmp_type >= ND_ROUTER_SOLICITATION && packet->icmp_type <= ND_REDIRECT;
+}
 
 INLINE bool packet_is_echo(const struct packet *packet)
 {

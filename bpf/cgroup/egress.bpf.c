@@ -411,6 +411,17 @@ OUTLINE bool is_kernel_control_packet(struct egress *egress)
 	}
 }
 
+/* Docker 28 announces a container's IPv6 address from a raw socket of dockerd's, and fails the
+ * start if it cannot. The packet cannot be routed off the link. */
+OUTLINE bool is_jobs_advertisement(struct egress *egress)
+{
+	const struct packet *packet = &egress->packet;
+
+	return egress->hook.word & WORD_JOB && !packet->options && !packet->fragment &&
+	       packet_is_ndisc(packet) && packet->icmp_type == ND_ADVERTISEMENT &&
+	       packet->to.address.words[0] == BE32(0xff020000);
+}
+
 /* Asks the daemon to send an ICMPv6 error, because Linux does not return a dropped ICMPv6 send's
  * error to the sender. */
 OUTLINE void request_icmp_error(struct egress *egress)
@@ -443,7 +454,7 @@ INLINE int handle_other(struct egress *egress)
 {
 	const struct packet *packet = &egress->packet;
 
-	if (is_kernel_control_packet(egress) ||
+	if (is_kernel_control_packet(egress) || is_jobs_advertisement(egress) ||
 	    (is_plain_echo(packet) && on_loopback(egress->skb) &&
 	     address_is_loopback(&packet->to.address)))
 		return PASS;

@@ -303,6 +303,10 @@ int postern_create(struct bpf_sock *sk)
 	process_identify(&flow->process);
 	if (is_supported_protocol(sk->type, protocol))
 		return PASS;
+	/* Docker may run the legacy iptables, which reaches the kernel through such a socket. The
+	 * egress hook judges whatever one sends. */
+	if (hook.word & WORD_JOB && protocol == IPPROTO_RAW)
+		return PASS;
 
 	decision.slot = hook.owner->slot;
 	decision.question.service = SERVICE(PROTO_OTHER, protocol);

@@ -16,11 +16,6 @@
 #define DHCP_CLIENT 68
 #define DHCP6_CLIENT 546
 #define DHCP6_SERVER 547
-#define ND_ROUTER_SOLICITATION 133
-#define ND_SOLICITATION 135
-#define ND_ADVERTISEMENT 136
-#define ND_REDIRECT 137
-#define ND_HOP_LIMIT 255 /* proves that no router has forwarded the packet */
 
 struct frame {
 	struct decision decision; /* first, so that its address takes no register of its own */
@@ -68,12 +63,6 @@ INLINE bool frame_is_ip(const struct __sk_buff *skb)
 INLINE __u32 sandbox_tag(const struct frame *frame)
 {
 	return 0x8000 | frame->skb->cb[LINK_SLOT];
-}
-
-INLINE bool packet_is_ndisc(const struct packet *packet)
-{
-	return packet->protocol == IPPROTO_ICMPV6 && packet->hop_limit == ND_HOP_LIMIT &&
-	       packet->icmp_type >= ND_ROUTER_SOLICITATION && packet->icmp_type <= ND_REDIRECT;
 }
 
 OUTLINE void frame_find_flow(struct frame *frame, const struct endpoint *guest,

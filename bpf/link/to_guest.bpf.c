@@ -132,7 +132,8 @@ INLINE int learn_neighbour(struct frame *frame, bool dhcp)
 {
 	const struct address *from = &frame->packet.from.address;
 
-	if (is_reflected(frame) || (dhcp && !guard_length(from)))
+	if (dhcp ? is_reflected(frame) || !guard_length(from)
+	         : is_reflected(frame) && !is_from_own_guest(frame, PROTO_ICMP))
 		return CONTINUE;
 	frame_find_neighbour(frame, from);
 	if (frame->flow)

@@ -156,6 +156,34 @@ def test_runc_finds_itself_in_its_folder(runner, tmp_path):
         sh("umount", empty)
 
 
+def test_an_ipv6_network_and_dockers_raw_sockets(docker, runner, postern, wire):
+    """Docker 28 advertises a container's IPv6 address, and fails the start if it cannot."""
+    docker("network", "create", "--ipv6", "--subnet=fd00:16::/64", "--subnet=10.0.9.0/24", "six")
+    runner.must("postern job start; sudo iptables-legacy --list --numeric")
+    box, peer = (docker.probe("--network=six", guarded=False) for _ in range(2))
+    peer.listen("::", 1, 7)
+    assert box.tcp("fd00:16::3") == "ok"
+    box.eval("""
+        def send_icmp6(kind, address):
+            with socket.socket(socket.AF_INET6, socket.SOCK_RAW, socket.IPPROTO_ICMPV6) as sock:
+                for hops in socket.IPV6_MULTICAST_HOPS, socket.IPV6_UNICAST_HOPS:
+                    sock.setsockopt(socket.IPPROTO_IPV6, hops, 255)
+                sock.sendto(bytes([kind]) + bytes(23), (address, 0))
+            return "ok"
+
+        def send_raw(address):
+            header = bytes([0x45, *bytes(7), 64, 253, *bytes(6)]) + socket.inet_aton(address)
+            with socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW) as sock:
+                sock.sendto(header, (address, 0))
+        """)
+    assert box.eval("attempt(send_icmp6, 136, 'ff02::1')") == "ok"
+    assert box.eval("attempt(send_icmp6, 134, 'ff02::1')") == "EPERM"
+    assert box.eval(f"attempt(send_icmp6, 136, {DENIED.v6!r})") == "EPERM"
+    assert box.eval(f"attempt(send_raw, {DENIED.v4!r})") == "EPERM"
+    assert wire.packets(DENIED.v4) == wire.packets(DENIED.v6) == []
+    assert distinct(denials(postern), "addr") == {("ff02::1",), (DENIED.v6,), (DENIED.v4,)}
+
+
 def test_a_container_from_before_is_guarded_when_it_starts(docker, runner, postern, web):
     fetch = ["busybox", "wget", "-qO-"]
     for name, host in ("good", ALLOWED), ("bad", DENIED):
