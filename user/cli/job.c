@@ -48,7 +48,7 @@ static int start(int argc, char **argv)
 		return command_misused(&command_job, "'%s' was not expected", argv[optind]);
 
 	AUTO_JSON json_t *request =
-		json_pack("{s:s, s:O*}", "name", "job", "labels", options.labels);
+		json_pack("{s:s, s:O*}", "name", JOB_NAME, "labels", options.labels);
 
 	options_put_policy(&options, request);
 

@@ -138,13 +138,27 @@ static int find_faults(const json_t *record, json_t *faults, struct error *error
 	return 0;
 }
 
+/* A `job start` that was killed may have made the sandbox, and not recorded it. */
+static void recover_id(json_t *record)
+{
+	AUTO_JSON json_t *status = NULL;
+
+	if (!json_object_get(record, "id") &&
+	    !client_call_sandbox("GET", JOB_NAME, "", NULL, &status, &(struct error){ "" }) &&
+	    json_object_get(status, "job"))
+		json_object_set(record, "id", json_object_get(status, "id"));
+}
+
 int job_finish(struct job_outcome *outcome, struct error *error)
 {
 	AUTO(job_state_release) struct job_state state = { .lock = -1 };
 	int result = job_state_open(&state, error);
 
 	*outcome = (struct job_outcome){ json_incref(state.record), json_array() };
-	return result ?: find_faults(state.record, outcome->faults, error) ?: undo(state.record, error);
+	if (result)
+		return result;
+	recover_id(state.record);
+	return find_faults(state.record, outcome->faults, error) ?: undo(state.record, error);
 }
 
 void job_outcome_release(struct job_outcome *outcome)
@@ -163,7 +177,7 @@ static int join_job(json_t *pids, struct error *error)
 
 	if (result)
 		return result == -ENOENT ? 0 : result;
-	result = join(json_text(state.record, "id") ?: "job", pids, NULL, error);
+	result = join(json_text(state.record, "id") ?: JOB_NAME, pids, NULL, error);
 	if (result == -ENOENT && access(JOB_POSTERN, F_OK))
 		return 0;
 	return result ? fail(error, -result,

@@ -6,6 +6,8 @@
 
 #include "container/runtime.h"
 
+#define JOB_NAME "job" /* of the sandbox */
+
 /* Completes the API request, which has the policy, and gives the sandbox's summary with its gaps as
  * "warnings". After a failure the machine is as it was. */
 int job_start(json_t *request, json_t **summary, struct error *error);

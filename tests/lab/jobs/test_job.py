@@ -1,6 +1,7 @@
 """`job start` and `job finish`, called by the steps of the stand-in runner."""
 
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -262,6 +263,15 @@ def test_the_job_outlasts_its_daemon(docker, runner, own_postern, sudoers):
     assert (box.tcp(docker.address(service.name, "bridge")), box.tcp(DENIED.v4)) == ("ok", "EPERM")
     step = runner.run("postern job finish")
     assert step.status == 1 and "was widened" in step.stderr and DENIED.v4 in step.stdout
+
+
+def test_finish_clears_up_after_a_start_that_was_killed(runner, postern):
+    runner.must("postern job start")
+    record = Path("/run/postern-job/job.json")
+    write(record, {key: value for key, value in json.loads(record.read_text()).items()
+                   if key != "id"})
+    runner.must("postern job finish")
+    assert "job" not in [each["name"] for each in postern.json("ls")["sandboxes"]]
 
 
 def test_bad_use_changes_nothing(runner, postern, workload):
