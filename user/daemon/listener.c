@@ -6,10 +6,10 @@
 #include <string.h>
 #include <sys/inotify.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "util/state_dir.h"
+#include "util/unix_socket.h"
 
 static const struct timeval retry_pause = { .tv_sec = 1 };
 
@@ -21,26 +21,10 @@ static struct {
 	bool failing;
 } listener;
 
-static int listen_as_root(const char *path, struct error *error)
-{
-	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	struct sockaddr_un local = { .sun_family = AF_UNIX };
-
-	if (strlen(path) >= sizeof(local.sun_path))
-		return fail(error, ENAMETOOLONG, "%s is too long for a socket; shorten POSTERN_DIR",
-		            path);
-	memcpy(local.sun_path, path, strlen(path));
-	unlink(path);
-	if (fd < 0 || fchmod(fd, 0600) || bind(fd, (void *)&local, sizeof(local)) ||
-	    listen(fd, SOMAXCONN))
-		return fail(error, errno, "cannot listen on %s: %m", path);
-	return take_fd(&fd);
-}
-
 /* Open connections outlive the socket that accepted them. */
 static int serve(struct error *error)
 {
-	AUTO_CLOSE int fd = listen_as_root(listener.path, error);
+	AUTO_CLOSE int fd = socket_listen_privately(listener.path, error);
 
 	if (fd < 0)
 		return fd;

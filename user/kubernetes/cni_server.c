@@ -8,7 +8,6 @@
 #include <linux/magic.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -16,6 +15,7 @@
 #include "util/paths.h"
 #include "util/table.h"
 #include "util/text.h"
+#include "util/unix_socket.h"
 
 static const struct timeval patience = { .tv_sec = 10 };
 
@@ -107,17 +107,10 @@ int cni_server_start(struct event_base *loop, cni_handler *handle, void *context
                      struct cni_server **out, struct error *error)
 {
 	AUTO_FREE char *path = xasprintf("%s/" CNI_SOCKET, paths()->state);
-	AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-	struct sockaddr_un local = { .sun_family = AF_UNIX };
+	AUTO_CLOSE int fd = socket_listen_privately(path, error);
 
-	if (strlen(path) >= sizeof(local.sun_path))
-		return fail(error, ENAMETOOLONG, "%s is too long for a socket; shorten POSTERN_DIR",
-		            path);
-	memcpy(local.sun_path, path, strlen(path));
-	unlink(path);
-	if (fd < 0 || fchmod(fd, 0600) || bind(fd, (void *)&local, sizeof(local)) ||
-	    listen(fd, SOMAXCONN))
-		return fail(error, errno, "cannot listen on %s: %m", path);
+	if (fd < 0)
+		return fd;
 
 	struct cni_server *server = *out = xalloc(sizeof(*server));
 
