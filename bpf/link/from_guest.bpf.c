@@ -281,9 +281,11 @@ OUTLINE enum action admit_connection(struct frame *frame, bool opening)
 		return ACTION_DROP;
 	if (!known)
 		open_connection(frame, opening ? ROLE_TENTATIVE : ROLE_UNKNOWN);
-	if (!known && decision_steers(&frame->decision) &&
-	    !steer_open(frame->skb, &frame->key, frame->flow))
+	if (!known && frame->flow && decision_steers(&frame->decision) &&
+	    !steer_open(frame->skb, &frame->key, frame->flow)) {
 		flow_close(frame);
+		return ACTION_DROP; /* the way may have closed just now, for a restart */
+	}
 	if (!frame->flow)
 		return ACTION_ABORT;
 	admission_grant(&frame->flow->admission, &frame->decision);

@@ -78,7 +78,6 @@ static void disconnect(struct gateway *gateway)
 	table_clear(&gateway->flushing, NULL);
 	release_fd(&gateway->log);
 	release_fd(&gateway->lifeline);
-	announce(gateway->service);
 }
 
 static struct gateway *gateway_new(struct gateway_service *service, const char *folder)
@@ -103,6 +102,7 @@ static void gateway_remove(struct gateway *gateway)
 {
 	supervised_stop(gateway->relay);
 	disconnect(gateway);
+	announce(gateway->service);
 	folder_remove(gateway->folder);
 	gateway_free(gateway);
 }
@@ -144,6 +144,7 @@ static void on_closed(void *context)
 	}
 	supervised_kill(gateway->relay, NULL);
 	disconnect(gateway);
+	announce(gateway->service);
 }
 
 static void open_channel(struct gateway *gateway, int fd)
@@ -233,13 +234,15 @@ static int start_relay(void *context, struct supervised *child)
 	for (int i = 0; i < RELAY_FDS; i++)
 		if (i != RELAY_SLOTS)
 			release_fd(&fds[i]);
-	if (result < 0)
-		return result;
-	gateway->relay_pid = result;
-	open_channel(gateway, take_fd(&channel));
-	need_haproxy(gateway);
+	if (result >= 0) {
+		gateway->relay_pid = result;
+		open_channel(gateway, take_fd(&channel));
+		need_haproxy(gateway);
+	}
+	/* No sooner: after a restart of the daemon, the hooks would refuse the clients that wait.
+	 */
 	announce(gateway->service);
-	return 0;
+	return result < 0 ? result : 0;
 }
 
 /* Its last calls may still be unread, so a retired gateway is removed when its channel closes. */

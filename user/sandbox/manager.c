@@ -123,7 +123,7 @@ void sandbox_manager_drain(struct sandbox_manager *manager)
 bool sandbox_manager_is_drained(struct sandbox_manager *manager)
 {
 	send_heartbeat(manager); /* so that the next daemon has all of its time */
-	return lookups_drain(manager);
+	return gateway_is_drained(manager) && lookups_drain(manager);
 }
 
 void sandbox_manager_stop(struct sandbox_manager *manager)

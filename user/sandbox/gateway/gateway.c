@@ -21,6 +21,7 @@ struct gateway_state {
 	struct gateway_service *service;
 	struct table users; /* the ids of the sandboxes whose policies need it */
 	bool needed;        /* since the last tick */
+	bool accepted;      /* a connection, since gateway_is_drained() */
 	char *failure;
 	__u64 failed_at, next_notice;
 };
@@ -28,10 +29,11 @@ struct gateway_state {
 static void on_steered(struct sandbox_manager *manager, const struct steered *steered,
                        bool in_own_netns, int client)
 {
-	const struct gateway_state *state = manager->gateway;
+	struct gateway_state *state = manager->gateway;
 	struct sandbox *sandbox = sandbox_by_id(manager, steered->sandbox);
 	AUTO_CLOSE int fd = client;
 
+	state->accepted = true;
 	if (!sandbox)
 		return;
 
@@ -155,6 +157,14 @@ void gateway_tick(struct sandbox_manager *manager)
 	if (!state->needed && !state->users.count)
 		state->backend->retire(state->service);
 	state->needed = state->users.count;
+}
+
+bool gateway_is_drained(struct sandbox_manager *manager)
+{
+	bool accepted = manager->gateway->accepted;
+
+	manager->gateway->accepted = false;
+	return !accepted;
 }
 
 bool gateway_flush(struct sandbox *sandbox)

@@ -18,6 +18,10 @@ void gateway_follow(struct sandbox *sandbox);
 /* Retires the gateway if no policy has needed it since the last tick. */
 void gateway_tick(struct sandbox_manager *manager);
 
+/* False if a connection has come since the last call. More may then be in a listener's backlog,
+ * where the daemon's exit would reset them. */
+bool gateway_is_drained(struct sandbox_manager *manager);
+
 /* For a sandbox that ends. True once the gateway has delivered its last data, and its reports. */
 bool gateway_flush(struct sandbox *sandbox);
 
