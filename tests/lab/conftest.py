@@ -83,6 +83,10 @@ def shared_daemon(keeper):
 def clean_lab(request, world, recorder):
     """Each test starts with empty records, and must leave nothing behind."""
     wanted = set(request.fixturenames)
+    # The docs' names recur with other addresses, so their tests get an empty DNS cache.
+    if {"examples", "postern"} <= wanted:
+        request.getfixturevalue("keeper").stop_commands()
+        request.getfixturevalue("keeper").wait_for_daemon_exit()
     if "postern" in wanted or ("workload" in wanted and "own_postern" not in wanted):
         request.getfixturevalue("shared_daemon")
     before = leaks.inventory(world.far)

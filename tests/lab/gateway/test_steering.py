@@ -222,9 +222,11 @@ def test_a_lockdown_ends_an_open_stream(postern, hooked, api):
     assert seen(api) == ["GET /before"]
 
 
-def test_an_address_with_no_route_gives_way_to_the_names_next(postern, workload, api, resolver):
+def test_an_address_with_no_route_gives_way_to_the_names_next(own_postern, workload, api, resolver):
+    """The shared daemon's cache may hold another test's addresses for this name."""
     resolver.add_all({"api.example.com": [API.v4, "2001:db8:99::1"]})
-    box = web_probe(postern, workload(), {"allow": [{"to": "api.example.com", "http": ["read"]}]})
+    box = web_probe(own_postern, workload(),
+                    {"allow": [{"to": "api.example.com", "http": ["read"]}]})
     box.resolve("api.example.com")
     assert box.eval("fetch('GET', 'api.example.com', address='2001:db8:99::1')[0]") == 200
     assert [(each.address, each.client) for each in api.requests()] == [(API.v4, NEAR.v4)]

@@ -110,8 +110,6 @@ def listening(path):
     """A socket that anyone can reach, and that hangs up. The directories made for it go with it."""
     made = [parent for parent in Path(path).parents if not parent.exists()]
     Path(path).parent.mkdir(parents=True, exist_ok=True)
-    if path.startswith("/run/"):
-        Path(path).parent.chmod(0o755)  # an earlier test's engine may have made it for root alone
     with socket.socket(socket.AF_UNIX) as server:
         server.bind(path)
         os.chmod(path, 0o777)
