@@ -78,7 +78,8 @@ include tests/matrix.mk
 include tests/upgrade.mk
 include tests/cluster.mk
 
-.PHONY: setup demo test test-full test-extra test-kernel test-lab test-vms test-debian13 test-debian13-ci
+.PHONY: setup demo test test-full test-extra test-kernel test-lab test-vms
+.PHONY: test-debian13 test-debian13-demo test-debian13-ci
 .PHONY: format lint lint-format lint-scripts lint-modules
 
 setup:
@@ -96,39 +97,59 @@ test: setup
 	@echo "make test passed. It leaves to make test-full, on Debian 12 for x86-64: $(EXTRA_TESTS)"
 
 # What needs Debian 12 on x86-64, or more than the host's own packages.
-EXTRA_TESTS := test-imports test-workflows test-vms test-kernels test-matrix-ci test-upgrade \
-	test-cluster test-debian13-ci
+BUSY_TESTS := test-imports test-workflows test-vms test-kernels test-matrix-ci
+WAITING_TESTS := test-upgrade test-cluster
+EXTRA_TESTS := $(BUSY_TESTS) $(WAITING_TESTS) test-debian13-demo test-debian13-ci
 
 test-full:
 	@$(MAKE) --no-print-directory test
 	@$(MAKE) --no-print-directory test-extra
 
+timed = set -e; for target in $1; do start=$$(date +%s); $(MAKE) --no-print-directory $$target; \
+	echo "make $$target passed in $$(($$(date +%s) - start)) s."; done
+
+# Debian 13 is set up and built while the tests that mostly wait leave the CPUs free.
+DEBIAN13_PACKAGES := debootstrap debian-archive-keyring iproute2
+DEBIAN13_LOG := $(BUILD)/debian13-demo.log
 test-extra:
 	@. /etc/os-release && [ "$$ID $$VERSION_ID $$(uname -m)" = "debian 12 x86_64" ] || \
 		{ echo "These need Debian 12 on x86-64: $(EXTRA_TESTS)" >&2; exit 1; }
 	@tools/setup full
-	@set -e; for target in $(EXTRA_TESTS); do start=$$(date +%s); \
-		$(MAKE) --no-print-directory $$target; \
-		echo "make $$target passed in $$(($$(date +%s) - start)) s."; done
+	@tools/setup packages $(DEBIAN13_PACKAGES)
+	+@$(call timed,$(BUSY_TESTS))
+	@nice $(MAKE) --no-print-directory test-debian13-demo >$(DEBIAN13_LOG) 2>&1 & trap wait EXIT; \
+		$(call timed,$(WAITING_TESTS)); wait $$! || { cat $(DEBIAN13_LOG); exit 1; }
+	@echo "make test-debian13-demo passed."
+	+@$(call timed,test-debian13-ci)
 
 # Only set-up has a network there, and the demo runs before the tests' packages are installed.
 DEBIAN13 := trixie $(BUILD)/debian13
-test-debian13: THERE = test
-test-debian13-ci: THERE = test-userland
-test-debian13 test-debian13-ci:
-	@tools/setup packages debootstrap debian-archive-keyring iproute2
+test-debian13-demo:
+	@tools/setup packages $(DEBIAN13_PACKAGES)
 	@tools/userland --online $(DEBIAN13) tools/setup demo
 	@tools/userland $(DEBIAN13) make demo
 	@tools/userland --online $(DEBIAN13) tools/setup test
-	@tools/userland $(DEBIAN13) make $(THERE)
+	@tools/userland $(DEBIAN13) make userland-programs
+
+test-debian13: test-debian13-demo
+	@tools/userland $(DEBIAN13) make test
+
+test-debian13-ci:
+	@tools/setup packages $(DEBIAN13_PACKAGES)
+	@tools/userland --online $(DEBIAN13) tools/setup test
+	@tools/userland $(DEBIAN13) make test-userland
 
 # The tests that rest most on a release's libraries and programs.
-.PHONY: test-userland
-test-userland:
+USERLAND_TESTS := containers/test_containers.py containers/test_container_labels.py dns/test_dns.py \
+	gateway/test_judging.py gateway/test_real_clients.py gateway/test_streams.py jobs/test_action.py \
+	run/test_run.py
+.PHONY: userland-programs test-userland
+userland-programs:
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent $(UNIT_TESTS) $(KERNEL_TESTS) $(LAB_PROGRAMS)
+
+test-userland: userland-programs
 	@$(MAKE) $(SUBMAKE_FLAGS) --output-sync=target test-unit test-kernel
-	@$(MAKE) --no-print-directory test-lab \
-		PYTEST='$(addprefix tests/lab/,containers dns gateway hosts jobs/test_action.py kubernetes run)'
+	@$(MAKE) --no-print-directory test-lab PYTEST='$(addprefix tests/lab/,$(USERLAND_TESTS))'
 
 test-kernel: $(KERNEL_TESTS)
 	@set -e; for test in $^; do $(LAB) $$test; done

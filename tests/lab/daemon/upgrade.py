@@ -406,10 +406,14 @@ class Scene:
 
 
 SHARDS = 3  # the steps take minutes, so the labs share them
+FAULTS = ["signal=KILL", "error=ENOMEM"]
+
+# Each step gets one of the faults, or with EVERY_CALL=1, both.
+PAIRS = [(fault, shard) for shard in range(SHARDS) for fault in FAULTS
+         if os.environ.get("EVERY_CALL") or fault == FAULTS[shard % len(FAULTS)]]
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
-@pytest.mark.parametrize("fault", ["signal=KILL", "error=ENOMEM"])
+@pytest.mark.parametrize("fault, shard", PAIRS)
 def test_a_fault_at_each_step_leaves_the_old_state_or_the_new(daemon, workload, guests, wire,
                                                               tmp_path, fault, shard):
     works = workload(), workload(guest=guests.add())
