@@ -288,6 +288,49 @@ paths:
         "404": {$ref: "#/components/responses/NotFound"}
         default: {$ref: "#/components/responses/Refusal"}
 
+  /v1/history:
+    get:
+      operationId: listEvents
+      summary: Give a page of the stored events, oldest first
+      parameters:
+        - name: sandbox
+          in: query
+          description: A name or id. The sandbox may have ended.
+          schema: {type: string}
+        - $ref: "#/components/parameters/Label"
+        - name: since
+          in: query
+          description: An RFC 3339 time, or a duration ago such as `1h`.
+          schema: {type: string}
+        - name: until
+          in: query
+          description: The same. Events of that very time are left out.
+          schema: {type: string}
+        - name: verdict
+          in: query
+          description: Verdicts with commas between. The default is all.
+          schema: {type: string}
+        - name: limit
+          in: query
+          description: The most events in a page, which never has more than 10,000.
+          schema: {type: integer, minimum: 1, default: 1000}
+        - name: cursor
+          in: query
+          description: The `next` of the page before.
+          schema: {type: string}
+      responses:
+        "200":
+          description: A page. It may be short or empty and still have `next`.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [events]
+                properties:
+                  events: {type: array, items: {$ref: "#/components/schemas/Event"}}
+                  next: {type: string, description: The last page has none.}
+        default: {$ref: "#/components/responses/Refusal"}
+
   /metrics:
     get:
       operationId: getMetrics

@@ -23,6 +23,7 @@ static const struct route {
 	{ EVHTTP_REQ_GET, "/v1/status", .handle = route_daemon },
 	{ EVHTTP_REQ_GET, "/v1/ca", .handle = route_ca },
 	{ EVHTTP_REQ_GET, "/v1/events", .handle = route_events, .query = events_query },
+	{ EVHTTP_REQ_GET, "/v1/history", .handle = route_history, .query = history_query },
 	{ EVHTTP_REQ_GET, "/v1/sandboxes", .handle = route_list, .query = list_query },
 	{ EVHTTP_REQ_POST, "/v1/sandboxes", .handle = route_create, .body = create_body },
 	{ EVHTTP_REQ_PUT, "/v1/sandboxes/*", .handle = route_put, .body = create_body },

@@ -35,6 +35,9 @@ void route_lockdown_selected(struct call *call); /* DELETE lifts it */
 /* stream.c */
 void route_events(struct call *call);
 
+/* history.c */
+void route_history(struct call *call);
+
 /* daemon.c */
 void route_daemon(struct call *call);
 void route_ca(struct call *call);

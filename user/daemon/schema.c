@@ -28,6 +28,13 @@ const struct field events_query[] = {
 	{ 0 },
 };
 
+const struct field history_query[] = {
+	{ "sandbox", .type = TYPE_STRING }, { "label", .type = TYPE_STRING, .list = true },
+	{ "since", .type = TYPE_STRING },   { "until", .type = TYPE_STRING },
+	{ "verdict", .type = TYPE_STRING }, { "limit", .type = TYPE_INTEGER },
+	{ "cursor", .type = TYPE_INTEGER }, { 0 },
+};
+
 const struct field list_query[] = {
 	{ "label", .type = TYPE_STRING, .list = true },
 	{ "limit", .type = TYPE_INTEGER },

@@ -26,6 +26,7 @@ struct field {
 	const struct field *members; /* of an object; with NULL, the route checks them */
 };
 
+extern const struct field history_query[];
 extern const struct field events_query[], explain_query[], list_query[], selector_query[];
 extern const struct field create_body[], scan_body[], reload_body[], grant_body[], revoke_body[];
 

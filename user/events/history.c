@@ -190,7 +190,7 @@ static bool parse(struct history *history, const char *line, size_t size)
 
 	line += skipped;
 	size -= skipped;
-	if (!size || (history->after && seq_of_line(line, size) <= history->after))
+	if (!size)
 		return false;
 	json_decref(history->event);
 	history->event = json_loadb(line, size, 0, NULL);
@@ -200,12 +200,9 @@ static bool parse(struct history *history, const char *line, size_t size)
 }
 
 /* Returns 0 at the end of the open file. */
-static int next_in_file(struct history *history)
+static int next_in_file(struct history *history, const char **line, size_t *size)
 {
-	const char *line;
-	size_t size;
-
-	for (int result; (result = lines_next(&history->lines, &line, &size));) {
+	for (int result; (result = lines_next(&history->lines, line, size));) {
 		history->line_number++;
 		if (result == -EBADMSG) {
 			warn(history, "the rest is skipped, as the file is damaged");
@@ -214,18 +211,19 @@ static int next_in_file(struct history *history)
 		}
 		if (result == -EMSGSIZE)
 			warn(history, "skipped, as it is too long");
-		else if (result < 0 || parse(history, line, size))
+		else if (result < 0 || !history->after ||
+		         seq_of_line(*line, *size) > history->after)
 			return result;
 	}
 	return 0;
 }
 
-static int advance(struct history *history)
+static int advance(struct history *history, const char **line, size_t *size)
 {
 	for (;;) {
 		int result = history->lines.file ? 1 : open_next(history);
 
-		if (result <= 0 || (result = next_in_file(history)))
+		if (result <= 0 || (result = next_in_file(history, line, size)))
 			return result;
 		if (history->lines.finished) {
 			history->progress = history_progress(history);
@@ -240,15 +238,27 @@ static int advance(struct history *history)
 	}
 }
 
-int history_next(struct history *history, json_t **event, struct error *error)
+int history_next_line(struct history *history, const char **line, size_t *size, struct error *error)
 {
-	int result = advance(history);
+	int result = advance(history, line, size);
 
-	*event = result > 0 ? history->event : NULL;
 	if (result >= 0)
 		return result;
 	return fail(error, -result, "cannot read %s: %m%s", history->path,
 	            result == -EACCES ? "; try sudo" : "");
+}
+
+int history_next(struct history *history, json_t **event, struct error *error)
+{
+	const char *line = NULL;
+	size_t size = 0;
+	int result;
+
+	do
+		result = history_next_line(history, &line, &size, error);
+	while (result > 0 && !parse(history, line, size));
+	*event = result > 0 ? history->event : NULL;
+	return result;
 }
 
 struct history_progress history_progress(const struct history *history)

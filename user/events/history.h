@@ -42,6 +42,10 @@ struct history *history_of_container(const char *path);
  * another call returns what was added since. */
 int history_next(struct history *history, json_t **event, struct error *error);
 
+/* The same with the text of a line, less its newline. It is not parsed, so it may be torn. */
+int history_next_line(struct history *history, const char **line, size_t *size,
+                      struct error *error);
+
 struct history_progress history_progress(const struct history *history);
 
 void history_close(struct history **history); /* for AUTO() */

@@ -211,6 +211,7 @@ def test_every_described_reply_is_given_and_fits_its_schema(daemon, workload, gu
     assert len(api(200, "get", ALL, cursor=api(200, "get", ALL, limit=1)["next"])["sandboxes"]) == 3
     api(200, "get", "/v1/status")
     api(200, "get", "/v1/ca")
+    assert api(200, "get", "/v1/history", sandbox="job", since="1h", limit=2)["next"]
     api(200, "get", "/metrics")
     api(200, "delete", ONE)
     assert {event["verdict"] for event in api.receive(events, 200, "get", "/v1/events")} >= {
