@@ -52,6 +52,13 @@ $(BUILD)/gen/presets.inc: tools/packaging/embed-presets policies $(PRESETS)
 $(foreach tree,obj asan fuzz,$(BUILD)/$(tree)/user/policy/presets.o) \
 $(BUILD)/tidy/user/policy/presets.c.ok: $(BUILD)/gen/presets.inc
 
+$(BUILD)/gen/page.inc: tools/packaging/embed-page $(wildcard user/console/page user/console/page/*)
+	@mkdir -p $(@D)
+	$< $(sort $(wildcard user/console/page/*.*)) > $@
+
+$(foreach tree,obj asan,$(BUILD)/$(tree)/user/console/files.o) \
+$(BUILD)/tidy/user/console/files.c.ok: $(BUILD)/gen/page.inc
+
 $(BUILD)/obj/%.o: %.c | $(EQUIPPED)
 	@mkdir -p $(@D)
 	$(CC) $(HOST_FLAGS) $(HARDENING) $(CFLAGS) -MMD -MP -c $< -o $@

@@ -28,6 +28,7 @@ MAY_INCLUDE: dict[str, set[str]] = {
     "client": {*BASE, "policy", "events"},
     "launch": {*BASE, "client"},
     "container": {*BASE, "policy", "dns", "client", "launch"},
+    "console": {*BASE, "kernel", "client"},
     "job": {*BASE, "client", "container"},
     "sandbox/sandbox.h": {*BASE, "policy", "events"},
     **{layer: {*SANDBOX, *LAYERS[:rank]} for rank, layer in enumerate(LAYERS)},
@@ -36,7 +37,7 @@ MAY_INCLUDE: dict[str, set[str]] = {
     "kubernetes": {*BASE, "policy", "events", "kernel", "client", "cni"},
     "cli/output": {*BASE, "policy", "events", "report"},
     "cli": {*BASE, "policy", "events", "kernel", "dns", "gateway", "import", "report", "client",
-            "launch", "container", "job", "daemon", "cli/output"},
+            "launch", "container", "job", "console", "daemon", "cli/output"},
 }
 
 # What only one folder may do, and what one folder may not.

@@ -24,6 +24,7 @@ extern const struct command command_attach, command_check, command_detach, comma
 	command_daemon, command_doctor, command_explain, command_import, command_run, command_tail,
 	command_report, command_learn, command_presets, command_oci_runtime, command_oci_hook,
 	command_ca, command_job, command_kept, command_env;
+extern const struct command command_ui;
 
 /* Both return the exit status. command_misused() prints what was wrong and points to --help. */
 int command_help(const struct command *command);

@@ -3,37 +3,26 @@
 #include <string.h>
 
 #include "cli/command.h"
+#include "console/server.h"
 #include "container/inspector.h"
 #include "dns/process.h"
 #include "gateway/relay.h"
 #include "util/error.h"
 
 static const struct command *const commands[] = {
-	&command_run,
-	&command_job,
-	&command_attach,
-	&command_detach,
-	&command_ls,
-	&command_status,
-	&command_reload,
-	&command_grant,
-	&command_revoke,
-	&command_lockdown,
-	&command_kept,
-	&command_tail,
-	&command_report,
-	&command_learn,
-	&command_env,
-	&command_ca,
-	&command_doctor,
-	&command_check,
-	&command_explain,
-	&command_import,
-	&command_presets,
-	&command_daemon,
-	&command_oci_runtime,
-	&command_oci_hook,
-	NULL,
+	&command_run,      &command_job,
+	&command_attach,   &command_detach,
+	&command_ls,       &command_status,
+	&command_reload,   &command_grant,
+	&command_revoke,   &command_lockdown,
+	&command_kept,     &command_tail,
+	&command_report,   &command_learn,
+	&command_ui,       &command_env,
+	&command_ca,       &command_doctor,
+	&command_check,    &command_explain,
+	&command_import,   &command_presets,
+	&command_daemon,   &command_oci_runtime,
+	&command_oci_hook, NULL,
 };
 
 static void list_commands(FILE *out)
@@ -74,6 +63,8 @@ int main(int argc, char **argv)
 		dns_process_main();
 	if (argc == 1 && !strcmp(argv[0], GATEWAY_PROCESS_NAME))
 		relay_main();
+	if (argc == 1 && !strcmp(argv[0], CONSOLE_PROCESS_NAME))
+		console_server_main();
 	if (argc > 1 && !strcmp(argv[0], INSPECTOR_NAME))
 		return inspector_main(argv + 1);
 	if (argc < 2) {

@@ -81,6 +81,18 @@ static int send_request(int fd, const struct client_request *request)
 	return 0;
 }
 
+int client_send(const struct client_request *request, struct error *error)
+{
+	AUTO_CLOSE int fd = connect_to_daemon(request->start_daemon, error);
+
+	if (fd < 0)
+		return fd;
+
+	int result = send_request(fd, request);
+
+	return result ? fail(error, -result, "cannot send to the daemon: %m") : take_fd(&fd);
+}
+
 int client_receive(struct client_stream *stream)
 {
 	char bytes[65536];

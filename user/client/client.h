@@ -29,6 +29,10 @@ int client_call(const struct client_request *request, json_t **reply, struct err
 int client_open(const struct client_request *request, struct client_stream *stream,
                 struct error *error);
 
+/* Sends a request, and returns a socket on which the whole HTTP reply will arrive. Before Linux 6.5
+ * the daemon refuses a caller that has closed it before the reply begins. */
+int client_send(const struct client_request *request, struct error *error);
+
 /* Waits for more of the body, up to a timeout: poll `fd` first to follow a quiet stream. Returns
  * the number of bytes read, or 0 at the end. */
 int client_receive(struct client_stream *stream);

@@ -19,6 +19,8 @@
 #include "util/net.h"
 #include "util/text.h"
 
+#define ANY_COOKIE UINT64_MAX /* INET_DIAG_NOCOOKIE in both halves */
+
 struct listing {
 	const struct socket_query *query;
 	struct socket_entry **entries;
@@ -102,6 +104,7 @@ static int add_entry(const struct nlmsghdr *message, void *context)
 		.protocol = listing->query->protocol,
 	};
 	entry->inode = info->idiag_inode;
+	entry->uid = info->idiag_uid;
 	entry->state = info->idiag_state;
 	entry->cgroup = cgroup ? mnl_attr_get_u64(cgroup) : 0;
 
@@ -230,13 +233,10 @@ static void put_address(__be32 out[4], const struct address *address)
 		memcpy(out, address->words, sizeof(address->words));
 }
 
-int sockets_abort(int diag, const struct socket_id *id)
+static void start_for_one(struct netlink_request *request, __u16 type, const struct socket_id *id)
 {
-	struct netlink_request request;
-	struct inet_diag_req_v2 *body = netlink_start(&request, SOCK_DESTROY, 0, sizeof(*body));
+	struct inet_diag_req_v2 *body = netlink_start(request, type, 0, sizeof(*body));
 
-	if (no_handler[id->protocol])
-		return -EOPNOTSUPP;
 	body->sdiag_family = address_is_ipv4(&id->remote.address) ? AF_INET : AF_INET6;
 	body->sdiag_protocol = id->protocol;
 	body->id.idiag_sport = htons(id->local.port);
@@ -246,6 +246,36 @@ int sockets_abort(int diag, const struct socket_id *id)
 	body->id.idiag_cookie[1] = id->cookie >> 32;
 	put_address(body->id.idiag_src, &id->local.address);
 	put_address(body->id.idiag_dst, &id->remote.address);
+}
+
+int sockets_find(int diag, const struct endpoint *local, const struct endpoint *remote,
+                 struct socket_entry *entry)
+{
+	const struct socket_id id = { *local, *remote, ANY_COOKIE, .protocol = IPPROTO_TCP };
+	const struct socket_query query = { .protocol = IPPROTO_TCP };
+	AUTO_FREE struct socket_entry *found = NULL;
+	struct netlink_request request;
+	size_t count = 0;
+
+	start_for_one(&request, SOCK_DIAG_BY_FAMILY, &id);
+
+	int result = netlink_exchange(diag, &request, add_entry,
+	                              &(struct listing){ &query, &found, &count });
+
+	/* If there is no such connection, the kernel gives any listener on the local port. */
+	if (result || !count || found->state == TCP_LISTEN)
+		return result ?: -ENOENT;
+	*entry = *found;
+	return 0;
+}
+
+int sockets_abort(int diag, const struct socket_id *id)
+{
+	struct netlink_request request;
+
+	if (no_handler[id->protocol])
+		return -EOPNOTSUPP;
+	start_for_one(&request, SOCK_DESTROY, id);
 	return netlink_exchange(diag, &request, NULL, NULL);
 }
 

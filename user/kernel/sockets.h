@@ -16,6 +16,7 @@ struct socket_id {
 struct socket_entry {
 	struct socket_id id;
 	__u64 cgroup, inode;
+	__u32 uid;
 	__u8 state;       /* as in netinet/tcp.h */
 	struct flow flow; /* zeros if the hooks have not seen the socket, and for all UDP */
 };
@@ -51,6 +52,10 @@ struct socket_query {
 /* Appends the matching sockets, with APPEND. */
 int sockets_list(int diag, const struct socket_query *query, struct socket_entry **entries,
                  size_t *count);
+
+/* Finds the TCP socket with those two ends, or returns -ENOENT. It leaves out the flow. */
+int sockets_find(int diag, const struct endpoint *local, const struct endpoint *remote,
+                 struct socket_entry *entry);
 
 /* Visits the path that each listening Unix socket was bound to; "" for an abstract one. A kernel
  * without unix_diag lists none. */

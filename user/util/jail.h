@@ -22,6 +22,9 @@
  * above the subordinate ids that useradd hands out. */
 #define JAIL_FIRST_UID 0x70000000
 
+/* A pid is below 2^22. HAProxy's uids are a second range of that size. */
+#define JAIL_UIDS (1 << 23)
+
 /* The child's descriptors. Its standard error is a pipe, which the parent reads when it ends. */
 enum {
 	JAIL_JOBS,

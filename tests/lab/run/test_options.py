@@ -19,6 +19,7 @@ SINGLE = {
     "--ca": ("a", "b"), "--proxy": ("http://a.test:1", "http://b.test:1"),
     "--proxy-auth-file": ("a", "b"), "--trust": ("a", "b"), "--write": ("a", "b"),
     "--policy-out": ("a", "b"),
+    "--port": ("1", "2"),
 }
 REPEATABLE = {
     "--policy": ("a.yaml", "b.yaml"), "--allow": ("a.test", "b.test"),

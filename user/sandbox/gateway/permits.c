@@ -222,12 +222,15 @@ static void draw_up(struct draft *draft, struct sandbox *sandbox, const struct g
 		permit->way = proxied ? WAY_TUNNEL : WAY_DIRECT;
 }
 
-/* As root's, a pod's connection would pass another pod's `inbound: deny`. */
+/* As root's, a pod's connection would pass another pod's `inbound: deny`, and any sandbox's would
+ * reach the console on loopback. */
 static int connect_upstream(const struct sandbox *sandbox, const struct address *address,
                             __u16 port)
 {
-	int fd = socket_connect_as(sandbox_is_pod(sandbox) ? JAIL_FIRST_UID : SOCKET_OWN_USER,
-	                           address, port, SOCK_STREAM);
+	bool as_jail = sandbox_is_pod(sandbox) || address_is_loopback(address) ||
+	               address_is_unspecified(address);
+	int fd = socket_connect_as(as_jail ? JAIL_FIRST_UID : SOCKET_OWN_USER, address, port,
+	                           SOCK_STREAM);
 
 	if (fd >= 0)
 		socket_prepare_for_relay(fd);
