@@ -18,16 +18,16 @@ enum {
 	OPTION_DROP_POLICY,
 };
 
-struct job {
+struct action {
 	const json_t *selector;
 	bool lockdown, lift, drop_policy;
 	size_t matched;
 	json_t *rows;
 };
 
-static bool changes(const struct job *job)
+static bool changes(const struct action *action)
 {
-	return job->lockdown || job->lift || job->drop_policy;
+	return action->lockdown || action->lift || action->drop_policy;
 }
 
 /* The file changes first, so a start meanwhile either sees that, or has its sandbox listed here. */
@@ -56,12 +56,13 @@ static int set_lockdown(const struct container *container, bool on, struct error
 	return result;
 }
 
-static int change(const struct job *job, const struct container *container, struct error *error)
+static int change(const struct action *action, const struct container *container,
+                  struct error *error)
 {
-	int due = job->lift ? kept_has_lockdown(container->folder, error) : job->lockdown;
-	int result = due > 0 ? set_lockdown(container, job->lockdown, error) : due;
+	int due = action->lift ? kept_has_lockdown(container->folder, error) : action->lockdown;
+	int result = due > 0 ? set_lockdown(container, action->lockdown, error) : due;
 
-	if (!result && job->drop_policy)
+	if (!result && action->drop_policy)
 		result = kept_remove(container->folder, KEPT_POLICY, error);
 	kept_sync(container->folder);
 	return result;
@@ -69,14 +70,14 @@ static int change(const struct job *job, const struct container *container, stru
 
 static int visit(const struct container *container, void *context, struct error *error)
 {
-	struct job *job = context;
+	struct action *action = context;
 	AUTO_FREE char *name = container_display_name(container);
 	AUTO_JSON json_t *row = NULL;
 
-	if (!labels_match(job->selector, container->labels))
+	if (!labels_match(action->selector, container->labels))
 		return 0;
-	job->matched++;
-	if (!container->folder && (job->lockdown || geteuid()))
+	action->matched++;
+	if (!container->folder && (action->lockdown || geteuid()))
 		return fail(error, EACCES,
 		            "%s: cannot open the engine's folder for it; that needs root, and with "
 		            "Docker a container that has started before",
@@ -84,7 +85,7 @@ static int visit(const struct container *container, void *context, struct error 
 	if (!container->folder)
 		return 0;
 
-	int result = changes(job) ? change(job, container, error) : 0;
+	int result = changes(action) ? change(action, container, error) : 0;
 
 	result = result ?: kept_describe(container->folder, &row, error);
 	if (result)
@@ -95,14 +96,14 @@ static int visit(const struct container *container, void *context, struct error 
 	json_object_set_new(row, "id", text_json(container->id));
 	json_object_set_new(row, "name", text_json(name));
 	json_object_set_new(row, "running", json_boolean(container->pid > 0));
-	return json_array_append(job->rows, row);
+	return json_array_append(action->rows, row);
 }
 
-static int visit_named(const char *name, struct job *job, struct error *error)
+static int visit_named(const char *name, struct action *action, struct error *error)
 {
 	AUTO(container_release) struct container container = { 0 };
 
-	return container_find(name, &container, error) ?: visit(&container, job, error);
+	return container_find(name, &container, error) ?: visit(&container, action, error);
 }
 
 static void print_rows(const json_t *rows)
@@ -140,36 +141,36 @@ static int run(int argc, char **argv)
 	};
 	AUTO(options_release) struct options options = { &command_kept, .known = known };
 	AUTO_JSON json_t *reply = json_pack("{s:[]}", "containers");
-	struct job job = { .rows = json_object_get(reply, "containers") };
+	struct action action = { .rows = json_object_get(reply, "containers") };
 	struct error error;
 
 	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
 		if (option == OPTION_EXIT)
 			return options.status;
-		job.lockdown |= option == OPTION_LOCKDOWN;
-		job.lift |= option == OPTION_LIFT;
-		job.drop_policy |= option == OPTION_DROP_POLICY;
+		action.lockdown |= option == OPTION_LOCKDOWN;
+		action.lift |= option == OPTION_LIFT;
+		action.drop_policy |= option == OPTION_DROP_POLICY;
 	}
-	job.selector = options.labels;
-	if (job.lockdown && job.lift)
+	action.selector = options.labels;
+	if (action.lockdown && action.lift)
 		return command_misused(&command_kept, "give either --lockdown or --lift");
-	if (optind < argc && job.selector)
+	if (optind < argc && action.selector)
 		return command_misused(&command_kept, "give either containers or --label");
-	if (optind == argc && !job.selector && changes(&job))
+	if (optind == argc && !action.selector && changes(&action))
 		return command_misused(&command_kept, "name the containers, or give --label");
 
-	int result = optind == argc ? container_each(visit, &job, &error) : 0;
+	int result = optind == argc ? container_each(visit, &action, &error) : 0;
 
 	for (int i = optind; !result && i < argc; i++)
-		result = visit_named(argv[i], &job, &error);
-	if (!result && job.selector && !job.matched)
+		result = visit_named(argv[i], &action, &error);
+	if (!result && action.selector && !action.matched)
 		result = fail(
 			&error, ENOENT,
 			"no container has those labels; the engine's 'inspect' shows each one's");
 	if (options.json)
 		print_json(reply);
 	else
-		print_rows(job.rows);
+		print_rows(action.rows);
 	fflush(stdout);
 	return result ? command_failed(result, &error) : EXIT_DONE;
 }
