@@ -147,7 +147,8 @@ def test_a_sandbox_cannot_connect_whatever_it_is_allowed(postern, workload, ui, 
 def test_nor_can_it_through_the_gateway(postern, workload, ui, resolver, fresh_name):
     console, work, name = ui(postern), workload(), fresh_name("loop.test")
     resolver.add_all({name: ["127.0.0.1"]})
-    work.attach(allow=[f'{{to: "{name}:{console.port}", private: true, check: http, http: [read]}}'])
+    work.attach(policy={"allow": [{"to": f"{name}:{console.port}", "private": True, "check": "http",
+                                   "http": ["read"]}]})
     box = work.probe()
     box.eval(FETCH.replace("localhost", "{host}"))
     assert box.fetch(name, console.port, console.token)[-3:] in ("502", "503", "")
