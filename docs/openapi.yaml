@@ -211,6 +211,80 @@ paths:
         "409": {$ref: "#/components/responses/Conflict"}
         default: {$ref: "#/components/responses/Refusal"}
 
+  /v1/sandboxes/{sandbox}/approve:
+    parameters:
+      - $ref: "#/components/parameters/Sandbox"
+    post:
+      operationId: approve
+      summary: Allow an entry, and let the calls that wait for it go on
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [entry]
+              properties:
+                entry: {type: string, description: Written as in a policy.}
+                for: {$ref: "#/components/schemas/Duration", description: An hour by default.}
+                save: {type: boolean, description: "In place of `for`: add it to the policy file."}
+      responses:
+        "200": {$ref: "#/components/responses/Changed"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        default: {$ref: "#/components/responses/Refusal"}
+
+  /v1/sandboxes/{sandbox}/refuse:
+    parameters:
+      - $ref: "#/components/parameters/Sandbox"
+    post:
+      operationId: refuse
+      summary: Fail the calls that wait for an entry, and ask for it no more
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [entry]
+              properties:
+                entry: {type: string, description: "A name or pattern, perhaps with ports."}
+      responses:
+        "200":
+          description: The entry is refused.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [id, name, entry, refused]
+                properties:
+                  id: {$ref: "#/components/schemas/Id"}
+                  name: {type: string}
+                  entry: {type: string}
+                  refused: {$ref: "#/components/schemas/Count", description: Requests that waited.}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "409": {$ref: "#/components/responses/Conflict"}
+        default: {$ref: "#/components/responses/Refusal"}
+
+  /v1/pending:
+    get:
+      operationId: listPending
+      summary: List the requests that wait for an answer, oldest first
+      parameters:
+        - name: sandbox
+          in: query
+          description: A name or id.
+          schema: {type: string}
+        - $ref: "#/components/parameters/Label"
+      responses:
+        "200":
+          description: The requests.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Pending"}}}
+        "404": {$ref: "#/components/responses/NotFound"}
+        default: {$ref: "#/components/responses/Refusal"}
+
   /v1/sandboxes/{sandbox}/lockdown:
     parameters:
       - $ref: "#/components/parameters/Sandbox"
@@ -439,6 +513,7 @@ components:
         deny: {$ref: "#/components/schemas/Strings"}
         secrets: {$ref: "#/components/schemas/Strings", description: "NAME=HOST, as for --secret."}
         audit: {type: boolean}
+        ask: {type: boolean}
 
     SecretValues:
       type: object
@@ -610,7 +685,7 @@ components:
         name: {type: string}
         labels: {$ref: "#/components/schemas/Labels"}
         started: {type: string, format: date-time}
-        mode: {enum: [enforce, audit]}
+        mode: {enum: [enforce, audit, ask]}
         state: {enum: [active, lockdown, timed-out, budget-spent, ending]}
         coverage: {enum: [full, partial]}
         targets: {$ref: "#/components/schemas/GuardedTargets"}
@@ -714,6 +789,29 @@ components:
         removed: {$ref: "#/components/schemas/Strings", description: The first 100 lines.}
         removed_count: {$ref: "#/components/schemas/Count"}
         warnings: {$ref: "#/components/schemas/Strings", description: Of a change that has any.}
+        file: {type: string, description: Where an approval was saved.}
+
+    Pending:
+      type: object
+      required: [requests]
+      properties:
+        requests:
+          type: array
+          items:
+            type: object
+            required: [sandbox, sandbox_id, entry, name, port, count, since, expires, can_save]
+            properties:
+              sandbox: {type: string}
+              sandbox_id: {$ref: "#/components/schemas/Id"}
+              entry: {type: string, description: "NAME:PORT"}
+              name: {type: string}
+              port: {type: integer}
+              count: {$ref: "#/components/schemas/Count", description: Connections that wait.}
+              comm: {type: string}
+              pid: {type: integer}
+              since: {type: string, format: date-time}
+              expires: {type: string, format: date-time}
+              can_save: {type: boolean, description: The sandbox's policy has a file.}
 
     Changes:
       type: object
@@ -781,6 +879,7 @@ components:
         rule: {type: string}
         hint: {type: string}
         notice: {type: string}
+        entry: {type: string, description: What was asked for or answered.}
         gap: {type: string, description: The kind of a gap in coverage.}
         message: {type: string}
         secret: {type: string, description: A secret's name.}

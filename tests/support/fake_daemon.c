@@ -141,6 +141,12 @@ static void forget_in_gateway(struct gateway_service *service, __u32 sandbox, bo
 	(void)service, (void)sandbox, (void)flush;
 }
 
+static void gateway_broadcast(struct gateway_service *service, json_t *job)
+{
+	(void)service;
+	json_decref(job);
+}
+
 static bool gateway_is_flushing(const struct gateway_service *service, __u32 sandbox)
 {
 	(void)service, (void)sandbox;
@@ -152,7 +158,8 @@ static const struct gateway_backend fake_gateway = { .start = start_gateway,
 	                                             .need = need_gateway,
 	                                             .retire = leave_gateway,
 	                                             .forget = forget_in_gateway,
-	                                             .is_flushing = gateway_is_flushing };
+	                                             .is_flushing = gateway_is_flushing,
+	                                             .broadcast = gateway_broadcast };
 
 int host_start(void)
 {

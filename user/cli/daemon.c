@@ -11,11 +11,13 @@
 #include "util/units.h"
 
 #define DEFAULT_MIN_TTL (3600 * SECOND)
+#define MAX_ASK_WAIT (3600 * SECOND)
 
 enum {
 	OPTION_ON_DEMAND = OPTION_OWN,
 	OPTION_READY_FD,
 	OPTION_MIN_TTL,
+	OPTION_ASK_WAIT,
 	OPTION_METRICS,
 	OPTION_LOG_SIZE,
 	OPTION_LOG_KEEP,
@@ -61,12 +63,18 @@ static int serve(struct daemon_options daemon, const char *ca, const char *url,
 	return EXIT_FAILED;
 }
 
+static bool read_ask_wait(const char *text, __u64 *wait)
+{
+	return duration_parse(text, wait) && *wait >= SECOND && *wait <= MAX_ASK_WAIT;
+}
+
 static int run(int argc, char **argv)
 {
 	static const struct option known[] = {
 		{ "on-demand", no_argument, NULL, OPTION_ON_DEMAND },
 		{ "ready-fd", required_argument, NULL, OPTION_READY_FD },
 		{ "min-ttl", required_argument, NULL, OPTION_MIN_TTL },
+		{ "ask-wait", required_argument, NULL, OPTION_ASK_WAIT },
 		{ "log-size", required_argument, NULL, OPTION_LOG_SIZE },
 		{ "log-keep", required_argument, NULL, OPTION_LOG_KEEP },
 		{ "metrics", required_argument, NULL, OPTION_METRICS },
@@ -97,6 +105,9 @@ static int run(int argc, char **argv)
 		if (option == OPTION_MIN_TTL && !duration_parse(optarg, &daemon.min_ttl))
 			return command_misused(&command_daemon, "'%s' is no duration, like 10m",
 			                       optarg);
+		if (option == OPTION_ASK_WAIT && !read_ask_wait(optarg, &daemon.ask_wait))
+			return command_misused(&command_daemon, "'%s' is no duration from 1s to 1h",
+			                       optarg);
 		if (option == OPTION_LOG_SIZE && !log_set_size(optarg))
 			return command_misused(&command_daemon, "'%s' is no size of 1KiB or more",
 			                       optarg);
@@ -119,6 +130,7 @@ const struct command command_daemon = {
 		"  --log-size SIZE     rotate and compress the log at this size (32MiB)\n"
 		"  --log-keep N        keep this many rotated files (16)\n"
 		"  --min-ttl DURATION  keep a learned address usable at least this long (1h)\n"
+		"  --ask-wait DURATION how long a request waits for an answer in ask mode (1m)\n"
 		"  --metrics ADDR:PORT serve Prometheus metrics on TCP too\n"
 		"  --ca PATH           sign for decrypted hosts with this CA: a folder with\n"
 		"                      tls.crt and tls.key, or one PEM file with both\n"

@@ -81,6 +81,8 @@ static int add_policy_flag(struct options *options, int option)
 		return options_check_duration(options, optarg);
 	case OPTION_AUDIT:
 		return json_object_set_new(options->source, "audit", json_true());
+	case OPTION_ASK:
+		return json_object_set_new(options->source, "ask", json_true());
 	default:
 		return append(options, option == OPTION_ALLOW ? "allow" : "deny",
 		              json_string(optarg));

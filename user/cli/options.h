@@ -16,6 +16,7 @@ enum {
 	OPTION_USE,
 	OPTION_SECRET,
 	OPTION_AUDIT,
+	OPTION_ASK,
 	OPTION_TIMEOUT,
 	OPTION_AS_JSON,
 	OPTION_LABEL,
@@ -39,6 +40,7 @@ enum {
 	{ "use", repeatable_argument, NULL, OPTION_USE }, \
 	{ "secret", repeatable_argument, NULL, OPTION_SECRET }, \
 	{ "audit", no_argument, NULL, OPTION_AUDIT }, \
+	{ "ask", no_argument, NULL, OPTION_ASK }, \
 	{ "timeout", required_argument, NULL, OPTION_TIMEOUT }
 #define JSON_OPTION { "json", no_argument, NULL, OPTION_AS_JSON }
 #define LABEL_OPTION { "label", repeatable_argument, NULL, OPTION_LABEL }
@@ -55,6 +57,7 @@ enum {
 	"  --secret NAME=HOST  keep the variable NAME from the sandbox, and put its\n"             \
 	"                      value into requests to HOST, which still needs a rule\n"            \
 	"  --audit             block nothing, and log what would be denied\n"                      \
+	"  --ask               let a call to an unlisted name wait for 'postern approve'\n"        \
 	"  --timeout DURATION  lock the sandbox down after that long: 90s, 10m, 1h30m\n"
 
 #define COPY_LABEL_HELP                                                                            \

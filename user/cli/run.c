@@ -194,11 +194,21 @@ struct observer {
 	int failed_reloads_to_show;
 };
 
+/* The command has the terminal, so the answer comes from another one. */
+static void announce_request(const json_t *event)
+{
+	complain("%s; in another terminal, run: %spostern approve %s %s",
+	         json_text(event, "message") ?: "", getenv("SUDO_UID") ? "sudo " : "",
+	         json_text(event, "sandbox") ?: "", json_text(event, "entry") ?: "");
+}
+
 static void observe(const json_t *event, void *context)
 {
 	struct observer *observer = context;
 
 	summary_add(observer->summary, event);
+	if (json_says(event, "notice", "ask"))
+		announce_request(event);
 	if (observer->failed_reloads_to_show && json_says(event, "notice", "reload-failed")) {
 		observer->failed_reloads_to_show--;
 		complain("the policy was not reloaded: %s", json_text(event, "message") ?: "");

@@ -67,10 +67,9 @@ int client_call_sandbox(const char *method, const char *sandbox, const char *rou
 	                          : result;
 }
 
-static char *page_path(const json_t *selector, const char *cursor)
+/* Takes over the path, which has its '?' already. */
+static char *with_labels(char *path, const json_t *selector)
 {
-	char *path = xasprintf("/v1/sandboxes?limit=%d%s%s", SANDBOXES_PER_PAGE,
-	                       cursor ? "&cursor=" : "", cursor ?: "");
 	const json_t *value;
 	const char *key;
 
@@ -78,9 +77,33 @@ static char *page_path(const json_t *selector, const char *cursor)
 		AUTO_FREE char *label = xasprintf("%s=%s", key, json_string_value(value));
 		AUTO_FREE char *encoded = client_uri_encode(label), *before = path;
 
-		path = xasprintf("%s&label=%s", before, encoded);
+		path = xasprintf("%s%slabel=%s", before, text_ends_with(before, "?") ? "" : "&",
+		                 encoded);
 	}
 	return path;
+}
+
+static char *page_path(const json_t *selector, const char *cursor)
+{
+	return with_labels(xasprintf("/v1/sandboxes?limit=%d%s%s", SANDBOXES_PER_PAGE,
+	                             cursor ? "&cursor=" : "", cursor ?: ""),
+	                   selector);
+}
+
+int client_list_pending(const char *sandbox, const json_t *selector, json_t **reply,
+                        struct error *error)
+{
+	AUTO_FREE char *encoded = client_uri_encode(sandbox ?: "");
+	AUTO_FREE char *path = with_labels(
+		xasprintf("/v1/pending?%s%s", sandbox ? "sandbox=" : "", encoded), selector);
+	int result = call_if_any((struct client_request){ "GET", .path = path }, reply, error);
+
+	if (result != -ENODATA)
+		return result;
+	if (sandbox)
+		return fail(error, ENOENT, "there is no sandbox '%s'", sandbox);
+	*reply = json_pack("{s:[]}", "requests");
+	return 0;
 }
 
 /* Replaces the page by the one after it. */

@@ -16,6 +16,11 @@ int client_call_sandbox(const char *method, const char *sandbox, const char *rou
  * empty when there is no daemon. */
 int client_list_sandboxes(const json_t *selector, json_t **reply, struct error *error);
 
+/* Gives { "requests": [...] }: those that wait for an answer. The sandbox and the selector may be
+ * NULL. */
+int client_list_pending(const char *sandbox, const json_t *selector, json_t **reply,
+                        struct error *error);
+
 /* Starts no daemon, and fails with -ECONNREFUSED if only one could tell. */
 int client_count_orphans(size_t *count, struct error *error);
 

@@ -201,6 +201,7 @@ static int start_sandboxes(struct daemon *daemon, const struct daemon_options *o
 		                                   .now = clock_now,
 		                                   .state_folder = paths()->state,
 		                                   .min_ttl = options->min_ttl,
+		                                   .ask_wait = options->ask_wait,
 		                                   .ca = options->ca,
 		                                   .own_ca = paths()->ca,
 		                                   .default_proxy = options->proxy };

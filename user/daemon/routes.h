@@ -27,6 +27,11 @@ bool reload_check(struct call *call);
 void reload_submit(const struct call *call, struct sandbox *sandbox, sandbox_done *done,
                    void *context);
 
+/* answers.c */
+void route_pending(struct call *call);
+void route_approve(struct call *call);
+void route_refuse(struct call *call);
+
 /* selection.c */
 void route_list(struct call *call);
 void route_reload_selected(struct call *call);

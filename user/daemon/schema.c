@@ -74,6 +74,7 @@ static const struct field policy[] = {
 	{ "deny", .type = TYPE_STRING, .list = true },
 	{ "secrets", .type = TYPE_STRING, .list = true },
 	{ "audit", .type = TYPE_BOOLEAN },
+	{ "ask", .type = TYPE_BOOLEAN },
 	{ 0 },
 };
 
@@ -161,6 +162,19 @@ const struct field grant_body[] = {
 
 const struct field revoke_body[] = {
 	{ "entry", .type = TYPE_STRING, .required = true },
+	{ 0 },
+};
+
+const struct field pending_query[] = {
+	{ "sandbox", .type = TYPE_STRING },
+	{ "label", .type = TYPE_STRING, .list = true },
+	{ 0 },
+};
+
+const struct field approve_body[] = {
+	{ "entry", .type = TYPE_STRING, .required = true },
+	{ "for", .type = TYPE_DURATION },
+	{ "save", .type = TYPE_BOOLEAN },
 	{ 0 },
 };
 

@@ -159,6 +159,8 @@ void dns_decide(struct dns_decider *decider, const struct dns_asker *asker, cons
 		decide_locally(decider, name, terms.locality, pod, decision);
 		return;
 	}
+	if (terms.access == DNS_HELD)
+		decision->stand_in = terms.stand_in;
 	if (may_resolve(terms.access)) {
 		struct dns_servers servers = { .list = terms.upstreams,
 			                       .count = terms.upstream_count };
@@ -200,7 +202,10 @@ int dns_decider_open(struct dns_decider *decider, const struct dns_asker *asker,
 		return 0;
 
 	struct dns_name_policy terms = gate->terms(gate->context, asker->sandbox, name);
-	bool opens = terms.locality != LOCAL_LOOPBACK && may_resolve(terms.access);
+	bool is_stand_in =
+		terms.access == DNS_HELD && *count == 1 &&
+		!memcmp(addresses->bytes, terms.stand_in.bytes, sizeof(addresses->bytes));
+	bool opens = terms.locality != LOCAL_LOOPBACK && (may_resolve(terms.access) || is_stand_in);
 
 	if (terms.locality == LOCAL_NO_SUCH_NAME || (terms.locality == LOCAL_NONE && !opens))
 		return -EPERM;

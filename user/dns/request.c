@@ -8,6 +8,7 @@
 
 #define HOSTS_TTL 5
 #define STAND_IN_TTL 30
+#define HELD_TTL 1 /* so that the client soon has the real address of an approved name */
 
 /* A question that met with silence is not waited for again during this many seconds. After the
  * first few of them, a query has it asked again in the background, which starts them afresh. */
@@ -199,6 +200,21 @@ static bool answer_by_type(const struct dns_request *request)
 	return true;
 }
 
+/* Only a connection can wait for a person, so a query for any other record is denied. */
+static void answer_held(const struct dns_request *request, struct dns_decision *decision)
+{
+	if (answer_by_type(request))
+		return;
+	if (wants_addresses(request)) {
+		send_addresses(request, &decision->stand_in, request->query.type == ns_t_a,
+		               HELD_TTL);
+		return;
+	}
+	request->requests->daemon->withheld(&request->caller.asker, request->name, request->name,
+	                                    0);
+	send_code(request, ns_r_noerror);
+}
+
 /* Asks the daemon. Returns whether the look-up may go on, and if not, replies. */
 static bool admit(struct dns_request *request, struct dns_decision *decision)
 {
@@ -210,6 +226,8 @@ static bool admit(struct dns_request *request, struct dns_decision *decision)
 		send_nothing(&request->caller);
 	else if (decision->access == DNS_DENIED)
 		send_code(request, ns_r_nxdomain);
+	else if (decision->access == DNS_HELD)
+		answer_held(request, decision);
 	else
 		return true;
 	return false;

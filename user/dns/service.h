@@ -22,6 +22,7 @@ enum dns_access {
 	DNS_DENIED,
 	DNS_AUDITED, /* denied, in audit mode: report it, and resolve it all the same */
 	DNS_ALLOWED,
+	DNS_HELD, /* unlisted, in ask mode: answer with the stand-in, and ask no server */
 };
 
 struct dns_name_policy {

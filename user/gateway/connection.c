@@ -7,6 +7,7 @@
 #include "gateway/preamble.h"
 #include "gateway/pump.h"
 #include "gateway/relay.h"
+#include "shared/address.h"
 #include "util/clock.h"
 
 #define MAX_PREAMBLE (64 << 10)
@@ -26,6 +27,13 @@ static void stop_waiting(struct connection *connection)
 {
 	if (connection->waiting)
 		event_free(TAKE(connection->waiting));
+}
+
+static void stop_holding(struct connection *connection)
+{
+	stop_waiting(connection);
+	if (connection->hold_timer)
+		event_free(TAKE(connection->hold_timer));
 }
 
 /* With zero seconds there is no time limit. */
@@ -70,6 +78,13 @@ static void leave_tenant(struct connection *connection)
 /* The structure outlasts this call, so the callers up the stack may still look at it. */
 static void close_connection(struct connection *connection, bool reset)
 {
+	if (connection->on_hold) {
+		struct gateway_call call = call_about(connection, GATEWAY_ABANDONED);
+
+		connection->on_hold = false;
+		relay_ask(connection->relay, &call);
+	}
+	stop_holding(connection);
 	pump_free(TAKE(connection->pump));
 	wait_for(connection, -1, 0, REMEMBERED_SECONDS, on_forgettable);
 	close_socket(&connection->client, reset);
@@ -104,6 +119,33 @@ static bool is_open(const struct connection *connection)
 	return connection->pump;
 }
 
+/* HAProxy ends its own connections along with the client's. */
+static bool has_deadline(const struct connection *connection)
+{
+	return connection->permit.until && connection->permit.until != FOREVER &&
+	       !connection->of_haproxy;
+}
+
+static void on_time_up(evutil_socket_t fd, short what, void *connection)
+{
+	(void)fd, (void)what;
+	close_connection(connection, true);
+}
+
+static void arm_deadline(struct connection *connection)
+{
+	stop_waiting(connection);
+	if (!has_deadline(connection))
+		return;
+
+	__u64 now = clock_now(), until = connection->permit.until;
+	__u64 left = until > now ? until - now : 0;
+
+	connection->waiting = evtimer_new(connection->relay->loop, on_time_up, connection);
+	evtimer_add(connection->waiting,
+	            (&(struct timeval){ left / SECOND, left % SECOND / 1000 }));
+}
+
 void connection_ask(struct connection *connection)
 {
 	enum gateway_call_kind kind = connection->of_haproxy ? GATEWAY_TUNNEL : GATEWAY_OPEN;
@@ -124,6 +166,7 @@ bool connection_is_current(struct connection *connection)
 	const struct permit *permit = &connection->permit;
 
 	if (permit->word == READ_ONCE(relay->slots[connection->from.slot].word) &&
+	    (!has_deadline(connection) || clock_now() < permit->until) &&
 	    (permit->refresh_at == FOREVER || !relay->daemon || clock_now() < permit->refresh_at))
 		return true;
 	if (!connection->asking)
@@ -153,12 +196,15 @@ void connection_start_pump(struct connection *connection)
 	struct pump_callbacks callbacks = { may_send, on_pump_ended, connection, local,
 		                            local && connection->check == CHECK_HTTP };
 
-	stop_waiting(connection);
+	arm_deadline(connection);
 	connection->pump =
 		pump_start(connection->relay->loop, connection->client, connection->server,
 	                   TAKE(connection->for_server), TAKE(connection->for_client), &callbacks);
 	if (connection->tenant->forgetting)
 		pump_finish(connection->pump);
+	else if (connection->permit.until && !connection->of_haproxy)
+		connection_is_current(
+			connection); /* a `recheck` may have come while it connected */
 }
 
 /* Appends what the socket has to a preamble. Returns how many bytes, or -1 at its end or limit. */
@@ -172,6 +218,73 @@ static ssize_t read_more(int fd, struct evbuffer *preamble, __u8 bytes[BUFSIZ])
 		return -1;
 	evbuffer_add(preamble, bytes, size);
 	return size;
+}
+
+/* Holding */
+
+/* What a client has sent must not reach the server after that client has given up. One that has
+ * only shut down its sending side looks the same. */
+static void on_held_bytes(evutil_socket_t fd, short what, void *context)
+{
+	struct connection *connection = context;
+	__u8 bytes[BUFSIZ];
+
+	(void)what;
+	if (evbuffer_get_length(connection->for_server) > MAX_PREAMBLE)
+		stop_waiting(connection);
+	else if (read_more(fd, connection->for_server, bytes) < 0)
+		close_connection(connection, true);
+}
+
+void connection_hold(struct connection *connection, int seconds)
+{
+	if (!connection->asking)
+		return;
+	if (is_open(connection) || connection->tenant->forgetting) {
+		close_connection(connection, true);
+		return;
+	}
+	stop_holding(connection);
+	connection->asking = false;
+	connection->on_hold = true;
+	connection->hold_timer = evtimer_new(connection->relay->loop, on_time_up, connection);
+	evtimer_add(connection->hold_timer, &(struct timeval){ .tv_sec = seconds });
+	wait_for(connection, connection->client, EV_READ | EV_PERSIST, 0, on_held_bytes);
+}
+
+void connection_end_hold(struct connection *connection)
+{
+	if (connection->on_hold)
+		close_connection(connection, true);
+}
+
+static struct connection *first_of(const struct relay *relay, __u32 sandbox)
+{
+	const struct tenant *tenant = table_get(&relay->tenants, &sandbox, sizeof(sandbox));
+
+	return tenant ? LIST_FIRST(&tenant->connections) : NULL;
+}
+
+void connections_recheck(const struct relay *relay, __u32 sandbox)
+{
+	for (struct connection *each = first_of(relay, sandbox); each;
+	     each = LIST_NEXT(each, by_tenant)) {
+		if (each->on_hold && !each->asking)
+			connection_ask(each);
+		else if (is_open(each) && each->permit.until && !each->of_haproxy)
+			connection_is_current(each);
+	}
+}
+
+void connections_drop(const struct relay *relay, __u32 sandbox, const struct endpoint *to)
+{
+	for (struct connection *next = first_of(relay, sandbox), *each; (each = next);) {
+		struct address dialled = address_canonical(&each->from.steered.to.address);
+
+		next = LIST_NEXT(each, by_tenant);
+		if (each->from.steered.to.port == to->port && address_equal(&dialled, &to->address))
+			connection_end_hold(each);
+	}
 }
 
 /* Reaching the other side */
@@ -254,6 +367,7 @@ static void renew(struct connection *connection, enum way was)
 		return;
 	}
 	permit->way = was;
+	arm_deadline(connection);
 	pump_resume(connection->pump);
 	agent_answer_held(connection);
 }
@@ -289,6 +403,10 @@ void connection_take_permit(struct connection *connection, json_t *json, int fd)
 		renew(connection, was);
 		return;
 	}
+	stop_holding(connection);
+	connection->on_hold = false;
+	if (connection->permit.redirects)
+		connection->from.steered.to.address = connection->permit.server;
 	connection->server = take_fd(&server);
 	if (connection->permit.way == WAY_REFUSE || connection->server < 0)
 		close_connection(connection, true);
@@ -412,7 +530,7 @@ void connections_forget(struct relay *relay, __u32 sandbox, bool flush)
 	failures_read(relay);
 	for (struct connection *next = LIST_FIRST(&tenant->connections), *each; (each = next);) {
 		next = LIST_NEXT(each, by_tenant);
-		if (!flush || each->permit.way == WAY_DECRYPT || each->of_haproxy)
+		if (!flush || each->permit.way == WAY_DECRYPT || each->of_haproxy || each->on_hold)
 			close_connection(each, true);
 		else if (each->pump)
 			pump_finish(each->pump);

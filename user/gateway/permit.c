@@ -31,12 +31,13 @@ json_t *permit_to_json(const struct permit *permit)
 	bool whole = json_array_size(rules) == permit->rule_count &&
 	             json_array_size(secrets) == permit->secret_count;
 
-	return json_pack("{s:s, s:i, s:I, s:I, s:s, s:s*, s:s*, s:b, s:o, s:o}", "kind", "permit",
-	                 "way", whole ? permit->way : WAY_REFUSE, "word", (json_int_t)permit->word,
-	                 "refresh_at", (json_int_t)permit->refresh_at, "server",
-	                 address_format(&permit->server).text, "authority", permit->authority,
-	                 "login", permit->login, "private", permit->private, "rules", rules,
-	                 "secrets", secrets);
+	return json_pack("{s:s, s:I, s:b, s:i, s:I, s:I, s:s, s:s*, s:s*, s:b, s:o, s:o}", "kind",
+	                 "permit", "until", (json_int_t)permit->until, "redirects",
+	                 permit->redirects, "way", whole ? permit->way : WAY_REFUSE, "word",
+	                 (json_int_t)permit->word, "refresh_at", (json_int_t)permit->refresh_at,
+	                 "server", address_format(&permit->server).text, "authority",
+	                 permit->authority, "login", permit->login, "private", permit->private,
+	                 "rules", rules, "secrets", secrets);
 }
 
 static bool add_rule(struct permit *permit, json_t *json)
@@ -88,6 +89,8 @@ void permit_from_json(json_t *json, struct permit *permit)
 	permit->word = word;
 	permit->refresh_at = refresh_at;
 	permit->private = private;
+	permit->until = json_integer_value(json_object_get(json, "until"));
+	permit->redirects = json_is_true(json_object_get(json, "redirects"));
 }
 
 void permit_clear(struct permit *permit)

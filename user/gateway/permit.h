@@ -23,7 +23,9 @@ struct permit_secret {
 struct permit {
 	enum way way;
 	__u64 word;
-	__u64 refresh_at;      /* when a secret's file may have changed, or FOREVER */
+	__u64 refresh_at; /* when a secret's file may have changed, or FOREVER */
+	__u64 until;      /* if not zero, the relay ends the connection then, as no hook can */
+	bool redirects;   /* the client dialled a stand-in, and later calls are about `server` */
 	struct address server; /* for HAProxy to connect to, unless there is an `authority` */
 	const char *authority; /* NAME:PORT to ask the proxy for, or NULL */
 	const char *login;     /* USER:PASSWORD for the proxy, or NULL */

@@ -40,6 +40,9 @@ enum {
  *                comes with the client's socket
  *   permit       see permit.h. It comes with a socket, unless it refuses or renews
  *   certificate  "pem", unless it refuses. It comes with a socket to HAProxy's runtime API
+ *   hold         the answer is not known yet: wait for up to "seconds", and then reset
+ *   recheck      "sandbox" asks again for its held connections and its outdated permits
+ *   drop         reset the connections of "sandbox" that are held for "address" and "port"
  *   restarted    HAProxy has lost its certificates
  *   forget       "sandbox" has ended. With "flush", its clients have all closed
  *   retire       no more connections will come: exit after the last
@@ -75,6 +78,7 @@ enum gateway_call_kind {
 	GATEWAY_SHED,      /* the sandbox has too many connections */
 	GATEWAY_LOST,      /* `number` denials could not be reported */
 	GATEWAY_FORGOTTEN, /* the sandbox has no connection left, and all its reports are sent */
+	GATEWAY_ABANDONED, /* a held connection has ended */
 	GATEWAY_CALL_KINDS,
 };
 

@@ -12,6 +12,7 @@
 #include "util/base64.h"
 #include "util/clock.h"
 #include "util/jail.h"
+#include "util/net.h"
 #include "util/text.h"
 
 /* For HAProxy's questions, and for connections that are about to be refused. */
@@ -43,6 +44,14 @@ static void take_connection(struct relay *relay, const json_t *job, int fd)
 		release_fd(&fd);
 }
 
+static void drop_held(const struct relay *relay, const json_t *job)
+{
+	struct endpoint to = { .port = number_in(job, "port") };
+
+	if (address_parse(json_text(job, "address") ?: "", &to.address))
+		connections_drop(relay, number_in(job, "sandbox"), &to);
+}
+
 static bool on_job(void *context, void *message, size_t size, int passed)
 {
 	struct relay *relay = context;
@@ -54,6 +63,12 @@ static bool on_job(void *context, void *message, size_t size, int passed)
 		take_connection(relay, job, take_fd(&fd));
 	else if (json_says(job, "kind", "permit") && connection)
 		connection_take_permit(connection, job, take_fd(&fd));
+	else if (json_says(job, "kind", "hold") && connection)
+		connection_hold(connection, number_in(job, "seconds"));
+	else if (json_says(job, "kind", "recheck"))
+		connections_recheck(relay, number_in(job, "sandbox"));
+	else if (json_says(job, "kind", "drop"))
+		drop_held(relay, job);
 	else if (json_says(job, "kind", "certificate"))
 		certificates_take(relay, json_text(job, "pem"), take_fd(&fd));
 	else if (json_says(job, "kind", "restarted"))
@@ -82,8 +97,10 @@ static void on_daemon_gone(void *context)
 
 	channel_free(TAKE(relay->daemon));
 	relay->retired = true;
-	table_foreach(&relay->connections, connection)
+	table_foreach(&relay->connections, connection) {
+		connection_end_hold(connection);
 		agent_answer_held(connection);
+	}
 	relay_exit_if_done(relay);
 }
 

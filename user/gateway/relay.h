@@ -58,12 +58,14 @@ struct connection {
 
 	int client, server;
 	struct event *waiting; /* for a preamble, or for the server's socket to connect */
+	struct event *hold_timer;
 	struct sniffer *sniffer;
 	struct evbuffer *for_server, *for_client;
 	struct pump *pump;
 
 	struct permit permit;
 	bool asking;    /* for a permit */
+	bool on_hold;   /* the daemon has put its answer off */
 	__u32 attempts; /* to connect to the proxy, that have failed */
 	int last_error;
 	struct held_request *held;
@@ -114,6 +116,14 @@ void connection_start_pump(struct connection *connection);
 PRINTF(2, 3) void connection_fail(struct connection *connection, const char *format, ...);
 
 void connections_forget(struct relay *relay, __u32 sandbox, bool flush);
+
+/* The jobs `hold`, `recheck` and `drop`. */
+void connection_hold(struct connection *connection, int seconds);
+void connections_recheck(const struct relay *relay, __u32 sandbox);
+void connections_drop(const struct relay *relay, __u32 sandbox, const struct endpoint *to);
+
+/* Resets the connection if it is on hold. */
+void connection_end_hold(struct connection *connection);
 
 /* agent.c: HAProxy's questions. */
 

@@ -423,6 +423,15 @@ static bool is_flushing(const struct gateway_service *service, __u32 sandbox)
 	return false;
 }
 
+static void broadcast(struct gateway_service *service, json_t *job)
+{
+	const struct gateway *gateway;
+
+	LIST_FOREACH(gateway, &service->gateways, link)
+		send_job(gateway, json_incref(job), -1);
+	json_decref(job);
+}
+
 const struct gateway_backend gateway_jailed = {
-	start, stop, need, retire, hand_over, answer, connect_to, forget, is_flushing,
+	start, stop, need, retire, hand_over, answer, connect_to, forget, is_flushing, broadcast,
 };

@@ -50,6 +50,9 @@ struct gateway_backend {
 	/* Ends a sandbox's connections. With `flush`, what they have sent is delivered first. */
 	void (*forget)(struct gateway_service *service, __u32 sandbox, bool flush);
 	bool (*is_flushing)(const struct gateway_service *service, __u32 sandbox);
+
+	/* Gives a job to every relay, and takes it over. */
+	void (*broadcast)(struct gateway_service *service, json_t *job);
 };
 
 extern const struct gateway_backend gateway_jailed;

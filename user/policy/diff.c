@@ -60,7 +60,7 @@ static struct lines lines_of(const struct policy *policy)
 {
 	struct lines lines = { .policy = policy };
 
-	add(&lines, xasprintf("mode: %s", policy->audit ? "audit" : "enforce"));
+	add(&lines, xasprintf("mode: %s", policy_mode(policy)));
 	add(&lines, xasprintf("inbound: %s", policy->no_inbound ? "deny" : "allow"));
 	if (policy->max_sent != FOREVER)
 		add(&lines, xasprintf("max_sent: %s", size_format(policy->max_sent).text));

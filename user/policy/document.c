@@ -21,25 +21,30 @@ static int read_version(const struct document *document, const struct node *valu
 
 static int read_mode(const struct document *document, const struct node *value)
 {
-	static const char *const modes[] = { "enforce", "audit", NULL };
+	static const char *const modes[] = { "enforce", "audit", "ask", NULL };
 	struct loader *loader = document->loader;
-	int audit = node_choose(value, "mode", modes, loader->error);
+	int index = node_choose(value, "mode", modes, loader->error);
 
-	if (audit < 0)
-		return audit;
-	if (document->depth && audit)
+	if (index < 0)
+		return index;
+
+	const char *mode = modes[index];
+
+	if (document->depth && index)
 		return fail_at(loader->error, &value->location,
-		               "a used file cannot switch to audit mode; set the mode in the file "
-		               "that uses it, or pass --audit");
+		               "a used file cannot switch to %1$s mode; set the mode in the file "
+		               "that uses it, or pass --%1$s",
+		               mode);
 	if (document->depth)
 		return 0;
-	if (loader->mode_origin && loader->policy->audit != audit)
+	if (loader->mode_origin && strcmp(policy_mode(loader->policy), mode) != 0)
 		return fail_at(loader->error, &value->location,
-		               "'mode: %s' contradicts %s; remove one of them", modes[audit],
+		               "'mode: %s' contradicts %s; remove one of them", mode,
 		               loader->mode_origin);
 	if (!loader->mode_origin)
 		loader->mode_origin = location_format(&value->location);
-	loader->policy->audit = audit;
+	loader->policy->audit = !strcmp(mode, "audit");
+	loader->policy->ask = !strcmp(mode, "ask");
 	return 0;
 }
 
@@ -221,6 +226,11 @@ static enum format detect_format(const char *text)
 		format = FORMAT_LIST;
 	}
 	return format;
+}
+
+bool document_is_yaml(const char *text)
+{
+	return detect_format(text) == FORMAT_YAML;
 }
 
 int document_read(const struct document *document, char *text, size_t size)

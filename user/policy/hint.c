@@ -243,12 +243,13 @@ static char *allow_request(const struct ruleset *ruleset, const struct denied_us
 	return allow(&parts, (struct items){ &item, 1 });
 }
 
-/* An address rule has no name check, so it would get around the name's `http` rules. And behind a
- * proxy, a stand-in address leads nowhere without its name. */
+/* An address rule has no name check, so it would get around the name's `http` rules. And a
+ * stand-in address leads nowhere without its name. */
 static bool address_rule_would_do(const struct ruleset *ruleset, const struct destination *to)
 {
 	return !ruleset_has_http_rule(ruleset, to) &&
-	       !(ruleset->policy->proxy && address_is_stand_in(to->address));
+	       !((ruleset->policy->proxy || ruleset->policy->ask) &&
+	         address_is_stand_in(to->address));
 }
 
 static char *allow_name(const struct ruleset *ruleset, const struct denied_use *use, __u64 now)

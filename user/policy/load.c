@@ -262,6 +262,19 @@ static int add_item(struct loader *loader, const char *key, const json_t *item)
 	return loader_add_text(loader, text, !strcmp(key, "deny"), &location);
 }
 
+/* Either flag overrides the files' mode. */
+static int override_mode(struct loader *loader, bool audit, bool ask)
+{
+	if (audit && ask)
+		return fail(loader->error, EINVAL,
+		            "--audit and --ask are two modes; give only one");
+	if (audit || ask) {
+		loader->policy->audit = audit;
+		loader->policy->ask = ask;
+	}
+	return 0;
+}
+
 static int add_source(struct loader *loader, const json_t *source)
 {
 	static const char *const lists[] = {
@@ -269,14 +282,16 @@ static int add_source(struct loader *loader, const json_t *source)
 	};
 	const json_t *audit = json_object_get(source, "audit"), *item;
 	const json_t *proxy = json_object_get(source, "default_proxy");
-	size_t known = json_is_boolean(audit) + json_is_object(proxy), index;
+	const json_t *ask = json_object_get(source, "ask");
+	size_t known = json_is_boolean(audit) + json_is_boolean(ask) + json_is_object(proxy), index;
 
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++)
 		known += json_is_array(json_object_get(source, lists[i]));
 	if (source && (!json_is_object(source) || known != json_object_size(source)))
 		return fail(loader->error, EINVAL,
 		            "a policy's source is an object that may hold the arrays files, "
-		            "documents, use, allow, deny and secrets, and the boolean audit");
+		            "documents, use, allow, deny and secrets, and the booleans audit and "
+		            "ask");
 	for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
 		const json_t *list = json_object_get(source, lists[i]);
 
@@ -284,8 +299,20 @@ static int add_source(struct loader *loader, const json_t *source)
 			if (add_item(loader, lists[i], item))
 				return -EINVAL;
 	}
-	loader->policy->audit |= json_is_true(audit);
-	return loader_add_default_proxy(loader, proxy);
+	return override_mode(loader, json_is_true(audit), json_is_true(ask))
+	               ?: loader_add_default_proxy(loader, proxy);
+}
+
+static void loader_clear(struct loader *loader)
+{
+	table_clear(&loader->rules, NULL);
+	table_clear(&loader->paths, NULL);
+	table_clear(&loader->presets, NULL);
+	table_clear(&loader->visits, free);
+	index_clear(&loader->patterns);
+	free(loader->mode_origin);
+	free(loader->upstream_origin);
+	free(loader->proxy_origin);
 }
 
 int policy_load_if(bool small, const json_t *source, struct policy **policy, struct error *error)
@@ -297,14 +324,7 @@ int policy_load_if(bool small, const json_t *source, struct policy **policy, str
 
 	int result = add_source(&loader, source);
 
-	table_clear(&loader.rules, NULL);
-	table_clear(&loader.paths, NULL);
-	table_clear(&loader.presets, NULL);
-	table_clear(&loader.visits, free);
-	index_clear(&loader.patterns);
-	free(loader.mode_origin);
-	free(loader.upstream_origin);
-	free(loader.proxy_origin);
+	loader_clear(&loader);
 	if (!result)
 		*policy = TAKE(fresh);
 	return small && loader.too_large ? -EFBIG : result;
@@ -313,6 +333,26 @@ int policy_load_if(bool small, const json_t *source, struct policy **policy, str
 int policy_load(const json_t *source, struct policy **policy, struct error *error)
 {
 	return policy_load_if(false, source, policy, error);
+}
+
+int policy_load_text(const char *path, const char *text, size_t size, struct policy **policy,
+                     struct error *error)
+{
+	AUTO(policy_release) struct policy *fresh = xalloc(sizeof(*fresh));
+	AUTO(loader_clear)
+	struct loader loader = { .policy = fresh, .error = error, .max_bytes = POLICY_MAX_BYTES };
+	AUTO_FREE char *copy = memcpy(xalloc(size + 1), text, size);
+
+	fresh->max_sent = FOREVER;
+	if (size > loader.max_bytes)
+		return refuse_size(&loader, path);
+	loader.bytes = size;
+
+	int result = document_read(&(struct document){ &loader, path, path, 0 }, copy, size);
+
+	if (!result)
+		*policy = TAKE(fresh);
+	return result;
 }
 
 /* Contents are compared, because a write through a mapping, or two writes within one tick of the

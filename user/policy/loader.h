@@ -43,6 +43,9 @@ int document_path(const struct document *document, const struct node *node, cons
 /* document.c: adds the document's rules and settings to the policy. It overwrites the text. */
 int document_read(const struct document *document, char *text, size_t size);
 
+/* document.c: whether cleaned text is YAML, and not a plain list. */
+bool document_is_yaml(const char *text);
+
 /* gateway_keys.c */
 int document_read_secrets(const struct document *document, const struct node *map);
 int document_read_proxy(const struct document *document, const struct node *value);

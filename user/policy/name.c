@@ -134,6 +134,11 @@ const char *pattern_public_suffix(const char *pattern)
 	return psl_is_public_suffix(psl_builtin(), suffix) ? suffix : NULL;
 }
 
+const char *name_site(const char *name)
+{
+	return psl_registrable_domain(psl_builtin(), name) ?: name;
+}
+
 char *pattern_sample(const char *pattern)
 {
 	char *name = xalloc(strlen(pattern) + 2), *end = name;

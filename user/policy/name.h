@@ -16,6 +16,9 @@ bool name_is_plain(const char *name);
 /* The public suffix right under which the pattern has a wildcard, or NULL. That of "*" is empty. */
 const char *pattern_public_suffix(const char *pattern);
 
+/* The end of the name that one party can register, such as example.co.uk; or else all of it. */
+const char *name_site(const char *name);
+
 /* A name that the pattern matches, and that no rule is likely to single out. A name gives itself.
  * The caller frees it. */
 char *pattern_sample(const char *pattern);

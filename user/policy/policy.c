@@ -36,6 +36,11 @@ void policy_release(struct policy **policy)
 	policy_free(TAKE(*policy));
 }
 
+const char *policy_mode(const struct policy *policy)
+{
+	return policy->audit ? "audit" : policy->ask ? "ask" : "enforce";
+}
+
 bool upstream_parse(const char *text, struct upstream *upstream)
 {
 	*upstream = (struct upstream){ .port = DNS_PORT };
@@ -91,10 +96,11 @@ static json_t *settings_to_json(const struct policy *policy)
 		json_array_append_new(trusted, json_string(policy->trusted[i].text));
 	for (size_t i = 0; i < policy->secret_count; i++)
 		json_array_append_new(secrets, secret_to_json(&policy->secrets[i]));
-	return json_pack("{s:b, s:b, s:o*, s:o, s:o*, s:o*, s:o*, s:o, s:[]}", "audit",
-	                 policy->audit, "no_inbound", policy->no_inbound, "max_sent",
-	                 limit_to_json(policy->max_sent), "upstreams", upstreams, "trusted_ranges",
-	                 trusted, "secrets", secrets, "proxy", proxy, "files", files, "rules");
+	return json_pack("{s:b, s:o*, s:b, s:o*, s:o, s:o*, s:o*, s:o*, s:o, s:[]}", "audit",
+	                 policy->audit, "ask", policy->ask ? json_true() : NULL, "no_inbound",
+	                 policy->no_inbound, "max_sent", limit_to_json(policy->max_sent),
+	                 "upstreams", upstreams, "trusted_ranges", trusted, "secrets", secrets,
+	                 "proxy", proxy, "files", files, "rules");
 }
 
 json_t *policy_to_json(const struct policy *policy)
@@ -158,20 +164,22 @@ static int fill_policy(struct policy *policy, json_t *json, struct error *error)
 	json_t *upstreams, *trusted = NULL, *secrets = NULL, *proxy = NULL, *files, *rules, *item;
 	json_int_t max_sent = (json_int_t)FOREVER;
 	json_error_t problem;
-	int audit, no_inbound;
+	int audit, no_inbound, ask = false;
 	size_t index;
 
 	if (json_unpack_ex(json, &problem, JSON_STRICT,
-	                   "{s:b, s:b, s?I, s:o, s?o, s?o, s?o, s:o, s:o}", "audit", &audit,
-	                   "no_inbound", &no_inbound, "max_sent", &max_sent, "upstreams",
-	                   &upstreams, "trusted_ranges", &trusted, "secrets", &secrets, "proxy",
-	                   &proxy, "files", &files, "rules", &rules))
+	                   "{s:b, s?b, s:b, s?I, s:o, s?o, s?o, s?o, s:o, s:o}", "audit", &audit,
+	                   "ask", &ask, "no_inbound", &no_inbound, "max_sent", &max_sent,
+	                   "upstreams", &upstreams, "trusted_ranges", &trusted, "secrets", &secrets,
+	                   "proxy", &proxy, "files", &files, "rules", &rules))
 		return fail(error, EINVAL, "%s", problem.text);
 	if (!json_is_array(upstreams) || !json_is_array(files) || !json_is_array(rules) ||
 	    (trusted && !json_is_array(trusted)) || (secrets && !json_is_array(secrets)))
 		return fail(error, EINVAL,
 		            "upstreams, trusted_ranges, secrets, files and rules must be arrays");
-	*policy = (struct policy){ .audit = audit, .no_inbound = no_inbound, .max_sent = max_sent };
+	*policy = (struct policy){
+		.audit = audit, .ask = ask, .no_inbound = no_inbound, .max_sent = max_sent
+	};
 	json_array_foreach(upstreams, index, item)
 		if (!upstream_parse(json_string_value(item) ?: "",
 		                    APPEND(policy->upstreams, policy->upstream_count)))

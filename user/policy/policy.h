@@ -39,6 +39,7 @@ struct policy {
 	struct rule *rules; /* in the order written, without duplicates; grow it with APPEND */
 	size_t rule_count;
 	bool audit, no_inbound;
+	bool ask;       /* an unlisted name waits for a person; never set with `audit` */
 	__u64 max_sent; /* FOREVER if there is no budget */
 	struct upstream *upstreams;
 	size_t upstream_count;
@@ -56,7 +57,8 @@ struct policy {
  *
  *   { "files": [PATH], "documents": [{ "name": NAME, "text": TEXT, "expires": TIME }],
  *     "use": [PRESET or PATH], "allow": [ENTRY], "deny": [ENTRY], "audit": BOOLEAN,
- *     "secrets": ["NAME=HOST"], "default_proxy": { "url": URL, "auth_file": PATH } }
+ *     "ask": BOOLEAN, "secrets": ["NAME=HOST"],
+ *     "default_proxy": { "url": URL, "auth_file": PATH } }
  *
  * Every key is optional. A document is a policy that was read already, from a pipe say. Only the
  * daemon sets "default_proxy". Any fault in the source or its files returns -EINVAL. */
@@ -68,6 +70,13 @@ int policy_load_if(bool small, const json_t *source, struct policy **policy, str
 /* Reads the policy's files again, without parsing them. True if they give that `files_digest`, so
  * that loading its source again would give the same policy. With `small`, false if they are not. */
 bool policy_files_match(const struct policy *policy, __u64 digest, bool small);
+
+/* Loads the policy that the file at `path` would give if it held that text. */
+int policy_load_text(const char *path, const char *text, size_t size, struct policy **policy,
+                     struct error *error);
+
+/* "enforce", "audit" or "ask". */
+const char *policy_mode(const struct policy *policy);
 
 void policy_free(struct policy *policy);
 void policy_release(struct policy **policy); /* for AUTO() */

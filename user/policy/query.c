@@ -183,6 +183,8 @@ static json_t *list_notes(const struct query *query, const struct policy *policy
 
 	add_note(notes, denied && policy->audit,
 	         "The policy is in audit mode: this is logged, and goes through.");
+	add_note(notes, denied && policy->ask && verdict->reason == REASON_NAME,
+	         "The policy is in ask mode: TCP to a public name waits for 'postern approve'.");
 	add_note(notes, denied && loopback,
 	         "A sandbox always reaches its own listeners on loopback. This verdict is for any "
 	         "other listener there.");

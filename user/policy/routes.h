@@ -10,7 +10,7 @@ bool policy_decrypts(const struct policy *policy);
 
 static inline bool policy_needs_gateway(const struct policy *policy)
 {
-	return policy->proxy || policy_decrypts(policy);
+	return policy->proxy || policy->ask || policy_decrypts(policy);
 }
 
 /* An array of the entries, such as "*.example.com:8443", that an `http` rule or a secret names. */

@@ -8,6 +8,7 @@
 #include "policy/host.h"
 #include "policy/name.h"
 #include "policy/routes.h"
+#include "policy/stand_in.h"
 #include "policy/trusted.h"
 #include "shared/address.h"
 
@@ -320,7 +321,8 @@ bool ruleset_trusts(const struct ruleset *ruleset, const struct address *address
 bool ruleset_needs_no_private(const struct ruleset *ruleset, const struct destination *to)
 {
 	return to->address && (ruleset_trusts(ruleset, to->address) ||
-	                       (to->name && cluster_has_service(to->search, to->name)));
+	                       (to->name && (cluster_has_service(to->search, to->name) ||
+	                                     stand_in_is_held(ruleset, to->name, to->address))));
 }
 
 struct name_classes ruleset_classify_at(const struct ruleset *ruleset, const char *name,

@@ -52,8 +52,8 @@ struct destination {
 	const struct search_list *search; /* or NULL */
 };
 
-/* Any rule for the name opens the address, though it be private: it lies in a trusted range, or the
- * name is a Service's. */
+/* Any rule for the name opens the address, though it be private: it lies in a trusted range, it is
+ * the name's stand-in in ask mode, or the name is a Service's. */
 bool ruleset_needs_no_private(const struct ruleset *ruleset, const struct destination *to);
 
 struct explanation {

@@ -7,6 +7,7 @@
 #include "sandbox/core/commit.h"
 #include "sandbox/core/worklist.h"
 #include "sandbox/expiry.h"
+#include "sandbox/gateway/asks.h"
 #include "sandbox/gateway/gateway.h"
 #include "sandbox/gateway/overview.h"
 #include "sandbox/gateway/secrets.h"
@@ -14,11 +15,13 @@
 #include "sandbox/lookup/lookups.h"
 #include "sandbox/lookup/prefetch.h"
 #include "sandbox/lookup/proxies.h"
+#include "sandbox/save.h"
 #include "sandbox/targets/cut.h"
 #include "sandbox/watch.h"
 #include "util/clock.h"
 #include "util/file_guard.h"
 #include "util/process.h"
+#include "util/text.h"
 #include "util/units.h"
 #include "util/worker.h"
 
@@ -34,7 +37,8 @@ struct change {
 	struct file_guard guard; /* of a reload under `run`; otherwise its descriptor is -1 */
 	struct rules *old, *new;
 	struct search_list search;
-	__u64 read_at; /* CLOCK_REALTIME before the policy's files were read */
+	struct save_target save; /* of an approval that is saved */
+	__u64 read_at;           /* CLOCK_REALTIME before the policy's files were read */
 	int result;
 	struct error error;
 };
@@ -103,6 +107,39 @@ static int next_rules(struct change *change, bool small)
 	return result ?: rules_install(tables, TAKE(policy), &change->new, &change->error);
 }
 
+static bool saves(const struct change *change)
+{
+	return change->request.kind == CHANGE_RELOAD && change->request.approves;
+}
+
+/* An approval must not bring in other edits with it, which the sandbox itself may have made. */
+static int load_only_approved(struct change *change, const json_t *source, struct policy **policy)
+{
+	int result = next_policy(change, source, false, policy);
+
+	if (result || save_adds_only(change->old->policy, *policy, &change->request.grant))
+		return result;
+	return fail(&change->error, EEXIST,
+	            "the policy's files have changed since they were loaded; check them, run "
+	            "'postern reload', and approve again");
+}
+
+static int save_approval(struct change *change)
+{
+	AUTO_JSON json_t *source = sandbox_source_to_load(change->manager, change->source);
+	AUTO(policy_release) struct policy *before = NULL, *after = NULL;
+	struct rule *rule = &change->request.grant;
+	struct error *error = &change->error;
+	int result = load_only_approved(change, source, &before);
+
+	rule->until = FOREVER;
+	/* As a grant would, this fails if a deny rule overrides it. */
+	result = result ?: grant_add(before, rule, &change->search, change->manager->now(), error);
+	result = result ?: save_rule(&change->save, rule, error);
+	result = result ?: load_only_approved(change, source, &after);
+	return result ?: rules_install(&change->manager->tables, TAKE(after), &change->new, error);
+}
+
 static bool compile(void *context, bool quick)
 {
 	struct change *change = context;
@@ -110,7 +147,9 @@ static bool compile(void *context, bool quick)
 	if (change->result)
 		return true;
 
-	int result = quick && rules_are_large(change->old) ? -EFBIG : next_rules(change, quick);
+	int result = quick && (saves(change) || rules_are_large(change->old)) ? -EFBIG
+	             : saves(change) ? save_approval(change)
+	                             : next_rules(change, quick);
 
 	if (quick && result == -EFBIG && !change->new)
 		return false;
@@ -189,6 +228,23 @@ static void add_warnings(const struct sandbox *sandbox, struct change *change)
 		json_object_set(change->report, "warnings", warnings);
 }
 
+static void answer_requests(struct sandbox *sandbox, const struct change *change, json_t *details)
+{
+	const struct change_request *request = &change->request;
+
+	if (!request->approves) {
+		asks_review(sandbox, details);
+		return;
+	}
+	json_object_set_new(details, "rule", json_string(request->grant.text));
+	if (saves(change)) {
+		json_object_set_new(details, "file", text_json(change->save.path));
+		json_object_set_new(change->report, "file", text_json(change->save.path));
+	}
+	if (!asks_review(sandbox, details))
+		asks_log_approval(sandbox, request->grant.text, details);
+}
+
 static json_t *apply(struct sandbox *sandbox, struct change *change)
 {
 	bool reload = change->request.kind == CHANGE_RELOAD;
@@ -197,6 +253,8 @@ static json_t *apply(struct sandbox *sandbox, struct change *change)
 		change->result =
 			gateway_prepare(sandbox->manager, change->new->policy, &change->error)
 				?: commit(sandbox, change);
+	if (change->result && saves(change))
+		return NULL;
 	if (reload)
 		note_reload(sandbox->events, change);
 	if (change->result) {
@@ -206,6 +264,7 @@ static json_t *apply(struct sandbox *sandbox, struct change *change)
 		return NULL;
 	}
 
+	AUTO_JSON json_t *caller = json_copy(change->details);
 	size_t cut = cut_connections(sandbox);
 
 	log_change(sandbox, change, cut);
@@ -216,6 +275,7 @@ static json_t *apply(struct sandbox *sandbox, struct change *change)
 	if (change->request.files)
 		keep_policy(sandbox, change->request.whole, change->report);
 	gateway_follow(sandbox);
+	answer_requests(sandbox, change, caller);
 	prefetch_start(sandbox, change->old->ruleset);
 	expiry_arm(sandbox);
 	return report_of(sandbox, change->report, cut);
@@ -233,6 +293,7 @@ static void reply_and_free(struct change *change, json_t *report)
 	file_guard_release(&change->guard);
 	rule_clear(&change->request.grant);
 	search_clear(&change->search);
+	save_target_clear(&change->save);
 	json_decref(change->request.files);
 	json_decref(change->request.secrets);
 	json_decref(change->request.read_as);
@@ -298,6 +359,8 @@ static void start(struct sandbox *sandbox, struct change *change)
 {
 	if (sandbox->guard && change->request.kind == CHANGE_RELOAD)
 		change->result = borrow_guard(sandbox, change);
+	if (!change->result && saves(change))
+		change->result = save_target_of(sandbox, &change->save, &change->error);
 	change->old = rules_hold(sandbox->rules);
 	change->search = sandbox_search_list(sandbox);
 	change->read_at = clock_read(CLOCK_REALTIME_COARSE);
@@ -347,6 +410,7 @@ json_t *sandbox_lockdown(struct sandbox *sandbox, bool on, const struct api_peer
 		sandbox_notice(sandbox, "lockdown", details, "locked down; %zu cut", cut);
 	else
 		sandbox_notice(sandbox, "lockdown-lifted", details, "its policy applies again");
+	asks_review(sandbox, NULL);
 	keep_lockdown(sandbox, on, nothing);
 	return report_of(sandbox, nothing, cut);
 }

@@ -2,6 +2,7 @@
 
 #include "policy/grant.h"
 #include "sandbox/audit/event_builder.h"
+#include "sandbox/gateway/asks.h"
 #include "sandbox/targets/cut.h"
 #include "shared/portable.h"
 #include "util/clock.h"
@@ -64,8 +65,10 @@ void expiry_check(struct sandbox *sandbox)
 	sandbox->notes->budget_logged = spent;
 	if (next_expiry(sandbox) <= now)
 		log_expiries(sandbox, now);
-	if (sandbox->notes->cut_pending)
+	if (sandbox->notes->cut_pending) {
 		cut_connections(sandbox);
+		asks_review(sandbox, NULL);
+	}
 }
 
 static void on_timer(int fd, short what, void *sandbox)

@@ -9,6 +9,7 @@
 #include "sandbox/create.h"
 #include "sandbox/end.h"
 #include "sandbox/expiry.h"
+#include "sandbox/gateway/asks.h"
 #include "sandbox/gateway/gateway.h"
 #include "sandbox/gateway/trust.h"
 #include "sandbox/lookup/lookups.h"
@@ -99,7 +100,7 @@ int sandbox_manager_start(const struct sandbox_environment *environment,
 	tables_init(&manager->tables, manager->kernel, manager->now, environment->state_folder);
 	upkeep_start(manager);
 	proxies_start(manager);
-	gateway_start(manager, environment->gateway);
+	gateway_start(manager, environment);
 
 	/* Adopting many sandboxes takes seconds. */
 	AUTO(heartbeat_release)
@@ -135,6 +136,7 @@ void sandbox_manager_stop(struct sandbox_manager *manager)
 		watch_reload(sandbox, false);
 	proxies_stop_waiting(manager);
 	worker_stop();
+	asks_expire_all(manager, "the daemon is stopping");
 	requests_save(manager);
 	lookups_stop(manager);
 	table_foreach(&manager->by_id, sandbox) {

@@ -25,6 +25,7 @@ struct sandbox_environment {
 	__u64 (*now)(void); /* the clock of the BPF programs */
 	const char *state_folder;
 	__u64 min_ttl;         /* a learned address stays usable at least this long */
+	__u64 ask_wait;        /* how long a request waits for a person; zero for a minute */
 	const char *ca;        /* the path of a CA to use, or NULL for the host's own */
 	const char *own_ca;    /* the folder for that one; NULL puts it into the state folder */
 	json_t *default_proxy; /* { "url", "auth_file" }, or NULL. It outlives the manager. */
@@ -140,8 +141,10 @@ struct change_request {
 	bool whole;        /* that source replaces all of the sandbox's, not only the files */
 	json_t *secrets;   /* of a reload: {NAME: value} for new and replaced values; or NULL */
 	json_t *read_as;   /* of a reload: other rights for secrets' files; or NULL */
-	struct rule grant; /* of a grant or revoke */
-	__u64 duration;    /* of a grant */
+	struct rule grant; /* of a grant, a revoke or an approval */
+	bool approves;  /* it answers requests. A reload then first saves `grant` in the policy file
+	                 */
+	__u64 duration; /* of a grant */
 	const struct api_peer *caller; /* NULL if the daemon changes it by itself */
 	bool quiet_if_unchanged;
 	sandbox_done *done; /* gets a report of what changed; may be NULL */
@@ -164,6 +167,21 @@ int sandbox_scan(struct sandbox *sandbox, const json_t *links, const json_t *pid
  * -ECANCELED if the manager stops first. */
 void sandbox_detach(struct sandbox *sandbox, const struct api_peer *caller, sandbox_done *done,
                     void *context);
+
+/* Ask mode */
+
+/* The requests that wait, oldest first, of the sandboxes with those labels. `only` and the selector
+ * may be NULL. */
+json_t *sandbox_list_pending(const struct sandbox_manager *manager, const struct sandbox *only,
+                             const json_t *selector);
+
+/* Fails with -EPERM if the caller is one of the sandbox's own processes. */
+int sandbox_check_answerer(const struct sandbox *sandbox, const struct api_peer *caller,
+                           struct error *error);
+
+/* Fails the requests that the entry covers, now and from now on. */
+int sandbox_refuse(struct sandbox *sandbox, const char *entry, const struct api_peer *caller,
+                   json_t **report, struct error *error);
 
 /* Orphans: sandboxes whose hooks are attached, but which no daemon can take over. sandbox_create()
  * takes their targets over, with no moment in which those are open. */

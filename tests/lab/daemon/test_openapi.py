@@ -12,6 +12,7 @@ import yaml
 from jsonschema import Draft202012Validator
 
 from lab.network import ALLOWED, DENIED
+from lab.system import wait_for
 from lab.world import CHECKOUT
 from service import Daemon
 
@@ -198,6 +199,13 @@ def test_every_described_reply_is_given_and_fits_its_schema(daemon, workload, gu
         api(200, "get", f"{ONE}/explain", destination=destination)
     api(200, "get", f"{ONE}/explain", destination="db.test", resolves_to=ALLOWED.v4)
     api(200, "post", f"{ONE}/revoke", {"entry": "d.test"})
+    api(200, "post", f"{ONE}/approve", {"entry": "f.test", "save": True})
+    api(200, "post", f"{ONE}/refuse", {"entry": "g.test"})
+    asker = daemon.postern.sandbox(options=["--ask", "--name=asker"])
+    asker.eval("held = socket.create_connection(('h.test', 7)); held.send(b'x')")
+    wait_for(lambda: api(200, "get", "/v1/pending", sandbox="asker")["requests"], "a request")
+    asker.finish()
+    api(404, "get", "/v1/pending", sandbox="nobody", label=team)
     api(200, "post", f"{ONE}/scan")
     assert api(200, "post", f"{ONE}/reload", {
         "policy": {"allow": ["e.test"], "secrets": ["KEY=e.test"]}, "secrets": {"KEY": "1"},

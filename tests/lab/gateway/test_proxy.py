@@ -10,6 +10,7 @@ from lab.api import TOKEN
 from lab.network import ALLOWED, API, ELSEWHERE, PRIVATE, PROXY
 from lab.squid import PASSWORD, PORT, USER, Squid
 from lab.ssh import Ssh
+from lab.system import wait_for
 from service import Daemon
 
 URL = f"http://proxy.corp.test:{PORT}"
@@ -182,3 +183,14 @@ def test_the_daemons_default(own_postern, proxy, api, squid, wire):
     assert distinct(result.denials, "reason", "name") == {("name-not-allowed", "elsewhere.test")}
     assert served(api) == [("GET", "api.test", 443, PROXY.v4)]
     assert squid.asked(wire) == {"api.test:443"}
+
+
+def test_an_approved_name_goes_through_it(own_postern, proxy, api, squid, wire):
+    with Daemon(own_postern):
+        run = own_postern.start("curl", "-sS", "https://api.test/", policy={"proxy": proxy},
+                                options=["--ask", "--name=job"])
+        wait_for(lambda: "postern approve" in run.stderr(), "the request")
+        assert not wire.packets(*PROXY)
+        own_postern.json("approve", "job", "api.test:443")
+        assert run.finish().stdout == "hello from api.test\n"
+        assert served(api) == [("GET", "api.test", 443, PROXY.v4)]

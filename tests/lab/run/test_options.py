@@ -20,6 +20,7 @@ SINGLE = {
     "--proxy-auth-file": ("a", "b"), "--trust": ("a", "b"), "--write": ("a", "b"),
     "--policy-out": ("a", "b"),
     "--port": ("1", "2"),
+    "--ask-wait": ("1m", "2m"),
 }
 REPEATABLE = {
     "--policy": ("a.yaml", "b.yaml"), "--allow": ("a.test", "b.test"),

@@ -146,14 +146,31 @@ static json_t *describe(struct sandbox *sandbox, const struct tally_key *key,
 	return event_of_decision(&sandbox->subject, &event);
 }
 
-void event_builder_tally(struct sandbox *sandbox, const struct tally_key *key,
-                         const struct tally *tally, __u64 count, __u64 time)
+static void log_tally(struct sandbox *sandbox, const struct tally_key *key,
+                      const struct tally *tally, __u64 count, __u64 time)
 {
 	json_t *event = describe(sandbox, key, tally, count, time);
 
 	count_events(sandbox, key, count);
 	if (event)
 		event_bus_publish(sandbox->subject.id, event);
+}
+
+/* The hooks pass a connection to a stand-in of ask mode before anybody has allowed it. */
+void event_builder_tally(struct sandbox *sandbox, const struct tally_key *key,
+                         const struct tally *tally, __u64 count, __u64 time)
+{
+	if (key->outcome != OUTCOME_ALLOW || !bindings_held_at(sandbox->bindings, &key->address))
+		log_tally(sandbox, key, tally, count, time);
+}
+
+void event_builder_released(struct sandbox *sandbox, const struct decision *decision,
+                            const struct process *process)
+{
+	struct tally tally = { .time = sandbox_now(sandbox), .process = *process };
+	struct tally_key key = tally_key_of(decision, process);
+
+	log_tally(sandbox, &key, &tally, 1, tally.time);
 }
 
 /* Counts a denial. True if it is no repeat, and then the caller passes its event to log_first(). */

@@ -23,6 +23,10 @@ void event_builder_free(struct event_builder *builder);
 void event_builder_tally(struct sandbox *sandbox, const struct tally_key *key,
                          const struct tally *tally, __u64 count, __u64 time);
 
+/* Logs an allowed connection to a stand-in of ask mode, in place of the hooks' tally. */
+void event_builder_released(struct sandbox *sandbox, const struct decision *decision,
+                            const struct process *process);
+
 /* These log one denial that the daemon decided. `address`, if any, was removed from an answer. */
 void event_builder_decision(struct sandbox *sandbox, const struct decision *decision,
                             const struct process *process);

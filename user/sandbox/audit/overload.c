@@ -20,6 +20,7 @@ static const char *const sentences[OVERLOADS] = {
 		"limit of open files",
 	[OVERLOAD_GATEWAY] =
 		"it has its share of the gateway's connections or requests, so new ones fail",
+	[OVERLOAD_ASKS] = "too many of its requests wait for an answer, so new ones are denied",
 };
 
 void overload_note(struct sandbox *sandbox, enum overload kind)

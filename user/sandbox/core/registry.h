@@ -63,6 +63,7 @@ struct sandbox_manager {
 	struct trust *trust;
 	struct link_steering *link_steering;
 	struct gateway_state *gateway;
+	struct ask_queue *ask_queue;
 
 	/* Takes over a connection that the hooks have steered to the gateway. */
 	void (*on_steered)(struct sandbox_manager *manager, const struct steered *steered,
@@ -135,6 +136,7 @@ enum overload {
 	OVERLOAD_BINDINGS_IN_USE,
 	OVERLOAD_NAMESPACES,
 	OVERLOAD_GATEWAY,
+	OVERLOAD_ASKS,
 	OVERLOADS,
 };
 
@@ -200,6 +202,8 @@ struct sandbox {
 	bool partial;        /* the last check found a way around the hooks */
 
 	bool used_gateway, flushed_gateway; /* see gateway/gateway.h */
+	struct asks *asks;                  /* see gateway/asks.h; or NULL */
+	struct table resolutions;           /* see gateway/held.h */
 
 	/* Its container engine's names */
 	json_t *engine; /* or NULL */

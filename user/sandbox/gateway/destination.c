@@ -1,6 +1,7 @@
 #include "sandbox/gateway/destination.h"
 
 #include "shared/address.h"
+#include "util/net.h"
 
 struct binding_choice {
 	const struct sandbox *sandbox;
@@ -62,4 +63,37 @@ struct destination destination_of(const struct sandbox *sandbox, const struct ga
 	if (*call->name)
 		to.name = binding ? binding->name->text : call->name;
 	return to;
+}
+
+struct decision destination_evaluate(const struct sandbox *sandbox, const struct endpoint *to,
+                                     __u64 name, enum check check)
+{
+	struct decision decision = { .slot = sandbox->index,
+		                     .question = { .address = to->address,
+		                                   .name = name,
+		                                   .service = SERVICE(PROTO_TCP, to->port),
+		                                   .check = check,
+		                                   .open = true,
+		                                   .steered = true } };
+
+	if (kernel_of(sandbox)->evaluate(&decision))
+		decision.verdict = (struct verdict){ .reason = REASON_LOCKDOWN };
+	return decision;
+}
+
+struct decision destination_decide(const struct sandbox *sandbox, const struct gateway_call *call,
+                                   const struct address *address)
+{
+	struct endpoint to = { .address = *address, .port = call->from.steered.to.port };
+	__u64 name =
+		*call->name ? names_hash(&sandbox->manager->tables, call->name) : NAME_UNREADABLE;
+
+	return destination_evaluate(sandbox, &to, name, call->check);
+}
+
+bool destination_is_routable(const struct address *address)
+{
+	AUTO_CLOSE int fd = socket_connect(address, 1, SOCK_DGRAM);
+
+	return fd >= 0;
 }

@@ -6,6 +6,8 @@
 #include "events/event_bus.h"
 #include "policy/routes.h"
 #include "sandbox/audit/event_builder.h"
+#include "sandbox/gateway/asks.h"
+#include "sandbox/gateway/held.h"
 #include "sandbox/gateway/permits.h"
 #include "sandbox/gateway/reports.h"
 #include "sandbox/gateway/trust.h"
@@ -62,15 +64,19 @@ static void on_call(void *context, struct gateway *gateway, const struct gateway
 		sandbox->used_gateway = true;
 	if (call->kind <= GATEWAY_CERTIFICATE)
 		permits_answer(sandbox, manager->gateway->backend, gateway, call);
+	else if (sandbox && call->kind == GATEWAY_ABANDONED)
+		asks_leave(sandbox, call);
 	else if (sandbox)
 		reports_log(sandbox, call);
 }
 
 static void on_changed(void *context, bool up)
 {
-	const struct sandbox_manager *manager = context;
+	struct sandbox_manager *manager = context;
 
 	manager->kernel->settings()->gateway_up = up;
+	if (!up)
+		asks_expire_all(manager, "the gateway's relay has ended");
 }
 
 static void on_restarted(void *context, const char *process, const char *why)
@@ -97,11 +103,18 @@ const char *gateway_recent_failure(const struct sandbox_manager *manager)
 	return manager->now() - state->failed_at < FAILURE_TIME ? state->failure : NULL;
 }
 
-void gateway_start(struct sandbox_manager *manager, const struct gateway_backend *backend)
+static void broadcast(const struct sandbox_manager *manager, json_t *job)
+{
+	manager->gateway->backend->broadcast(manager->gateway->service, job);
+}
+
+void gateway_start(struct sandbox_manager *manager, const struct sandbox_environment *environment)
 {
 	struct gateway_state *state = manager->gateway = xalloc(sizeof(*state));
 	struct gateway_callbacks callbacks = { on_call, on_changed, on_restarted, manager };
+	const struct gateway_backend *backend = environment->gateway;
 
+	asks_start(manager, environment->ask_wait, broadcast);
 	manager->on_steered = on_steered;
 	link_steering_start(manager);
 	state->backend = backend;
@@ -115,6 +128,7 @@ void gateway_stop(struct sandbox_manager *manager)
 
 	state->backend->stop(state->service);
 	link_steering_stop(manager);
+	asks_stop(manager);
 	table_clear(&state->users, NULL);
 	free(state->failure);
 }
@@ -171,6 +185,7 @@ bool gateway_flush(struct sandbox *sandbox)
 {
 	const struct gateway_state *state = sandbox->manager->gateway;
 
+	asks_expire(sandbox, "the sandbox has ended");
 	if (sandbox->used_gateway && !sandbox->flushed_gateway)
 		state->backend->forget(state->service, sandbox->subject.id, sandbox->runner.pid);
 	sandbox->flushed_gateway = true;
@@ -185,8 +200,10 @@ void gateway_cut(const struct sandbox *sandbox)
 		state->backend->forget(state->service, sandbox->subject.id, false);
 }
 
-void gateway_forget(const struct sandbox *sandbox)
+void gateway_forget(struct sandbox *sandbox)
 {
+	asks_forget(sandbox);
+	held_forget(sandbox);
 	table_remove(&sandbox->manager->gateway->users, &sandbox->subject.id,
 	             sizeof(sandbox->subject.id));
 	link_steering_forget(sandbox);

@@ -5,7 +5,7 @@
 #include "gateway/service.h"
 #include "sandbox/core/registry.h"
 
-void gateway_start(struct sandbox_manager *manager, const struct gateway_backend *backend);
+void gateway_start(struct sandbox_manager *manager, const struct sandbox_environment *environment);
 void gateway_stop(struct sandbox_manager *manager);
 
 /* Starts what a policy needs, before it is committed. */
@@ -27,7 +27,7 @@ bool gateway_flush(struct sandbox *sandbox);
 
 /* The first ends the sandbox's connections, and the second only forgets it. */
 void gateway_cut(const struct sandbox *sandbox);
-void gateway_forget(const struct sandbox *sandbox);
+void gateway_forget(struct sandbox *sandbox);
 
 /* Why a process of the gateway ended, if one did in the last minute; or NULL. */
 const char *gateway_recent_failure(const struct sandbox_manager *manager);

@@ -8,6 +8,7 @@
 #include "policy/routes.h"
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/gateway/destination.h"
+#include "sandbox/gateway/held.h"
 #include "sandbox/gateway/reports.h"
 #include "sandbox/gateway/secrets.h"
 #include "sandbox/gateway/trust.h"
@@ -43,38 +44,21 @@ static const char *keep(struct draft *draft, char *text)
 	return text;
 }
 
-static struct decision evaluate(const struct sandbox *sandbox, const struct endpoint *to,
-                                __u64 name, enum check check)
-{
-	struct decision decision = { .slot = sandbox->index,
-		                     .question = { .address = to->address,
-		                                   .name = name,
-		                                   .service = SERVICE(PROTO_TCP, to->port),
-		                                   .check = check,
-		                                   .open = true,
-		                                   .steered = true } };
-
-	if (kernel_of(sandbox)->evaluate(&decision))
-		decision.verdict = (struct verdict){ .reason = REASON_LOCKDOWN };
-	return decision;
-}
-
 enum sniffing permits_sniffing(const struct sandbox *sandbox, const struct steered *steered)
 {
-	struct verdict verdict = evaluate(sandbox, &steered->to, 0, CHECK_NONE).verdict;
+	struct verdict verdict = destination_evaluate(sandbox, &steered->to, 0, CHECK_NONE).verdict;
 
 	if (verdict.checks || verdict.routes & ROUTE_DECRYPT)
 		return SNIFF_ALWAYS;
+	if (held_is_unlisted(sandbox, &steered->to))
+		return SNIFF_BRIEFLY; /* the rule that approves it may have a name check */
 	return steered->to.port == 80 || steered->to.port == 443 ? SNIFF_BRIEFLY : SNIFF_NEVER;
 }
 
 static bool may_reach(const struct sandbox *sandbox, const struct gateway_call *call,
                       const struct address *address)
 {
-	struct endpoint to = { .address = *address, .port = call->from.steered.to.port };
-	__u64 name =
-		*call->name ? names_hash(&sandbox->manager->tables, call->name) : NAME_UNREADABLE;
-	struct decision decision = evaluate(sandbox, &to, name, call->check);
+	struct decision decision = destination_decide(sandbox, call, address);
 
 	return !verdict_blocks(&decision.verdict, decision.question.word);
 }
@@ -109,13 +93,6 @@ static const char *proxied_name(const struct sandbox *sandbox, const struct gate
 	return NULL;
 }
 
-static bool is_routable(const struct address *address)
-{
-	AUTO_CLOSE int fd = socket_connect(address, 1, SOCK_DGRAM);
-
-	return fd >= 0;
-}
-
 /* Without the gateway, a client would find at once that an address has no route, and try the name's
  * next one. Here its connect() has succeeded already. */
 static struct address choose_server(const struct sandbox *sandbox, const struct gateway_call *call)
@@ -123,11 +100,13 @@ static struct address choose_server(const struct sandbox *sandbox, const struct 
 	const struct address *dialled = &call->from.steered.to.address;
 	const struct binding *presented = presented_binding(sandbox, call), *each;
 
-	if (!presented || is_routable(dialled))
+	if (!presented || destination_is_routable(dialled))
 		return *dialled;
 	TAILQ_FOREACH(each, &sandbox->bindings->by_age, by_age)
 		if (each->name == presented->name && each->expires > sandbox_now(sandbox) &&
-		    !address_is_loopback(&each->at->address) && is_routable(&each->at->address) &&
+		    !bindings_held_at(sandbox->bindings, &each->at->address) &&
+		    !address_is_loopback(&each->at->address) &&
+		    destination_is_routable(&each->at->address) &&
 		    may_reach(sandbox, call, &each->at->address))
 			return each->at->address;
 	return *dialled;
@@ -194,6 +173,10 @@ static void draw_up(struct draft *draft, struct sandbox *sandbox, const struct g
 	const char *proxied =
 		sandbox->rules->policy->proxy ? proxied_name(sandbox, call, to) : NULL;
 
+	if (sandbox->rules->policy->ask)
+		permit->until = held_allowed_until(sandbox, call);
+	if (bindings_held_at(sandbox->bindings, &address) && (!proxied || !permit->until))
+		return;
 	if (!call->from.in_own_netns && !proxied &&
 	    (address_is_loopback(&address) || address_is_unspecified(&address))) {
 		event_builder_gateway_error(sandbox, "the gateway cannot reach the loopback of "
@@ -245,7 +228,7 @@ static int connect_to_proxy(struct sandbox *sandbox, const struct gateway_call *
 	size_t count = proxies_addresses(sandbox->manager, proxy, &addresses), skip = call->number;
 
 	for (size_t i = 0; i < count; i++)
-		if (is_routable(&addresses[i]) && !skip--)
+		if (destination_is_routable(&addresses[i]) && !skip--)
 			return connect_upstream(sandbox, &addresses[i], proxy->port);
 	return -EHOSTUNREACH;
 }
@@ -285,13 +268,28 @@ static int open_way(struct sandbox *sandbox, const struct permit *permit,
 }
 
 void permits_answer(struct sandbox *sandbox, const struct gateway_backend *backend,
-                    struct gateway *gateway, const struct gateway_call *call)
+                    struct gateway *gateway, const struct gateway_call *asked)
 {
 	AUTO(draft_clear) struct draft draft = { 0 };
+	struct gateway_call redirected = *asked, *call = &redirected;
+	struct hold_answer hold = { .step = HOLD_REFUSE };
 	int fd = -1;
 
 	if (sandbox && call->check < CHECK_COUNT)
+		hold = held_answer(sandbox, call);
+	if (hold.step == HOLD_WAIT) {
+		backend->answer(gateway, call,
+		                json_pack("{s:s, s:i}", "kind", "hold", "seconds", hold.seconds),
+		                -1);
+		return;
+	}
+	if (hold.step == HOLD_REDIRECT)
+		call->from.steered.to.address = hold.server;
+	if (hold.step != HOLD_REFUSE)
 		draw_up(&draft, sandbox, call);
+	draft.permit.redirects = hold.step == HOLD_REDIRECT;
+	if (draft.permit.way != WAY_REFUSE)
+		held_log_release(sandbox, asked);
 	if (call->kind == GATEWAY_CERTIFICATE) {
 		bool decrypts = draft.permit.way == WAY_DECRYPT;
 		const char *pem =

@@ -9,4 +9,4 @@ enum sniffing permits_sniffing(const struct sandbox *sandbox, const struct steer
 
 /* The sandbox is NULL if it has ended. */
 void permits_answer(struct sandbox *sandbox, const struct gateway_backend *backend,
-                    struct gateway *gateway, const struct gateway_call *call);
+                    struct gateway *gateway, const struct gateway_call *asked);

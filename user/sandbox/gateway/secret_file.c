@@ -4,18 +4,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/capability.h>
 #include <linux/magic.h>
-#include <pthread.h>
 #include <stdbool.h>
 #include <string.h>
-#include <sys/fsuid.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
 #include "shared/postern.h"
+#include "util/rights.h"
 
 #define MAX_FILE_SIZE (2UL * SECRET_VALUE_SIZE) /* with room for white space */
 #define MAX_TRIES 3
@@ -23,7 +20,6 @@
 
 struct reading {
 	const char *path;
-	const json_t *rights;
 	uid_t uid;
 	char bytes[MAX_FILE_SIZE + 1];
 	size_t size;
@@ -49,28 +45,6 @@ int secret_file_check_rights(const json_t *rights, struct error *error)
 		return fail(error, EINVAL, "\"read_as\" takes ids from 0 to %u, and %d groups",
 		            UINT_MAX - 1, NGROUPS_MAX);
 	return 0;
-}
-
-/* Changes this thread only, and for good. glibc's setgroups() would change every thread. */
-static int assume_rights(const struct reading *reading)
-{
-	const json_t *list = json_object_get(reading->rights, "groups");
-	size_t count = json_array_size(list);
-	AUTO_FREE gid_t *groups = xalloc((count + 1) * sizeof(gid_t));
-	gid_t gid = json_integer_value(json_object_get(reading->rights, "gid"));
-	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
-
-	for (size_t i = 0; i < count; i++)
-		groups[i] = json_integer_value(json_array_get(list, i));
-	if (syscall(SYS_setgroups, count, groups))
-		return -errno;
-	setfsgid(gid);
-	setfsuid(reading->uid);
-	/* Neither call reports a failure. With -1, they give the current id. */
-	if ((gid_t)setfsgid(-1) != gid || (uid_t)setfsuid(-1) != reading->uid)
-		return -EPERM;
-	return syscall(SYS_capset, &header, none) ? -errno : 0;
 }
 
 /* The links in /proc/self lead into the daemon's folders, past the permissions on the way there.
@@ -124,11 +98,8 @@ static int read_regular(struct reading *reading)
 
 static int read_as_caller(struct reading *reading)
 {
-	int result = reading->uid ? assume_rights(reading) : 0, tries = 0;
+	int result, tries = 0;
 
-	if (result)
-		return fail(reading->error, -result, "cannot be opened as uid %u: %m",
-		            reading->uid);
 	do
 		result = read_regular(reading);
 	while (result == -EAGAIN && ++tries < MAX_TRIES);
@@ -142,24 +113,11 @@ static int read_as_caller(struct reading *reading)
 	return 0;
 }
 
-static void *run_thread(void *context)
+static void read_with_rights(void *context)
 {
 	struct reading *reading = context;
 
 	reading->result = read_as_caller(reading);
-	return NULL;
-}
-
-/* The thread ends with the rights that it took, so there is nothing to restore. */
-static int read_on_thread(struct reading *reading)
-{
-	pthread_t thread;
-	int failure = pthread_create(&thread, NULL, run_thread, reading);
-
-	if (failure)
-		return fail(reading->error, failure, "cannot be read for lack of a thread: %m");
-	pthread_join(thread, NULL);
-	return reading->result;
 }
 
 static char *trimmed(const char *start, const char *end, size_t *size)
@@ -180,11 +138,13 @@ int secret_file_read(const char *path, const json_t *rights, char **text, size_t
                      struct error *error)
 {
 	struct reading reading = { .path = path,
-		                   .rights = rights,
 		                   .uid = json_integer_value(json_object_get(rights, "uid")),
 		                   .error = error };
-	int result = reading.uid ? read_on_thread(&reading) : read_as_caller(&reading);
+	int result = rights_call(rights, read_with_rights, &reading);
 
+	if (result)
+		return fail(error, -result, "cannot be opened as uid %u: %m", reading.uid);
+	result = reading.result;
 	if (!result)
 		*text = trimmed(reading.bytes, reading.bytes + reading.size, size);
 	explicit_bzero(reading.bytes, sizeof(reading.bytes));

@@ -52,10 +52,6 @@ static struct address choose_stand_in(const struct sandbox *sandbox, const char 
 {
 	const struct bindings *bindings = sandbox->bindings;
 	struct address chosen = { 0 };
-
-	if (!stand_in_suits(sandbox->rules->ruleset, name, &bindings->search))
-		return chosen;
-
 	__u64 hash = names_hash(&sandbox->manager->tables, name);
 
 	for (unsigned choice = 0; choice < STAND_IN_CHOICES; choice++) {
@@ -67,6 +63,14 @@ static struct address choose_stand_in(const struct sandbox *sandbox, const char 
 			chosen = address;
 	}
 	return chosen;
+}
+
+/* In ask mode, only the lack of a rule stands in the name's way. */
+static bool may_ask(const struct sandbox *sandbox, const char *name, const struct verdict *verdict)
+{
+	return !verdict->until &&
+	       (verdict->reason == REASON_NAME || verdict->reason == REASON_EXPIRED) &&
+	       stand_in_suits_asking(sandbox->rules->ruleset, name, &sandbox->bindings->search);
 }
 
 static struct dns_name_policy terms(void *manager, __u32 id, const char *name)
@@ -82,13 +86,19 @@ static struct dns_name_policy terms(void *manager, __u32 id, const char *name)
 	struct verdict verdict = explain_name(sandbox, name).verdict;
 	enum dns_access refusal =
 		verdict_blocks(&verdict, sandbox->slot->word) ? DNS_DENIED : DNS_AUDITED;
+	bool asks = may_ask(sandbox, name, &verdict);
+	struct address stand_in = { 0 };
 
+	if (asks || stand_in_suits(sandbox->rules->ruleset, name, &sandbox->bindings->search))
+		stand_in = choose_stand_in(sandbox, name);
+	if (asks && address_is_ipv4(&stand_in))
+		refusal = DNS_HELD;
 	return (struct dns_name_policy){ .access = verdict.until ? DNS_ALLOWED : refusal,
 		                         .locality = ruleset_locality(sandbox->rules->ruleset, name,
 		                                                      &sandbox->bindings->search,
 		                                                      sandbox_now(sandbox)),
 		                         .unfiltered = policy->audit,
-		                         .stand_in = choose_stand_in(sandbox, name),
+		                         .stand_in = stand_in,
 		                         .upstreams = policy->upstreams,
 		                         .upstream_count = policy->upstream_count };
 }
@@ -131,7 +141,11 @@ static void withheld(void *manager, const struct dns_asker *asker, const char *a
 	struct explanation explanation = explain_name(sandbox, target);
 
 	explanation.verdict.quiet |= noise;
-	event_builder_target(sandbox, asked, target, service, &explanation, &asker->process);
+	if (sandbox->rules->policy->ask && !explanation.verdict.until && !strcmp(asked, target))
+		event_builder_lookup(sandbox, target, NULL, &explanation, &asker->process);
+	else
+		event_builder_target(sandbox, asked, target, service, &explanation,
+		                     &asker->process);
 }
 
 static void shortened(void *manager, const struct dns_asker *asker, const char *name)
@@ -159,9 +173,9 @@ static bool stays_guarded(const struct rules *rules, const struct bindings *bind
 	if (ruleset_keeps_address(rules->ruleset, to, rules->tables->now(), why))
 		return false;
 
-	/* In audit mode, a name that no rule lists has a stand-in too. It is no private address. */
-	return why->verdict.reason == REASON_DENY_RULE || !rules->policy->proxy ||
-	       !stand_in_is_of(name, address);
+	/* In audit and ask mode, an unlisted name has a stand-in too. It is no private address. */
+	return why->verdict.reason == REASON_DENY_RULE ||
+	       !(rules->policy->proxy || rules->policy->ask) || !stand_in_is_of(name, address);
 }
 
 static int open_address(struct sandbox *sandbox, const char *name, const struct address *address,
@@ -181,6 +195,19 @@ static int open_address(struct sandbox *sandbox, const char *name, const struct 
 	               ?: bindings_add(bindings, name, address, now + life + life / SLACK_SHARE);
 }
 
+/* The name has not left the host. It is logged quietly, since a connection may yet be approved. */
+static void log_if_held(struct sandbox *sandbox, const struct dns_asker *asker, const char *name)
+{
+	if (!sandbox->rules->policy->ask || asker->background)
+		return;
+
+	struct explanation explanation = explain_name(sandbox, name);
+
+	explanation.verdict.quiet = true;
+	if (!explanation.verdict.until)
+		event_builder_lookup(sandbox, name, NULL, &explanation, &asker->process);
+}
+
 static int resolved(void *manager, const struct dns_asker *asker, const char *name,
                     struct address *addresses, size_t *count, __u32 ttl)
 {
@@ -197,6 +224,7 @@ static int resolved(void *manager, const struct dns_asker *asker, const char *na
 	__u64 min_ttl = sandbox->manager->lookups->min_ttl;
 	__u64 life = ttl * SECOND > min_ttl ? ttl * SECOND : min_ttl;
 
+	log_if_held(sandbox, asker, name);
 	for (size_t i = 0; i < *count; i++) {
 		struct address address = address_canonical(&addresses[i]);
 		struct explanation why;

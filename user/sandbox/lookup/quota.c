@@ -20,7 +20,7 @@
 
 struct in_use {
 	struct bindings *bindings;
-	struct table kept; /* of bindings */
+	struct table kept; /* of bindings, and of names whose every binding is kept */
 };
 
 static void keep(struct binding *binding, void *context)
@@ -28,6 +28,9 @@ static void keep(struct binding *binding, void *context)
 	struct in_use *in_use = context;
 
 	table_put(&in_use->kept, &binding, sizeof(void *), binding);
+	/* The gateway has connected to one of the name's real addresses. */
+	if (binding == bindings_held_at(in_use->bindings, &binding->at->address))
+		table_put(&in_use->kept, &binding->name, sizeof(void *), binding);
 }
 
 static void note_use(const struct connection *connection, void *context)
@@ -48,7 +51,8 @@ static void note_use(const struct connection *connection, void *context)
 
 static bool is_in_use(const struct in_use *in_use, const struct binding *binding)
 {
-	return binding->expires == FOREVER || table_get(&in_use->kept, &binding, sizeof(void *));
+	return binding->expires == FOREVER || table_get(&in_use->kept, &binding, sizeof(void *)) ||
+	       table_get(&in_use->kept, &binding->name, sizeof(void *));
 }
 
 static int by_use(const void *one, const void *other)

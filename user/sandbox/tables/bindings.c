@@ -1,6 +1,8 @@
 #include "sandbox/tables/bindings.h"
 
 #include "policy/cluster.h"
+#include "policy/hint.h"
+#include "policy/stand_in.h"
 #include "sandbox/tables/classes.h"
 #include "shared/address.h"
 
@@ -270,14 +272,36 @@ static int refresh_entries(struct bindings *bindings, const struct address *addr
 	return result;
 }
 
+const struct binding *bindings_held_at(const struct bindings *bindings,
+                                       const struct address *address)
+{
+	struct address canonical = address_canonical(address);
+	const struct bound_address *at =
+		address_is_stand_in(&canonical) ? bindings_at(bindings, &canonical) : NULL;
+	const struct binding *binding = at ? LIST_FIRST(&at->names) : NULL;
+
+	while (binding && !stand_in_is_held(bindings->ruleset, binding->name->text, address))
+		binding = LIST_NEXT(binding, by_address);
+	return binding;
+}
+
+static struct name_classes classify(const struct bindings *bindings, const char *name,
+                                    const struct address *address)
+{
+	struct name_classes classes =
+		ruleset_classify_at(bindings->ruleset, name, &bindings->search, address);
+
+	if (stand_in_is_held(bindings->ruleset, name, address))
+		stand_in_steer_all(&classes);
+	return classes;
+}
+
 static int create(struct bindings *bindings, const char *name, const struct address *address,
                   struct binding **out)
 {
 	AUTO_FREE struct binding *binding = xalloc(sizeof(*binding));
 	int result = names_hold(bindings->tables, name, &binding->name)
-	                     ?: hold_classes(bindings->tables,
-	                                     ruleset_classify_at(bindings->ruleset, name,
-	                                                         &bindings->search, address),
+	                     ?: hold_classes(bindings->tables, classify(bindings, name, address),
 	                                     &binding->classes);
 
 	if (result) {

@@ -64,6 +64,11 @@ void bindings_each_presented(const struct bindings *bindings, const struct addre
 const struct binding *bindings_first_presented(const struct bindings *bindings,
                                                const struct address *address, const char *name);
 
+/* In ask mode, the binding of the name whose stand-in that is; or NULL. The address need not be
+ * canonical. */
+const struct binding *bindings_held_at(const struct bindings *bindings,
+                                       const struct address *address);
+
 /* Adds a binding, or renews it. It never shortens one. */
 int bindings_add(struct bindings *bindings, const char *name, const struct address *address,
                  __u64 expires);
