@@ -97,7 +97,7 @@ test: setup
 	@echo "make test passed. It leaves to make test-full, on Debian 12 for x86-64: $(EXTRA_TESTS)"
 
 # What needs Debian 12 on x86-64, or more than the host's own packages.
-BUSY_TESTS := test-imports test-workflows test-vms test-kernels test-matrix-ci
+BUSY_TESTS := test-imports test-workflows test-console test-vms test-kernels test-matrix-ci
 WAITING_TESTS := test-upgrade test-cluster
 EXTRA_TESTS := $(BUSY_TESTS) $(WAITING_TESTS) test-debian13-demo test-debian13-ci
 
@@ -167,6 +167,10 @@ test-vms: LABS = 2
 test-vms: $(BUILD)/asan/postern $(GUEST_KERNEL)
 	@$(RUN_PYTEST) --dist=load tests/lab/links/test_vms.py $(PYTEST)
 
+.PHONY: test-console
+test-console: $(BUILD)/asan/postern
+	@POSTERN=$< $(LAB) $(PYTHON) -m pytest -q tests/lab/console/in_chromium.py $(PYTEST)
+
 # The tools that `postern import` reads for are asked for their own verdicts.
 SANDBOX_RUNTIME_VERSION := 0.0.84
 SANDBOX_RUNTIME := $(BUILD)/sandbox-runtime-$(SANDBOX_RUNTIME_VERSION)
@@ -196,7 +200,7 @@ test-workflows: $(ACTIONLINT)
 	@ACTIONLINT=$< $(LAB) $(PYTHON) -m pytest -q tests/lab/jobs/workflows.py $(PYTEST)
 
 C_FILES := $(shell find bpf user tests tools -name '*.[ch]')
-JS_FILES = $(shell find tests tools -name '*.js' -o -name '*.[cm]js')
+JS_FILES = $(shell find tests tools user -name '*.js' -o -name '*.[cm]js')
 SCRIPTS = $(shell grep -rlE '^.!/bin/(ba)?sh' .ci tools tests) tools/packaging/completion.bash
 TIDY_STAMPS := $(patsubst %,$(BUILD)/tidy/%.ok,$(filter %.c,$(C_FILES)))
 
@@ -219,6 +223,7 @@ lint-scripts:
 	shellcheck $(SCRIPTS)
 	NODE_PATH=/usr/share/nodejs eslint --format unix $(JS_FILES)
 	tsc --project tsconfig.json
+	tsc --project user/console/tsconfig.json
 	$(PYTHON) -m flake8
 	$(PYTHON) -m mypy --no-error-summary
 
