@@ -21,9 +21,10 @@ HOST_FLAGS = -std=gnu11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Iuser -Ibpf -isy
 LIBS = -Wl,--as-needed $(shell $(PKG_CONFIG) --libs $(LIBRARY_NAMES)) -lresolv -lunistring -pthread $(LDLIBS)
 
 # Loading libcurl and what it needs takes milliseconds, which every `postern run` would pay. So
-# the Kubernetes roles are a program of their own.
+# the Kubernetes roles and the exporter are programs of their own.
 KUBERNETES_SOURCES := $(wildcard user/kubernetes/*.c)
-SOURCES := $(filter-out user/kubernetes/% user/cni/%,$(wildcard user/*/*.c user/*/*/*.c))
+EXPORT_SOURCES := $(wildcard user/export/*.c)
+SOURCES := $(filter-out user/kubernetes/% user/export/% user/cni/%,$(wildcard user/*/*.c user/*/*/*.c))
 COMMON_SOURCES := $(filter-out user/cli/main.c,$(SOURCES))
 PRESETS := $(sort $(wildcard policies/*.yaml))
 EQUIPPED := $(BUILD)/gen/equipped
@@ -32,7 +33,7 @@ EQUIPPED := $(BUILD)/gen/equipped
 .SECONDARY:
 .PHONY: all clean
 
-all: $(BUILD)/postern $(BUILD)/postern-kubernetes $(BUILD)/postern-cni
+all: $(BUILD)/postern $(BUILD)/postern-kubernetes $(BUILD)/postern-cni $(BUILD)/postern-export
 
 $(EQUIPPED): Makefile tools/packaging/check-versions
 	@CC='$(CC)' CLANG='$(CLANG)' BPFTOOL='$(BPFTOOL)' PKG_CONFIG='$(PKG_CONFIG)' \
@@ -73,6 +74,9 @@ $(BUILD)/obj/common.a: $(COMMON_SOURCES:%.c=$(BUILD)/obj/%.o)
 $(BUILD)/postern-kubernetes: $(KUBERNETES_SOURCES:%.c=$(BUILD)/obj/%.o) $(BUILD)/obj/common.a
 	$(CC) $(CFLAGS) -pie -Wl,-z,relro,-z,now $(LDFLAGS) $^ $(LIBS) -o $@
 
+$(BUILD)/postern-export: $(EXPORT_SOURCES:%.c=$(BUILD)/obj/%.o) $(BUILD)/obj/common.a
+	$(CC) $(CFLAGS) -pie -Wl,-z,relro,-z,now $(LDFLAGS) $^ $(LIBS) -o $@
+
 # The CNI plugin runs on the node, which may be any distribution, so it is static.
 CNI_SOURCES := user/cni/main.c $(addprefix user/util/,alloc.c error.c file.c text.c)
 CNI_LIBS = $(shell $(PKG_CONFIG) --static --libs jansson) -lunistring
@@ -88,6 +92,9 @@ $(BUILD)/asan/postern: $(SOURCES:%.c=$(BUILD)/asan/%.o)
 	$(CC) $(SANITIZERS) $^ $(LIBS) -o $@
 
 $(BUILD)/asan/postern-kubernetes: $(patsubst %.c,$(BUILD)/asan/%.o,$(KUBERNETES_SOURCES) $(COMMON_SOURCES))
+	$(CC) $(SANITIZERS) $^ $(LIBS) -o $@
+
+$(BUILD)/asan/postern-export: $(patsubst %.c,$(BUILD)/asan/%.o,$(EXPORT_SOURCES) $(COMMON_SOURCES))
 	$(CC) $(SANITIZERS) $^ $(LIBS) -o $@
 
 $(BUILD)/asan/postern-cni: $(CNI_SOURCES:%.c=$(BUILD)/asan/%.o)

@@ -69,7 +69,7 @@ LAB := tools/lab/enter
 PYTHON := /usr/bin/python3
 JOBS ?= $(shell nproc)
 LAB_PROGRAMS := $(addprefix $(BUILD)/asan/,postern postern-kubernetes postern-follow postern-cni) \
-	$(BUILD)/postern-cni
+	$(BUILD)/postern-cni $(BUILD)/asan/postern-export
 
 # A second make, so that it finds the tools that were installed a moment ago.
 SUBMAKE_FLAGS = --no-print-directory --output-sync=line $(if $(filter -j%,$(MAKEFLAGS)),,-j$(JOBS))
@@ -97,7 +97,8 @@ test: setup
 	@echo "make test passed. It leaves to make test-full, on Debian 12 for x86-64: $(EXTRA_TESTS)"
 
 # What needs Debian 12 on x86-64, or more than the host's own packages.
-BUSY_TESTS := test-imports test-workflows test-console test-vms test-kernels test-matrix-ci
+BUSY_TESTS := test-imports test-monitoring test-workflows test-console test-vms test-kernels \
+	test-matrix-ci
 WAITING_TESTS := test-upgrade test-cluster
 EXTRA_TESTS := $(BUSY_TESTS) $(WAITING_TESTS) test-debian13-demo test-debian13-ci
 
@@ -198,6 +199,25 @@ $(ACTIONLINT_HOME)/env/bin/actionlint:
 .PHONY: test-workflows
 test-workflows: $(ACTIONLINT)
 	@ACTIONLINT=$< $(LAB) $(PYTHON) -m pytest -q tests/lab/jobs/workflows.py $(PYTEST)
+
+# OpenTelemetry's protobuf definitions and attribute names are plain Python, which Debian lacks.
+OTEL_PROTO_VERSION := 1.45.1
+OTEL_CONVENTIONS_VERSION := 0.65b0
+OTEL_HOME := $(abspath $(BUILD))/opentelemetry-$(OTEL_PROTO_VERSION)-$(OTEL_CONVENTIONS_VERSION)
+$(OTEL_HOME)/installed:
+	@command -v micromamba >/dev/null || { echo "Install micromamba, with which this takes" \
+		"OpenTelemetry's definitions from conda-forge." >&2; exit 1; }
+	@rm -rf $(OTEL_HOME)/env
+	@MAMBA_ROOT_PREFIX=$(ACTIONLINT_HOME)/mamba micromamba create --quiet --yes --override-channels \
+		--channel conda-forge --no-deps --no-pyc --prefix $(OTEL_HOME)/env \
+		opentelemetry-proto=$(OTEL_PROTO_VERSION) \
+		opentelemetry-semantic-conventions=$(OTEL_CONVENTIONS_VERSION)
+	@touch $@
+
+.PHONY: test-monitoring
+test-monitoring: $(BUILD)/asan/postern $(BUILD)/asan/postern-export $(OTEL_HOME)/installed
+	@POSTERN=$< $(LAB) env OPENTELEMETRY=$(OTEL_HOME)/env $(PYTHON) -B -m pytest -q \
+		tests/lab/export/monitoring.py $(PYTEST)
 
 C_FILES := $(shell find bpf user tests tools -name '*.[ch]')
 JS_FILES = $(shell find tests tools user -name '*.js' -o -name '*.[cm]js')

@@ -34,6 +34,7 @@ MAY_INCLUDE: dict[str, set[str]] = {
     **{layer: {*SANDBOX, *LAYERS[:rank]} for rank, layer in enumerate(LAYERS)},
     "daemon": {*SANDBOX, "container"},
     "cni": BASE,
+    "export": {*BASE, "events", "cli", "cli/output"},
     "kubernetes": {*BASE, "policy", "events", "kernel", "client", "cni"},
     "cli/output": {*BASE, "policy", "events", "report"},
     "cli": {*BASE, "policy", "events", "kernel", "dns", "gateway", "import", "report", "client",

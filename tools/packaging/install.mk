@@ -9,7 +9,8 @@ BASHDIR ?= $(DATADIR)/bash-completion/completions
 ZSHDIR ?= $(DATADIR)/zsh/site-functions
 
 PACKAGING := tools/packaging
-PROGRAMS := postern postern-kubernetes postern-cni
+IMAGE_PROGRAMS := postern postern-kubernetes postern-cni
+PROGRAMS := $(IMAGE_PROGRAMS) postern-export
 EXAMPLES := $(wildcard policies/examples/*.yaml)
 MANUALS := $(BUILD)/man/postern.1 $(BUILD)/man/postern-policy.5
 
@@ -21,10 +22,13 @@ DATA_FILES = \
 	$(BUILD)/man/postern.1:$(MANDIR)/man1/postern.1 \
 	$(BUILD)/man/postern-policy.5:$(MANDIR)/man5/postern-policy.5 \
 	$(PACKAGING)/postern.service:$(UNITDIR)/postern.service \
+	$(PACKAGING)/postern-export.service:$(UNITDIR)/postern-export.service \
 	$(PACKAGING)/completion.bash:$(BASHDIR)/postern \
 	$(PACKAGING)/completion.zsh:$(ZSHDIR)/_postern \
 	$(PACKAGING)/policy.schema.json:$(DATADIR)/postern/policy.schema.json \
 	docs/openapi.yaml:$(DATADIR)/doc/postern/openapi.yaml \
+	$(PACKAGING)/monitoring/alerts.yaml:$(DATADIR)/doc/postern/alerts.yaml \
+	$(PACKAGING)/monitoring/dashboard.json:$(DATADIR)/doc/postern/dashboard.json \
 	$(foreach file,$(EXAMPLES),$(file):$(DATADIR)/postern/examples/$(notdir $(file)))
 
 .PHONY: man install uninstall deb image
@@ -41,7 +45,8 @@ install: $(PROGRAMS:%=$(BUILD)/%) $(MANUALS)
 	install -D -m 755 -t "$(DESTDIR)$(BINDIR)" $(PROGRAMS:%=$(BUILD)/%)
 	@set -e; for pair in $(DATA_FILES); do \
 		install -v -D -m 644 "$${pair%%:*}" "$(DESTDIR)$${pair#*:}"; done
-	sed -i 's|=/usr/local/bin/|=$(BINDIR)/|' "$(DESTDIR)$(UNITDIR)/postern.service"
+	sed -i 's|=/usr/local/bin/|=$(BINDIR)/|' "$(DESTDIR)$(UNITDIR)/postern.service" \
+		"$(DESTDIR)$(UNITDIR)/postern-export.service"
 	@[ -d "$(DESTDIR)$(POLICYDIR)" ] || install -d "$(DESTDIR)$(POLICYDIR)" || \
 		echo "Only containers that pick a policy by annotation need $(POLICYDIR)."
 
@@ -66,5 +71,5 @@ $(BUILD)/image/%: $(BUILD)/%
 	@mkdir -p $(@D)
 	strip --remove-section=.comment --remove-section=.note.gnu.build-id -o $@ $<
 
-$(IMAGE): tools/image.py $(PROGRAMS:%=$(BUILD)/image/%)
+$(IMAGE): tools/image.py $(IMAGE_PROGRAMS:%=$(BUILD)/image/%)
 	/usr/bin/python3 $< $(VERSION) $@ $(filter-out $<,$^)

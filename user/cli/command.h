@@ -26,6 +26,7 @@ extern const struct command command_attach, command_check, command_detach, comma
 	command_ca, command_job, command_kept, command_env;
 extern const struct command command_ui;
 extern const struct command command_pending, command_approve, command_refuse;
+extern const struct command command_export;
 
 /* Both return the exit status. command_misused() prints what was wrong and points to --help. */
 int command_help(const struct command *command);

@@ -1,90 +1,53 @@
 /* postern tail: the events, stored and live. */
 #include <errno.h>
+#include <limits.h>
 #include <locale.h>
 #include <poll.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "cli/options.h"
+#include "cli/event_filter.h"
 #include "cli/output/display.h"
 #include "cli/output/print.h"
 #include "client/event_reader.h"
-#include "events/event.h"
-#include "events/fields.h"
 #include "events/redact.h"
 #include "events/seq.h"
-#include "policy/words.h"
 #include "util/clock.h"
 #include "util/paths.h"
-#include "util/text.h"
-#include "util/timestamp.h"
 
 /* How often to look for a daemon while none runs. */
 #define PAUSE_MS 200
 #define USUAL_WIDTH 80
 
 enum {
-	OPTION_SINCE = OPTION_OWN,
+	OPTION_AFTER = OPTION_AFTER_FILTER,
 	OPTION_NO_FOLLOW,
 	OPTION_ALL,
-	OPTION_VERDICT,
-	OPTION_REASON,
 	OPTION_REDACT,
 };
 
 static const struct option known[] = {
-	{ "since", required_argument, NULL, OPTION_SINCE },
+	{ "after", required_argument, NULL, OPTION_AFTER },
 	{ "no-follow", no_argument, NULL, OPTION_NO_FOLLOW },
 	{ "all", no_argument, NULL, OPTION_ALL },
-	{ "verdict", repeatable_argument, NULL, OPTION_VERDICT },
-	{ "reason", repeatable_argument, NULL, OPTION_REASON },
 	{ "redact", no_argument, NULL, OPTION_REDACT },
-	LABEL_OPTION,
+	FILTER_OPTIONS,
 	JSON_OPTION,
 	{ 0 },
 };
 
 struct tail {
-	const char *sandbox;    /* or NULL */
-	const json_t *selector; /* or NULL */
-	__u64 since;
-	json_t *verdicts, *reasons; /* sets of words; an empty set matches any */
-	bool from_the_past, no_follow, all, redact;
+	struct event_filter filter;
+	__u64 after;
+	bool from_the_past, no_follow, redact;
 	struct display display;
 	struct event_reader reader;
 };
 
 static void tail_release(struct tail *tail)
 {
-	json_decref(tail->verdicts);
-	json_decref(tail->reasons);
+	event_filter_release(&tail->filter);
 	event_reader_release(&tail->reader);
-}
-
-static bool is_among(const json_t *words, const char *word)
-{
-	return !json_object_size(words) || json_object_get(words, word ?: "");
-}
-
-static bool is_wanted(const struct tail *tail, const json_t *event)
-{
-	__u64 timestamp;
-
-	/* A gap in the log concerns every sandbox. */
-	if (!event_is_of(event, tail->sandbox, tail->selector) &&
-	    !json_says(event, "notice", "log-gap"))
-		return false;
-	if (!tail->all &&
-	    (json_says(event, "verdict", "quiet") || json_says(event, "verdict", "allow")))
-		return false;
-	if (tail->since && timestamp_parse(json_text(event, "time") ?: "", &timestamp) &&
-	    timestamp < tail->since)
-		return false;
-	/* The reason of a grant's notice is a person's text, not that of a denial. */
-	return is_among(tail->verdicts, json_text(event, "verdict")) &&
-	       is_among(tail->reasons,
-	                json_text(event, "notice") ? NULL : json_text(event, "reason"));
 }
 
 static void show(json_t *event, void *context)
@@ -92,7 +55,7 @@ static void show(json_t *event, void *context)
 	struct tail *tail = context;
 	struct winsize window;
 
-	if (!is_wanted(tail, event))
+	if (!event_filter_matches(&tail->filter, event))
 		return;
 	if (tail->redact)
 		redact_event(event);
@@ -101,11 +64,24 @@ static void show(json_t *event, void *context)
 	display_event(&tail->display, event);
 }
 
+/* With --after, the user expects every later event, and is told once if the log may lack some. */
+static int catch_up(struct tail *tail, struct error *error)
+{
+	int result = event_reader_catch_up(&tail->reader, error);
+
+	if (!result && tail->after && tail->reader.gap)
+		complain("warning: the log does not reach back to seq %llu, so events may be "
+		         "missing",
+		         tail->after);
+	tail->after = 0;
+	return result;
+}
+
 /* A user who may read the log but not use the socket follows only the log. */
 static int reconnect(struct tail *tail, struct error *error)
 {
-	event_reader_resume(&tail->reader, tail->all ? "all=1" : "all=0", false, error);
-	return event_reader_catch_up(&tail->reader, error);
+	event_reader_resume(&tail->reader, tail->filter.all ? "all=1" : "all=0", false, error);
+	return catch_up(tail, error);
 }
 
 static int follow(struct tail *tail, struct error *error)
@@ -138,10 +114,11 @@ static void choose_style(struct display *display)
 
 static int print_events(struct tail *tail, struct error *error)
 {
-	tail->reader = (struct event_reader){ show, tail, .since = tail->since / SECOND };
+	tail->reader = (struct event_reader){ show, tail, .since = tail->filter.since / SECOND,
+		                              .seq = tail->after };
 	choose_style(&tail->display);
 	if (tail->no_follow)
-		return event_reader_catch_up(&tail->reader, error);
+		return catch_up(tail, error);
 	if (tail->from_the_past)
 		return follow(tail, error);
 	tail->reader.seq = seq_of_last_line(paths()->log) ?: seq_of_now();
@@ -150,54 +127,34 @@ static int print_events(struct tail *tail, struct error *error)
 	return follow(tail, error);
 }
 
-static bool is_verdict(const char *word)
+static int read_after(struct tail *tail)
 {
-	for (int outcome = 0; outcome < OUTCOME_COUNT; outcome++)
-		if (!strcmp(word, outcome_word(outcome)))
-			return true;
-	return !strcmp(word, "notice");
-}
+	char *end;
 
-static bool is_reason(const char *word)
-{
-	for (int reason = 0; reason < REASON_COUNT; reason++)
-		if (!strcmp(word, reason_word(reason) ?: ""))
-			return true;
-	return false;
-}
-
-static int add_words(json_t *words, const char *kind, bool (*is_known)(const char *word))
-{
-	AUTO_FREE char *list = xstrdup(optarg);
-
-	for (char *rest = list, *word; (word = strsep(&rest, ","));) {
-		if (!*word || !is_known(word))
-			return command_misused(&command_tail, "'%s' is no %s", word, kind);
-		json_object_set_new(words, word, json_true());
-	}
-	return 0;
+	errno = 0;
+	tail->after = strtoull(optarg, &end, 10);
+	if (*optarg >= '0' && *optarg <= '9' && !*end && !errno && tail->after <= LLONG_MAX)
+		return 0;
+	return command_misused(&command_tail, "'%s' is not an event's seq, as --json prints it",
+	                       optarg);
 }
 
 static int apply_option(struct tail *tail, int option)
 {
-	tail->from_the_past |= option == OPTION_SINCE;
+	tail->from_the_past |= option == OPTION_SINCE || option == OPTION_AFTER;
 	tail->no_follow |= option == OPTION_NO_FOLLOW;
-	tail->all |= option == OPTION_ALL || option == OPTION_VERDICT;
+	tail->filter.all |= option == OPTION_ALL;
 	tail->redact |= option == OPTION_REDACT;
-	if (option == OPTION_VERDICT)
-		return add_words(tail->verdicts, "verdict", is_verdict);
-	if (option == OPTION_REASON)
-		return add_words(tail->reasons, "reason", is_reason);
-	return option == OPTION_SINCE ? options_read_since(&command_tail, &tail->since) : 0;
+	if (option == OPTION_AFTER)
+		return read_after(tail);
+	return event_filter_read_option(&tail->filter, &command_tail, option);
 }
 
 static int run(int argc, char **argv)
 {
 	AUTO(options_release) struct options options = { .command = &command_tail, .known = known };
 	AUTO(tail_release)
-	struct tail tail = { .verdicts = json_object(),
-		             .reasons = json_object(),
-		             .display = { .out = stdout, .width = USUAL_WIDTH } };
+	struct tail tail = { .display = { .out = stdout, .width = USUAL_WIDTH } };
 	struct error error;
 
 	for (int option; (option = options_next(&options, argc, argv)) != OPTION_END;) {
@@ -206,10 +163,8 @@ static int run(int argc, char **argv)
 		if (apply_option(&tail, option))
 			return EXIT_USAGE;
 	}
-	if (argc - optind > 1)
-		return command_misused(&command_tail, "name one sandbox at most");
-	tail.sandbox = argv[optind];
-	tail.selector = options.labels;
+	if (event_filter_read_rest(&tail.filter, &options, argc, argv))
+		return EXIT_USAGE;
 	tail.display.style = options.json ? DISPLAY_JSON : DISPLAY_PLAIN;
 	if (!print_events(&tail, &error))
 		return EXIT_DONE;
@@ -226,6 +181,7 @@ const struct command command_tail = {
 		"  --label K=V     only sandboxes with this label; repeats, and all must match\n"
 		"  --since TIME    begin with the stored events since then: 10m, 2027-01-05,\n"
 		"                  '2027-01-05 10:00' or 2027-01-05T09:00:00Z\n"
+		"  --after SEQ     begin with the stored events after the one with that seq\n"
 		"  --no-follow     print the stored events and exit\n"
 		"  --all           add quiet denials, and the first use of each destination\n"
 		"  --verdict LIST  only these: deny, would-deny, quiet, allow, notice\n"

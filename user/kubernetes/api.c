@@ -8,7 +8,7 @@
 #include <string.h>
 #include <sys/queue.h>
 
-#include "kubernetes/backoff.h"
+#include "util/backoff.h"
 #include "util/file.h"
 #include "util/text.h"
 

@@ -1,8 +1,8 @@
 #include "kubernetes/pod_events.h"
 
-#include "kubernetes/backoff.h"
 #include "kubernetes/event_queue.h"
 #include "kubernetes/object.h"
+#include "util/backoff.h"
 #include "util/clock.h"
 
 #define GATHER_MS 500 /* for the rest of a burst */

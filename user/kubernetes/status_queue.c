@@ -2,7 +2,7 @@
 
 #include <limits.h>
 
-#include "kubernetes/backoff.h"
+#include "util/backoff.h"
 #include "util/clock.h"
 
 #define PAUSE_MS 20 /* between requests */

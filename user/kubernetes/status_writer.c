@@ -4,10 +4,10 @@
 #include <signal.h>
 #include <string.h>
 
-#include "kubernetes/backoff.h"
 #include "kubernetes/object.h"
 #include "kubernetes/policy_spec.h"
 #include "kubernetes/status_queue.h"
+#include "util/backoff.h"
 #include "util/text.h"
 
 #define CONDITION "Accepted"

@@ -3,9 +3,9 @@
 
 #include <string.h>
 
-#include "kubernetes/backoff.h"
 #include "kubernetes/object.h"
 #include "kubernetes/splitter.h"
+#include "util/backoff.h"
 #include "util/clock.h"
 #include "util/text.h"
 

@@ -95,6 +95,22 @@ def test_filters_need_no_daemon_and_start_none(own_postern):
     assert not own_postern.socket.exists()
 
 
+def test_after_resumes_behind_an_event(own_postern):
+    box = own_postern.sandbox()
+    knock(box, [1, 2, 3])
+    wait_for(lambda: ports(stored(own_postern)) == [1, 2, 3], "the denials")
+    first, *rest = stored(own_postern, "--verdict=deny")
+    assert stored(own_postern, "--verdict=deny", "--after", first["seq"]) == rest
+    with background(own_postern, "tail", "--json", "--reason=address-not-allowed", "--after",
+                    first["seq"]) as tail:
+        knock(box, [4])
+        assert read_until(tail, port=4)[:-1] == rest
+    result = own_postern.cli("tail", "--no-follow", "--after=1")
+    assert result.stdout and "does not reach back to seq 1" in result.stderr
+    for bad in "", "-1", "1x", "9" * 30:
+        assert own_postern.cli("tail", f"--after={bad}").status == 2
+
+
 def test_a_pipe_gets_plain_text_and_redaction(own_postern):
     write_log(own_postern, DENIAL)
     assert own_postern.cli("tail", "--no-follow", "--redact").stdout == (

@@ -116,7 +116,7 @@ def test_the_package_depends_on_each_library(built):
     ("prerm upgrade 9", []),
     ("postrm upgrade 9", []),
     ("postinst configure 0", ["daemon-reload", "is-active --quiet postern.service"]),
-    ("prerm remove", ["disable --now postern.service"]),
+    ("prerm remove", ["disable --now postern.service postern-export.service"]),
     ("postrm remove", ["daemon-reload"]),
 ])
 def test_the_package_starts_no_service(tmp_path, script, calls):
@@ -139,8 +139,9 @@ def test_install_and_uninstall(built, tmp_path):
     examples = [f"share/postern/examples/{name}"
                 for name in files_in(CHECKOUT / "policies/examples")]
     assert files_in(root / PREFIX) == {*documented, *examples}
-    unit = (root / PREFIX / "lib/systemd/system/postern.service").read_text()
-    assert set(re.findall(r"^Exec\w+=(\S+)", unit, re.M)) == {f"/{PREFIX}/bin/postern"}
+    for name in "postern", "postern-export":
+        unit = (root / PREFIX / f"lib/systemd/system/{name}.service").read_text()
+        assert set(re.findall(r"^Exec\w+=(\S+)", unit, re.M)) == {f"/{PREFIX}/bin/postern"}
 
     (root / "etc/postern/policies/mine.yaml").write_text("allow: []")
     sh(*MAKE, "-C", CHECKOUT, "uninstall", f"PREFIX=/{PREFIX}", f"DESTDIR={root}")

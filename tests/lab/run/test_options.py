@@ -10,6 +10,8 @@ from logs import allowed, event, lines, lookup
 
 # Two good values for each option that takes one.
 SINGLE = {
+    "--otlp": ("http://a.test", "http://b.test"), "--cursor": ("a", "b"),
+    "--retry-for": ("1m", "2m"), "--after": ("1", "2"),
     "--format": ("policy", "kubernetes"),
     "--timeout": ("1m", "2m"), "--for": ("1m", "2m"), "--since": ("1m", "2m"),
     "--min-ttl": ("1m", "2m"), "--name": ("a", "b"), "--like": ("a", "b"),

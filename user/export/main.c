@@ -1,0 +1,37 @@
+/* postern-export, which `postern export` executes with its own arguments. */
+#include <errno.h>
+#include <linux/capability.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "export/exporter.h"
+
+/* This process parses a server's answers, and needs no more than the files of its user. */
+static int drop_capabilities(struct error *error)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || syscall(SYS_capset, &header, none))
+		return fail(error, errno, "cannot drop capabilities: %m");
+	return 0;
+}
+
+int main(int argc, char **argv)
+{
+	AUTO(export_options_release) struct export_options options = { 0 };
+	AUTO(settings_release) struct export_settings settings = { 0 };
+	struct error error;
+	int status;
+
+	if (!export_options_read(&options, argc, argv, &status))
+		return status;
+	signal(SIGPIPE, SIG_IGN);
+
+	int result = drop_capabilities(&error) ?: settings_read(&settings, options.url, &error);
+
+	result = result ?: exporter_run(&options, &settings, &error);
+	return result ? command_failed(result, &error) : EXIT_DONE;
+}
