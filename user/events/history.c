@@ -79,7 +79,10 @@ static int find_first_file(struct history *history)
 		if (fd < 0 || fstat(fd, &info))
 			continue;
 		if (found || info.st_mtime + SLACK_SECONDS < history->since) {
-			history->number = number;
+			/* A file that is missing before the first wanted one is no gap. */
+			history->number = found && i + 1 < archives.count
+			                          ? archives.numbers[i + 1] - 1
+			                          : number;
 			break;
 		}
 		history->progress.total += info.st_size;

@@ -247,6 +247,15 @@ def test_events_that_were_rotated_away_unsent_are_reported(own_postern, collecto
     assert export(own_postern, collector, "job").status == 0
 
 
+def test_a_file_that_was_deleted_between_two_others_is_reported_once(own_postern, collector):
+    append(own_postern, 10, 11, file="events.jsonl.1.gz")
+    append(own_postern, 30, 31, 32, file="events.jsonl.3.gz")
+    append(own_postern, 40)
+    assert export(own_postern, collector).status == 1
+    assert collector.values() == [10, 11, 30, 31, 32, 40]
+    assert collector.values("postern.notice") == ["export-gap"]
+
+
 def test_rotation_that_overtakes_a_slow_export_is_reported(own_postern, collector):
     for number in 1, 2, 3:
         append(own_postern, 10 * number, 10 * number + 1, file=f"events.jsonl.{number}.gz")
