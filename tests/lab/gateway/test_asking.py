@@ -154,6 +154,32 @@ def test_what_never_asks(postern, workload, fresh_name):
     assert box.resolve(fresh_name()) == "EAI_NONAME"
 
 
+def test_a_query_for_another_record_is_denied_aloud(postern, fresh_name, wire):
+    name = fresh_name()
+    result = postern.run("dig", "+short", "TXT", name, options=["--ask"])
+    assert pick(result.denials, "proto", "name", "hint") == [("dns", name, f"allow {name}")]
+    assert result.stdout == "" and not wire.carried(name.split(".")[0].encode() + b"\x03cdn")
+
+
+def test_leaving_ask_mode_ends_what_waits(postern, workload, fresh_name, tmp_path):
+    work, name = workload(), fresh_name()
+    box = caller_in(postern, work)
+    box.eval(f"begin(echo, {name!r})")
+    wait_for_request(postern, work.name, f"{name}:7")
+    (tmp_path / "new.yaml").write_text("allow: []")
+    change = postern.json("reload", work.name, "-p", tmp_path / "new.yaml")
+    assert (change["removed"], change["added"]) == (["mode: ask"], ["mode: enforce"])
+    assert box.eval("call.result()") == "failed" and not pending(postern, work.name)
+    assert box.resolve(name) == "EAI_NONAME"
+
+
+def test_the_mode_is_set_only_once(own_postern, tmp_path):
+    (used := tmp_path / "used.yaml").write_text("mode: ask")
+    assert "cannot switch to ask" in own_postern.cli("explain", "--use", used, "a.test").stderr
+    assert "give only one" in own_postern.cli("explain", "--ask", "--audit", "a.test").stderr
+    assert own_postern.json("explain", "-p", used, "--allow=a.test", "a.test")["verdict"] == "allow"
+
+
 @pytest.mark.parametrize("name, deny, reason", [("internal.test", [], "private-address"),
                                                 ("allowed.test", list(ALLOWED), "deny-rule")])
 def test_the_real_address_is_still_judged(postern, workload, wire, name, deny, reason):
