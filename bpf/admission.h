@@ -90,6 +90,13 @@ INLINE bool admission_charge(struct admission *admission, struct slot *slot, __u
 	return !report(decision, process, NULL);
 }
 
+/* The name under which a connection's bytes are counted, which is that of its latest tally. */
+INLINE __u64 admission_meter_name(const struct admission *admission)
+{
+	return admission->name && admission->name != NAME_UNREADABLE ? admission->name
+	                                                             : admission->logged_name;
+}
+
 OUTLINE void inspection_clear(struct inspection *inspection)
 {
 	__builtin_memset(inspection, 0, sizeof(*inspection));

@@ -12,6 +12,9 @@ int evaluate(struct decision *decision);
 /* Logs a decision, and returns whether it blocks. The process and the name may be NULL. */
 int report(const struct decision *decision, const struct process *process, const union name *name);
 
+/* Counts bytes that the sandbox in slot `index` sends. `label` is a METER_LABEL(). */
+int meter_add(__u32 index, const struct address *to, __u32 label, __u64 name, __u32 size);
+
 /* Returns an `enum local_net`. */
 int local_net_of(__u32 sandbox, const struct address *address);
 

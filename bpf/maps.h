@@ -225,6 +225,23 @@ struct {
 	__type(value, struct tally);
 } MAP(tallies);
 
+/* The value is a number of bytes. An ended period's meters stay for a moment beside the next's. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(map_flags, BPF_F_NO_PREALLOC);
+	__uint(max_entries, 2 * MAX_ALL_METERS);
+	__type(key, struct meter_key);
+	__type(value, __u64);
+} MAP(meters);
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(map_flags, BPF_F_MMAPABLE);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct meter_accounts);
+} MAP(meter_accounts);
+
 #define TALLY_RING_SIZE (1 << 19)
 struct {
 	__uint(type, BPF_MAP_TYPE_RINGBUF);

@@ -849,7 +849,7 @@ components:
         hint: {type: string}
         method: {type: string}
         path: {type: string}
-        detail: {type: string, description: Why no rule could allow the request.}
+        detail: {type: string, description: "Why no rule could allow the request, or why usage has no destination."}
         decrypted: {type: boolean}
         proxied: {type: boolean}
         notes: {$ref: "#/components/schemas/Strings"}
@@ -886,6 +886,7 @@ components:
         file: {type: string}
         cut: {$ref: "#/components/schemas/Count"}
         sent: {$ref: "#/components/schemas/Count"}
+        audit: {type: boolean, description: Only audit mode let the bytes in `sent` pass.}
         lookups: {$ref: "#/components/schemas/Count"}
         lines: {$ref: "#/components/schemas/Count"}
         seq: {type: integer, description: Rises along the log.}

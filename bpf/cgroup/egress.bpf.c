@@ -65,15 +65,42 @@ INLINE bool is_free(const struct __sk_buff *skb, const struct flow *flow)
 	return on_loopback(skb) && !flow->admission.steered;
 }
 
-/* Charges an allowed packet to the budget, and returns false if that blocks it. */
+/* Meters count what goes to a destination, and not replies to a caller. */
+INLINE void meter_segment(const struct flow *flow, __u32 size)
+{
+	const struct admission *admission = &flow->admission;
+
+	if (admission->role != ROLE_INBOUND)
+		meter_add(flow->slot, &flow->peer.address,
+		          METER_LABEL(SERVICE(PROTO_TCP, flow->peer.port), admission->audit_passed),
+		          admission_meter_name(admission), size);
+}
+
+INLINE void meter_packet(const struct egress *egress)
+{
+	const struct decision *decision = &egress->decision;
+
+	if (SERVICE_PROTO(decision->question.service) == PROTO_TCP)
+		meter_segment(egress->hook.flow, egress->skb->len);
+	else if (!decision->verdict.internal)
+		meter_add(decision->slot, &decision->question.address,
+		          METER_LABEL(decision->question.service, !decision->verdict.until), 0,
+		          egress->skb->len);
+}
+
+/* Charges an allowed packet to the budget and its meter. Returns false if the budget blocks it. */
 OUTLINE bool charge_budget(struct egress *egress)
 {
 	struct hook *hook = &egress->hook;
 
 	egress->decision.question.word = hook->word;
-	return is_free(egress->skb, hook->flow) ||
-	       admission_charge(&hook->flow->admission, hook->slot, egress->skb->len,
-	                        &egress->decision, &hook->flow->process);
+	if (is_free(egress->skb, hook->flow))
+		return true;
+	if (!admission_charge(&hook->flow->admission, hook->slot, egress->skb->len,
+	                      &egress->decision, &hook->flow->process))
+		return false;
+	meter_packet(egress);
+	return true;
 }
 
 /* TCP */
@@ -340,8 +367,10 @@ OUTLINE bool admit_datagram(struct egress *egress)
 	evaluate_endpoint(egress, PROTO_UDP, &original,
 	                  connected && flow->admission.role != ROLE_TENTATIVE);
 	if (allow_as_reply(egress->sk, &original, decision) &&
-	    endpoint_equal(&original, &egress->packet.to))
+	    endpoint_equal(&original, &egress->packet.to)) {
+		decision->verdict.internal = true; /* so that no meter counts it */
 		return true;
+	}
 	if (decision->verdict.until && flow->recheck_each_packet &&
 	    !endpoint_equal(&original, &egress->packet.to))
 		evaluate_endpoint(egress, PROTO_UDP, &egress->packet.to, false);
@@ -537,6 +566,38 @@ INLINE bool has_cached_verdict(const struct __sk_buff *skb, const struct hook *h
 	return flow->sent_word == hook->word && !flow->peer.port && in_future(hook->slot->deadline);
 }
 
+/* Whether a datagram with a plain header is addressed to `to`. */
+OUTLINE bool is_addressed_to(const struct __sk_buff *skb, const struct endpoint *to)
+{
+	bool ipv4 = address_is_ipv4(&to->address);
+	struct address address = to->address;
+	__be16 port = 0;
+
+	if (ipv4)
+		bpf_skb_load_bytes(skb, offsetof(struct iphdr, daddr), &address.words[3], 4);
+	else
+		bpf_skb_load_bytes(skb, offsetof(struct ipv6hdr, daddr), &address, sizeof(address));
+	bpf_skb_load_bytes(skb,
+	                   (ipv4 ? sizeof(struct iphdr) : sizeof(struct ipv6hdr)) + sizeof(port),
+	                   &port, sizeof(port));
+	return BE16(port) == to->port && address_equal(&address, &to->address);
+}
+
+/* A connected socket may also name another destination, so then the packet has to tell. */
+OUTLINE void meter_datagram(const struct __sk_buff *skb, struct bpf_sock *sk,
+                            const struct flow *flow)
+{
+	bool to_peer = sk->state == BPF_TCP_ESTABLISHED &&
+	               !(flow->sent_to.port && is_addressed_to(skb, &flow->sent_to));
+	bool unruled = !to_peer && !flow->sent_until;
+	const struct endpoint *to = to_peer ? &flow->peer : &flow->sent_to;
+
+	if (unruled && udp_peers_have(bpf_sk_storage_get(&callers, sk, NULL, 0), &flow->sent_to))
+		return;
+	meter_add(flow->slot, &to->address, METER_LABEL(SERVICE(PROTO_UDP, to->port), unruled), 0,
+	          skb->len);
+}
+
 SEC("cgroup_skb/egress")
 int postern_egress(struct __sk_buff *skb)
 {
@@ -544,8 +605,16 @@ int postern_egress(struct __sk_buff *skb)
 	struct hook hook;
 
 	if (sk && hook_enter_by_socket(&hook, sk) && has_cached_verdict(skb, &hook, sk) &&
-	    has_plain_header(skb) &&
-	    (is_free(skb, hook.flow) || budget_charge(hook.slot, skb->len)))
-		return PASS;
+	    has_plain_header(skb)) {
+		if (is_free(skb, hook.flow))
+			return PASS;
+		if (budget_charge(hook.slot, skb->len)) {
+			if (hook.flow->tcp)
+				meter_segment(hook.flow, skb->len);
+			else
+				meter_datagram(skb, sk, hook.flow);
+			return PASS;
+		}
+	}
 	return bounded(egress_slow_path(skb), EGRESS_RESULTS);
 }

@@ -43,18 +43,21 @@ INLINE bool flow_is_established(const struct link_flow *flow)
 	       !flow->ending[FROM_GUEST] && !flow->ending[TO_GUEST] && !flow->admission.checks;
 }
 
-/* Returns true if the frame may leave on its cached verdict, and has been charged to the budget. */
-OUTLINE bool fast_path_from_guest(struct __sk_buff *skb, struct slot *slot, __u64 word)
+/* Returns true if the frame may leave on its cached verdict, and has been charged to the budget
+ * and its meter. `key` is scratch space, which keeps this stack frame small. */
+OUTLINE bool fast_path_from_guest(struct __sk_buff *skb, struct slot *slot, __u64 word,
+                                  struct link_key *key)
 {
-	struct link_key key = { .link = skb->cb[LINK_ID], .protocol = IPPROTO_TCP };
-	const struct tcp_header *tcp = fast_path_parse(skb, &key.guest, &key.remote);
+	*key = (struct link_key){ .link = skb->cb[LINK_ID], .protocol = IPPROTO_TCP };
+
+	const struct tcp_header *tcp = fast_path_parse(skb, &key->guest, &key->remote);
 
 	if (!tcp || slot->precharged || skb->cb[LINK_FLAGS] & LINK_INNER)
 		return false;
-	key.guest_port = BE16(tcp->source);
-	key.remote_port = BE16(tcp->destination);
+	key->guest_port = BE16(tcp->source);
+	key->remote_port = BE16(tcp->destination);
 
-	struct link_flow *flow = bpf_map_lookup_elem(&link_flows, &key);
+	struct link_flow *flow = bpf_map_lookup_elem(&link_flows, key);
 
 	if (!flow || flow->admission.role != ROLE_OUTBOUND || !flow_is_established(flow) ||
 	    flow->admission.refused || flow->admission.steered ||
@@ -63,6 +66,9 @@ OUTLINE bool fast_path_from_guest(struct __sk_buff *skb, struct slot *slot, __u6
 		return false;
 	flow->acknowledged = BE32(tcp->acknowledged);
 	flow_touch(flow, FROM_GUEST);
+	meter_add(flow->slot, &key->remote,
+	          METER_LABEL(SERVICE(PROTO_TCP, key->remote_port), flow->admission.audit_passed),
+	          admission_meter_name(&flow->admission), skb->len - ETH_HLEN);
 	return true;
 }
 

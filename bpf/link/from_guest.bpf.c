@@ -79,6 +79,37 @@ INLINE bool was_precharged(const struct frame *frame, __s32 size)
 	return false;
 }
 
+/* Returns zero for what no meter counts: a reply to a caller, traffic inside a job, and a late
+ * segment of a connection that has ended. */
+INLINE __u32 meter_label_of(const struct frame *frame)
+{
+	const struct decision *decision = &frame->decision;
+	const struct link_flow *flow = frame->flow;
+
+	if (flow && frame->key.protocol == LINK_FRAGMENT)
+		return flow->first;
+	if (decision->verdict.internal ||
+	    (flow ? flow->admission.role == ROLE_INBOUND : frame->key.protocol == IPPROTO_TCP))
+		return 0;
+	if (decision->verdict.until || !(frame->word & WORD_AUDIT))
+		return METER_LABEL(decision->question.service, false);
+	return METER_LABEL(decision->question.service,
+	                   !flow || flow->admission.audit_passed || !flow_has_verdict(frame));
+}
+
+INLINE void meter_frame(struct frame *frame)
+{
+	struct decision *decision = &frame->decision;
+
+	decision->meter_label = meter_label_of(frame);
+	if (decision->meter_label)
+		meter_add(decision->slot, &decision->question.address, decision->meter_label,
+		          frame->flow && frame->key.protocol == IPPROTO_TCP
+		                  ? admission_meter_name(&frame->flow->admission)
+		                  : 0,
+		          frame->skb->len - ETH_HLEN);
+}
+
 OUTLINE bool charge_budget(struct frame *frame)
 {
 	struct admission unrecorded = { 0 };
@@ -92,6 +123,7 @@ OUTLINE bool charge_budget(struct frame *frame)
 		return false;
 	if (inner && frame->slot->precharged < MAX_PRECHARGED)
 		__sync_fetch_and_add(&frame->slot->precharged, size);
+	meter_frame(frame);
 	return true;
 }
 
@@ -403,6 +435,7 @@ INLINE int handle_datagram(struct frame *frame)
 			until = frame->decision.verdict.until ?: until;
 			frame->flow->admission.until = until ?: FOREVER;
 			frame->flow->admission.word = frame->word;
+			frame->flow->first = frame->decision.meter_label;
 		}
 	}
 	return CONTINUE;
@@ -413,9 +446,12 @@ INLINE int handle_later_fragment(struct frame *frame)
 	find_fragment_entry(frame);
 	if (!flow_has_verdict(frame))
 		return deny_protocol(frame, IPPROTO_FRAGMENT, true);
+
+	int result = charge_budget(frame) ? CONTINUE : DISCARD;
+
 	if (frame->packet.fragment == FRAGMENT_LAST)
 		flow_close(frame);
-	return charge_budget(frame) ? CONTINUE : DISCARD;
+	return result;
 }
 
 /* Link control: DHCP, NDP and MLD. None of it can be routed off the link. */
@@ -592,7 +628,7 @@ int postern_from(struct __sk_buff *skb)
 
 	if (!frame_enter(&frame, skb))
 		return frame_early_result(&frame);
-	if (fast_path_from_guest(skb, frame.slot, frame.word))
+	if (fast_path_from_guest(skb, frame.slot, frame.word, &frame.key))
 		return CONTINUE;
 	frame_clear(&frame);
 	if (skb->protocol == BE16(ETH_P_ARP) && !skb->vlan_present)

@@ -338,7 +338,8 @@ struct settings {
 	__u16 previous_layout; /* not zero while programs of that layout may still be attached */
 	__u16 tallies_crowded; /* set by the daemon while `tallies` is more than half full */
 	__u16 gateway_up;      /* set by the daemon while it takes steered connections */
-	__u16 pad[2];
+	__u8 meter_period; /* the number of the meters' current period, which the daemon advances */
+	__u8 pad[3];
 	__s32 link_flows;
 };
 ASSERT_SIZE(struct settings, 64);
@@ -466,8 +467,8 @@ ASSERT_SIZE(struct aliased_flow, 56);
 struct link_flow {
 	struct admission admission;
 	__u32 slot, sandbox;
-	__u32 seen;             /* the tally window of the last packet, for idle expiry */
-	__u32 first;            /* the sequence number of the opening SYN */
+	__u32 seen;  /* the tally window of the last packet, for idle expiry */
+	__u32 first; /* the opening SYN's sequence number; or a LINK_FRAGMENT's meter label */
 	__u32 acknowledged;     /* the guest's last ACK number, at which it accepts a reset */
 	__u32 ends[DIRECTIONS]; /* the sequence number after each side's FIN */
 	struct ethernet_addresses ethernet;
@@ -516,6 +517,38 @@ struct tally {
 	union name name; /* the name that the connection presented, if any */
 };
 ASSERT_SIZE(struct tally, 304);
+
+/* A meter counts the bytes that a sandbox sends to one destination within one period. The daemon
+ * ends a period by advancing `settings.meter_period`, and then collects its meters. */
+#define MAX_METERS 1024 /* that one sandbox may open in a period */
+#define MAX_ALL_METERS (1 << 15)
+struct meter_key {
+	struct address address;
+	__u64 name; /* as in the connection's tally; zero unless it is TCP */
+	__u32 sandbox;
+	__u32 label;
+};
+ASSERT_SIZE(struct meter_key, 32);
+
+/* A label packs the service, a flag and the period. Each packet's key is hashed, so it is short. */
+#define METER_AUDITED (1U << 23) /* only audit mode lets this traffic pass */
+#define METER_LABEL(service, audited) ((service) | ((audited) ? METER_AUDITED : 0))
+#define METER_IN_PERIOD(label, period) ((label) % (1U << 24) | (__u32)(period) << 24)
+#define METER_SERVICE(label) ((label) % METER_AUDITED)
+#define METER_PERIOD(label) ((label) >> 24)
+
+struct meter_account {
+	__u64 unlisted; /* bytes for which no meter could be opened; the daemon clears this */
+	__u32 opened;   /* meters of this period */
+	__s32 held;     /* meters that the daemon has yet to collect */
+};
+
+/* The only entry of the map `meter_accounts`. */
+struct meter_accounts {
+	struct meter_account slots[MAX_SANDBOXES];
+	__u32 opened; /* by all sandboxes in this period */
+	__u32 pad;
+};
 
 /* Requests: work that a program cannot do, and queues for the daemon */
 
@@ -593,6 +626,6 @@ struct decision {
 	struct question question;
 	struct verdict verdict;
 	__u32 slot;
-	__u32 pad;
+	__u32 meter_label; /* on a link: that of the packet, or zero if it is not metered */
 };
 ASSERT_SIZE(struct decision, 80);

@@ -15,6 +15,7 @@ static struct settings settings;
 static struct slot slots[MAX_SANDBOXES];
 static struct notes notes[MAX_SANDBOXES];
 static struct dirty_slots dirty_slots;
+static struct meter_accounts meter_accounts;
 
 __u64 fake_now(void)
 {
@@ -41,6 +42,11 @@ static struct dirty_slots *get_dirty_slots(void)
 	return &dirty_slots;
 }
 
+static struct meter_accounts *get_meter_accounts(void)
+{
+	return &meter_accounts;
+}
+
 struct slot *fake_slot_of(__u32 sandbox)
 {
 	for (struct slot *slot = slots; slot < slots + MAX_SANDBOXES; slot++)
@@ -61,6 +67,7 @@ static struct fake_map {
 	[MAP_NAMES] = { sizeof(__u64), sizeof(union name), { 0 } },
 	[MAP_SECRETS] = { sizeof(struct secret_key), sizeof(struct secret_entry), { 0 } },
 	[MAP_TALLIES] = { sizeof(struct tally_key), sizeof(struct tally), { 0 } },
+	[MAP_METERS] = { sizeof(struct meter_key), sizeof(__u64), { 0 } },
 	[MAP_LINK_FLOWS] = { sizeof(struct link_key), sizeof(struct link_flow), { 0 } },
 	[MAP_LINK_INSPECTIONS] = { sizeof(struct link_key), 0, { 0 } },
 };
@@ -502,6 +509,7 @@ const struct kernel_ops fake_kernel_ops = {
 	.slot = get_slot,
 	.notes = get_notes,
 	.dirty_slots = get_dirty_slots,
+	.meter_accounts = get_meter_accounts,
 	.evaluate = evaluate,
 	.slots_fd = no_descriptor,
 	.gateway_netns_open = no_gateway_netns,
@@ -543,6 +551,7 @@ void fake_kernel_reset(void)
 	free(TAKE(new_tallies));
 	new_tally_count = 0;
 	memset(slots, 0, sizeof(slots));
+	memset(&meter_accounts, 0, sizeof(meter_accounts));
 	memset(link_constants, 0, sizeof(link_constants));
 	settings = (struct settings){ .name_key = { 1, 2 } };
 	fake = (struct fake_kernel){ .now = 1000 * SECOND };

@@ -3,7 +3,7 @@
 import os
 import socket
 import struct
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from .network import FAR_DEVICE, NEAR, NEAR_DEVICE, NEAR_LINK_LOCAL
 from .system import LabError, Namespace
@@ -26,6 +26,7 @@ class Packet:
     source_port: int = 0
     port: int = 0
     flags: int = 0
+    size: int = field(default=0, compare=False)  # with the IP header
 
     @property
     def is_syn(self) -> bool:
@@ -98,9 +99,9 @@ class Wire:
     def _receive(self) -> int:
         data, (_, kind, *_) = self._tap.recvfrom(1 << 17)
         if kind == ETH_P_IP:
-            self._record(_parse_ipv4(data))
+            self._record(replace(_parse_ipv4(data), size=len(data)))
         elif kind == ETH_P_IPV6 and not (_is_listener_report(data) or _is_reachability_probe(data)):
-            self._record(_parse_ipv6(data))
+            self._record(replace(_parse_ipv6(data), size=len(data)))
         return int(kind)
 
     def _make_room(self) -> None:

@@ -18,6 +18,7 @@ enum {
 	OPTION_READY_FD,
 	OPTION_MIN_TTL,
 	OPTION_ASK_WAIT,
+	OPTION_USAGE_INTERVAL,
 	OPTION_METRICS,
 	OPTION_LOG_SIZE,
 	OPTION_LOG_KEEP,
@@ -75,6 +76,7 @@ static int run(int argc, char **argv)
 		{ "ready-fd", required_argument, NULL, OPTION_READY_FD },
 		{ "min-ttl", required_argument, NULL, OPTION_MIN_TTL },
 		{ "ask-wait", required_argument, NULL, OPTION_ASK_WAIT },
+		{ "usage-interval", required_argument, NULL, OPTION_USAGE_INTERVAL },
 		{ "log-size", required_argument, NULL, OPTION_LOG_SIZE },
 		{ "log-keep", required_argument, NULL, OPTION_LOG_KEEP },
 		{ "metrics", required_argument, NULL, OPTION_METRICS },
@@ -108,6 +110,11 @@ static int run(int argc, char **argv)
 		if (option == OPTION_ASK_WAIT && !read_ask_wait(optarg, &daemon.ask_wait))
 			return command_misused(&command_daemon, "'%s' is no duration from 1s to 1h",
 			                       optarg);
+		if (option == OPTION_USAGE_INTERVAL &&
+		    (!duration_parse(optarg, &daemon.usage_interval) ||
+		     daemon.usage_interval < SECOND))
+			return command_misused(&command_daemon, "'%s' is no duration of 1s or more",
+			                       optarg);
 		if (option == OPTION_LOG_SIZE && !log_set_size(optarg))
 			return command_misused(&command_daemon, "'%s' is no size of 1KiB or more",
 			                       optarg);
@@ -131,6 +138,9 @@ const struct command command_daemon = {
 		"  --log-keep N        keep this many rotated files (16)\n"
 		"  --min-ttl DURATION  keep a learned address usable at least this long (1h)\n"
 		"  --ask-wait DURATION how long a request waits for an answer in ask mode (1m)\n"
+		"  --usage-interval DURATION\n"
+		"                      log each destination's connections and bytes this often "
+		"(1m)\n"
 		"  --metrics ADDR:PORT serve Prometheus metrics on TCP too\n"
 		"  --ca PATH           sign for decrypted hosts with this CA: a folder with\n"
 		"                      tls.crt and tls.key, or one PEM file with both\n"

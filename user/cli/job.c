@@ -16,6 +16,7 @@
 enum {
 	OPTION_FAIL_ON_DENY = OPTION_OWN,
 	OPTION_POLICY_OUT,
+	OPTION_HTML_OUT,
 };
 
 static void print_start(const json_t *summary)
@@ -70,11 +71,12 @@ static int finish(int argc, char **argv)
 	static const struct option known[] = {
 		{ "fail-on-deny", no_argument, NULL, OPTION_FAIL_ON_DENY },
 		{ "policy-out", required_argument, NULL, OPTION_POLICY_OUT },
+		{ "html-out", required_argument, NULL, OPTION_HTML_OUT },
 		{ 0 },
 	};
 	AUTO(options_release) struct options options = { &command_job, .known = known };
 	AUTO(job_outcome_release) struct job_outcome outcome = { 0 };
-	const char *policy_out = NULL;
+	struct job_files files = { 0 };
 	bool fail_on_deny = false, denied;
 	struct error error;
 
@@ -82,13 +84,13 @@ static int finish(int argc, char **argv)
 		if (option == OPTION_EXIT)
 			return options.status;
 		fail_on_deny |= option == OPTION_FAIL_ON_DENY;
-		policy_out = option == OPTION_POLICY_OUT ? optarg : policy_out;
+		files.policy = option == OPTION_POLICY_OUT ? optarg : files.policy;
+		files.html = option == OPTION_HTML_OUT ? optarg : files.html;
 	}
 	if (optind < argc)
 		return command_misused(&command_job, "'%s' was not expected", argv[optind]);
 
-	int result =
-		job_finish(&outcome, &error) ?: job_report(&outcome, policy_out, &denied, &error);
+	int result = job_finish(&outcome, &error) ?: job_report(&outcome, &files, &denied, &error);
 
 	fflush(stdout);
 	for (size_t i = 0; i < json_array_size(outcome.faults); i++)
@@ -156,6 +158,7 @@ const struct command command_job = {
 		"Options of finish:\n"
 		"  --fail-on-deny      exit with 3 if anything was denied, would have been, or\n"
 		"                      may be missing from the log\n"
+		"  --html-out FILE     write the report as one self-contained web page\n"
 		"  --policy-out FILE   write the policy that allows what the job used\n",
 	.run = run,
 };

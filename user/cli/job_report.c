@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cli/output/html.h"
 #include "cli/output/page.h"
 #include "cli/output/print.h"
 #include "job/caller.h"
@@ -131,15 +132,29 @@ static int append_summary(const struct findings *findings, const struct job_outc
 	return result;
 }
 
-static int write_policy(const char *path, const char *policy, struct error *error)
+static int write_file(const char *path, const char *text, struct error *error)
 {
 	AUTO_CLOSE int file = caller_open(path, O_TRUNC, error);
-	int result = file < 0 ? 0 : file_write_fd(file, policy, strlen(policy));
+	int result = file < 0 ? 0 : file_write_fd(file, text, strlen(text));
 
 	return result ? fail(error, -result, "cannot write to %s: %m", path) : file < 0 ? file : 0;
 }
 
-int job_report(const struct job_outcome *outcome, const char *policy_out, bool *denied,
+static int write_html(const char *path, const json_t *page, const json_t *faults,
+                      struct error *error)
+{
+	AUTO_FREE char *text = NULL;
+	size_t size;
+	FILE *out = open_memstream(&text, &size);
+
+	if (out)
+		html_print(page, faults, out);
+	if (!out || fclose(out))
+		return fail(error, errno, "cannot write the report: %m");
+	return write_file(path, text, error);
+}
+
+int job_report(const struct job_outcome *outcome, const struct job_files *files, bool *denied,
                struct error *error)
 {
 	AUTO(findings_release) struct findings findings = { .gaps = json_array() };
@@ -151,5 +166,8 @@ int job_report(const struct job_outcome *outcome, const char *policy_out, bool *
 	          json_array_size(findings.gaps);
 	print_page(&findings, outcome, print_uses_colour() ? PAGE_COLOUR : PAGE_PLAIN);
 	result = append_summary(&findings, outcome, error);
-	return result || !policy_out ? result : write_policy(policy_out, findings.policy, error);
+	if (!result && files->html)
+		result = write_html(files->html, findings.page, outcome->faults, error);
+	return result || !files->policy ? result
+	                                : write_file(files->policy, findings.policy, error);
 }

@@ -3,6 +3,11 @@
 
 #include "job/job.h"
 
-/* `policy_out` may be NULL. `denied` is what --fail-on-deny asks about. */
-int job_report(const struct job_outcome *outcome, const char *policy_out, bool *denied,
+/* Where to write the policy to keep, and the report as a web page. Either may be NULL. */
+struct job_files {
+	const char *policy, *html;
+};
+
+/* `denied` is what --fail-on-deny asks about. */
+int job_report(const struct job_outcome *outcome, const struct job_files *files, bool *denied,
                struct error *error);

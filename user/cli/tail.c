@@ -183,7 +183,7 @@ const struct command command_tail = {
 		"                  '2027-01-05 10:00' or 2027-01-05T09:00:00Z\n"
 		"  --after SEQ     begin with the stored events after the one with that seq\n"
 		"  --no-follow     print the stored events and exit\n"
-		"  --all           add quiet denials, and the first use of each destination\n"
+		"  --all           add quiet denials, and the use of allowed destinations\n"
 		"  --verdict LIST  only these: deny, would-deny, quiet, allow, notice\n"
 		"  --reason LIST   only these: name-not-allowed, address-not-allowed,\n"
 		"                  port-not-allowed, private-address, deny-rule, name-mismatch,\n"

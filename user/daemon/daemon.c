@@ -202,6 +202,7 @@ static int start_sandboxes(struct daemon *daemon, const struct daemon_options *o
 		                                   .state_folder = paths()->state,
 		                                   .min_ttl = options->min_ttl,
 		                                   .ask_wait = options->ask_wait,
+		                                   .usage_interval = options->usage_interval,
 		                                   .ca = options->ca,
 		                                   .own_ca = paths()->ca,
 		                                   .default_proxy = options->proxy };

@@ -18,11 +18,16 @@ bool event_is_of(const json_t *event, const char *sandbox, const json_t *selecto
 	       labels_match(selector, json_object_get(event, "labels"));
 }
 
+bool event_is_usage(const json_t *event)
+{
+	return json_says(event, "verdict", "allow") && json_object_get(event, "sent");
+}
+
 json_int_t field_count(const json_t *event)
 {
 	json_int_t count = json_integer_value(json_object_get(event, "count"));
 
-	return count < 1 ? 1 : MIN(count, UINT32_MAX);
+	return count < 1 ? !event_is_usage(event) : MIN(count, UINT32_MAX);
 }
 
 char *field_clipped(const json_t *event, const char *key, size_t limit, const char *otherwise)

@@ -9,7 +9,11 @@
  * NULL, for any. */
 bool event_is_of(const json_t *event, const char *sandbox, const json_t *selector);
 
-/* How many events the line stands for: at least one, and so few that sums cannot overflow. */
+/* Whether it is an `allow` event with a period's connections and bytes, and not of a first use. */
+bool event_is_usage(const json_t *event);
+
+/* How many events the line stands for: so few that sums cannot overflow, and at least one unless it
+ * is of usage. */
 json_int_t field_count(const json_t *event);
 
 /* A copy of the text, cut short past `limit` bytes; `otherwise` if there is none. */

@@ -26,6 +26,7 @@ static struct settings *settings;
 static struct slot *slots;
 static struct notes *notes;
 static struct dirty_slots *dirty_slots;
+static struct meter_accounts *meter_accounts;
 
 static bool is_bpffs(const char *path)
 {
@@ -121,7 +122,8 @@ static int init_shared_state(struct error *error)
 	slots = mmap_array(skeleton->maps.slots, SLOTS_SIZE);
 	notes = mmap_array(skeleton->maps.notes, NOTES_SIZE);
 	dirty_slots = mmap_array(skeleton->maps.dirty_slots, sizeof(*dirty_slots));
-	if (!settings || !slots || !notes || !dirty_slots)
+	meter_accounts = mmap_array(skeleton->maps.meter_accounts, sizeof(*meter_accounts));
+	if (!settings || !slots || !notes || !dirty_slots || !meter_accounts)
 		return fail(error, errno, "cannot map the BPF arrays: %m");
 	if (!settings->layout && getrandom(settings->name_key, sizeof(settings->name_key), 0) < 0)
 		return fail(error, errno, "cannot choose a random key: %m");
@@ -158,6 +160,8 @@ void kernel_close(void)
 		munmap(TAKE(notes), NOTES_SIZE);
 	if (dirty_slots)
 		munmap(TAKE(dirty_slots), sizeof(struct dirty_slots));
+	if (meter_accounts)
+		munmap(TAKE(meter_accounts), sizeof(struct meter_accounts));
 	postern__destroy(TAKE(skeleton));
 }
 
@@ -196,6 +200,11 @@ struct notes *kernel_notes(__u32 index)
 struct dirty_slots *kernel_dirty_slots(void)
 {
 	return dirty_slots;
+}
+
+struct meter_accounts *kernel_meter_accounts(void)
+{
+	return meter_accounts;
 }
 
 int kernel_evaluate(struct decision *decision)

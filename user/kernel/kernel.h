@@ -19,6 +19,7 @@ void kernel_unpin(const char *pins);
 struct settings *kernel_settings(void);
 struct slot *kernel_slot(__u32 index);
 struct dirty_slots *kernel_dirty_slots(void);
+struct meter_accounts *kernel_meter_accounts(void);
 
 /* The descriptor of the array `slots`, for the gateway to map. */
 int kernel_slots_fd(void);
@@ -52,6 +53,7 @@ enum map {
 	MAP_ALIASES,
 	MAP_TALLIES,
 	MAP_TALLY_RING,
+	MAP_METERS,
 	MAP_REQUESTS,
 	MAP_QUERIES,
 	MAP_LINK_HOOKS,

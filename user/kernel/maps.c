@@ -24,6 +24,7 @@ static const struct bpf_map *map_of(enum map map)
 		[MAP_ALIASES] = skeleton->maps.aliases,
 		[MAP_TALLIES] = skeleton->maps.tallies,
 		[MAP_TALLY_RING] = skeleton->maps.tally_ring,
+		[MAP_METERS] = skeleton->maps.meters,
 		[MAP_REQUESTS] = skeleton->maps.requests,
 		[MAP_QUERIES] = skeleton->maps.queries,
 		[MAP_LINK_HOOKS] = skeleton->maps.link_hooks,

@@ -5,6 +5,7 @@ const struct kernel_ops linux_kernel = {
 	.slot = kernel_slot,
 	.notes = kernel_notes,
 	.dirty_slots = kernel_dirty_slots,
+	.meter_accounts = kernel_meter_accounts,
 	.evaluate = kernel_evaluate,
 	.slots_fd = kernel_slots_fd,
 	.map_put = map_put,

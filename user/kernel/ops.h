@@ -19,6 +19,7 @@ struct kernel_ops {
 	typeof(kernel_slot) *slot;
 	typeof(kernel_notes) *notes;
 	typeof(kernel_dirty_slots) *dirty_slots;
+	typeof(kernel_meter_accounts) *meter_accounts;
 	typeof(kernel_evaluate) *evaluate;
 	typeof(kernel_slots_fd) *slots_fd;
 

@@ -323,6 +323,9 @@ void learner_add(struct learner *learner, const json_t *event)
 
 	if (!denied && !json_says(event, "verdict", "allow"))
 		return;
+	/* Bytes alone teach nothing: only a new connection tells what the client asked for. */
+	if (event_is_usage(event) && (!field_count(event) || !json_text(event, "addr")))
+		return;
 	learner->lacked_trust |= lacks_trust;
 	seen.excluded = read_destination(event, &seen);
 	if (!seen.excluded && is_unreadable(event))

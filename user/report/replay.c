@@ -26,6 +26,7 @@ struct pass {
 	bool damaged;
 	const char *not_a_log; /* a file that has lines, but no event */
 	bool running;          /* damage to the log here may hide a selected event */
+	bool past_window;      /* the last event came after it, so no such damage matters */
 	__u64 next_progress;   /* zero if there is no terminal */
 	bool progress_shown;
 	json_t *earlier_gaps;
@@ -51,6 +52,14 @@ static bool is_recent(const struct replay *replay, const json_t *event)
 
 	return !replay->since || !timestamp_parse(json_text(event, "time") ?: "", &timestamp) ||
 	       timestamp >= replay->since;
+}
+
+static bool is_too_late(const struct replay *replay, const json_t *event)
+{
+	__u64 timestamp;
+
+	return replay->until && timestamp_parse(json_text(event, "time") ?: "", &timestamp) &&
+	       timestamp >= replay->until;
 }
 
 static bool is_selected(const struct replay *replay, const json_t *event)
@@ -96,9 +105,13 @@ static void deliver_earlier_gaps(const struct pass *pass)
 static void handle_event(struct pass *pass, const json_t *event, __u64 skipped_in_file)
 {
 	const struct replay *replay = pass->replay;
-	bool recent = is_recent(replay, event), selected = recent && is_selected(replay, event);
+	bool late = is_too_late(replay, event), recent = is_recent(replay, event);
+	bool selected = recent && !late && is_selected(replay, event);
 
-	note_skipped(pass, skipped_in_file, pass->running || selected);
+	note_skipped(pass, skipped_in_file, (pass->running && !pass->past_window) || selected);
+	pass->past_window = late;
+	if (late)
+		return;
 	pass->unlogged += recent && json_says(event, "notice", "log-gap") &&
 	                  (pass->running || !replay->sandbox);
 	if (!recent && json_text(event, "notice"))
@@ -165,11 +178,11 @@ static int check_selection(const struct pass *pass, struct error *error)
 		            "%s %s no events of a sandbox '%s'%s; 'postern report' lists those "
 		            "that it has",
 		            log, replay->file_count > 1 ? "and the other logs hold" : "holds",
-		            replay->sandbox, replay->since ? " in that time" : "");
+		            replay->sandbox, replay->since || replay->until ? " in that time" : "");
 	if (replay->selector && !pass->selected)
 		return fail(error, ENOENT, "%s %s no events of a sandbox with those labels%s", log,
 		            replay->file_count > 1 ? "and the other logs hold" : "holds",
-		            replay->since ? " in that time" : "");
+		            replay->since || replay->until ? " in that time" : "");
 	if (pass->not_a_log)
 		return fail(error, EINVAL,
 		            "%s holds no events; name a file that 'postern run --log' wrote",
@@ -199,7 +212,8 @@ static int read_log(struct pass *pass, const char *file, struct error *error)
 		if (++pass->events % EVENTS_PER_PROGRESS_CHECK == 0)
 			show_progress(pass, progress);
 	}
-	note_skipped(pass, history_progress(history).skipped, pass->running || !replay->sandbox);
+	note_skipped(pass, history_progress(history).skipped,
+	             !pass->past_window && (pass->running || !replay->sandbox));
 	pass->damaged |= history_progress(history).gap;
 	if (!has_events && !replay->since && (has_objects || pass->skipped_in_file))
 		pass->not_a_log = file;

@@ -14,6 +14,7 @@ struct replay {
 	bool from_kubectl; /* the files are read by history_of_container() */
 	__u64 since; /* an earlier `gap` notice is delivered with this time, if its sandbox lived on
 	              */
+	__u64 until; /* events from this time on are left out; zero for no limit */
 	void (*deliver)(const json_t *event, void *context);
 	void *context;
 };

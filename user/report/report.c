@@ -1,5 +1,6 @@
 #include "report/report.h"
 
+#include <stdint.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -36,6 +37,7 @@ struct row {
 	json_int_t other_paths; /* how many of them had another path */
 	bool audited;
 	json_int_t count;
+	struct traffic traffic;
 	__u64 first, last;
 	struct programs programs;
 };
@@ -45,9 +47,11 @@ struct section {
 	struct table rows[SIDE_COUNT];
 	json_int_t denied, would_deny, unlisted[SIDE_COUNT];
 	struct timeline timeline; /* of denials */
-	struct learner learner;   /* sees only events that have a row */
-	json_t *lookup_entries;   /* by name: the entry that would allow a denied look-up */
-	json_t *coverage_gaps;    /* by kind: a sentence */
+	struct timeline sent_timeline;
+	struct traffic traffic, unlisted_traffic;
+	struct learner learner; /* sees only events that have a row */
+	json_t *lookup_entries; /* by name: the entry that would allow a denied look-up */
+	json_t *coverage_gaps;  /* by kind: a sentence */
 	bool partial;
 };
 
@@ -81,7 +85,8 @@ static struct row *find_row(struct report *report, struct section *section, enum
 	AUTO_FREE char *destination = field_destination(event);
 	AUTO_FREE char *cause =
 		field_clipped(event, side == SIDE_DENIED ? "reason" : "rule", MAX_RULE, "");
-	bool audited = json_says(event, "verdict", "would-deny");
+	bool audited = json_says(event, "verdict", "would-deny") ||
+	               (event_is_usage(event) && json_is_true(json_object_get(event, "audit")));
 	AUTO_FREE char *method = field_clipped(event, "method", MAX_WORD, "");
 	AUTO_FREE char *key = xasprintf("%d %zu %zu %s%s%s", audited, strlen(cause), strlen(method),
 	                                cause, method, destination);
@@ -135,6 +140,41 @@ static void note_coverage_gap(struct section *section, const json_t *notice)
 		json_object_set_new(section->coverage_gaps, kind, text_json(sentence));
 }
 
+/* The log may be any file, so bytes count only as far as the report's total has room. */
+static struct traffic traffic_of(const struct report *report, const json_t *event)
+{
+	json_int_t sent = json_integer_value(json_object_get(event, "sent"));
+
+	if (!json_says(event, "verdict", "allow") || event_is_request(event) ||
+	    json_says(event, "proto", "dns"))
+		return (struct traffic){ 0 };
+	return (struct traffic){ .connections = field_count(event),
+		                 .sent = sent < 0 ? 0 : MIN(sent, INT64_MAX - report->traffic.sent),
+		                 .metered = event_is_usage(event) };
+}
+
+static void traffic_add(struct traffic *sum, struct traffic more)
+{
+	sum->connections += more.connections;
+	sum->sent += more.sent;
+	sum->metered |= more.metered;
+}
+
+/* Adds the totals to a report's or a sandbox's object, and returns that. */
+static json_t *with_traffic(json_t *object, struct traffic traffic)
+{
+	if (traffic.metered) {
+		json_object_set_new(object, "sent", json_integer(traffic.sent));
+		json_object_set_new(object, "connections", json_integer(traffic.connections));
+	}
+	return object;
+}
+
+static json_t *sent_json(struct traffic traffic)
+{
+	return traffic.metered ? json_integer(traffic.sent) : NULL;
+}
+
 void report_add(struct report *report, const json_t *event)
 {
 	json_int_t denied = json_says(event, "verdict", "deny") ? field_count(event) : 0;
@@ -142,9 +182,11 @@ void report_add(struct report *report, const json_t *event)
 	enum report_side side = denied || audited ? SIDE_DENIED : SIDE_ALLOWED;
 	bool gap = json_says(event, "notice", "gap");
 	bool partial = gap || json_says(event, "coverage", "partial");
+	struct traffic traffic = traffic_of(report, event);
 	struct section *section = NULL;
 	__u64 timestamp;
 
+	traffic_add(&report->traffic, traffic);
 	report->partial |= partial;
 	report->denied += denied;
 	report->would_deny += audited;
@@ -154,18 +196,23 @@ void report_add(struct report *report, const json_t *event)
 		return;
 	if (gap)
 		note_coverage_gap(section, event);
+	traffic_add(&section->traffic, traffic);
 	section->partial |= partial;
 	section->denied += denied;
 	section->would_deny += audited;
 	if (!timestamp_parse(json_text(event, "time") ?: "", &timestamp))
 		timestamp = 0;
-	if (timestamp)
+	if (timestamp) {
 		timeline_add(&section->timeline, timestamp, denied + audited);
+		timeline_add(&section->sent_timeline, timestamp, traffic.sent);
+	}
 	if (side == SIDE_ALLOWED && !json_says(event, "verdict", "allow"))
 		return;
 
-	struct row *row = find_row(report, section, side, event);
+	bool nowhere = event_is_usage(event) && !json_text(event, "addr");
+	struct row *row = nowhere ? NULL : find_row(report, section, side, event);
 
+	traffic_add(row ? &row->traffic : &section->unlisted_traffic, traffic);
 	if (!row) {
 		section->unlisted[side] += field_count(event);
 		return;
@@ -187,11 +234,13 @@ void report_add(struct report *report, const json_t *event)
 	report->request_count += section->learner.request_count - requests;
 }
 
-/* The most frequent first. */
+/* The most bytes first, and then the most frequent. */
 static int compare_rows(const void *one, const void *other)
 {
 	const struct row *a = one, *b = other;
 
+	if (a->traffic.sent != b->traffic.sent)
+		return a->traffic.sent < b->traffic.sent ? 1 : -1;
 	if (a->count != b->count)
 		return a->count < b->count ? 1 : -1;
 
@@ -205,15 +254,16 @@ static json_t *row_json(const struct row *row, enum report_side side)
 {
 	const char *denial = row->audited ? "would-deny" : "deny";
 
-	return json_pack("{s:o, s:o*, s:o*, s:o*, s:s, s:o, s:I, s:o, s:o*, s:o*}", "destination",
-	                 text_json(row->destination), "method", text_json(row->method), "path",
-	                 text_json(row->path), "other_paths",
+	return json_pack("{s:o, s:o*, s:o*, s:o*, s:s, s:o, s:I, s:o, s:o*, s:o*, s:o*, s:o*}",
+	                 "destination", text_json(row->destination), "method",
+	                 text_json(row->method), "path", text_json(row->path), "other_paths",
 	                 row->method ? json_integer(row->other_paths) : NULL, "verdict",
 	                 side == SIDE_DENIED ? denial : "allow",
 	                 side == SIDE_DENIED ? "reason" : "rule", text_json(row->cause), "count",
 	                 row->count, "processes", programs_json(&row->programs), "first",
 	                 timeline_timestamp_json(row->first), "last",
-	                 timeline_timestamp_json(row->last));
+	                 timeline_timestamp_json(row->last), "sent", sent_json(row->traffic),
+	                 "audit", side == SIDE_ALLOWED && row->audited ? json_true() : NULL);
 }
 
 static json_t *side_json(const struct section *section, enum report_side side)
@@ -273,16 +323,20 @@ static json_t *coverage_gaps_json(const struct section *section)
 
 static json_t *section_json(const struct section *section)
 {
-	return json_pack("{s:o, s:o, s:o*, s:o*, s:I, s:I, s:o, s:o, s:{s:I, s:I}, s:o*, s:o, s:o}",
-	                 "name", text_json(section->name), "id", text_json(section->id), "first",
-	                 timeline_timestamp_json(section->timeline.first), "last",
-	                 timeline_timestamp_json(section->timeline.last), "denied", section->denied,
-	                 "would_deny", section->would_deny, "denials",
-	                 side_json(section, SIDE_DENIED), "allowed",
-	                 side_json(section, SIDE_ALLOWED), "unlisted", "denials",
-	                 section->unlisted[SIDE_DENIED], "allowed", section->unlisted[SIDE_ALLOWED],
-	                 "timeline", timeline_json(&section->timeline), "to_add",
-	                 rules_to_add(section), "coverage_gaps", coverage_gaps_json(section));
+	json_t *json = json_pack(
+		"{s:o, s:o, s:o*, s:o*, s:I, s:I, s:o, s:o, s:{s:I, s:I, s:o*}, s:o*, s:o, s:o}",
+		"name", text_json(section->name), "id", text_json(section->id), "first",
+		timeline_timestamp_json(section->timeline.first), "last",
+		timeline_timestamp_json(section->timeline.last), "denied", section->denied,
+		"would_deny", section->would_deny, "denials", side_json(section, SIDE_DENIED),
+		"allowed", side_json(section, SIDE_ALLOWED), "unlisted", "denials",
+		section->unlisted[SIDE_DENIED], "allowed", section->unlisted[SIDE_ALLOWED], "sent",
+		sent_json(section->unlisted_traffic), "timeline", timeline_json(&section->timeline),
+		"to_add", rules_to_add(section), "coverage_gaps", coverage_gaps_json(section));
+
+	if (section->traffic.metered && section->sent_timeline.step)
+		json_object_set_new(json, "sent_timeline", timeline_json(&section->sent_timeline));
+	return with_traffic(json, section->traffic);
 }
 
 enum rank {
@@ -307,9 +361,11 @@ json_t *report_json(const struct report *report, json_t *gaps)
 		for (size_t i = 0; i < report->section_count; i++)
 			if (rank_of(report->sections[i]) == rank)
 				json_array_append_new(sections, section_json(report->sections[i]));
-	return json_pack("{s:I, s:I, s:O, s:b, s:b, s:o}", "denied", report->denied, "would_deny",
-	                 report->would_deny, "gaps", gaps, "partial", report->partial,
-	                 "more_sandboxes", report->overflowed, "sandboxes", sections);
+	return with_traffic(json_pack("{s:I, s:I, s:O, s:b, s:b, s:o}", "denied", report->denied,
+	                              "would_deny", report->would_deny, "gaps", gaps, "partial",
+	                              report->partial, "more_sandboxes", report->overflowed,
+	                              "sandboxes", sections),
+	                    report->traffic);
 }
 
 static void row_free(void *value)

@@ -12,6 +12,12 @@ enum report_side {
 	SIDE_COUNT,
 };
 
+/* What `allow` events add up to. */
+struct traffic {
+	json_int_t connections, sent;
+	bool metered; /* some event had `sent`, which those of release 0.1.0 never do */
+};
+
 /* A zeroed report is empty. */
 struct report {
 	struct table by_id;
@@ -19,6 +25,7 @@ struct report {
 	size_t section_count, no_denials_count;
 	size_t rows[SIDE_COUNT], request_count;
 	json_int_t denied, would_deny; /* exact, whatever was too much to list */
+	struct traffic traffic;        /* the same */
 	bool overflowed;               /* some sandbox has no section */
 	bool partial;                  /* some sandbox had a gap in its coverage */
 };

@@ -7,6 +7,7 @@
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/audit/overload.h"
 #include "sandbox/audit/tally_reader.h"
+#include "sandbox/audit/usage.h"
 #include "sandbox/core/commit.h"
 #include "sandbox/core/worklist.h"
 #include "sandbox/gateway/gateway.h"
@@ -156,6 +157,7 @@ static void finish(struct sandbox *sandbox, int result)
 	if (ending->waiter_count)
 		json_object_set_new(details, "uid", json_integer(ending->waiters[0].uid));
 	tally_reader_finish(sandbox);
+	usage_finish(sandbox);
 	event_builder_flush(sandbox);
 	overload_flush(sandbox);
 	sandbox_notice(sandbox, "detach", details, "%s", ending->why);

@@ -5,6 +5,7 @@
 #include "sandbox/audit/event_builder.h"
 #include "sandbox/audit/overload.h"
 #include "sandbox/audit/tally_reader.h"
+#include "sandbox/audit/usage.h"
 #include "sandbox/core/worklist.h"
 #include "sandbox/create.h"
 #include "sandbox/end.h"
@@ -54,6 +55,7 @@ void sandbox_manager_tick(struct sandbox_manager *manager)
 {
 	send_heartbeat(manager);
 	tally_reader_tick(manager);
+	usage_tick(manager);
 	if (upkeep_tick(manager))
 		adopt_postponed(manager, resume);
 	adopt_sweep_leftovers(manager);
@@ -75,6 +77,7 @@ static int start(struct sandbox_manager *manager, const struct sandbox_environme
 	result = result ?: lookups_start(manager, environment->dns, environment->min_ttl, error);
 	result = result ?: requests_start(manager, error);
 	result = result ?: adopt_all(manager, error);
+	usage_start(manager, environment->usage_interval);
 	result = result ?: tally_reader_start(manager, error);
 	if (result)
 		return result;
@@ -144,6 +147,7 @@ void sandbox_manager_stop(struct sandbox_manager *manager)
 		overload_flush(sandbox);
 	}
 	tally_reader_stop(manager);
+	usage_stop(manager);
 	requests_stop(manager);
 	manager->kernel->own_addresses_stop();
 

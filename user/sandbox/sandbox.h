@@ -26,6 +26,7 @@ struct sandbox_environment {
 	const char *state_folder;
 	__u64 min_ttl;         /* a learned address stays usable at least this long */
 	__u64 ask_wait;        /* how long a request waits for a person; zero for a minute */
+	__u64 usage_interval;  /* between a destination's `allow` events; zero for a minute */
 	const char *ca;        /* the path of a CA to use, or NULL for the host's own */
 	const char *own_ca;    /* the folder for that one; NULL puts it into the state folder */
 	json_t *default_proxy; /* { "url", "auth_file" }, or NULL. It outlives the manager. */

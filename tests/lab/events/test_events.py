@@ -78,11 +78,13 @@ def test_quic_is_closed_quietly_unless_a_rule_opens_it(postern, wire):
     assert postern.sandbox(allow=["v4.test:443/udp"]).udp("v4.test", 443) == "ok"
 
 
-def test_only_the_first_use_of_a_destination_is_logged(postern):
+def test_a_destination_is_logged_at_first_use_and_then_summed_up(postern):
     box = postern.sandbox(allow=["v4.test:7"])
     assert [box.tcp("v4.test") for _ in range(20)] == ["ok"] * 20
     allowed = [event for event in box.finish().with_verdict("allow") if event["proto"] == "tcp"]
-    assert pick(allowed, "name", "addr", "port") == [("v4.test", "203.0.113.40", 7)]
+    assert distinct(allowed, "name", "addr", "port") == {("v4.test", "203.0.113.40", 7)}
+    assert [event["count"] for event in allowed if "sent" not in event] == [1]
+    assert total(allowed) == 20 and len(allowed) < 5
 
 
 def test_denials_are_logged_while_the_sandbox_lives(postern):

@@ -1,4 +1,4 @@
-"""`postern report`, in its three forms."""
+"""`postern report`, in its four forms."""
 
 import gzip
 import json
@@ -9,6 +9,7 @@ import re
 import subprocess
 import termios
 from datetime import datetime, timedelta
+from html.parser import HTMLParser
 
 import pytest
 from harness import pick
@@ -114,6 +115,88 @@ def test_a_look_up_is_suggested_only_as_that_name_and_not_in_a_flood(postern):
 def test_since_and_a_name_select(postern):
     assert summed(postern, STORY, "--since", at(31))["denied"] == 1
     assert pick(summed(postern, STORY, "calm")["sandboxes"], "name") == [("calm",)]
+
+
+USAGE = [
+    allowed("a.test", time=at(0)), allowed("b.test", time=at(1)),
+    allowed("a.test", time=at(60), count=4, sent=1024),
+    allowed("b.test", time=at(60), count=0, sent=3 << 20),
+    allowed("a.test", time=at(120), count=0, sent=2048),
+    allowed("c.test", time=at(120), count=0, sent=100, rule=None, audit=True),
+    allowed(None, None, time=at(120), count=7, sent=924, addr=None, proto=None),
+    allowed("new.test", time=at(121)),
+]
+
+
+def test_usage_is_listed_by_bytes(postern):
+    assert report(postern, USAGE).stdout == """\
+1 sandbox, nothing denied
+
+Sandbox job  0000000a  2027-01-05 10:00:00 to 10:02:01 UTC
+
+  Allowed: 3.0MiB sent, 14 connections
+    ···············█··············▁  4s a step
+    SENT  CONNECTIONS  DESTINATION   RULE               PROCESS  FIRST     LAST
+    3MiB            1  b.test:443    b.test             curl     10:00:01  10:01:00
+    3KiB            5  a.test:443    a.test             curl     10:00:00  10:02:00
+    100B            -  c.test:443    none (audit mode)  curl     10:02:00  10:02:00
+       -            -  new.test:443  new.test           curl     10:02:01  10:02:01
+    and 924B in 7 connections to too many other destinations to list
+"""
+    assert "| 3KiB | 5 | `a.test:443` |" in report(postern, USAGE, "--markdown").stdout
+
+
+def test_windows_that_meet_count_everything_once(postern):
+    windows = (["--until", at(60)], ["--since", at(60), "--until", at(120)], ["--since", at(120)])
+    assert [summed(postern, USAGE, *words).get("sent") for words in windows] == [
+        None, 1024 + (3 << 20), 3072]
+    assert [summed(postern, STORY, word, at(30))["denied"] for word in ("--until", "--since")] == [
+        1, 8]
+    assert summed(postern, [*STORY, "{"], "--until", at(30))["gaps"] == []
+    assert summed(postern, [*STORY[:2], "{", *STORY[2:]], "--until", at(2))["gaps"] != []
+    assert "in that time" in report(postern, STORY, "calm", "--until", at(40)).stderr
+    assert report(postern, STORY, "--since", "1m", "--until", "2m").status == 2
+
+
+def test_no_number_in_a_log_overflows_the_bytes(postern):
+    sizes = [-5, "7", 2 ** 63 - 1, 2 ** 63 - 1]
+    assert summed(postern, [allowed("a.test", sent=size) for size in sizes])["sent"] == 2 ** 63 - 1
+
+
+def test_learn_takes_connections_from_usage_but_not_bytes_alone(postern):
+    learned = postern.json("learn", "--log", "-", input=lines(*USAGE[2:7]))
+    assert (pick(learned["allow"], "entry"), learned["left_out"]) == ([("a.test:443",)], [])
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.attributes, self.texts = set(), set(), []
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.attributes |= dict(attributes).keys()
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+
+
+def test_html_stands_alone_and_hostile_text_stays_text(postern):
+    result = report(postern, [*STORY, *USAGE, notice("lost")], "--html", "--fail-on-deny")
+    page = Page(result.stdout)
+    assert result.status == 3 and not re.search(r"url\(|@import|//", result.stdout)
+    assert {"9 denied", "Incomplete:", "b.test:443", "3MiB", "port-not-allowed"} <= {*page.texts}
+    assert any("- a.test:22" in text for text in page.texts)
+
+    evil = "</code></pre><script x='\">&lt;"
+    fields = dict.fromkeys(["comm", "sandbox", "sandbox_id", "rule", "message"], evil)
+    text = report(postern, [event(evil, reason=evil, **fields), allowed(evil, sent=1, **fields),
+                            event(HOSTILE), notice("gap", gap=evil, **fields)], "--html").stdout
+    hostile = Page(text)
+    assert hostile.tags - page.tags == {"ul", "li"} and "script" not in page.tags
+    assert hostile.attributes <= page.attributes and not page.attributes & {"src", "href"}
+    assert {evil, f"{evil}:443"} <= {*hostile.texts} and not re.search("[\033\u202e]", text)
 
 
 def test_the_timeline_holds_each_denial_in_any_order(postern):

@@ -87,6 +87,7 @@ def test_the_same_curl_finishes_and_the_name_waits_on_the_host(own_postern, daem
     assert pick(notices, "notice", "entry", "uid") == [
         ("ask", "api.test:443", None), ("approve", "api.test:443", 0)]
     assert distinct(result.with_verdict("allow"), "name", "port") == {("api.test", 443)}
+    assert sum(event.get("sent", 0) for event in result.with_verdict("allow")) > 500
 
 
 def test_with_nobody_there_it_is_an_ordinary_denial(own_postern, api, wire):

@@ -238,10 +238,11 @@ def test_no_container_starts_once_the_guard_is_detached(docker, runner):
 
 def test_the_report_and_the_policy_to_keep(runner):
     runner.must("postern job start --audit --use python; curl -sS http://allowed.test/")
-    step = runner.run("postern job finish --fail-on-deny --policy-out kept.yaml")
+    step = runner.run("postern job finish --fail-on-deny --policy-out kept.yaml --html-out a.html")
     kept = runner.workspace / "kept.yaml"
     assert step.status == 3
     assert yaml.safe_load(kept.read_text()) == {"use": ["python"], "allow": ["allowed.test:80"]}
+    assert "<code>allowed.test:80</code>" in (runner.workspace / "a.html").read_text()
     assert kept.stat().st_uid == runner.workspace.stat().st_uid
     for text in step.stdout, step.summary:
         assert "The policy to keep" in text and "      - allowed.test" in text

@@ -23,6 +23,7 @@ SINGLE = {
     "--policy-out": ("a", "b"),
     "--port": ("1", "2"),
     "--ask-wait": ("1m", "2m"),
+    "--html-out": ("a", "b"), "--until": ("1m", "2m"), "--usage-interval": ("1m", "2m"),
 }
 REPEATABLE = {
     "--policy": ("a.yaml", "b.yaml"), "--allow": ("a.test", "b.test"),
@@ -40,7 +41,7 @@ def options_with_values(postern):
     for command in re.findall(r"^  ([a-z-]+)  ", postern.cli("--help").stdout, re.M):
         text = postern.cli(command, "--help").stdout
         for option in re.findall(r"^  (?:-\w, )?(--[a-z-]+) [A-Z]", text, re.M):
-            verb = "finish" if option == "--policy-out" else "start"
+            verb = "finish" if option in ("--policy-out", "--html-out") else "start"
             yield f"job {verb}" if command == "job" else command, option
 
 

@@ -8,6 +8,7 @@
 #include "util/clock.h"
 #include "util/text.h"
 #include "util/timestamp.h"
+#include "util/units.h"
 
 #define BOLD "1"
 #define DIM "2"
@@ -37,6 +38,8 @@ static char *describe_destination(const json_t *event)
 	const char *host = json_text(event, "name") ?: json_text(event, "addr");
 	json_int_t port = json_count(event, "port");
 
+	if (!host && event_is_usage(event))
+		return xstrdup("other destinations");
 	if (!host)
 		return xasprintf("%s socket", proto);
 	if (json_text(event, "direction"))
@@ -53,6 +56,9 @@ static char *describe_process(const json_t *event)
 	const char *comm = json_text(event, "comm") ?: "";
 	AUTO_FREE char *who = pid ? xasprintf("%s[%lld]", comm, pid) : xstrdup(comm);
 
+	if (event_is_usage(event))
+		return xasprintf("%s%sx%lld sent %s", who, *who ? " " : "", count,
+		                 size_format(json_count(event, "sent")).text);
 	return count > 1 ? xasprintf("%s%sx%lld", who, *who ? " " : "", count) : TAKE(who);
 }
 

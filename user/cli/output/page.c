@@ -4,12 +4,14 @@
 #include <sys/param.h>
 
 #include "cli/output/grid.h"
+#include "cli/output/phrases.h"
 #include "cli/output/print.h"
-#include "report/learn.h"
+#include "events/fields.h"
 #include "report/timeline.h"
 #include "util/clock.h"
 #include "util/text.h"
 #include "util/timestamp.h"
+#include "util/units.h"
 
 #define BOLD "1"
 #define DIM "2"
@@ -23,7 +25,6 @@
 
 #define SHOWN_SANDBOXES 20
 #define SHOWN_ROWS 20
-#define SHOWN_PATH 48
 
 struct page {
 	enum page_style style;
@@ -118,115 +119,103 @@ static bool fits(const struct page *page, const struct grid *grid)
 	return !page->width || width <= page->width;
 }
 
-/* On a narrow terminal, each row takes two lines: the count and destination, then the rest. */
-static void print_stacked(const struct page *page, const struct grid *grid, bool denial)
+/* A table has `numbers` columns of them, then the destination, cause, process and times. */
+struct table_form {
+	const char *side, *align, *heading;
+	size_t numbers;
+};
+
+static const struct table_form denials_form = { "denials", "rlllll",
+	                                        "COUNT DESTINATION REASON PROCESS FIRST LAST", 1 };
+static const struct table_form usage_form = {
+	"allowed", "rrlllll", "SENT CONNECTIONS DESTINATION RULE PROCESS FIRST LAST", 2
+};
+
+/* Until usage is logged, only the first use of each destination is known. */
+static const struct table_form first_uses_form = { "allowed", "llll",
+	                                           "DESTINATION RULE PROCESS FIRST", 0 };
+
+/* On a narrow terminal, each row takes two lines: a number and the destination, then the rest. */
+static void print_stacked(const struct page *page, const struct grid *grid,
+                          const struct table_form *form)
 {
 	size_t columns = strlen(grid->align);
-	int margin = denial ? widest_cell(grid, 0) : 0;
+	int margin = form->numbers ? widest_cell(grid, 0) : 0;
 
 	for (size_t i = columns; i < grid->count; i += columns) {
-		char *const *cell = &grid->cells[i + denial];
-		bool lasted = denial && strcmp(cell[3], cell[4]) != 0;
-		AUTO_FREE char *details =
-			xasprintf("%s%s, by %s, %s%s%s", denial ? "" : "rule ", cell[1], cell[2],
-		                  cell[3], lasted ? " to " : "", lasted ? cell[4] : "");
+		char *const *cell = &grid->cells[i + form->numbers];
+		bool lasted = form->numbers && strcmp(cell[3], cell[4]) != 0;
+		bool counted = form == &usage_form && strcmp(cell[-1], "-") != 0;
+		AUTO_FREE char *details = xasprintf(
+			"%s%s, by %s, %s%s%s", form == &denials_form ? "" : "rule ", cell[1],
+			cell[2], cell[3], lasted ? " to " : "", lasted ? cell[4] : "");
 
-		if (denial)
-			printf(INDENT "%*s  ", margin, grid->cells[i]);
-		printf("%s%s\n" INDENT "%*s", denial ? "" : INDENT, cell[0], margin + GAP, "");
+		fputs(INDENT, stdout);
+		if (form->numbers)
+			printf("%*s  ", margin, grid->cells[i]);
+		printf("%s%s%s\n" INDENT "%*s", cell[0], counted ? " x" : "",
+		       counted ? cell[-1] : "", margin + GAP, "");
 		put(page, DIM, details);
 		putchar('\n');
 	}
 }
 
-static char *describe_destination(const json_t *row)
-{
-	const char *destination = json_text(row, "destination"), *method = json_text(row, "method");
-	AUTO_FREE char *path = field_clipped(row, "path", SHOWN_PATH, "");
-
-	if (!method)
-		return xstrdup(destination);
-	return xasprintf("%s %s %s%s", destination, method, path,
-	                 json_count(row, "other_paths") ? " and others" : "");
-}
-
-static void add_row(const struct page *page, struct grid *grid, const json_t *row, bool denial)
+static void add_row(const struct page *page, struct grid *grid, const json_t *row,
+                    const struct table_form *form)
 {
 	AUTO_FREE char *processes = texts_join(json_object_get(row, "processes"));
-	AUTO_FREE char *destination = describe_destination(row);
+	AUTO_FREE char *destination = phrase_destination(row);
+	bool metered = json_object_get(row, "sent");
 
-	if (denial)
+	if (form == &usage_form)
+		grid_add(grid, "%s", metered ? size_format(json_count(row, "sent")).text : "-");
+	if (form == &usage_form && (!metered || json_object_get(row, "audit")))
+		grid_add(grid, "-");
+	else if (form->numbers)
 		grid_add(grid, "%lld", json_count(row, "count"));
 	grid_add(grid, "%s", destination);
-	grid_add(grid, "%s", json_text(row, denial ? "reason" : "rule"));
+	grid_add(grid, "%s", phrase_cause(row));
 	grid_add(grid, "%s", *processes ? processes : "-");
 	grid_add(grid, "%s", format_time(page, page->time_format, json_text(row, "first")).text);
-	if (denial)
+	if (form->numbers)
 		grid_add(grid, "%s",
 		         format_time(page, page->time_format, json_text(row, "last")).text);
 }
 
-/* Only the first use of a destination is logged, so what was allowed shows no count. */
-static void print_table(const struct page *page, const json_t *sandbox, const char *side)
+static void print_table(const struct page *page, const json_t *sandbox,
+                        const struct table_form *form)
 {
-	const json_t *rows = json_object_get(sandbox, side);
-	bool denial = !strcmp(side, "denials"), markdown = page->style == PAGE_MARKDOWN;
-	AUTO(grid_release) struct grid grid = { .align = denial ? "rlllll" : "llll" };
-	json_int_t unlisted = json_count(json_object_get(sandbox, "unlisted"), side);
+	const json_t *rows = json_object_get(sandbox, form->side);
+	bool markdown = page->style == PAGE_MARKDOWN;
+	AUTO(grid_release) struct grid grid = { .align = form->align };
+	AUTO_FREE char *unlisted = phrase_unlisted(sandbox, form->side);
 	size_t count = json_array_size(rows);
 
-	grid_add_heading(&grid, denial ? "COUNT DESTINATION REASON PROCESS FIRST LAST"
-	                               : "DESTINATION RULE PROCESS FIRST");
+	grid_add_heading(&grid, form->heading);
 	for (size_t i = 0; i < MIN(count, SHOWN_ROWS); i++)
-		add_row(page, &grid, json_array_get(rows, i), denial);
+		add_row(page, &grid, json_array_get(rows, i), form);
 	if (markdown)
 		print_markdown_table(&grid);
 	else if (fits(page, &grid))
 		grid_print(&grid, INDENT);
 	else
-		print_stacked(page, &grid, denial);
+		print_stacked(page, &grid, form);
 	if (count > SHOWN_ROWS)
 		printf("%sand %zu more, which --json lists\n", markdown ? "\n" : INDENT,
 		       count - SHOWN_ROWS);
 	if (unlisted)
-		printf("%sand %lld attempts at too many other destinations to list\n",
-		       markdown ? "\n" : INDENT, unlisted);
-}
-
-static bool is_partial(const json_t *report)
-{
-	return json_is_true(json_object_get(report, "partial"));
-}
-
-/* Events may be missing, or traffic may have gone around the hooks. */
-static bool is_in_doubt(const json_t *report)
-{
-	return is_partial(report) || json_array_size(json_object_get(report, "gaps"));
-}
-
-static char *describe_denials(const json_t *object)
-{
-	json_int_t denied = json_count(object, "denied"), would = json_count(object, "would_deny");
-
-	if (denied && would)
-		return xasprintf("%lld denied, and %lld more would have been", denied, would);
-	if (would)
-		return xasprintf("%lld would have been denied", would);
-	if (denied)
-		return xasprintf("%lld denied", denied);
-	return xstrdup(is_in_doubt(object) ? "no denial logged" : "nothing denied");
+		printf("%s%s\n", markdown ? "\n" : INDENT, unlisted);
 }
 
 static const char *denial_colour(const json_t *object)
 {
 	if (json_count(object, "denied"))
 		return RED;
-	return json_count(object, "would_deny") || is_in_doubt(object) ? YELLOW : GREEN;
+	return json_count(object, "would_deny") || report_is_in_doubt(object) ? YELLOW : GREEN;
 }
 
-static void print_timeline(const struct page *page, const json_t *sandbox)
+static void print_timeline(const struct page *page, const json_t *timeline, const char *colour)
 {
-	const json_t *timeline = json_object_get(sandbox, "timeline");
 	AUTO_FREE char *bars = timeline_bars(timeline);
 	__u64 step = (__u64)(json_number_value(json_object_get(timeline, "step")) * SECOND);
 	AUTO_FREE char *scale = xasprintf("  %s a step", duration_format(step).text);
@@ -238,22 +227,28 @@ static void print_timeline(const struct page *page, const json_t *sandbox)
 		return;
 	}
 	fputs(INDENT, stdout);
-	put(page, denial_colour(sandbox), bars);
+	put(page, colour, bars);
 	put(page, DIM, scale);
 	putchar('\n');
 }
 
-/* No line of a proposal can close the Markdown fence: each begins with a key, a dash or a '#'. */
-static void print_proposal(const struct page *page, const json_t *proposal)
+static void print_allowed(const struct page *page, const json_t *sandbox)
 {
-	AUTO_FREE char *text = NULL;
-	size_t size;
-	FILE *memory = open_memstream(&text, &size);
+	bool metered = json_object_get(sandbox, "sent");
+	AUTO_FREE char *usage = phrase_usage(sandbox);
+	AUTO_FREE char *heading = xasprintf("Allowed: %s", usage);
 
-	if (!memory)
-		abort();
-	proposal_print(proposal, memory);
-	fclose(memory);
+	put_heading(page, GREEN, metered ? heading : "Allowed");
+	if (report_sent_over_time(sandbox))
+		print_timeline(page, json_object_get(sandbox, "sent_timeline"), GREEN);
+	print_table(page, sandbox, metered ? &usage_form : &first_uses_form);
+}
+
+/* No line of a proposal can close the Markdown fence: each begins with a key, a dash or a '#'. */
+static void print_proposal(const struct page *page, const json_t *sandbox)
+{
+	AUTO_FREE char *text = phrase_rules_to_add(sandbox);
+
 	put_heading(page, BOLD, "Rules to add, if you trust them");
 	if (page->style == PAGE_MARKDOWN) {
 		printf("```yaml\n%s```\n", text);
@@ -299,12 +294,6 @@ static void print_title(struct page *page, const json_t *sandbox)
 	putchar('\n');
 }
 
-static bool has_any(const json_t *sandbox, const char *side)
-{
-	return json_array_size(json_object_get(sandbox, side)) ||
-	       json_count(json_object_get(sandbox, "unlisted"), side);
-}
-
 /* A sentence may hold a path that the sandbox chose, so Markdown gets it as code. */
 static void print_coverage_gaps(const struct page *page, const json_t *gaps)
 {
@@ -326,22 +315,20 @@ static void print_coverage_gaps(const struct page *page, const json_t *gaps)
 
 static void print_sandbox(struct page *page, const json_t *sandbox)
 {
-	AUTO_FREE char *denials = describe_denials(sandbox);
+	AUTO_FREE char *denials = phrase_denials(sandbox);
 
 	print_title(page, sandbox);
 	if (json_array_size(json_object_get(sandbox, "coverage_gaps")))
 		print_coverage_gaps(page, json_object_get(sandbox, "coverage_gaps"));
-	if (has_any(sandbox, "denials")) {
+	if (report_has_side(sandbox, "denials")) {
 		put_heading(page, denial_colour(sandbox), denials);
-		print_timeline(page, sandbox);
-		print_table(page, sandbox, "denials");
+		print_timeline(page, json_object_get(sandbox, "timeline"), denial_colour(sandbox));
+		print_table(page, sandbox, &denials_form);
 	}
-	if (has_any(sandbox, "allowed")) {
-		put_heading(page, GREEN, "Allowed");
-		print_table(page, sandbox, "allowed");
-	}
+	if (report_has_side(sandbox, "allowed"))
+		print_allowed(page, sandbox);
 	if (json_array_size(json_object_get(sandbox, "denials")))
-		print_proposal(page, json_object_get(sandbox, "to_add"));
+		print_proposal(page, sandbox);
 }
 
 void page_print(const json_t *report, enum page_style style, size_t width)
@@ -349,13 +336,13 @@ void page_print(const json_t *report, enum page_style style, size_t width)
 	const json_t *sandboxes = json_object_get(report, "sandboxes"), *gap;
 	size_t count = json_array_size(sandboxes), i;
 	bool more = json_is_true(json_object_get(report, "more_sandboxes"));
-	AUTO_FREE char *denials = describe_denials(report);
+	AUTO_FREE char *denials = phrase_denials(report);
 	struct page page = { .style = style, .width = width };
 
 	fputs(style == PAGE_MARKDOWN ? "# Postern: " : "", stdout);
 	printf("%s%zu sandbox%s, ", more ? "over " : "", count, count == 1 ? "" : "es");
 	put(&page, denial_colour(report), denials);
-	if (is_partial(report))
+	if (report_is_partial(report))
 		put(&page, YELLOW, "; coverage was partial");
 	putchar('\n');
 	json_array_foreach(json_object_get(report, "gaps"), i, gap) {

@@ -267,7 +267,8 @@ void summary_add(struct summary *summary, const json_t *event)
 	if (denied || json_says(event, "verdict", "would-deny")) {
 		*(denied ? &summary->denied : &summary->would_deny) += field_count(event);
 		add_denial(summary, event);
-	} else if (json_says(event, "verdict", "allow") && summary->rules_changed) {
+	} else if (json_says(event, "verdict", "allow") && !event_is_usage(event) &&
+	           summary->rules_changed) {
 		note_allowed(summary, event);
 	} else if (json_says(event, "notice", "lost")) {
 		summary->lost += field_count(event);

@@ -134,6 +134,11 @@ struct attribution attribute(const struct sandbox *sandbox, const struct tally_k
 	return found;
 }
 
+const char *attribution_latest_name(const struct sandbox *sandbox, const struct address *address)
+{
+	return latest_name(sandbox, (struct destination){ .address = address }, FOREVER, ANY_NAME);
+}
+
 json_t *attribution_other_names(const struct sandbox *sandbox, const struct attribution *found,
                                 __u64 time)
 {

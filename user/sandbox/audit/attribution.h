@@ -18,6 +18,9 @@ struct attribution {
 struct attribution attribute(const struct sandbox *sandbox, const struct tally_key *key,
                              const struct tally *tally);
 
+/* The name that the sandbox last resolved to the address, or NULL. */
+const char *attribution_latest_name(const struct sandbox *sandbox, const struct address *address);
+
 /* The other names that the sandbox had looked up for that address by then. NULL if none. */
 json_t *attribution_other_names(const struct sandbox *sandbox, const struct attribution *found,
                                 __u64 time);

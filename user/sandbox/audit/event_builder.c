@@ -8,6 +8,7 @@
 #include "policy/grant.h"
 #include "policy/words.h"
 #include "sandbox/audit/attribution.h"
+#include "sandbox/audit/usage.h"
 #include "sandbox/core/worklist.h"
 #include "shared/address.h"
 #include "shared/gate.h"
@@ -115,7 +116,12 @@ static json_t *describe(struct sandbox *sandbox, const struct tally_key *key,
 
 	if (rule)
 		count_hits(sandbox->events, rule, count);
-	if (allowed && !is_first_use(sandbox->events, &found.use.to))
+
+	bool repeated = allowed && !is_first_use(sandbox->events, &found.use.to);
+
+	if (allowed || (key->outcome == OUTCOME_WOULD_DENY && !inbound))
+		usage_note(sandbox, key, &tally->process, found.name, rule, repeated ? count : 0);
+	if (repeated)
 		return NULL;
 
 	AUTO_FREE char *hint =

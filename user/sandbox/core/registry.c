@@ -127,6 +127,7 @@ int registry_add(struct sandbox_manager *manager, const char *name, struct sandb
 			return fail(error, errno, "cannot choose an id: %m");
 
 	*manager->kernel->notes(index) = (struct notes){ 0 };
+	manager->kernel->meter_accounts()->slots[index] = (struct meter_account){ 0 };
 	*manager->kernel->slot(index) =
 		(struct slot){ .sandbox = id, .deadline = FOREVER, .budget = FOREVER };
 	*sandbox = registry_add_existing(manager, index, name);

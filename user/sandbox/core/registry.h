@@ -52,6 +52,7 @@ struct sandbox_manager {
 
 	/* Each of these belongs to the layer that defines it. */
 	struct tally_reader *tallies;
+	struct usage *usage;
 	struct netns_table *namespaces;
 	struct table link_holders;   /* the sandbox for each device */
 	struct table unclaimed_taps; /* by index, in the daemon's namespace */
