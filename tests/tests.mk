@@ -78,7 +78,7 @@ include tests/matrix.mk
 include tests/upgrade.mk
 include tests/cluster.mk
 
-.PHONY: setup demo test test-full test-extra test-kernel test-lab test-vms
+.PHONY: setup demo demo-ui test test-full test-extra test-kernel test-lab test-vms
 .PHONY: test-debian13 test-debian13-demo test-debian13-ci
 .PHONY: format lint lint-format lint-scripts lint-modules
 
@@ -89,6 +89,14 @@ demo:
 	@tools/setup demo
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent all
 	@POSTERN=$(BUILD)/postern $(LAB) $(PYTHON) -m lab.demo
+
+DEMO_MINUTES ?= 30
+DEMO_PORT ?= 0
+demo-ui:
+	@tools/setup demo
+	@$(MAKE) $(SUBMAKE_FLAGS) --silent all
+	@POSTERN=$(BUILD)/postern PYTHONPATH=tools $(PYTHON) -B -m lab.demo_ui \
+		--minutes=$(DEMO_MINUTES) --port=$(DEMO_PORT)
 
 test: setup
 	@$(MAKE) $(SUBMAKE_FLAGS) --silent all lint $(UNIT_TESTS) $(KERNEL_TESTS) $(LAB_PROGRAMS) $(FUZZERS)
@@ -169,8 +177,9 @@ test-vms: $(BUILD)/asan/postern $(GUEST_KERNEL)
 	@$(RUN_PYTEST) --dist=load tests/lab/links/test_vms.py $(PYTEST)
 
 .PHONY: test-console
+test-console: LABS = 2
 test-console: $(BUILD)/asan/postern
-	@POSTERN=$< $(LAB) $(PYTHON) -m pytest -q tests/lab/console/in_chromium.py $(PYTEST)
+	@$(RUN_PYTEST) --dist=load tests/lab/console/in_chromium.py $(PYTEST)
 
 # The tools that `postern import` reads for are asked for their own verdicts.
 SANDBOX_RUNTIME_VERSION := 0.0.84

@@ -1,6 +1,7 @@
 """The console in real Chromium, over a real daemon. `make test-console` runs this."""
 
 import re
+import sys
 
 import pytest
 from browser import PHONE, Page, chromium
@@ -76,11 +77,11 @@ def attached(daemon, workload):
 
 @pytest.fixture
 def asker(daemon, tmp_path):
-    """`asker(name)` is a shell under --ask. Send it a URL, and read curl's answer."""
+    """`asker(name)` is a shell under --ask. Send it curl's arguments, and read the answer."""
     def start(name):
         (tmp_path / "policy.yaml").write_text("# Kept.\nallow:\n  - allowed.test\n")
         return daemon.postern.start(
-            "sh", "-c", 'while read -r url; do curl -s "$url" || echo failed; done',
+            "sh", "-fc", "while read -r words; do curl -s $words || echo failed; done",
             policy=tmp_path / "policy.yaml", options=["--ask", "--name", name])
     return start
 
@@ -182,6 +183,17 @@ def test_a_request_is_saved_and_another_refused_and_no_row_moves(console, asker,
     assert [request.host for request in web.requests()] == ["v4.test"]
 
 
+def test_one_sandboxs_requests_do_not_bury_anothers(console, asker):
+    noisy, quiet = asker("noisy"), asker("quiet")
+    page = console()
+    noisy.send("https://n[1-5].cdn.test/ --parallel --parallel-immediate")
+    page.see("#waiting-title", "5 requests")
+    quiet.send("https://denied.test/")
+    page.see(".request:nth-child(2)", "denied.test")
+    for each in noisy, quiet:
+        each.process.terminate()
+
+
 def test_stored_and_live_events_are_each_counted_once(console, box):
     web = box("web")
     for _ in range(3):
@@ -201,6 +213,7 @@ def test_stored_and_live_events_are_each_counted_once(console, box):
     page.driver.refresh()
     page.see("#title", "web")
     page.see(".denial", "×5")
+    assert not page.see(".destination .figure").startswith("0 ")
     assert page.texts(CHANGING_BUTTONS) == []
 
 
@@ -274,8 +287,8 @@ def test_read_only_shows_all_and_offers_no_change(console, box, daemon):
         assert page.texts("#read-only") == ["read-only"] * len(options)
 
 
-def test_it_says_when_the_daemon_or_the_console_is_gone(console, box, daemon):
-    web = box("web")
+def test_it_says_when_the_daemon_or_the_console_is_gone(console, attached, daemon):
+    web = attached("web")  # a `run` would start a new daemon
     page = console()
     open_sandbox(page, "web")
     page.see("#lock")
@@ -284,6 +297,9 @@ def test_it_says_when_the_daemon_or_the_console_is_gone(console, box, daemon):
     assert page.texts(CHANGING_BUTTONS) == []
     assert page.texts(".sandbox .name") == ["web"]
     assert web.tcp(DENIED.v4) == "EPERM"
+    page.click("#ranges button", "1h")
+    page.see("#caveat", "Nothing is counted yet")
+    assert page.texts("#denials-empty") == []
 
     daemon.start()
     page.see(".denial", ECHO)
@@ -344,3 +360,21 @@ def test_it_follows_the_systems_theme_until_it_is_switched(console):
     page.click("#theme")
     page.driver.refresh()
     assert not is_dark()
+
+
+def test_the_demo_is_reached_from_outside_its_lab(driver):
+    demo = Running([sys.executable, "-m", "lab.demo_ui", "--minutes=2"])
+    try:
+        link = next(line for line in iter(demo.process.stdout.readline, b"") if b"http" in line)
+        page = Page(driver)
+        page.open(link.decode().strip())
+        page.see(".sandbox", "locked down")
+        page.see(".sandbox", "partial coverage")
+        page.see(".destination", ".test:443")
+        open_sandbox(page, "agent-checkout")
+        page.click("button.revoke")
+        page.see(".toast", "Revoked")
+    finally:
+        driver.get("about:blank")
+        demo.process.terminate()
+        print(demo.stop())

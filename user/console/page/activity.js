@@ -53,6 +53,11 @@ export class Activity {
     return this.streamed !== null;
   }
 
+  /** Whether an empty list means that nothing happened. */
+  get complete() {
+    return !this.loading && !this.failure && !this.countedFrom;
+  }
+
   /** @param {LogEvent} event */
   addLive(event) {
     if (this.sandbox && event.sandbox_id !== this.sandbox) return;

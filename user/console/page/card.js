@@ -45,7 +45,7 @@ export function cardList(id, keyOf, makeRow) {
     places = new Map(shown.map((item, index) => [keyOf(item), index + 1]));
     showRows(shown);
     setText(byId(`${id}-count`), items.length ? number(items.length) : "");
-    show(byId(`${id}-empty`), !items.length && !state.activity.loading);
+    show(byId(`${id}-empty`), !items.length && state.activity.complete);
     show(more, hidden);
     setText(more, `Show ${number(Math.min(hidden, MORE_ROWS))} more`);
   };

@@ -71,7 +71,7 @@ function draw() {
   const events = activity.latest(kind);
   showRows(events);
   show(list, events.length);
-  show(byId("feed-empty"), !events.length && !activity.loading);
+  show(byId("feed-empty"), !events.length && activity.complete);
 }
 
 export function startFeed() {

@@ -56,7 +56,8 @@ function makeRow({ sandbox: { id } }) {
       ...flagsOf(sandbox)]);
     setText(about, labelsOf(sandbox).join(" · ") || workloadOf(sandbox));
     setText(sent, bytes(sandbox.sent || 0));
-    setText(denied, denials ? `${number(denials)} denied` : "");
+    const word = sandbox.mode === "audit" ? "would-deny" : "denied";
+    setText(denied, denials ? `${number(denials)} ${word}` : "");
     chart.update(series ? series.points() : []);
   }
   return { node, update };

@@ -68,7 +68,6 @@ export function refresh() {
 function openActivity(sandbox, range) {
   const activity = new Activity(sandbox, range);
   if (state.connection === "live") loadHistory(activity, changed);
-  else activity.streamed = null;
   return activity;
 }
 

@@ -77,16 +77,16 @@ function describe({ start, allowed, denied, sent }) {
 /** What the sums lack, if anything. */
 function caveat() {
   const { loading, failure, countedFrom, range } = state.activity;
-  if (state.connection !== "live") return "";
   if (failure) return `Only live events are counted, since the log could not be read: ${failure}`;
-  if (loading) return "Reading the log…";
+  if (loading && state.connection === "live") return "Reading the log…";
+  if (loading) return "Nothing is counted yet, since the log is read through the daemon.";
   if (countedFrom <= startOf(range)) return "";
   const from = route.range === RANGES[0] ? timeOfDay(countedFrom) : dayAndTime(countedFrom);
   return `Counted from ${from}. Earlier events are too many for this page; use postern report.`;
 }
 
 function draw() {
-  const { series, destinations, loading } = state.activity;
+  const { series, destinations, complete } = state.activity;
   const total = series.total();
   setText(byId("total-allowed"), number(total.allowed));
   setText(byId("total-denied"), number(total.denied));
@@ -107,7 +107,7 @@ function draw() {
     return { text: label(points[index].start), share: (index + 0.5) / points.length };
   }));
   showRanges(RANGES);
-  show(byId("chart-empty"), !loading && !series.buckets.size);
+  show(byId("chart-empty"), complete && !series.buckets.size);
   showText(byId("readout"), points[picked] ? describe(points[picked]) : "");
   showText(byId("caveat"), caveat());
 }
