@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <event2/http.h>
 #include <fnmatch.h>
+#include <netinet/tcp.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/random.h>
@@ -216,15 +217,18 @@ static int choose_token(char token[CONSOLE_TOKEN_LENGTH + 1], struct error *erro
 	return 0;
 }
 
-/* Fills in the port, if it was zero. */
+/* Fills in the port, if it was zero. Accepted sockets inherit TCP_NODELAY. Without it, the last
+ * chunk of each reply waits 40 ms for the browser's delayed ACK. */
 static int listen_at(struct endpoint *address, struct error *error)
 {
 	AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	union socket_address local;
 	socklen_t length = address_to_socket(&address->address, address->port, &local);
 
-	if (fd < 0 || evutil_make_listen_socket_reuseable(fd) || bind(fd, &local.any, length) ||
-	    listen(fd, SOMAXCONN) || getsockname(fd, &local.any, &length))
+	if (fd < 0 || evutil_make_listen_socket_reuseable(fd) ||
+	    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int)) ||
+	    bind(fd, &local.any, length) || listen(fd, SOMAXCONN) ||
+	    getsockname(fd, &local.any, &length))
 		return fail(error, errno, "cannot listen on 127.0.0.1:%u: %m; try another --port",
 		            address->port);
 	address->port = ntohs(local.ipv4.sin_port);

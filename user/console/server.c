@@ -18,6 +18,7 @@
 #include "util/text.h"
 
 #define MAX_HEAD (64 << 10) /* browsers send the cookies of every server on loopback */
+#define MAX_UNREAD (2 * MAX_HEAD)
 #define IDLE_SECONDS 60
 
 static const struct jail_syscall allowed[] = {
@@ -156,12 +157,21 @@ static void on_accepted(int unused, short what, void *socket)
 	bufferevent_decref(socket);
 }
 
+/* evhttp reads on without limit while it writes a reply, also from a client with no token. */
+static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *socket)
+{
+	if (change->n_added && evbuffer_get_length(input) > MAX_UNREAD)
+		bufferevent_trigger_event(socket, BEV_EVENT_READING | BEV_EVENT_ERROR,
+		                          BEV_TRIG_DEFER_CALLBACKS);
+}
+
 static struct bufferevent *new_socket(struct event_base *loop, void *unused)
 {
 	struct bufferevent *socket = bufferevent_socket_new(loop, -1, BEV_OPT_CLOSE_ON_FREE);
 
 	(void)unused;
-	if (!socket || event_base_once(loop, -1, EV_TIMEOUT, on_accepted, socket, NULL))
+	if (!socket || !evbuffer_add_cb(bufferevent_get_input(socket), on_input, socket) ||
+	    event_base_once(loop, -1, EV_TIMEOUT, on_accepted, socket, NULL))
 		abort();
 	bufferevent_incref(socket);
 	return socket;

@@ -1,5 +1,6 @@
 """`postern ui` as a server: whom it lets in, what it passes to the daemon, and as whom it runs."""
 
+import ctypes
 import http.client
 import json
 import os
@@ -22,6 +23,7 @@ def fetch(host, port, token):
         return sock.recv(12).decode()
 """
 HUNG_UP = ("", "ECONNRESET")
+SYS_PIDFD_GETFD = 438
 
 
 class Console:
@@ -125,6 +127,32 @@ def test_events_stream_and_a_reader_that_leaves_frees_its_sockets(postern, workl
     with console.open("GET", f"/{console.token}/v1/events?sandbox={work.name}") as stream:
         postern.json("detach", work.name)
         assert json.loads(stream.read().splitlines()[-1])["notice"] == "detach"
+    assert console.stop() == ""
+
+
+def test_the_last_chunk_of_a_reply_does_not_wait_for_an_ack(postern, ui):
+    console = ui(postern)
+    pid, no_delay = console.server_pid(), []
+    with console.open("GET", f"/{console.token}/v1/events"), open(os.pidfd_open(pid)) as process:
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            if link.is_socket():
+                copy = ctypes.CDLL(None).syscall(SYS_PIDFD_GETFD, process.fileno(),
+                                                 int(link.name), 0)
+                with socket.socket(fileno=copy) as sock:
+                    if sock.family == socket.AF_INET:
+                        no_delay.append(sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY))
+    assert no_delay == [1, 1], "the listener, and the stream's connection"
+
+
+def test_a_client_that_only_sends_is_dropped_before_it_fills_the_memory(postern, ui):
+    console = ui(postern)
+    for target in "/", f"/{console.token}/v1/events":
+        requests = f"GET {target} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode() * 30000
+        with (socket.create_connection(("127.0.0.1", console.port), 30) as client,
+              pytest.raises(ConnectionError)):
+            for _ in range(64):
+                client.sendall(requests)
+    assert console.call("GET", "v1/status")[0] == 200
     assert console.stop() == ""
 
 
