@@ -1,5 +1,6 @@
 """Usage: the connections and bytes of each allowed destination, against what the far side got."""
 
+import re
 import socket
 import textwrap
 from datetime import datetime, timezone
@@ -114,6 +115,9 @@ def test_audited_bytes_count_but_replies_to_a_caller_do_not(postern, hooked, far
 
     assert distinct(usage(work), "name", "proto", "audit", "count", "rule") == {
         ("v4.test", proto, True, 0, None) for proto in ("tcp", "udp")}
+    lines = postern.cli("tail", work.name, "--no-follow", "--verdict", "allow").stdout.splitlines()
+    assert lines and all(re.search(r"(?<!x0) sent \S+ rule: none \(audit mode\)$", line)
+                         for line in lines), lines
     rows = reported(postern, work)
     assert rows["v4.test:7/udp"]["sent"] == arrived(wire, "203.0.113.40", proto="udp")
     assert pick(postern.json("learn", work.name)["allow"], "entry") == [

@@ -55,11 +55,13 @@ static char *describe_process(const json_t *event)
 	json_int_t pid = json_count(event, "pid"), count = json_count(event, "count");
 	const char *comm = json_text(event, "comm") ?: "";
 	AUTO_FREE char *who = pid ? xasprintf("%s[%lld]", comm, pid) : xstrdup(comm);
+	AUTO_FREE char *text =
+		count > 1 ? xasprintf("%s%sx%lld", who, *who ? " " : "", count) : TAKE(who);
 
-	if (event_is_usage(event))
-		return xasprintf("%s%sx%lld sent %s", who, *who ? " " : "", count,
-		                 size_format(json_count(event, "sent")).text);
-	return count > 1 ? xasprintf("%s%sx%lld", who, *who ? " " : "", count) : TAKE(who);
+	if (!event_is_usage(event))
+		return TAKE(text);
+	return xasprintf("%s%ssent %s", text, *text ? " " : "",
+	                 size_format(json_count(event, "sent")).text);
 }
 
 static char *describe_advice(const json_t *event)
@@ -68,6 +70,8 @@ static char *describe_advice(const json_t *event)
 
 	if (field_advice(event))
 		return xasprintf("to do: %s", field_advice(event));
+	if (event_is_usage(event) && json_is_true(json_object_get(event, "audit")))
+		return xstrdup("rule: none (audit mode)");
 	return hint ? xasprintf("hint: %s", hint) : rule ? xasprintf("rule: %s", rule) : NULL;
 }
 
