@@ -58,8 +58,10 @@ static char *key_of(const json_t *request)
 	                 json_text(request, "entry") ?: "", json_text(request, "since") ?: "");
 }
 
+/* Keys that were typed before are discarded: a long queue of them would outlast READING_TIME. */
 static void show(struct prompt *prompt, json_t *request)
 {
+	tcflush(STDIN_FILENO, TCIFLUSH);
 	prompt->shown = json_incref(request);
 	print_request(request);
 	print_line(

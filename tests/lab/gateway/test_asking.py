@@ -118,6 +118,7 @@ def test_an_approval_ends_like_any_grant_and_then_it_asks_again(postern, hooked,
             postern.json("grant", work.name, "*.cdn.test:7", "--for=300ms")
         assert box.eval("sock.settimeout(20)\ntry: sock.recv(1); ended = 'eof'\n"
                         "except ConnectionError: ended = 'reset'\nended") == "reset"
+    work.wait_for_event(notice="grant-expired")  # the relay's timer may be a tick early
     box.eval(f"begin(echo, {name!r})")
     wait_for_request(postern, work.name, f"{name}:7")
 
@@ -135,6 +136,11 @@ def test_a_refusal_fails_the_call_and_asks_no_more(postern, hooked, fresh_name, 
     assert not wire.carried(name.split(".")[0].encode() + b"\x03cdn")
     postern.json("approve", work.name, f"{name}:7")
     assert box.echo(name) == "ping"
+    for entry in name, f"{name}:7":
+        late = postern.cli("refuse", work.name, entry)
+        assert late.status == 1 and f"'grant {name}:7'" in late.stderr and "revoke" in late.stderr
+    for entry in "*.cdn.test", f"{name}:8":
+        assert postern.json("refuse", work.name, entry)["refused"] == 0
 
 
 def test_what_never_asks(postern, workload, fresh_name):
@@ -353,7 +359,11 @@ def test_one_key_answers_each_request(postern, workload, fresh_name):
     try:
         for key, notice, outcome in (b"y", "approve", "ping"), (b"n", "refuse", "failed"):
             name = fresh_name()
+            prompt.send_signal(signal.SIGSTOP)
+            os.write(ours, b"y" * 2000 if key == b"n" else b"")  # typed ahead, so not an answer
             box.eval(f"begin(echo, {name!r})")
+            wait_for_request(postern, work.name, f"{name}:7")
+            prompt.send_signal(signal.SIGCONT)
             wait_for(lambda: shows(f"{work.name} asks for {name}:7"), "the prompt")
             # A key that comes at once is ignored.
             wait_for(lambda: work.events(notice=notice) or not os.write(ours, key), "an answer")

@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "events/labels.h"
+#include "policy/diff.h"
+#include "policy/grant.h"
 #include "policy/name.h"
 #include "policy/secret.h"
 #include "sandbox/audit/event_builder.h"
@@ -408,6 +410,36 @@ static int remember_refusal(struct asks *asks, struct rule *rule, struct error *
 	return rule_parse(rule->text, false, APPEND(asks->refusals, asks->refusal_count), error);
 }
 
+/* A refusal only stops the asking, so it must not seem to take back an approval. A pattern or a
+ * list of ports may well cover some that are allowed, and a name that waits is always open to
+ * refusal. */
+static int check_not_allowed(const struct sandbox *sandbox, const struct rule *refusal,
+                             struct error *error)
+{
+	const struct ruleset *ruleset = sandbox->rules->ruleset;
+	const char *name = refusal->host.text;
+	struct explanation said = { 0 };
+	const struct ask *ask;
+
+	if (refusal->host.kind != HOST_NAME)
+		return 0;
+	asks_foreach(sandbox, ask)
+		if (covers(refusal, ask->name, ask->stand_in.port))
+			return 0;
+	if (refusal->portless)
+		said = ruleset_explain_searched(ruleset, name, &sandbox->bindings->search,
+		                                sandbox_now(sandbox));
+	else if (refusal->range_count == 1 && refusal->ranges->first == refusal->ranges->last &&
+	         SERVICE_PROTO(refusal->ranges->first) == PROTO_TCP)
+		said = explain(sandbox, name, SERVICE_PORT(refusal->ranges->first));
+	if (!said.verdict.until || !said.rule)
+		return 0;
+	return fail(error, EEXIST, "%s is allowed by '%s %s', which a refusal does not end; %s",
+	            refusal->text, rule_effect(said.rule), said.rule->text,
+	            rule_is_grant(said.rule) ? "use 'postern revoke'"
+	                                     : "change the policy, and run 'postern reload'");
+}
+
 static void log_refusal(const struct sandbox *sandbox, const char *entry, const struct rule *rule,
                         const struct api_peer *caller)
 {
@@ -430,7 +462,8 @@ int sandbox_refuse(struct sandbox *sandbox, const char *entry, const struct api_
 		return fail(error, EINVAL, "only names are asked for, and %s is an address",
 		            rule.text);
 
-	int result = remember_refusal(asks_of(sandbox), &rule, error);
+	int result = check_not_allowed(sandbox, &rule, error)
+	                     ?: remember_refusal(asks_of(sandbox), &rule, error);
 
 	if (result)
 		return result;
