@@ -109,7 +109,7 @@ class Fleet:
         policy.write_text(f"allow:\n{rules}deny:\n  - paste.share.test\n")
         plan = json.dumps({"calls": tenant.calls, "deadline": deadline})
         process = subprocess.Popen([PROGRAM], user=user, stdin=subprocess.PIPE, cwd="/",
-                                   env={**os.environ, "PLAN": plan})
+                                   env={**os.environ, "PLAN": plan}, start_new_session=True)
         cgroup = CGROUPS / tenant.name
         cgroup.mkdir()
         (cgroup / "cgroup.procs").write_text(str(process.pid))
