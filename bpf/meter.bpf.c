@@ -1,4 +1,5 @@
 /* meter_add(): counts the bytes that a sandbox sends to each destination. */
+#include "shared/meter.h"
 #include "common.h"
 
 /* A dynamic threshold, so that a few sandboxes with many destinations cannot take all meters. */
@@ -13,15 +14,20 @@ INLINE bool may_open_meter(const struct meter_accounts *all, const struct meter_
 	        opened * SHARE_OF_FREE_METERS < MAX_ALL_METERS - all->opened);
 }
 
-/* Counts the first packet of a period. With no room for a meter, its destination is forgotten. */
-INLINE void meter_open(__u32 index, const struct meter_key *key, __u32 size)
+INLINE void meter_cache_claim(struct cached_meter *entry, const struct meter_key *key)
 {
-	__u32 only = 0;
-	struct meter_accounts *all = bpf_map_lookup_elem(&meter_accounts, &only);
-
-	if (!all)
+	if (__sync_val_compare_and_swap(&entry->key.label, 0, METER_CLAIMED))
 		return;
+	entry->key.address = key->address;
+	entry->key.name = key->name;
+	entry->key.sandbox = key->sandbox;
+	__sync_lock_test_and_set(&entry->key.label, key->label);
+}
 
+/* Counts the first packet of a period. With no room for a meter, its destination is forgotten. */
+INLINE void meter_open(struct meter_accounts *all, __u32 index, const struct meter_key *key,
+                       __u32 size)
+{
 	struct meter_account *account = &all->slots[bounded(index, MAX_SANDBOXES)];
 
 	if (may_open_meter(all, account) &&
@@ -29,6 +35,7 @@ INLINE void meter_open(__u32 index, const struct meter_key *key, __u32 size)
 		__sync_fetch_and_add(&account->held, 1);
 		__sync_fetch_and_add(&account->opened, 1);
 		__sync_fetch_and_add(&all->opened, 1);
+		meter_cache_claim(meter_cache_entry(all, key), key);
 	}
 
 	__u64 *sent = bpf_map_lookup_elem(&meters, key);
@@ -43,19 +50,23 @@ GLOBAL int meter_add(__u32 index, const struct address *to, __u32 label, __u64 n
 {
 	const struct settings *shared = settings_get();
 	const struct slot *slot = slot_get(index);
+	__u32 only = 0;
+	struct meter_accounts *all = bpf_map_lookup_elem(&meter_accounts, &only);
 
-	if (!shared || !slot || !to)
+	if (!shared || !slot || !all || !to)
 		return 0;
 
 	struct meter_key key = { .address = *to,
 		                 .name = name,
 		                 .sandbox = slot->sandbox,
 		                 .label = METER_IN_PERIOD(label, shared->meter_period) };
-	__u64 *sent = bpf_map_lookup_elem(&meters, &key);
+	struct cached_meter *cached = meter_cache_entry(all, &key);
+	__u64 *sent = meter_key_equal(&cached->key, &key) ? &cached->sent
+	                                                  : bpf_map_lookup_elem(&meters, &key);
 
 	if (sent)
 		__sync_fetch_and_add(sent, size);
 	else
-		meter_open(index, &key, size);
+		meter_open(all, index, &key, size);
 	return 0;
 }

@@ -543,9 +543,19 @@ struct meter_account {
 	__s32 held;     /* meters that the daemon has yet to collect */
 };
 
+/* A look-up in the map `meters` would double what the hooks cost a packet. So a new meter also
+ * takes its entry in a cache, if that is free, and counts there. Its bytes are the sum of both. */
+#define METER_CACHE_BITS 12
+#define METER_CLAIMED (~0U) /* the label while a hook fills in the key */
+struct cached_meter {
+	struct meter_key key; /* its label is zero if the entry is free */
+	__u64 sent;
+};
+
 /* The only entry of the map `meter_accounts`. */
 struct meter_accounts {
 	struct meter_account slots[MAX_SANDBOXES];
+	struct cached_meter cache[1 << METER_CACHE_BITS];
 	__u32 opened; /* by all sandboxes in this period */
 	__u32 pad;
 };

@@ -2,6 +2,7 @@
 #include "support/fake_daemon.h"
 
 #include "sandbox/audit/usage.h"
+#include "shared/meter.h"
 #include "util/net.h"
 #include "util/text.h"
 
@@ -17,7 +18,7 @@ static struct address address_of(const char *text)
 }
 
 /* What a hook does for a period's first packet to a port. */
-static void send_to(__u32 id, __u16 port, __u64 size)
+static struct meter_key send_to(__u32 id, __u16 port, __u64 size)
 {
 	struct meter_account *account =
 		&fake_kernel_ops.meter_accounts()
@@ -31,6 +32,7 @@ static void send_to(__u32 id, __u16 port, __u64 size)
 	assert_int_equal(fake_kernel_ops.map_put(MAP_METERS, &key, &size), 0);
 	account->held++;
 	account->opened++;
+	return key;
 }
 
 static void connect_to(__u32 id, __u16 port, __u64 count)
@@ -99,6 +101,25 @@ static void periods_go_on_when_their_number_wraps(void **state)
 	assert_int_equal(logged(id, "sent"), 120);
 }
 
+static void a_meter_frees_its_entry_in_the_cache_and_no_others(void **state)
+{
+	__u32 id = host_attach(0, POLICY);
+	struct meter_key own = send_to(id, 443, 100), displaced = send_to(id, 80, 20);
+	struct cached_meter *entry = meter_cache_entry(fake_kernel_ops.meter_accounts(), &own);
+	struct cached_meter *taken =
+		meter_cache_entry(fake_kernel_ops.meter_accounts(), &displaced);
+
+	(void)state;
+	assert_ptr_not_equal(entry, taken);
+	*entry = (struct cached_meter){ own, 3 };
+	*taken = (struct cached_meter){ displaced, 5000 };
+	taken->key.sandbox++;
+	host_detach(id);
+	assert_int_equal(logged(id, "sent"), 123);
+	assert_int_equal(entry->key.label | entry->sent, 0);
+	assert_int_equal(taken->sent, 5000);
+}
+
 static void an_end_takes_all_its_own_meters_and_no_other(void **state)
 {
 	__u32 id = host_attach(0, POLICY), other = host_attach(1, POLICY);
@@ -147,6 +168,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		HOST_TEST(a_meter_is_logged_once_no_hook_can_add_to_it),
 		HOST_TEST(periods_go_on_when_their_number_wraps),
+		HOST_TEST(a_meter_frees_its_entry_in_the_cache_and_no_others),
 		HOST_TEST(an_end_takes_all_its_own_meters_and_no_other),
 		HOST_TEST(connections_with_no_meter_are_logged_in_the_end),
 		HOST_TEST(a_restart_loses_neither_connections_nor_bytes),

@@ -4,7 +4,7 @@
 
 #include "events/event_bus.h"
 #include "sandbox/audit/attribution.h"
-#include "shared/address.h"
+#include "shared/meter.h"
 #include "util/task.h"
 
 /* A use lasts into the period after its last traffic. */
@@ -203,13 +203,31 @@ static bool describe_again(const struct sandbox *sandbox, const struct meter_key
 	return !address_is_stand_in(&address) && (!sandbox->job || use->name);
 }
 
+/* The cache's entry goes first, since only the map leads a later daemon to it. */
+static int take_meter(const struct kernel_ops *kernel, const struct meter_key *key, __u64 *sent)
+{
+	struct cached_meter *entry = meter_cache_entry(kernel->meter_accounts(), key);
+	__u64 cached = 0;
+
+	if (meter_key_equal(&entry->key, key)) {
+		cached = __atomic_exchange_n(&entry->sent, 0, __ATOMIC_RELAXED);
+		__atomic_store_n(&entry->key.label, 0, __ATOMIC_RELEASE);
+	}
+
+	int result = kernel->map_take(MAP_METERS, key, sent);
+
+	if (!result)
+		*sent += cached;
+	return result;
+}
+
 /* Takes a meter out of the kernel and logs it. No hook may be adding to it. */
 static void collect(struct sandbox *sandbox, struct meter_key key)
 {
 	AUTO(use_clear) struct use unkept = { 0 };
 	__u64 sent;
 
-	if (kernel_of(sandbox)->map_take(MAP_METERS, &key, &sent))
+	if (take_meter(kernel_of(sandbox), &key, &sent))
 		return;
 	__atomic_sub_fetch(&account_of(sandbox)->held, 1, __ATOMIC_RELAXED);
 	key.label = METER_IN_PERIOD(key.label, 0);
@@ -254,7 +272,7 @@ static void collect_from_batch(struct sandbox_manager *manager)
 	if (sandbox)
 		collect(sandbox, key);
 	else if (!is_unadopted(manager, key.sandbox))
-		manager->kernel->map_delete(MAP_METERS, &key);
+		take_meter(manager->kernel, &key, &(__u64){ 0 });
 }
 
 /* Periods */
