@@ -19,7 +19,8 @@ function makeRow({ key }) {
       el("div", "meter", bar)),
     /** @param {Item} item */
     update(item) {
-      setText(connections, plural(item.allowed, "connection"));
+      // Its connections may be older than the range, or count as denials in audit mode.
+      setText(connections, item.allowed ? plural(item.allowed, "connection") : "");
       setText(sent, bytes(item.sent));
       bar.style.width = `${100 * item.sent / most}%`;
     },

@@ -12,6 +12,8 @@ const entryField = byIdAs("grant-entry", HTMLTextAreaElement);
 const grantSubmit = byIdAs("grant-submit", HTMLButtonElement);
 const lockDialog = byIdAs("lock-dialog", HTMLDialogElement);
 
+let granting = false;
+
 function showCautions() {
   show(byId("grant-private"), /\bprivate:\s*true\b/.test(entryField.value));
   show(byId("grant-unchecked"), /\bcheck:\s*none\b/.test(entryField.value));
@@ -21,6 +23,8 @@ function showCautions() {
 async function submitGrant(sandbox) {
   const fields = new FormData(grantForm);
   const reason = String(fields.get("reason")).trim();
+  if (granting) return;
+  granting = true;
   try {
     await grant(sandbox, {
       entry: entryField.value.trim(),
@@ -30,6 +34,8 @@ async function submitGrant(sandbox) {
     grantDialog.close();
   } catch (error) {
     showText(byId("grant-error"), messageOf(error));
+  } finally {
+    granting = false;
   }
 }
 

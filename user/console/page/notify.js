@@ -6,6 +6,8 @@ import { toast } from "./toasts.js";
 
 /** @typedef {import("./types.js").Pending} Pending */
 
+const MAX_ALERTS = 3;
+
 const enable = byId("notify");
 const isSupported = "Notification" in window;
 
@@ -20,7 +22,8 @@ export function keyOfRequest(request) {
 }
 
 /**
- * One notification stands for all requests, so a flood of them makes no flood on the desktop.
+ * One notification stands for all requests, and only the first few alert again. So a flood of them
+ * makes no flood on the desktop.
  * @param {Pending} request
  * @param {number} others
  */
@@ -31,6 +34,7 @@ function notify(request, others) {
     shown = new Notification("Postern: a request is waiting", {
       body: visible(`${request.sandbox} asks for ${request.entry}${more}`),
       tag: "postern-waiting",
+      renotify: others < MAX_ALERTS,
     });
     shown.addEventListener("click", () => window.focus());
   } catch (error) {
