@@ -41,7 +41,6 @@ enum ticket_state {
 };
 
 struct ticket {
-	struct dns_job job;
 	struct dns_asker asker;
 	struct backlog *backlog;
 	enum ticket_state state;
@@ -56,6 +55,10 @@ struct ticket {
 	void *context;
 	bool decided, opened;
 	struct dns_outcome outcome; /* has a name if the reply may be cached */
+
+	/* Last, because only `job_size()` bytes of it are allocated. A burst of attaches queues
+	 * thousands of tickets among memory that stays, so the heap keeps their room. */
+	struct dns_job job;
 };
 
 /* One sandbox's tickets. It exists while there are any. */
@@ -80,6 +83,11 @@ struct dns_service {
 };
 
 /* Tickets */
+
+static size_t job_size(const struct dns_job *job)
+{
+	return offsetof(struct dns_job, query) + job->size;
+}
 
 static struct backlog *backlog_of(const struct dns_service *service, __u32 sandbox)
 {
@@ -127,14 +135,15 @@ static void send_jobs(struct dns_service *service)
 		TAILQ_INSERT_TAIL(&service->sent, ticket, in_line);
 		ticket->state = SENT;
 		service->unread++;
-		jail_send(service->jail, &ticket->job, sizeof(ticket->job), ticket->fd);
+		jail_send(service->jail, &ticket->job, job_size(&ticket->job), ticket->fd);
 		release_fd(&ticket->fd);
 	}
 }
 
 static void submit(struct dns_service *service, const struct ticket *draft)
 {
-	struct ticket *ticket = xmemdup(draft, sizeof(*draft));
+	struct ticket *ticket =
+		xmemdup(draft, offsetof(struct ticket, job) + job_size(&draft->job));
 	__u32 sandbox = ticket->job.sandbox;
 	struct backlog *backlog = backlog_of(service, sandbox);
 
