@@ -14,6 +14,27 @@ INLINE bool may_open_meter(const struct meter_accounts *all, const struct meter_
 	        opened * SHARE_OF_FREE_METERS < MAX_ALL_METERS - all->opened);
 }
 
+INLINE struct meter_accounts *meter_accounts_get(void)
+{
+	__u32 only = 0;
+
+	return bpf_map_lookup_elem(&meter_accounts, &only);
+}
+
+/* Returns the meter's counter, or NULL if it is not open. */
+INLINE __u64 *meter_find(const struct meter_key *key)
+{
+	struct meter_accounts *all = meter_accounts_get();
+
+	if (!all)
+		return NULL;
+
+	struct cached_meter *cached = meter_cache_entry(all, key);
+
+	return meter_key_equal(&cached->key, key) ? &cached->sent
+	                                          : bpf_map_lookup_elem(&meters, key);
+}
+
 INLINE void meter_cache_claim(struct cached_meter *entry, const struct meter_key *key)
 {
 	if (__sync_val_compare_and_swap(&entry->key.label, 0, METER_CLAIMED))
@@ -25,9 +46,13 @@ INLINE void meter_cache_claim(struct cached_meter *entry, const struct meter_key
 }
 
 /* Counts the first packet of a period. With no room for a meter, its destination is forgotten. */
-INLINE void meter_open(struct meter_accounts *all, __u32 index, const struct meter_key *key,
-                       __u32 size)
+INLINE void meter_open(__u32 index, const struct meter_key *key, __u32 size)
 {
+	struct meter_accounts *all = meter_accounts_get();
+
+	if (!all)
+		return;
+
 	struct meter_account *account = &all->slots[bounded(index, MAX_SANDBOXES)];
 
 	if (may_open_meter(all, account) &&
@@ -50,23 +75,19 @@ GLOBAL int meter_add(__u32 index, const struct address *to, __u32 label, __u64 n
 {
 	const struct settings *shared = settings_get();
 	const struct slot *slot = slot_get(index);
-	__u32 only = 0;
-	struct meter_accounts *all = bpf_map_lookup_elem(&meter_accounts, &only);
 
-	if (!shared || !slot || !all || !to)
+	if (!shared || !slot || !to)
 		return 0;
 
 	struct meter_key key = { .address = *to,
 		                 .name = name,
 		                 .sandbox = slot->sandbox,
 		                 .label = METER_IN_PERIOD(label, shared->meter_period) };
-	struct cached_meter *cached = meter_cache_entry(all, &key);
-	__u64 *sent = meter_key_equal(&cached->key, &key) ? &cached->sent
-	                                                  : bpf_map_lookup_elem(&meters, &key);
+	__u64 *sent = meter_find(&key);
 
 	if (sent)
 		__sync_fetch_and_add(sent, size);
 	else
-		meter_open(all, index, &key, size);
+		meter_open(index, &key, size);
 	return 0;
 }
