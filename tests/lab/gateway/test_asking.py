@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from gateways import HAPROXY, RELAY, child, children, seen, web_probe
-from harness import AS_USER, distinct, pick
+from harness import AS_USER, distinct, pick, total
 from lab.network import ALLOWED, API, PRIVATE
 from lab.system import wait_for
 from lab.world import UID
@@ -141,6 +141,17 @@ def test_a_refusal_fails_the_call_and_asks_no_more(postern, hooked, fresh_name, 
         assert late.status == 1 and f"'grant {name}:7'" in late.stderr and "revoke" in late.stderr
     for entry in "*.cdn.test", f"{name}:8":
         assert postern.json("refuse", work.name, entry)["refused"] == 0
+
+
+def test_each_connection_that_waited_counts_as_a_denial(postern, workload, fresh_name, wire):
+    work, name = workload(), fresh_name()
+    box = caller_in(postern, work)
+    box.eval(f"held = [knock({name!r}) for _ in range(5)]; None")
+    wait_for(lambda: pick(pending(postern, work.name), "count") == [(5,)], "all five to wait")
+    postern.json("refuse", work.name, name)
+    assert work.status()["counts"]["deny"] == 5
+    postern.json("detach", work.name)
+    assert total(work.events(verdict="deny", name=name)) == 5 and not wire.packets(port=7)
 
 
 def test_what_never_asks(postern, workload, fresh_name):

@@ -179,20 +179,21 @@ void event_builder_released(struct sandbox *sandbox, const struct decision *deci
 	log_tally(sandbox, &key, &tally, 1, tally.time);
 }
 
-/* Counts a denial. True if it is no repeat, and then the caller passes its event to log_first(). */
-static bool is_first_in_tick(struct sandbox *sandbox, const struct tally_key *key)
+/* Counts equal denials. True if they are no repeats: the caller then passes the event to
+ * log_first(). */
+static bool count_denials(struct sandbox *sandbox, const struct tally_key *key, __u64 count)
 {
 	struct event_builder *builder = sandbox->events;
 	struct repeats *entry = table_get(&builder->repeats, key, sizeof(*key));
 
 	worklist_add(sandbox, WAITING_FLUSH);
 	if (!entry && builder->repeat_counts[key->outcome] >= MAX_DISTINCT_DENIALS) {
-		__atomic_add_fetch(&sandbox->slot->lost[key->outcome], 1, __ATOMIC_RELAXED);
+		__atomic_add_fetch(&sandbox->slot->lost[key->outcome], count, __ATOMIC_RELAXED);
 		return false;
 	}
-	count_events(sandbox, key, 1);
+	count_events(sandbox, key, count);
 	if (entry)
-		entry->count++;
+		entry->count += count;
 	return !entry;
 }
 
@@ -211,8 +212,16 @@ void event_builder_decision(struct sandbox *sandbox, const struct decision *deci
 	struct tally tally = { .time = sandbox_now(sandbox), .process = *process };
 	struct tally_key key = tally_key_of(decision, process);
 
-	if (is_first_in_tick(sandbox, &key))
+	if (count_denials(sandbox, &key, 1))
 		log_first(sandbox, &key, describe(sandbox, &key, &tally, 1, tally.time));
+}
+
+void event_builder_repeat(struct sandbox *sandbox, const struct decision *decision,
+                          const struct process *process, __u64 count)
+{
+	struct tally_key key = tally_key_of(decision, process);
+
+	count_denials(sandbox, &key, count);
 }
 
 static void log_lookup(struct sandbox *sandbox, struct destination to, const char *via,
@@ -232,7 +241,7 @@ static void log_lookup(struct sandbox *sandbox, struct destination to, const cha
 
 	if (rule)
 		count_hits(sandbox->events, rule, 1);
-	if (!is_first_in_tick(sandbox, &key))
+	if (!count_denials(sandbox, &key, 1))
 		return;
 
 	to.search = &sandbox->bindings->search;
@@ -312,7 +321,7 @@ void event_builder_request(struct sandbox *sandbox, struct decision_event *event
 
 	if (rule && !allowed)
 		count_hits(sandbox->events, rule, 1);
-	if (allowed ? !is_new_use(sandbox->events, &key) : !is_first_in_tick(sandbox, &key))
+	if (allowed ? !is_new_use(sandbox->events, &key) : !count_denials(sandbox, &key, 1))
 		return;
 
 	AUTO_FREE char *hint =

@@ -27,6 +27,10 @@ void event_builder_tally(struct sandbox *sandbox, const struct tally_key *key,
 void event_builder_released(struct sandbox *sandbox, const struct decision *decision,
                             const struct process *process);
 
+/* Adds `count` repeats to the denial that event_builder_decision() has just been given. */
+void event_builder_repeat(struct sandbox *sandbox, const struct decision *decision,
+                          const struct process *process, __u64 count);
+
 /* These log one denial that the daemon decided. `address`, if any, was removed from an answer. */
 void event_builder_decision(struct sandbox *sandbox, const struct decision *decision,
                             const struct process *process);

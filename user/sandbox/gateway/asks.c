@@ -129,8 +129,8 @@ static char *entry_to_ask_for(const struct sandbox *sandbox, const char *name, _
 	return xasprintf("%s:%u", name, port);
 }
 
-static void log_denial(struct sandbox *sandbox, const char *name, const struct endpoint *stand_in,
-                       const struct process *process)
+static void log_denials(struct sandbox *sandbox, const char *name, const struct endpoint *stand_in,
+                        const struct process *process, __u64 count)
 {
 	struct decision decision = {
 		.question = { .address = stand_in->address,
@@ -141,6 +141,7 @@ static void log_denial(struct sandbox *sandbox, const char *name, const struct e
 
 	decision.verdict.name = names_hash(&sandbox->manager->tables, name);
 	event_builder_decision(sandbox, &decision, process);
+	event_builder_repeat(sandbox, &decision, process, count - 1);
 }
 
 /* Ending a request */
@@ -157,8 +158,7 @@ static void deny(struct ask *ask)
 {
 	const struct sandbox_manager *manager = ask->sandbox->manager;
 
-	while (ask->attempts--)
-		log_denial(ask->sandbox, ask->name, &ask->stand_in, &ask->process);
+	log_denials(ask->sandbox, ask->name, &ask->stand_in, &ask->process, ask->attempts);
 	manager->ask_queue->broadcast(manager,
 	                              json_pack("{s:s, s:I, s:s, s:i}", "kind", "drop", "sandbox",
 	                                        (json_int_t)ask->sandbox->subject.id, "address",
@@ -336,7 +336,7 @@ __u64 asks_join(struct sandbox *sandbox, const char *name, const struct gateway_
 	struct ask *ask = find(sandbox, &steered->to) ?: begin(sandbox, name, steered);
 
 	if (!ask) {
-		log_denial(sandbox, name, &steered->to, &steered->process);
+		log_denials(sandbox, name, &steered->to, &steered->process, 1);
 		return 0;
 	}
 	ask->attempts +=
