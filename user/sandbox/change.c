@@ -232,6 +232,9 @@ static void answer_requests(struct sandbox *sandbox, const struct change *change
 {
 	const struct change_request *request = &change->request;
 
+	/* The relay must also end what it carries for an approval when ask mode is left. */
+	if (change->old->policy->ask && !sandbox->rules->policy->ask)
+		asks_recheck(sandbox);
 	if (!request->approves) {
 		asks_review(sandbox, details);
 		return;

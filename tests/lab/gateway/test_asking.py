@@ -191,6 +191,18 @@ def test_leaving_ask_mode_ends_what_waits(postern, workload, fresh_name, tmp_pat
     assert box.resolve(name) == "EAI_NONAME"
 
 
+def test_leaving_ask_mode_ends_a_connection_that_waited(postern, workload, fresh_name, tmp_path):
+    work, name = workload(), fresh_name()
+    box = caller_in(postern, work)
+    box.eval(f"begin(echo, {name!r})")
+    wait_for_request(postern, work.name, f"{name}:7")
+    postern.json("approve", work.name, f"{name}:7")
+    assert box.eval("call.result()") == "ping"
+    (tmp_path / "new.yaml").write_text("allow: []")
+    postern.json("reload", work.name, "-p", tmp_path / "new.yaml")
+    assert box.eval("sock.settimeout(20); sock.recv(1)") in ("ECONNRESET", "ECONNABORTED")
+
+
 def test_the_mode_is_set_only_once(own_postern, tmp_path):
     (used := tmp_path / "used.yaml").write_text("mode: ask")
     assert "cannot switch to ask" in own_postern.cli("explain", "--use", used, "a.test").stderr

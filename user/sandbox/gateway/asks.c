@@ -238,7 +238,7 @@ size_t asks_review(struct sandbox *sandbox, json_t *details)
 			expire(ask, "the sandbox may no longer ask for it");
 		}
 	}
-	if (sandbox->used_gateway)
+	if (sandbox->rules->policy->ask)
 		asks_recheck(sandbox);
 	return approved;
 }
