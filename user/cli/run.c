@@ -197,9 +197,11 @@ struct observer {
 /* The command has the terminal, so the answer comes from another one. */
 static void announce_request(const json_t *event)
 {
+	AUTO_FREE char *sandbox = text_shell_word(json_text(event, "sandbox") ?: "");
+
 	complain("%s; in another terminal, run: %spostern approve %s %s",
-	         json_text(event, "message") ?: "", getenv("SUDO_UID") ? "sudo " : "",
-	         json_text(event, "sandbox") ?: "", json_text(event, "entry") ?: "");
+	         json_text(event, "message") ?: "", getenv("SUDO_UID") ? "sudo " : "", sandbox,
+	         json_text(event, "entry") ?: "");
 }
 
 static void observe(const json_t *event, void *context)

@@ -90,6 +90,12 @@ def test_the_same_curl_finishes_and_the_name_waits_on_the_host(own_postern, daem
     assert sum(event.get("sent", 0) for event in result.with_verdict("allow")) > 500
 
 
+def test_the_command_to_type_quotes_the_sandboxs_name(postern, fresh_name):
+    box, name = postern.sandbox(options=["--ask", "--name=my job; true"]), fresh_name()
+    box.eval(f"sock = socket.create_connection(({name!r}, 7)); sock.send(b'x')")
+    wait_for(lambda: f"postern approve 'my job; true' {name}:7" in box.stderr(), "the command")
+
+
 def test_with_nobody_there_it_is_an_ordinary_denial(own_postern, api, wire):
     with Daemon(own_postern, "--ask-wait=1s"):
         result = own_postern.run("curl", "-sS", "https://api.test/", "https://allowed.test/",
