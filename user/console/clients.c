@@ -23,10 +23,12 @@ int console_check_client(int diag, const struct endpoint *client, const struct e
 	struct socket_entry socket;
 	int result = sockets_find(diag, client, console, &socket);
 
-	if (result == -ENOENT || (!result && !socket.cgroup))
-		return fail(error, ENOTCONN, "it has no open socket in this network namespace");
+	if (result == -ENOENT)
+		return fail(error, EACCES, "it came from outside this network namespace");
 	if (result)
 		return fail(error, -result, "cannot find its socket: %m");
+	if (!socket.cgroup)
+		return fail(error, ENOTCONN, "its socket is closed already");
 	if (socket.uid >= JAIL_FIRST_UID && socket.uid < JAIL_FIRST_UID + JAIL_UIDS)
 		return fail(error, EACCES, "it came from a sandbox, through the gateway");
 	result = is_guarded(socket.cgroup);

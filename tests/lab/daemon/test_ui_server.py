@@ -193,8 +193,14 @@ def test_nor_can_a_guest_whom_nat_takes_to_loopback(postern, workload, guests, u
     sh("nft", "add table ip ui; add chain ip ui in { type nat hook prerouting priority -100; }; "
        f"add rule ip ui in iifname {guest.device} ip protocol tcp dnat to 127.0.0.1")
     guests.undo.callback(sh, "nft", "delete table ip ui")
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        other.settimeout(30)
+        box.eval(f"connect({guest.gateway.v4!r}, {other.getsockname()[1]}).send(b'x')")
+        with other.accept()[0] as accepted:
+            assert accepted.recv(1) == b"x"
     assert box.fetch(guest.gateway.v4, console.port, console.token) in HUNG_UP
     assert console.call("GET", "session")[0] == 200
+    assert "outside this network namespace" in console.stop()
 
 
 def test_the_server_has_no_powers_and_outlasts_its_own_crash_and_the_daemon(own_postern, ui):
