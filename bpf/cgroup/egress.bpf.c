@@ -589,12 +589,12 @@ OUTLINE void meter_datagram(const struct __sk_buff *skb, struct bpf_sock *sk,
 {
 	bool to_peer = sk->state == BPF_TCP_ESTABLISHED &&
 	               !(flow->sent_to.port && is_addressed_to(skb, &flow->sent_to));
-	bool unruled = !to_peer && !flow->sent_until;
+	bool no_rule = !to_peer && !flow->sent_until;
 	const struct endpoint *to = to_peer ? &flow->peer : &flow->sent_to;
 
-	if (unruled && udp_peers_have(bpf_sk_storage_get(&callers, sk, NULL, 0), &flow->sent_to))
+	if (no_rule && udp_peers_have(bpf_sk_storage_get(&callers, sk, NULL, 0), &flow->sent_to))
 		return;
-	meter_add(flow->slot, &to->address, METER_LABEL(SERVICE(PROTO_UDP, to->port), unruled), 0,
+	meter_add(flow->slot, &to->address, METER_LABEL(SERVICE(PROTO_UDP, to->port), no_rule), 0,
 	          skb->len);
 }
 

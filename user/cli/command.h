@@ -23,10 +23,8 @@ extern const struct command command_attach, command_check, command_detach, comma
 	command_lockdown, command_ls, command_reload, command_revoke, command_status,
 	command_daemon, command_doctor, command_explain, command_import, command_run, command_tail,
 	command_report, command_learn, command_presets, command_oci_runtime, command_oci_hook,
-	command_ca, command_job, command_kept, command_env;
-extern const struct command command_ui;
-extern const struct command command_pending, command_approve, command_refuse;
-extern const struct command command_export;
+	command_ca, command_job, command_kept, command_env, command_ui, command_pending,
+	command_approve, command_refuse, command_export;
 
 /* Both return the exit status. command_misused() prints what was wrong and points to --help. */
 int command_help(const struct command *command);

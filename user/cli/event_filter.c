@@ -10,10 +10,7 @@
 
 static bool is_verdict(const char *word)
 {
-	for (int outcome = 0; outcome < OUTCOME_COUNT; outcome++)
-		if (!strcmp(word, outcome_word(outcome)))
-			return true;
-	return !strcmp(word, "notice");
+	return event_verdict_bit(word);
 }
 
 static bool is_reason(const char *word)

@@ -13,7 +13,7 @@
 #define MAX_LIMIT 10000
 
 /* Large policies compile on the same thread, and wait meanwhile. */
-#define PATIENCE (250 * MILLISECOND)
+#define PAGE_TIME_LIMIT (250 * MILLISECOND)
 
 struct page {
 	struct call *call;
@@ -75,7 +75,7 @@ static int read_query(const struct call *call, struct event_query *query, struct
 		.selector = call->selector,
 		.cursor = call_number(call, "cursor"),
 		.limit = limited ? MIN(call_number(call, "limit"), MAX_LIMIT) : DEFAULT_LIMIT,
-		.patience = PATIENCE,
+		.time_limit = PAGE_TIME_LIMIT,
 	};
 	if (!query->limit)
 		return fail(error, EINVAL, "the parameter \"limit\" must be above zero");

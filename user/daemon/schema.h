@@ -26,10 +26,10 @@ struct field {
 	const struct field *members; /* of an object; with NULL, the route checks them */
 };
 
-extern const struct field history_query[];
-extern const struct field events_query[], explain_query[], list_query[], selector_query[];
-extern const struct field create_body[], scan_body[], reload_body[], grant_body[], revoke_body[];
-extern const struct field pending_query[], approve_body[];
+extern const struct field events_query[], explain_query[], list_query[], selector_query[],
+	history_query[], pending_query[];
+extern const struct field create_body[], scan_body[], reload_body[], grant_body[], revoke_body[],
+	approve_body[];
 
 /* Both fail with -EINVAL, and say which parameter or key is wrong and what is expected. The caller
  * clears `parameters`, and frees `body`, after a failure too. An empty text is an empty object. */

@@ -29,6 +29,14 @@ const char *outcome_word(enum outcome outcome)
 	return words[outcome];
 }
 
+unsigned event_verdict_bit(const char *word)
+{
+	for (int outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+		if (!strcmp(word, outcome_word(outcome)))
+			return 1U << outcome;
+	return strcmp(word, "notice") ? 0 : 1U << OUTCOME_COUNT;
+}
+
 json_t *event_time(__u64 time)
 {
 	__u64 real = clock_read(CLOCK_REALTIME) - clock_now() + time;

@@ -40,6 +40,9 @@ struct id_text subject_id_text(__u32 id);
 
 const char *outcome_word(enum outcome outcome);
 
+/* A bit of its own for each value of the field `verdict`, and zero for any other word. */
+unsigned event_verdict_bit(const char *word);
+
 /* Formats a time of clock_now() as a UTC timestamp. */
 json_t *event_time(__u64 time);
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "events/event.h"
 #include "events/fields.h"
 #include "events/history.h"
 #include "events/seq.h"
@@ -13,27 +14,17 @@
 #define MAX_PAGE_BYTES (4 << 20)
 #define TIME_KEY "{\"time\":\""
 
-static const char *const verdict_words[] = { "deny", "would-deny", "quiet", "allow", "notice" };
-
-static unsigned verdict_bit(const char *word)
-{
-	for (size_t i = 0; i < ARRAY_SIZE(verdict_words); i++)
-		if (!strcmp(word, verdict_words[i]))
-			return 1U << i;
-	return 0;
-}
-
 int query_read_verdicts(const char *list, unsigned *verdicts, struct error *error)
 {
 	AUTO_FREE char *copy = xstrdup(list);
 
 	for (char *rest = copy, *word; (word = strsep(&rest, ","));) {
-		if (!verdict_bit(word))
+		if (!event_verdict_bit(word))
 			return fail(error, EINVAL,
 			            "'%.64s' is no verdict; choose from deny, would-deny, quiet, "
 			            "allow and notice",
 			            word);
-		*verdicts |= verdict_bit(word);
+		*verdicts |= event_verdict_bit(word);
 	}
 	return 0;
 }
@@ -69,7 +60,7 @@ static bool matches(const struct event_query *query, const char *line, size_t si
 	AUTO_JSON json_t *event = json_loadb(line, size, 0, NULL);
 	const char *verdict = json_text(event, "verdict");
 
-	return verdict && (!query->verdicts || query->verdicts & verdict_bit(verdict)) &&
+	return verdict && (!query->verdicts || query->verdicts & event_verdict_bit(verdict)) &&
 	       event_is_of(event, query->sandbox, query->selector) &&
 	       is_in_window(query, json_text(event, "time") ?: "");
 }
@@ -83,7 +74,7 @@ int query_write_page(const struct event_query *query, const char *log, struct ev
 	struct history *history = history_of_log(log, query->since / SECOND, query->cursor);
 	AUTO_JSON json_t *name = text_json(query->sandbox);
 	AUTO_FREE char *sandbox = name ? json_dumps(name, JSON_ENCODE_ANY) : NULL;
-	__u64 deadline = clock_now() + query->patience, cursor = 0;
+	__u64 deadline = clock_now() + query->time_limit, cursor = 0;
 	size_t count = 0, size;
 	const char *line;
 	int result;

@@ -14,7 +14,7 @@ struct event_query {
 	unsigned verdicts;      /* from query_read_verdicts(), or zero for all */
 	__u64 cursor;           /* the `next` of the page before, or zero */
 	size_t limit;           /* of events */
-	__u64 patience;         /* the page ends once it has taken this long */
+	__u64 time_limit;       /* the page ends once it has taken this long */
 };
 
 /* Reads a list such as "deny,would-deny". */

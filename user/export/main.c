@@ -1,20 +1,15 @@
 /* postern-export, which `postern export` executes with its own arguments. */
 #include <errno.h>
-#include <linux/capability.h>
 #include <signal.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "export/exporter.h"
+#include "util/process.h"
 
 /* This process parses a server's answers, and needs no more than the files of its user. */
 static int drop_capabilities(struct error *error)
 {
-	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
-
-	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || syscall(SYS_capset, &header, none))
+	if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || !process_clear_capabilities())
 		return fail(error, errno, "cannot drop capabilities: %m");
 	return 0;
 }

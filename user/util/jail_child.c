@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
-#include <linux/capability.h>
 #include <linux/mount.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -15,6 +14,7 @@
 #include "util/file.h"
 #include "util/jail.h"
 #include "util/message.h"
+#include "util/process.h"
 
 #define MAX_DESCRIPTORS 16384
 
@@ -86,15 +86,6 @@ static bool empty_bounding_set(void)
 	return true;
 }
 
-/* A change of uid leaves the inheritable set, and under some securebits the others too. */
-static bool clear_capabilities(void)
-{
-	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
-
-	return !syscall(SYS_capset, &header, none);
-}
-
 static bool lower_limit(int resource, rlim_t most)
 {
 	struct rlimit limit;
@@ -150,7 +141,8 @@ static void confine(const char *name, int death_signal, const struct jail_syscal
 	must(empty_bounding_set(), "drop capabilities");
 	must(!setgroups(0, NULL) && !setresgid(id, id, id) && !setresuid(id, id, id),
 	     "change its user");
-	must(clear_capabilities(), "drop capabilities");
+	/* A change of uid leaves the inheritable set, and under some securebits the others too. */
+	must(process_clear_capabilities(), "drop capabilities");
 	/* A change of uid resets both. If the parent has died already, jail_tell() finds out. */
 	must(!prctl(PR_SET_DUMPABLE, 0) && !prctl(PR_SET_PDEATHSIG, death_signal),
 	     "tie itself to its parent");

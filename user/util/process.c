@@ -126,6 +126,14 @@ static int shares_user_namespace(pid_t pid)
 	                           : ours.st_ino == theirs.st_ino;
 }
 
+bool process_clear_capabilities(void)
+{
+	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+	return !syscall(SYS_capset, &header, none);
+}
+
 bool process_is_capable(pid_t pid, int capability)
 {
 	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, pid };

@@ -25,6 +25,9 @@ int process_started_at(pid_t pid, __u64 start_time);
 /* The process has the capability in the caller's user namespace. False if that is unknown. */
 bool process_is_capable(pid_t pid, int capability);
 
+/* Empties the calling thread's effective, permitted and inheritable sets. A failure sets errno. */
+bool process_clear_capabilities(void);
+
 /* The process's executable is the same file as the caller's. False if that is unknown. */
 bool process_runs_this_program(pid_t pid);
 
