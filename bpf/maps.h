@@ -4,6 +4,7 @@
 #pragma once
 
 #include "inspect/inspection.h"
+#include "shared/meter.h"
 
 #define MAP(name) name __weak SEC(".maps")
 

@@ -1,5 +1,4 @@
 /* meter_add(): counts the bytes that a sandbox sends to each destination. */
-#include "shared/meter.h"
 #include "common.h"
 
 /* A dynamic threshold, so that a few sandboxes with many destinations cannot take all meters. */

@@ -1,6 +1,7 @@
 /* The loaded programs and their maps. A process has one set, and only user/kernel/ calls libbpf. */
 #pragma once
 
+#include "shared/meter.h"
 #include "shared/postern.h"
 #include "util/error.h"
 
